@@ -1,0 +1,15 @@
+/* pippin: converts, runs and checks Core ML language models on any machine.
+ *
+ * Conventions of the whole API:
+ * - A function that can fail returns a pippin_status, and explains a failure in its optional last argument.
+ *   The library never exits, aborts or prints.
+ * - A result passed through `out` is NULL on failure and belongs to the caller. Destructors accept NULL.
+ * - An options struct starts with `size`, which its _INIT macro sets. Later releases only append fields, so a
+ *   program built against an older header keeps working. NULL options mean the defaults.
+ * - Text is UTF-8. */
+#ifndef PIPPIN_H
+#define PIPPIN_H
+
+#include "pippin/core.h"
+
+#endif

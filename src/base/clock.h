@@ -1,0 +1,13 @@
+#ifndef PIPPIN_BASE_CLOCK_H
+#define PIPPIN_BASE_CLOCK_H
+
+#include <time.h>
+
+/* Seconds since some fixed moment. */
+static inline double pippin_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+#endif

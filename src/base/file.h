@@ -1,0 +1,33 @@
+/* Files and paths. Every message starts with the path. */
+#ifndef PIPPIN_BASE_FILE_H
+#define PIPPIN_BASE_FILE_H
+
+#include "base/arena.h"
+#include "base/bytes.h"
+
+/* Maps a regular file, read-only. A Git LFS pointer or a web page saved in its place is refused as such. */
+pippin_status pippin_map_file(const char *path, pippin_bytes *out, pippin_error *err);
+void pippin_unmap_file(pippin_bytes *file); /* Accepts an empty one. */
+/* Takes the whole pages in a part of a mapped file out of resident memory. They can still be read. */
+void pippin_release_mapped(const void *data, size_t size);
+
+/* Writes under a temporary name, then renames: `path` holds the old content or the new, never a part. */
+pippin_status pippin_write_file(const char *path, const void *data, size_t size, pippin_error *err);
+pippin_status pippin_make_folders(const char *path, pippin_error *err);
+void pippin_remove_tree(const char *path); /* As far as possible; links are not followed. */
+
+/* The names in a folder, but for "." and "..", sorted bytewise. */
+pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const char ***names, size_t *count,
+                                 pippin_error *err);
+
+bool pippin_is_file(const char *path);
+bool pippin_is_folder(const char *path);
+/* Whether a path from a stranger's file is relative and free of "..". Links are allowed: hub caches are made of them.
+ */
+bool pippin_path_stays_inside(const char *relative);
+bool pippin_ends_with(const char *text, const char *suffix);
+/* The caller frees these; NULL when out of memory. */
+char *pippin_path_join(const char *folder, const char *name);
+char *pippin_path_parent(const char *path);
+
+#endif

@@ -1,0 +1,23 @@
+/* Threads for hundreds of short parallel loops per token: they spin briefly between loops, and sleep when idle. */
+#ifndef PIPPIN_BASE_POOL_H
+#define PIPPIN_BASE_POOL_H
+
+#include "base/status.h"
+
+enum { PIPPIN_MAX_THREADS = 256 };
+
+typedef struct pippin_pool pippin_pool;
+
+/* `thread` is below pippin_pool_threads, and no two tasks of one loop run under the same one at once. */
+typedef void pippin_task(void *context, size_t task, int thread);
+
+/* `threads` counts the caller; 0 means as many as affinity and container limits allow. */
+pippin_status pippin_pool_create(int threads, pippin_pool **out, pippin_error *err);
+void pippin_pool_destroy(pippin_pool *pool);
+int pippin_pool_threads(const pippin_pool *pool); /* 1 for NULL. */
+
+/* Runs tasks 0 to count - 1, handed out in order, and returns when all are done. The caller works too, so a NULL pool
+ * is a plain loop. Any thread may call this, but a task may not. Never allocates. */
+void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count);
+
+#endif

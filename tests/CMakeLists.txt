@@ -1,0 +1,25 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS c/support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC c)
+target_compile_definitions(test_support PUBLIC PIPPIN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+target_link_libraries(test_support PUBLIC pippin PkgConfig::CMOCKA)
+
+# c/<area>/test_<name>.c becomes the test <area>_<name>.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} c/*/test_*.c)
+foreach(source ${test_sources})
+  string(REGEX REPLACE "^c/(.*)/test_(.*)\\.c$" "\\1_\\2" name ${source})
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
+
+# Probes let the Python tests put a part of the library beside its oracle.
+file(GLOB probe_sources CONFIGURE_DEPENDS probes/*.c)
+foreach(source ${probe_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(probe_${name} ${source})
+  target_link_libraries(probe_${name} PRIVATE pippin)
+endforeach()
