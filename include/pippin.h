@@ -11,5 +11,6 @@
 #define PIPPIN_H
 
 #include "pippin/core.h"
+#include "pippin/tokenizer.h"
 
 #endif
