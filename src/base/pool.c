@@ -1,0 +1,190 @@
+/* A loop is published by storing its task count in `unclaimed`. Whoever decrements that from above zero owns a task,
+ * and only then reads the loop, which cannot end before the task is reported. So workers never join or leave a loop,
+ * and one that is asleep or descheduled without a task holds nobody up. */
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/cpu_count.h"
+
+enum {
+    LINE = 128, /* A cache line on Apple's processors; a prefetched pair of them on x86. */
+    PAUSES_PER_CLOCK_READ = 64,
+    WORKER_STACK_BYTES = 4 << 20
+};
+
+/* A waiting thread spins, then also offers its processor to others; an idle worker at last sleeps. */
+static const double YIELD_AFTER_SECONDS = 50e-6, SLEEP_AFTER_SECONDS = 500e-6;
+
+typedef struct {
+    pippin_pool *pool;
+    pthread_t thread;
+    int number;
+} worker;
+
+struct pippin_pool { // NOLINT(clang-analyzer-optin.performance.Padding): the padding keeps the cache lines apart.
+    /* The claim brings the loop into the cache with it. */
+    _Alignas(LINE) atomic_ptrdiff_t unclaimed;
+    pippin_task *task;
+    void *context;
+    size_t count;
+
+    _Alignas(LINE) atomic_size_t reported; /* Tasks that workers have finished, ever; callers only read it. */
+
+    _Alignas(LINE) pthread_mutex_t caller_lock;
+    size_t expected; /* `reported` at the end of the last loop. */
+
+    _Alignas(LINE) atomic_bool has_sleepers, closing;
+    bool oversubscribed;
+    int threads, started;
+    pthread_mutex_t sleep_lock;
+    pthread_cond_t wake;
+    worker workers[PIPPIN_MAX_THREADS - 1];
+};
+
+typedef struct {
+    unsigned pauses;
+    double since, seconds;
+} waiting;
+
+static void wait_a_moment(const pippin_pool *pool, waiting *wait) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb"); /* "yield" does nothing on most cores. */
+#endif
+    if (!pool->oversubscribed && ++wait->pauses % PAUSES_PER_CLOCK_READ) return;
+    double now = pippin_seconds();
+    if (wait->since == 0) wait->since = now;
+    wait->seconds = now - wait->since;
+    if (pool->oversubscribed || wait->seconds > YIELD_AFTER_SECONDS) sched_yield();
+}
+
+/* Returns how many tasks this thread ran. */
+static size_t run_unclaimed(pippin_pool *pool, int thread) {
+    size_t done = 0;
+    for (ptrdiff_t left; (left = atomic_fetch_sub_explicit(&pool->unclaimed, 1, memory_order_acquire)) > 0;) {
+        pool->task(pool->context, pool->count - (size_t)left, thread);
+        done++;
+        if (left == 1) break;
+    }
+    return done;
+}
+
+/* Each side stores its flag and then loads the other's, so a worker sees the loop or the caller sees the sleeper. */
+static void sleep_until_woken(pippin_pool *pool) {
+    pthread_mutex_lock(&pool->sleep_lock);
+    pool->has_sleepers = true;
+    /* Any wake-up leads back to spinning: the loop that caused it may be over, but more are about to come. */
+    if (pool->unclaimed <= 0 && !pool->closing)
+        pthread_cond_wait(&pool->wake, &pool->sleep_lock); // NOLINT(bugprone-spuriously-wake-up-functions): as above.
+    pthread_mutex_unlock(&pool->sleep_lock);
+}
+
+static void wake_sleepers(pippin_pool *pool) {
+    pthread_mutex_lock(&pool->sleep_lock);
+    pool->has_sleepers = false;
+    pthread_mutex_unlock(&pool->sleep_lock);
+    pthread_cond_broadcast(&pool->wake);
+}
+
+static void *work(void *argument) {
+    const worker *self = argument;
+    pippin_pool *pool = self->pool;
+    waiting wait = {0};
+    while (!atomic_load_explicit(&pool->closing, memory_order_relaxed)) {
+        if (atomic_load_explicit(&pool->unclaimed, memory_order_relaxed) > 0) {
+            size_t done = run_unclaimed(pool, self->number);
+            if (done) atomic_fetch_add_explicit(&pool->reported, done, memory_order_release);
+            wait = (waiting){0};
+        } else if (wait.seconds > SLEEP_AFTER_SECONDS) {
+            sleep_until_woken(pool);
+            wait = (waiting){0};
+        } else {
+            wait_a_moment(pool, &wait);
+        }
+    }
+    return NULL;
+}
+
+void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count) {
+    if (!pool || pool->threads == 1 || count < 2) {
+        for (size_t i = 0; i < count; i++) task(context, i, 0);
+        return;
+    }
+    pthread_mutex_lock(&pool->caller_lock);
+    pool->task = task;
+    pool->context = context;
+    pool->count = count;
+    pool->unclaimed = (ptrdiff_t)count - 1; /* Task 0 is the caller's, without a race for it. */
+    if (pool->has_sleepers) wake_sleepers(pool);
+    task(context, 0, 0);
+    pool->expected += count - 1 - run_unclaimed(pool, 0);
+    waiting wait = {0};
+    while (atomic_load_explicit(&pool->reported, memory_order_acquire) != pool->expected) wait_a_moment(pool, &wait);
+    pthread_mutex_unlock(&pool->caller_lock);
+}
+
+/* Returns an errno value. Workers inherit a mask that leaves the program's signals to the program's threads. */
+static int start_workers(pippin_pool *pool) {
+    pthread_attr_t attributes;
+    int failure = pthread_attr_init(&attributes);
+    if (failure) return failure;
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (size_t i = 0; i < PIPPIN_COUNT(faults); i++) sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
+    while (!failure && pool->started < pool->threads - 1) {
+        worker *next = &pool->workers[pool->started];
+        *next = (worker){.pool = pool, .number = pool->started + 1};
+        failure = pthread_create(&next->thread, &attributes, work, next);
+        pool->started += !failure;
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+    return failure;
+}
+
+pippin_status pippin_pool_create(int threads, pippin_pool **out, pippin_error *err) {
+    *out = NULL;
+    if (threads < 0 || threads > PIPPIN_MAX_THREADS)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%d threads: the number must be from 1 to %d, or 0 for automatic",
+                           threads, PIPPIN_MAX_THREADS);
+    int available = pippin_cpu_count();
+    if (!threads) threads = available < PIPPIN_MAX_THREADS ? available : PIPPIN_MAX_THREADS;
+    pippin_pool *pool = aligned_alloc(LINE, sizeof *pool);
+    if (!pool) return pippin_fail_nomem(err);
+    *pool = (pippin_pool){.caller_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .wake = PTHREAD_COND_INITIALIZER,
+                          .threads = threads,
+                          .oversubscribed = threads > available};
+    int failure = start_workers(pool);
+    if (failure) {
+        pippin_pool_destroy(pool);
+        return pippin_fail(err, PIPPIN_ERR_NOMEM, "cannot start %d threads: %s", threads, strerror(failure));
+    }
+    *out = pool;
+    return PIPPIN_OK;
+}
+
+void pippin_pool_destroy(pippin_pool *pool) {
+    if (!pool) return;
+    pool->closing = true;
+    wake_sleepers(pool);
+    for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->sleep_lock);
+    pthread_mutex_destroy(&pool->caller_lock);
+    free(pool);
+}
+
+int pippin_pool_threads(const pippin_pool *pool) { return pool ? pool->threads : 1; }

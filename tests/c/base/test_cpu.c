@@ -1,0 +1,141 @@
+#include "support/check.h"
+
+#include <sched.h>
+
+#include "base/cpu.h"
+#include "base/cpu_count.h"
+#include "base/file.h"
+
+static const char *chosen(unsigned levels, const char *cap) {
+    pippin_cpu_level level;
+    pippin_error err;
+    assert_ok(pippin_cpu_choose_from(levels, cap, &level, &err), &err);
+    return pippin_cpu_level_name(level);
+}
+
+static const char *chosen_x86(pippin_x86_registers registers, const char *cap) {
+    return chosen(pippin_cpu_levels_x86(&registers), cap);
+}
+
+static void x86_levels_need_the_processor_and_the_system(void **state) {
+    (void)state;
+    const pippin_x86_registers sse2 = {0x1}, avx2 = {0x7ffafbff, 0x27ab, 0, 0, 0x7};
+    const pippin_x86_registers avx512 = {0x7ffafbff, 0xd19f27eb, 0x808, 0, 0xe7};
+    assert_string_equal(chosen_x86(sse2, NULL), "scalar");
+    assert_string_equal(chosen_x86(avx2, NULL), "avx2");
+    assert_string_equal(chosen_x86(avx512, ""), "avx512");
+
+    pippin_x86_registers changed = avx512;
+    changed.xcr0 = 0x7;
+    assert_string_equal(chosen_x86(changed, NULL), "avx2");
+    changed.xcr0 = 0x3;
+    assert_string_equal(chosen_x86(changed, NULL), "scalar");
+    changed = avx512;
+    changed.leaf7_ecx = 0; /* No VNNI. */
+    assert_string_equal(chosen_x86(changed, NULL), "avx2");
+    changed.leaf7_1_eax = 0x10;
+    assert_string_equal(chosen_x86(changed, NULL), "avxvnni");
+    changed.leaf1_ecx &= ~0x1000u; /* No FMA. */
+    assert_string_equal(chosen_x86(changed, NULL), "scalar");
+
+    assert_string_equal(chosen_x86(avx512, "AVX2"), "avx2");
+    assert_string_equal(chosen_x86(avx512, "avxvnni"), "avx2");
+    assert_string_equal(chosen_x86(avx2, "avx512"), "avx2");
+    assert_string_equal(chosen_x86(avx512, "neon"), "scalar");
+}
+
+static void arm_levels_follow_the_capabilities(void **state) {
+    (void)state;
+    assert_string_equal(chosen(pippin_cpu_levels_arm(0x887), NULL), "neon");
+    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), NULL), "neondot");
+    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), "neon"), "neon");
+    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), "scalar"), "scalar");
+}
+
+static void this_machine_is_detected_and_capped(void **state) {
+    (void)state;
+#if defined(__x86_64__) && defined(__linux__)
+    assert_int_equal(pippin_cpu_supports(PIPPIN_CPU_AVX2),
+                     __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"));
+    assert_int_equal(pippin_cpu_supports(PIPPIN_CPU_AVX512), __builtin_cpu_supports("avx512vnni") != 0);
+#endif
+    pippin_cpu_level level;
+    pippin_error err;
+    setenv("PIPPIN_CPU", "scalar", 1);
+    assert_ok(pippin_cpu_choose(&level, &err), &err);
+    assert_int_equal(level, PIPPIN_CPU_SCALAR);
+    setenv("PIPPIN_CPU", "mmx", 1);
+    assert_fails(pippin_cpu_choose(&level, &err), &err, "PIPPIN_CPU is \"mmx\"");
+}
+
+/* `files` holds names under /sys/fs/cgroup and their contents, in turn. 16 processors are visible. */
+static int threads_with(const char *groups, const char *const *files) {
+    char *root = scratch_create();
+    pippin_arena arena = {0};
+    const char *path = pippin_arena_format(&arena, "%s/proc/self/cgroup", root);
+    for (const char *text = groups;; files += 2) {
+        char *folder = pippin_path_parent(path);
+        require(pippin_make_folders(folder, NULL) == PIPPIN_OK);
+        require(pippin_write_file(path, text, strlen(text), NULL) == PIPPIN_OK);
+        free(folder);
+        if (!*files) break;
+        path = pippin_arena_format(&arena, "%s/sys/fs/cgroup/%s", root, files[0]);
+        text = files[1];
+    }
+    int threads = pippin_cpu_count_within_quota(root, 16);
+    pippin_arena_free(&arena);
+    scratch_remove(root);
+    return threads;
+}
+#define THREADS(groups, ...) threads_with(groups, (const char *[]){__VA_ARGS__, NULL})
+
+static void quotas_of_cgroup_v2(void **state) {
+    (void)state;
+    assert_int_equal(THREADS("0::/\n", "cpu.max", "200000 100000\n"), 2);
+    assert_int_equal(THREADS("0::/\n", "cpu.max", "150000 100000\n"), 1);
+    assert_int_equal(THREADS("0::/\n", "cpu.max", "10000 100000\n"), 1);
+    assert_int_equal(THREADS("0::/\n", "cpu.max", "max 100000\n"), 16);
+    assert_int_equal(THREADS("0::/\n", "cpu.max", "6400000 100000\n"), 16);
+    assert_int_equal(THREADS("nonsense", "cpu.max", "5 0"), 16);
+    assert_int_equal(THREADS("0::/a/b\n", "a/cpu.max", "300000 100000\n", "a/b/cpu.max", "800000 100000\n"), 3);
+    assert_int_equal(THREADS("0::/a/b\n", "a/c/cpu.max", "100000 100000\n", "a/b/cpu.max", "400000 50000\n"), 8);
+}
+
+static void quotas_of_cgroup_v1(void **state) {
+    (void)state;
+    const char *groups = "5:cpuset:/other\n4:cpu,cpuacct:/docker/1\n";
+    assert_int_equal(THREADS(groups, "cpu/cpu.cfs_quota_us", "400000\n", "cpu/cpu.cfs_period_us", "100000\n"), 4);
+    assert_int_equal(THREADS(groups, "cpu/cpu.cfs_quota_us", "-1\n", "cpu/cpu.cfs_period_us", "100000\n"), 16);
+    assert_int_equal(THREADS(groups, "cpu,cpuacct/docker/cpu.cfs_quota_us", "250000\n",
+                             "cpu,cpuacct/docker/cpu.cfs_period_us", "50000\n"),
+                     5);
+    assert_int_equal(THREADS(groups, "cpuset/cpu.cfs_quota_us", "1\n", "cpuset/cpu.cfs_period_us", "1\n"), 16);
+}
+
+static void affinity_counts(void **state) {
+    (void)state;
+#if defined(__linux__)
+    cpu_set_t before, one;
+    require(!sched_getaffinity(0, sizeof before, &before));
+    CPU_ZERO(&one);
+    for (int cpu = 0; !CPU_COUNT(&one); cpu++)
+        if (CPU_ISSET(cpu, &before)) CPU_SET(cpu, &one);
+    require(!sched_setaffinity(0, sizeof one, &one));
+    assert_int_equal(pippin_cpu_count(), 1);
+    require(!sched_setaffinity(0, sizeof before, &before));
+#else
+    skip();
+#endif
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(x86_levels_need_the_processor_and_the_system),
+        cmocka_unit_test(arm_levels_follow_the_capabilities),
+        cmocka_unit_test(this_machine_is_detected_and_capped),
+        cmocka_unit_test(quotas_of_cgroup_v2),
+        cmocka_unit_test(quotas_of_cgroup_v1),
+        cmocka_unit_test(affinity_counts),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
