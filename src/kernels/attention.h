@@ -1,0 +1,47 @@
+/* Masked attention with grouped heads, reading keys and values where they lie. */
+#ifndef PIPPIN_KERNELS_ATTENTION_H
+#define PIPPIN_KERNELS_ATTENTION_H
+
+#include "base/dtype.h"
+#include "kernels/kernels.h"
+
+/* A mask entry at or below this blocks its key. */
+#define PIPPIN_MASK_BLOCKED (-1e4f)
+
+/* What one scan found in a row of an additive mask. `visible` has a bit per key, the lowest first. */
+typedef struct {
+    uint32_t begin, end; /* No key outside these is visible. */
+    uint32_t biased;     /* Some visible key has an entry other than zero. */
+    uint32_t visible[];
+} pippin_mask_row;
+
+static inline size_t pippin_mask_row_size(size_t keys) { return sizeof(pippin_mask_row) + (keys + 31) / 32 * 4; }
+
+/* A row that blocks every key is no mask at all to a softmax, so there every key above minus infinity is visible. */
+void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out);
+
+typedef struct {
+    pippin_array array;             /* fp16 or fp32 */
+    size_t head_stride, key_stride; /* In elements. */
+} pippin_key_rows;
+
+typedef struct {
+    size_t rows, keys, heads, kv_heads, head_size; /* Query head h reads head h / (heads / kv_heads). */
+    float scale;
+    const float *query;         /* [rows, heads, head_size] */
+    float *out;                 /* The same. A row that sees no key becomes zeros. */
+    pippin_key_rows key, value; /* Of one type. */
+    const void *scanned;        /* A pippin_mask_row per row, pippin_mask_row_size apart; NULL shows every key. */
+    const float *mask;          /* [rows, keys], read for biased rows only. */
+    bool one_mask_row;          /* `scanned` and `mask` have one row, which serves all. */
+    const uint8_t *wanted;      /* A flag per row, or NULL for all. Other rows are neither read nor written. */
+} pippin_attention;
+
+/* Depends on the sizes only, and does not fall as `keys` grows. */
+size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention);
+
+/* A row's result depends on its visible keys and their order alone, not on where they lie among blocked ones.
+ * A key that no wanted row sees may hold anything, NaN included. `scratch` is aligned to 64. */
+void pippin_attend(const pippin_compute *compute, const pippin_attention *attention, void *scratch);
+
+#endif

@@ -1,0 +1,31 @@
+/* The dispatch table. Each part starts as the scalar definition, and a level overwrites what it does faster.
+ *
+ * Within one level, an element's result depends only on its own row: not on how many rows share the call, where in a
+ * tile it falls, or the thread count. Levels may differ from each other in the last bits. */
+#ifndef PIPPIN_KERNELS_KERNELS_H
+#define PIPPIN_KERNELS_KERNELS_H
+
+#include "base/cpu.h"
+#include "base/pool.h"
+#include "kernels/attention_tiles.h"
+#include "kernels/matrix_tiles.h"
+#include "kernels/vector.h"
+
+typedef struct {
+    pippin_cpu_level level;
+    pippin_vector_kernels vector;
+    pippin_matrix_tiles matrix;
+    pippin_attention_tiles attention;
+} pippin_kernels;
+
+/* The level is an argument, so one binary can test every level that the CPU supports. */
+pippin_kernels pippin_kernels_select(pippin_cpu_level level);
+
+/* All that a computation needs besides its operands. */
+typedef struct {
+    pippin_kernels kernels;
+    pippin_pool *pool; /* May be NULL. */
+    pippin_math math;
+} pippin_compute;
+
+#endif

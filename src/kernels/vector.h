@@ -1,0 +1,26 @@
+/* Kernels over one row of floats: any length, any alignment, no access past the end. `out` may be an input. */
+#ifndef PIPPIN_KERNELS_VECTOR_H
+#define PIPPIN_KERNELS_VECTOR_H
+
+#include "base/cpu.h"
+
+typedef void pippin_unary_kernel(const float *x, float *out, size_t n);
+typedef void pippin_binary_kernel(const float *x, const float *y, float *out, size_t n);
+
+typedef struct {
+    void (*from_fp16)(const uint16_t *x, float *out, size_t n);
+    void (*to_fp16)(const float *x, uint16_t *out, size_t n);
+    pippin_binary_kernel *add, *mul;
+    pippin_binary_kernel *silu_mul; /* silu(x) * y */
+    pippin_unary_kernel *exp, *sigmoid, *silu, *softmax;
+    /* x / sqrt(mean(x^2) + epsilon) * gain; `gain` may be NULL. */
+    void (*rms_norm)(const float *x, const float *gain, float epsilon, float *out, size_t n);
+    /* x * cos + (-second half of x, first half of x) * sin, for an even n. */
+    void (*rope)(const float *x, const float *cos, const float *sin, float *out, size_t n);
+    /* The index of the first largest element, or SIZE_MAX when any is NaN; n is at least 1. */
+    size_t (*argmax)(const float *x, size_t n);
+} pippin_vector_kernels;
+
+pippin_vector_kernels pippin_vector_kernels_select(pippin_cpu_level level);
+
+#endif

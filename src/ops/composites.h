@@ -1,0 +1,45 @@
+/* The composites: what model builders emit, and what fusion finds again in other people's graphs.
+ * Activations are token-major throughout, [batch, tokens, heads, size], so a token's row is contiguous. */
+#ifndef PIPPIN_OPS_COMPOSITES_H
+#define PIPPIN_OPS_COMPOSITES_H
+
+#include "graph/builder.h"
+
+/* A matrix of plain floats as it is after quantising. The result is declared fp16. */
+pippin_value *pippin_build_quantized(pippin_builder *builder, pippin_value *matrix, pippin_quantize format);
+
+/* Over the last axis. `gain` may be NULL. */
+pippin_value *pippin_build_rms_norm(pippin_builder *builder, pippin_value *x, pippin_value *gain, float epsilon);
+
+typedef struct {
+    pippin_value *cos, *sin; /* [1, tokens, 1, R], the R/2 angles twice over. */
+} pippin_rotation;
+
+/* From int32 `positions` [1, tokens], all below `limit`, and constant fp32 `frequencies` [R/2]. */
+pippin_rotation pippin_build_rotation(pippin_builder *builder, pippin_value *positions, pippin_value *frequencies,
+                                      int32_t limit);
+/* Rotates the first R elements of each head. */
+pippin_value *pippin_build_rope(pippin_builder *builder, pippin_value *x, pippin_rotation rotation);
+
+/* `mask` is additive, [1, 1, tokens, keys], and may be NULL. The result has the query's shape. */
+pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *query, pippin_value *key,
+                                     pippin_value *value, pippin_value *mask, float scale);
+
+/* One layer's part of a state [..., heads, slots, size]; `layer` counts through the leading axes. */
+typedef struct {
+    pippin_value *state;
+    int32_t layer;
+} pippin_cache;
+
+/* Stores `x` in the slots from `begin` up to `end`, both int32 scalars. */
+void pippin_build_cache_write(pippin_builder *builder, pippin_cache cache, pippin_value *x, pippin_value *begin,
+                              pippin_value *end);
+/* Attention over the first `length` slots, read in place; NULL means all. */
+pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_value *query, pippin_cache keys,
+                                            pippin_cache values, pippin_value *length, pippin_value *mask, float scale);
+
+/* down(silu(gate(x)) * up(x)), without biases. */
+pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,
+                                     pippin_value *down);
+
+#endif

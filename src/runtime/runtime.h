@@ -1,0 +1,64 @@
+/* The executor.
+ *
+ *   engine   threads, kernels and the one packed copy of the weights
+ *   program  a function, compiled once for all shapes; immutable, so threads may share one
+ *   state    what a program's states hold between calls
+ *   frame    the inputs, outputs and working memory of a call; it keeps its memory, so repeats allocate nothing */
+#ifndef PIPPIN_RUNTIME_RUNTIME_H
+#define PIPPIN_RUNTIME_RUNTIME_H
+
+#include "ops/op.h"
+
+typedef struct pippin_engine pippin_engine;
+typedef struct pippin_program pippin_program;
+typedef struct pippin_states pippin_states;
+typedef struct pippin_frame pippin_frame;
+
+/* 0 threads means as many as the machine allows. */
+pippin_status pippin_engine_create(int threads, pippin_math math, pippin_engine **out, pippin_error *err);
+void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and before their graphs. */
+const pippin_compute *pippin_engine_compute(const pippin_engine *engine);
+
+/* Checks every op, folds constants and finds the weights. `function` stays unchanged while the program lives.
+ * Not for two threads on one engine at once. */
+pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
+                                     pippin_program **out, pippin_error *err);
+/* Packs the weights of the programs compiled so far; needed before they run, but not to inspect them. */
+pippin_status pippin_engine_pack(pippin_engine *engine, pippin_error *err);
+void pippin_program_destroy(pippin_program *program);
+const pippin_function *pippin_program_function(const pippin_program *program);
+
+/* Zeroed states for all the functions of a graph, which share them by name. Untouched slots cost no memory. */
+pippin_status pippin_states_create(const pippin_graph *graph, pippin_states **out, pippin_error *err);
+void pippin_states_destroy(pippin_states *states);
+/* In its stored type (usually fp16), row-major; NULL when there is no such state. */
+const pippin_tensor *pippin_states_find(const pippin_states *states, const char *name);
+
+pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **out, pippin_error *err);
+void pippin_frame_destroy(pippin_frame *frame);
+
+/* Inputs and outputs go by their index in the function's features. All settings last until they are set again.
+ * `data` has 4-byte elements (ops/op.h), is not copied and is never written. The shape is checked against the feature.
+ */
+pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data,
+                                     pippin_error *err);
+/* `states` belongs to the program's graph. */
+void pippin_frame_set_states(pippin_frame *frame, pippin_states *states);
+/* Asks for some rows of an output only: `rows` (ascending, not copied) index `axis`, and the axes before it have
+ * size 1. The output then has `count` rows, and work that only the others need is skipped. NULL rows: the whole output.
+ */
+void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count);
+
+/* Runs frames of one program, with different states, in step: they share one pass over the weights, and each gets the
+ * bits that it would get alone. After a failure the states may have been written in part. */
+pippin_status pippin_execute(pippin_frame *const *frames, size_t count, pippin_error *err);
+/* Valid until the frame runs again. */
+const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t output);
+
+/* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. */
+typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);
+void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *context);
+/* Under PIPPIN_MATH_FP16: the first op of the last call whose finite result was too large for fp16, or NULL. */
+const pippin_node *pippin_frame_overflow(const pippin_frame *frame);
+
+#endif
