@@ -1,0 +1,15 @@
+/* Core ML packages, X.mlpackage, that hold an ML Program. */
+#ifndef PIPPIN_FORMATS_PACKAGE_H
+#define PIPPIN_FORMATS_PACKAGE_H
+
+#include "graph/graph.h"
+
+/* Whether `path` is meant as a package, sound or not: a folder named *.mlpackage or one with a Manifest.json. */
+bool pippin_is_package(const char *path);
+
+/* The caller owns `*out`, which is NULL on failure. Constants point into the package's files, which stay mapped.
+ * What is checked is the format: sizes, names, types, and that the description matches each function. Whether an op
+ * exists and suits its arguments is for the compiler to say. */
+pippin_status pippin_package_read(const char *path, pippin_graph **out, pippin_error *err);
+
+#endif

@@ -1,0 +1,40 @@
+/* A folder as transformers saves it: config.json, and model.safetensors or its shards. */
+#ifndef PIPPIN_MODELS_CHECKPOINT_H
+#define PIPPIN_MODELS_CHECKPOINT_H
+
+#include "base/json.h"
+#include "base/map.h"
+#include "graph/builder.h"
+
+enum { PIPPIN_MAX_SHARDS = 4096 };
+
+/* Whether `path` is meant as a checkpoint, sound or not: a folder with config.json or with a checkpoint's weights. */
+bool pippin_is_checkpoint(const char *path);
+
+/* Hands tensors to a model builder, and keeps count, since a tensor that nothing reads means a misread model. */
+typedef struct {
+    const char *folder, *config_path;
+    const pippin_json *config; /* An object. */
+    pippin_graph *graph;
+    pippin_arena arena;
+    pippin_map by_name;
+    struct pippin_checkpoint_tensor *first, *last;
+} pippin_checkpoint;
+
+/* Reads the config alone, so that an unsupported model is named before its weights are missed. The caller closes the
+ * checkpoint whatever the result. */
+pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
+/* Maps the weights for as long as `graph` lives. */
+pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err);
+void pippin_checkpoint_close(pippin_checkpoint *checkpoint);
+
+bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name);
+/* A float tensor of that shape, as a named constant of the graph; the same one each time. */
+pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *name, pippin_shape shape,
+                                     pippin_value **out, pippin_error *err);
+/* Marks the tensors whose names start with `prefix` and end in `suffix` as left out on purpose. */
+void pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix);
+/* Fails, with a name, when a tensor was neither taken nor skipped. */
+pippin_status pippin_checkpoint_check_all_used(const pippin_checkpoint *checkpoint, pippin_error *err);
+
+#endif
