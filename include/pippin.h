@@ -10,7 +10,12 @@
 #ifndef PIPPIN_H
 #define PIPPIN_H
 
+#include "pippin/bench.h"
+#include "pippin/chat.h"
 #include "pippin/core.h"
+#include "pippin/generate.h"
+#include "pippin/model.h"
+#include "pippin/predict.h"
 #include "pippin/tokenizer.h"
 
 #endif

@@ -1,0 +1,28 @@
+/* Measuring a language model's speed. Include <pippin.h>, not this file. */
+#ifndef PIPPIN_BENCH_H
+#define PIPPIN_BENCH_H
+
+#include "pippin/model.h"
+
+typedef struct {
+    size_t size;
+    size_t prompt_tokens; /* 0 skips the phase, as for the next. */
+    size_t new_tokens;
+    size_t depth;   /* Tokens already in the cache when each phase starts. */
+    bool profile;   /* Adds one more run of each phase, which times every op. */
+    size_t warmups; /* Short, untimed runs of each phase. */
+    size_t repeats; /* Timed runs, of which the median is reported. */
+} pippin_bench_options;
+#define PIPPIN_BENCH_OPTIONS_INIT                                                                                      \
+    { sizeof(pippin_bench_options), 512, 128, 0, false, 1, 3 }
+
+/* Needs no tokenizer. Decoding includes the greedy choice; a block is one pass of 8 rows with all their logits.
+ * A skipped phase's figure is null. Free `*json` with pippin_free.
+ *
+ *   {prefill_tokens_per_second, decode_tokens_per_second, block_seconds, load_seconds, peak_rss_bytes, kernels,
+ * threads, prompt_tokens, new_tokens, depth, repeats, profile?: {prefill, decode, block: {seconds, ops: [{op, calls,
+ * seconds}], slowest first}}} */
+PIPPIN_API pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *options, char **json,
+                                      pippin_error *err);
+
+#endif

@@ -1,0 +1,96 @@
+/* Opening a model, and asking what it is. Include <pippin.h>, not this file. */
+#ifndef PIPPIN_MODEL_H
+#define PIPPIN_MODEL_H
+
+#include "pippin/chat.h"
+
+typedef struct pippin_model pippin_model; /* Threads may share one. It outlives its sessions and states. */
+
+typedef struct {
+    size_t size;
+    int threads; /* 0: as many as affinity and container limits allow. */
+    pippin_math math;
+    pippin_quantize quantize; /* For a checkpoint; a package is refused unless this is NONE. */
+    bool no_passes;           /* Runs the plain ops: slow, and the reference for every optimisation. */
+    /* Tokens in a session. 0: a package's own, or a checkpoint's maximum up to 8192. A package's cannot be raised. */
+    size_t context;
+    const char *tokenizer; /* A folder with tokenizer.json, the template and configs. NULL: beside the model. */
+    const char *function;  /* The function that generates, and predicts by default. NULL: the package's default. */
+} pippin_model_options;
+#define PIPPIN_MODEL_OPTIONS_INIT                                                                                      \
+    { sizeof(pippin_model_options) }
+
+/* `path` is a package, a checkpoint folder, or a folder that holds one package. Opening reads the description only:
+ * weights are packed, and the tokenizer is read, when first needed. Leave the files unchanged until the model closes.
+ */
+PIPPIN_API pippin_status pippin_model_open(const char *path, const pippin_model_options *options, pippin_model **out,
+                                           pippin_error *err);
+PIPPIN_API void pippin_model_close(pippin_model *model);
+
+/* Compiles the chosen function and packs its weights now, so that the first request does not wait for that. */
+PIPPIN_API pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err);
+
+/* The library owns this and may append fields. */
+typedef struct {
+    const char *path;             /* Of the package or the checkpoint folder. */
+    bool is_package;              /* Otherwise a checkpoint. */
+    const char *kernels;          /* The level in use, as PIPPIN_CPU spells it. */
+    int threads;                  /* In use. */
+    const char *tokenizer_folder; /* NULL when no tokenizer.json was found. */
+    const char *tokenizer_name;   /* The Hugging Face name that a package gives for its tokenizer, or NULL. */
+    uint64_t state_bytes;         /* Of one session or state object, when full. */
+    size_t context;               /* Tokens in a session; 0 when the function is not a known kind of language model. */
+} pippin_model_info;
+
+PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *model);
+
+/* The model's tokenizer and template, read on the first call. `*out` belongs to the model. */
+PIPPIN_API pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err);
+
+/* An entry of a package's user-defined metadata, or NULL. */
+PIPPIN_API const char *pippin_model_metadata(const pippin_model *model, const char *key);
+
+typedef enum {
+    PIPPIN_ELEMENT_OTHER = 0,
+    PIPPIN_ELEMENT_FLOAT16 = 1,
+    PIPPIN_ELEMENT_BFLOAT16 = 2,
+    PIPPIN_ELEMENT_FLOAT32 = 3,
+    PIPPIN_ELEMENT_FLOAT64 = 4,
+    PIPPIN_ELEMENT_INT8 = 5,
+    PIPPIN_ELEMENT_INT16 = 6,
+    PIPPIN_ELEMENT_INT32 = 7,
+    PIPPIN_ELEMENT_INT64 = 8,
+    PIPPIN_ELEMENT_UINT8 = 9,
+    PIPPIN_ELEMENT_UINT16 = 10,
+    PIPPIN_ELEMENT_UINT32 = 11,
+    PIPPIN_ELEMENT_UINT64 = 12,
+    PIPPIN_ELEMENT_BOOL = 13 /* A byte each. */
+} pippin_element_type;
+
+typedef enum { PIPPIN_FEATURE_INPUT = 0, PIPPIN_FEATURE_STATE = 1, PIPPIN_FEATURE_OUTPUT = 2 } pippin_feature_kind;
+
+/* The library owns this and may append fields. */
+typedef struct {
+    const char *name;
+    pippin_element_type type;
+    size_t rank;                  /* 0 also for an output whose shape is not described. */
+    const int64_t *shape;         /* The default. In these three, -1 means unknown or unbounded. */
+    const int64_t *lower, *upper; /* Inclusive. */
+    bool optional;
+} pippin_feature_info;
+
+/* Both give NULL past the last index. A NULL `function` means the one chosen at opening. */
+PIPPIN_API const char *pippin_model_function(const pippin_model *model, size_t index);
+PIPPIN_API const pippin_feature_info *pippin_model_feature(const pippin_model *model, const char *function,
+                                                           pippin_feature_kind kind, size_t index);
+
+/* Checks every function and reports on it, without packing weights. Free `*json` with pippin_free.
+ *
+ *   {path, kind: "package" | "checkpoint", specification, default_function, tokenizer, metadata: {key: value},
+ *    weight_bytes, state_bytes, weights: [{format, tensors, elements, bytes}],
+ *    functions: [{name, opset, decoder: null | {convention, context, chunk},
+ *                 inputs, states, outputs: [{name, dtype, shape, lower?, upper?, choices?, optional?}],
+ *                 ops_before: {op: count}, ops_after: {op: count}, unfused: [{kind, count, first}]}]} */
+PIPPIN_API pippin_status pippin_model_inspect(const pippin_model *model, char **json, pippin_error *err);
+
+#endif
