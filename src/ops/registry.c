@@ -1,0 +1,37 @@
+/* Finds an op by its name. */
+#include <pthread.h>
+
+#include "ops/op.h"
+
+/* clang-format off */
+#define FAMILIES(X) \
+    X(slicing) \
+    /* Each is the `pippin_ops_<family>` that ends a file. */
+/* clang-format on */
+
+#define DECLARE(family) extern const pippin_op_family pippin_ops_##family;
+#define ADDRESS(family) &pippin_ops_##family,
+FAMILIES(DECLARE)
+static const pippin_op_family *const families[] = {FAMILIES(ADDRESS)};
+
+enum { SLOT_COUNT = 1024 }; /* Several times as many as MIL has ops. */
+static const pippin_op_def *slots[SLOT_COUNT];
+
+/* The slot that holds the name, or the empty one where it belongs. */
+static const pippin_op_def **slot_for(const char *name) {
+    size_t at = pippin_hash(PIPPIN_HASH_START, name, strlen(name)) % SLOT_COUNT;
+    while (slots[at] && strcmp(slots[at]->name, name) != 0) at = (at + 1) % SLOT_COUNT;
+    return &slots[at];
+}
+
+static void fill_slots(void) {
+    for (size_t family = 0; family < PIPPIN_COUNT(families); family++)
+        for (size_t i = 0; i < families[family]->count; i++)
+            *slot_for(families[family]->ops[i].name) = &families[family]->ops[i];
+}
+
+const pippin_op_def *pippin_op_find(const char *name) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, fill_slots);
+    return *slot_for(name);
+}
