@@ -17,6 +17,7 @@ typedef struct pippin_value {
     pippin_node *producer; /* NULL for inputs and constants. */
     const void *data;      /* A constant's elements, all of them, as base/dtype.h stores the type; else NULL. */
     bool mapped;           /* `data` lies in one of the graph's files. */
+    struct pippin_value *replacement; /* Set by a rewrite rule; see graph/rewrite.h. */
 } pippin_value;
 
 /* A tuple, such as concat's `values`, is several arguments in a row under one name. */

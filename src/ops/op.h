@@ -30,7 +30,7 @@ enum {
     PIPPIN_PARAM_OPTIONAL = 1 << 4,
     PIPPIN_PARAM_TUPLE = 1 << 5,      /* One per op at most. */
     PIPPIN_PARAM_SCALAR = 1 << 6,     /* Holds exactly one element; the executor checks. */
-    PIPPIN_PARAM_EARLY = 1 << 7,      /* `infer` or `demand` reads its elements. They may read no others. */
+    PIPPIN_PARAM_EARLY = 1 << 7,      /* `infer` reads its elements, and may read no others. */
     PIPPIN_PARAM_SHAPE_ONLY = 1 << 8, /* Nothing reads its elements. */
     PIPPIN_PARAM_STATE = 1 << 9,      /* A state, read and written in place. */
     PIPPIN_PARAM_STORED = 1 << 10,    /* A constant, or a constexpr op's result, in its stored layout. */
@@ -41,6 +41,7 @@ enum {
     /* Aligned from the right with the result, whose rows each read the same row of it (or its only one, by
      * broadcasting). See `inner_axes`. */
     PIPPIN_PARAM_ROWS = 1 << 13,
+    PIPPIN_PARAM_SELECTS = 1 << 14, /* `demand` reads its elements. */
 
     PIPPIN_PARAM_SETTING = PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_EARLY
 };
@@ -117,6 +118,11 @@ struct pippin_op_def {
      * one pass over the weights for any rows. */
     size_t (*batch_scratch)(const pippin_op_call *call, size_t rows);
     void (*run_batch)(const pippin_op_call *call, const pippin_row_batch *rows);
+
+    /* A composite's two directions, as rewrite rules (graph/rewrite.h). `fuse` is shown every node, and replaces the
+     * last one of its pattern. `lower` spells one of its own nodes in MIL ops that are safe in true fp16. */
+    void (*fuse)(pippin_builder *builder, pippin_node *node);
+    void (*lower)(pippin_builder *builder, pippin_node *node);
 };
 
 /* A family's file ends with one of these, which ops/registry.c lists. */
@@ -126,6 +132,13 @@ typedef struct {
 } pippin_op_family;
 
 const pippin_op_def *pippin_op_find(const char *name); /* NULL when unknown. */
+/* The position of an argument among the op's parameters, or -1. */
+int pippin_op_param(const pippin_op_def *def, const char *name);
+/* Finds a node's op, and checks its arguments and the number of its results. */
+pippin_status pippin_op_check(const pippin_node *node, const pippin_op_def **out, pippin_error *err);
+/* Puts the op's name in front of a message. */
+#define pippin_op_blame(err, status, node)                                                                             \
+    pippin_error_prefix((err), (status), "operation '%s' (%s)", pippin_node_label(node), (node)->op)
 
 static inline float *pippin_floats(const pippin_tensor *tensor) { return tensor->data; }
 static inline int32_t *pippin_ints(const pippin_tensor *tensor) { return tensor->data; }
