@@ -1,0 +1,43 @@
+/* Added tokens: found in the text before it is split, leftmost and longest first. */
+#ifndef PIPPIN_TEXT_TOKENIZER_ADDED_H
+#define PIPPIN_TEXT_TOKENIZER_ADDED_H
+
+#include "text/tokenizer.h"
+#include "text/tokenizer/normalize.h"
+#include "text/tokenizer/vocabulary.h"
+
+typedef struct {
+    const char *text;
+    size_t size;
+    int32_t id;
+    bool special, single_word, strip_left, strip_right;
+} pippin_added_token;
+
+typedef struct {
+    pippin_added_token *tokens; /* Sorted bytewise. */
+    size_t count;
+    bool has_special;
+    bool first_bytes[256];
+} pippin_added_set;
+
+typedef struct {
+    pippin_added_set raw, normalized; /* Looked for before and after normalisation. */
+    pippin_arena arena;
+} pippin_added_tokens;
+
+/* Reads "added_tokens" (an array, or NULL) and enters the new ones in `vocabulary`, which has room for them.
+ * `next_id` is the number of tokens that it holds. */
+pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_json *list,
+                                       const pippin_normalizer *normalizer, pippin_vocabulary *vocabulary,
+                                       int32_t next_id, pippin_error *err);
+
+/* The next token spelled at or after `from`, or NULL. */
+const pippin_added_token *pippin_added_find(const pippin_added_set *set, const char *text, size_t size, size_t from,
+                                            pippin_text_range *match);
+
+/* Applies the token's flags: false if it must be a whole word and is not; else widens `match` over the white space that
+ * the token swallows. The text before `done` has been encoded already. */
+bool pippin_added_claim(const pippin_added_token *token, const char *text, size_t size, size_t done,
+                        pippin_text_range *match);
+
+#endif

@@ -1,0 +1,18 @@
+/* A tokenizer's parts, in the order in which text meets them. */
+#ifndef PIPPIN_TEXT_TOKENIZER_PARTS_H
+#define PIPPIN_TEXT_TOKENIZER_PARTS_H
+
+#include "text/tokenizer/added.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/split.h"
+
+struct pippin_tokenizer {
+    pippin_added_tokens added;
+    pippin_normalizer normalizer;
+    pippin_splitter splitter;
+    pippin_bpe bpe;
+    pippin_vocabulary vocabulary;
+    pippin_buffer opening_ids, closing_ids; /* The post-processor's, as int32_t. */
+};
+
+#endif
