@@ -29,7 +29,7 @@ typedef struct {
     size_t rows, keys, heads, kv_heads, head_size; /* Query head h reads head h / (heads / kv_heads). */
     float scale;
     const float *query;         /* [rows, heads, head_size] */
-    float *out;                 /* The same. A row that sees no key becomes zeros. */
+    float *out;                 /* The same, apart from `query`. A row that sees no key becomes zeros. */
     pippin_key_rows key, value; /* Of one type. */
     const void *scanned;        /* A pippin_mask_row per row, pippin_mask_row_size apart; NULL shows every key. */
     const float *mask;          /* [rows, keys], read for biased rows only. */
@@ -37,7 +37,7 @@ typedef struct {
     const uint8_t *wanted;      /* A flag per row, or NULL for all. Other rows are neither read nor written. */
 } pippin_attention;
 
-/* Depends on the sizes only, and does not fall as `keys` grows. */
+/* Depends on the sizes only, and does not fall as `keys` or `rows` grows. */
 size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention);
 
 /* A row's result depends on its visible keys and their order alone, not on where they lie among blocked ones.

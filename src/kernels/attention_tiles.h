@@ -1,12 +1,63 @@
+/* The inner steps of attention, each over one block of keys and one tile of queries. */
 #ifndef PIPPIN_KERNELS_ATTENTION_TILES_H
 #define PIPPIN_KERNELS_ATTENTION_TILES_H
 
 #include "base/cpu.h"
 
+enum {
+    PIPPIN_KEY_BLOCK = 32, /* Keys in a block: a bit each in a word. */
+    PIPPIN_MAX_LANES = 16,
+};
+
+/* Weights are added up as integer multiples of 1 / PIPPIN_WEIGHT_ONE, so their total has no order. */
+#define PIPPIN_WEIGHT_ONE 0x1p30f
+
+/* A query's softmax so far. A level uses as many lanes of each member as it likes. */
 typedef struct {
-    size_t lanes;
+    float peak[PIPPIN_MAX_LANES];
+    uint64_t total[PIPPIN_MAX_LANES / 2];
+} pippin_softmax_lanes;
+
+/* Memory that a later step will read; this step spreads requests for it over its own work. */
+typedef struct {
+    const char *data;
+    size_t size;
+} pippin_upcoming;
+
+/* Keys or values of one head: the i-th has `size` elements at `data + index[i] * stride`. */
+typedef struct {
+    const char *data;
+    const uint32_t *index;
+    size_t stride, size;
+    bool fp16;
+} pippin_key_block;
+
+/* Scores and weights are [rows, PIPPIN_KEY_BLOCK], and `rows` is at most `tile_rows`. */
+typedef struct {
+    size_t tile_rows;
+    /* Sets a bit for each entry that is not at or below `floor`. Returns whether any of those is other than zero. */
+    bool (*scan)(const float *mask, size_t keys, float floor, uint32_t *visible);
+    /* x * factor, with no negative zero. Returns whether every result is finite. */
+    bool (*scale)(const float *x, float factor, float *out, size_t n);
+    /* Writes a whole block as [size, PIPPIN_KEY_BLOCK], in a panel with room for a multiple of PIPPIN_MAX_LANES. */
+    void (*transpose)(const pippin_key_block *keys, float *panel, pippin_upcoming upcoming);
+    /* Each score is summed from its first element to its last. Queries come in slices of PIPPIN_KEY_BLOCK elements,
+     * each [rows, PIPPIN_KEY_BLOCK], `slice_stride` apart. */
+    void (*score)(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
+                  float *scores, pippin_upcoming upcoming);
+    /* Sets the scores whose bit is clear to minus infinity, and raises each row's peak to its other scores. */
+    void (*mask)(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax);
+    /* Turns scores into exp(score - peak[0]), and adds those to each row's total. */
+    void (*weigh)(float *scores, size_t rows, pippin_softmax_lanes *softmax);
+    /* Adds `count` weighted values (one at least), in order, to `sums`: [rows, size rounded up to PIPPIN_MAX_LANES]. */
+    void (*mix)(const float *weights, size_t rows, const pippin_key_block *values, size_t count, float *sums,
+                pippin_upcoming upcoming);
 } pippin_attention_tiles;
 
 pippin_attention_tiles pippin_attention_tiles_select(pippin_cpu_level level);
+
+/* Each exists only on its own family of processors. */
+extern const pippin_attention_tiles pippin_attention_tiles_scalar, pippin_attention_tiles_avx2,
+    pippin_attention_tiles_avx512, pippin_attention_tiles_neon;
 
 #endif

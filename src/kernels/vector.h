@@ -23,4 +23,7 @@ typedef struct {
 
 pippin_vector_kernels pippin_vector_kernels_select(pippin_cpu_level level);
 
+/* Each exists only on its own family of processors. */
+extern const pippin_vector_kernels pippin_vector_scalar, pippin_vector_avx2, pippin_vector_avx512, pippin_vector_neon;
+
 #endif

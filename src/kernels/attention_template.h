@@ -1,0 +1,250 @@
+/* The attention tiles, for any level: include its floats.h and define TILE_ROWS and TILE_VECTORS first.
+ * A lane holds one sum from start to end, so the shape of a tile never shows in a result. */
+#include "kernels/attention_tiles.h"
+
+enum {
+    BLOCK = PIPPIN_KEY_BLOCK,
+    BLOCK_VECTORS = BLOCK / LANES,
+    /* A tile of so few rows takes twice the columns, or its multiply-adds would wait for each other. */
+    FEW_ROWS = TILE_ROWS / 3,
+    WIDE_VECTORS = 2 * TILE_VECTORS,
+    CACHE_LINE = 64,
+    PREFETCH_LOCALITY = 2, /* 3 fetches into the first level of cache, 2 into the second. */
+};
+
+/* Runs the statement with ROWS a constant equal to `rows`. */
+#define ROWS_CASE(n, statement)                                                                                        \
+    case n: {                                                                                                          \
+        enum { ROWS = (n) };                                                                                           \
+        if ((n) <= TILE_ROWS) statement;                                                                               \
+    } break;
+/* clang-format off */
+#define WITH_CONSTANT_ROWS(rows, statement)                                                                            \
+    switch (rows) {                                                                                                    \
+        ROWS_CASE(1, statement) ROWS_CASE(2, statement) ROWS_CASE(3, statement) ROWS_CASE(4, statement)                \
+        ROWS_CASE(5, statement) ROWS_CASE(6, statement) ROWS_CASE(7, statement) ROWS_CASE(8, statement)                \
+        ROWS_CASE(9, statement) ROWS_CASE(10, statement) ROWS_CASE(11, statement) ROWS_CASE(12, statement)             \
+    }
+/* clang-format on */
+_Static_assert(TILE_ROWS <= 12 && BLOCK_VECTORS % TILE_VECTORS == 0, "the tile has no case, or does not fit a block");
+
+/* Walks through upcoming memory in a known number of requests. Asking for a line twice is cheaper than a branch. */
+typedef struct {
+    const char *next;
+    size_t step;
+} prefetcher;
+
+INLINE prefetcher prefetch_over(pippin_upcoming upcoming, size_t requests) {
+    return (prefetcher){upcoming.data, pippin_divide_up(upcoming.size, pippin_max(requests, 1))};
+}
+
+INLINE void prefetch(prefetcher *ahead) {
+    __builtin_prefetch(ahead->next, 0, PREFETCH_LOCALITY);
+    ahead->next += ahead->step;
+}
+
+INLINE size_t element_size(bool fp16) { return fp16 ? sizeof(uint16_t) : sizeof(float); }
+
+INLINE floats load_elements(const char *row, size_t first, size_t count, bool fp16) {
+    const char *from = row + first * element_size(fp16);
+    return fp16 ? load_fp16_part(from, count) : load_part(from, count, 0);
+}
+
+static bool scan(const float *mask, size_t keys, float floor, uint32_t *visible) {
+    uint32_t biased = 0;
+    for (size_t start = 0; start < keys; start += BLOCK) {
+        size_t span = pippin_min(BLOCK, keys - start);
+        uint32_t word = 0;
+        EACH_PART(span, {
+            floats entries = load_part(mask + start + i, count, floor);
+            uint32_t seen = lanes_at_most(entries, splat(floor)) ^ ALL_LANES;
+            biased |= seen & ~lanes_equal(entries, splat(0));
+            word |= seen << i;
+        });
+        visible[start / BLOCK] = word;
+    }
+    return biased != 0;
+}
+
+static bool scale(const float *x, float factor, float *out, size_t n) {
+    unsigned finite = ALL_LANES;
+    EACH_PART(n, {
+        floats scaled = load_part(x + i, count, 0) * factor + 0.0f;
+        finite &= lanes_equal(scaled * 0.0f, splat(0));
+        store_part(out + i, scaled, count);
+    });
+    return finite == ALL_LANES;
+}
+
+INLINE void transpose_as(const pippin_key_block *keys, bool fp16, float *panel, pippin_upcoming upcoming) {
+    size_t size = keys->size;
+    prefetcher ahead = prefetch_over(upcoming, BLOCK * pippin_divide_up(size, LANES) / 2);
+    for (size_t first = 0; first < BLOCK; first += LANES) {
+        const char *rows[LANES];
+        for (size_t key = 0; key < LANES; key++) rows[key] = keys->data + keys->index[first + key] * keys->stride;
+        EACH_PART(size, {
+            floats square[LANES];
+            UNROLLED for (int key = 0; key < LANES; key++) {
+                square[key] = load_elements(rows[key], i, count, fp16);
+                if (key % 2) prefetch(&ahead);
+            }
+            transpose_lanes(square);
+            UNROLLED for (int lane = 0; lane < LANES; lane++) store(panel + (i + lane) * BLOCK + first, square[lane]);
+        });
+    }
+}
+
+static void transpose(const pippin_key_block *keys, float *panel, pippin_upcoming upcoming) {
+    if (keys->fp16)
+        transpose_as(keys, true, panel, upcoming);
+    else
+        transpose_as(keys, false, panel, upcoming);
+}
+
+typedef floats tile[TILE_ROWS][WIDE_VECTORS];
+
+/* sums[row] += factors[row * BLOCK] * columns */
+INLINE void add_products(tile sums, int rows, int vectors, const float *factors, const floats *columns) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        floats factor = splat(factors[row * BLOCK]);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = fused(factor, columns[v], sums[row][v]);
+    }
+}
+
+INLINE void store_tile(float *to, size_t stride, tile sums, int rows, int vectors) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) store(to + row * stride + v * LANES, sums[row][v]);
+    }
+}
+
+INLINE void score_rows(const float *queries, size_t slice_stride, int rows, const float *panel, size_t size,
+                       float *scores, pippin_upcoming upcoming) {
+    const int vectors = rows <= FEW_ROWS && WIDE_VECTORS <= BLOCK_VECTORS ? WIDE_VECTORS : TILE_VECTORS;
+    prefetcher ahead = prefetch_over(upcoming, size * (BLOCK_VECTORS / vectors));
+    for (int first = 0; first < BLOCK; first += vectors * LANES) {
+        tile sums;
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+        }
+        const float *keys = panel + first;
+        for (size_t start = 0; start < size; start += BLOCK) {
+            const float *query = queries + start / BLOCK * slice_stride, *end = query + pippin_min(BLOCK, size - start);
+            do {
+                floats columns[WIDE_VECTORS];
+                UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load(keys + v * LANES);
+                prefetch(&ahead);
+                add_products(sums, rows, vectors, query, columns);
+                keys += BLOCK;
+            } while (++query < end);
+        }
+        store_tile(scores + first, BLOCK, sums, rows, vectors);
+    }
+}
+
+static void score(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
+                  float *scores, pippin_upcoming upcoming) {
+    WITH_CONSTANT_ROWS(rows, score_rows(queries, slice_stride, ROWS, panel, size, scores, upcoming))
+}
+
+static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax) {
+    for (size_t row = 0; row < rows; row++, scores += BLOCK) {
+        floats peak = load(softmax[row].peak);
+        uint32_t seen = visible[row];
+        if (seen != UINT32_MAX) {
+            UNROLLED for (int i = 0; i < BLOCK; i += LANES) {
+                store(scores + i, pick(seen >> i, load(scores + i), splat(-INFINITY)));
+            }
+        }
+        UNROLLED for (int i = 0; i < BLOCK; i += LANES) peak = larger(peak, load(scores + i));
+        store(softmax[row].peak, peak);
+    }
+}
+
+static void weigh(float *scores, size_t rows, pippin_softmax_lanes *softmax) {
+    for (size_t row = 0; row < rows; row++, scores += BLOCK) {
+        floats peak = splat(softmax[row].peak[0]);
+        word_pairs total = (word_pairs)load(softmax[row].total);
+        UNROLLED for (int i = 0; i < BLOCK; i += 2 * LANES) {
+            words units = {0}; /* Has room for two weights. */
+            UNROLLED for (int j = i; j < i + 2 * LANES; j += LANES) {
+                /* At -88 the exponent's bits are all clear, which makes the weight exactly zero. */
+                words exponent;
+                floats fraction = exp_fraction(larger(splat(-88), load(scores + j) - peak), &exponent);
+                floats weights = fraction * (floats)(exponent << 23);
+                store(scores + j, weights);
+                units += nearest_integers(weights * PIPPIN_WEIGHT_ONE);
+            }
+            total += ((word_pairs)units & UINT32_MAX) + ((word_pairs)units >> 32);
+        }
+        store(softmax[row].total, (floats)total);
+    }
+}
+
+/* What stays the same over the columns of one call to `mix`. */
+typedef struct {
+    pippin_key_block values;
+    size_t count, sum_stride;
+    prefetcher ahead;
+} mixer;
+
+/* Adds to `vectors` registers of columns from `first`, reading `lanes` elements into each. */
+INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first, int vectors, size_t lanes, bool fp16,
+                        float *out) {
+    const int lines = (int)pippin_divide_up(vectors * LANES * element_size(fp16), CACHE_LINE);
+    const char *data = mix->values.data + first * element_size(fp16);
+    tile sums;
+    UNROLLED for (int row = 0; row < rows; row++) {
+        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load(out + row * mix->sum_stride + first + v * LANES);
+    }
+    size_t key = 0;
+    do {
+        const char *value = data + mix->values.index[key] * mix->values.stride;
+        floats columns[WIDE_VECTORS];
+        UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load_elements(value, v * LANES, lanes, fp16);
+        UNROLLED for (int line = 0; line < lines; line++) prefetch(&mix->ahead);
+        add_products(sums, rows, vectors, weights + key, columns);
+    } while (++key < mix->count);
+    store_tile(out + first, mix->sum_stride, sums, rows, vectors);
+}
+
+/* Covers the columns that fill whole tiles. */
+INLINE void mix_rows(mixer *mix, const float *weights, int rows, bool fp16, float *sums, pippin_upcoming upcoming) {
+    const int vectors = rows <= FEW_ROWS ? WIDE_VECTORS : TILE_VECTORS;
+    size_t first = 0, size = mix->values.size;
+    size_t lines = pippin_divide_up(vectors * LANES * element_size(fp16), CACHE_LINE);
+    mix->ahead = prefetch_over(upcoming, mix->count * lines * pippin_divide_up(size, vectors * LANES));
+    for (; first + vectors * LANES <= size; first += vectors * LANES)
+        mix_columns(mix, weights, rows, first, vectors, LANES, fp16, sums);
+    if (vectors > TILE_VECTORS && first + TILE_VECTORS * LANES <= size)
+        mix_columns(mix, weights, rows, first, TILE_VECTORS, LANES, fp16, sums);
+}
+
+INLINE void mix_as(const float *weights, size_t rows, const pippin_key_block *values, size_t keys, bool fp16,
+                   float *sums, pippin_upcoming upcoming) {
+    mixer mix = {*values, keys, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
+    WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, fp16, sums, upcoming))
+    size_t rest = mix.values.size % (TILE_VECTORS * LANES), first = mix.values.size - rest;
+    mix.ahead.step = 0;
+    for (size_t row = 0; rest && row < rows; row++)
+        EACH_PART(rest,
+                  mix_columns(&mix, weights + row * BLOCK, 1, first + i, 1, count, fp16, sums + row * mix.sum_stride));
+}
+
+static void mix(const float *weights, size_t rows, const pippin_key_block *values, size_t count, float *sums,
+                pippin_upcoming upcoming) {
+    if (values->fp16)
+        mix_as(weights, rows, values, count, true, sums, upcoming);
+    else
+        mix_as(weights, rows, values, count, false, sums, upcoming);
+}
+
+const pippin_attention_tiles AT_LEVEL(pippin_attention_tiles) = {
+    .tile_rows = TILE_ROWS,
+    .scan = scan,
+    .scale = scale,
+    .transpose = transpose,
+    .score = score,
+    .mask = mask,
+    .weigh = weigh,
+    .mix = mix,
+};
