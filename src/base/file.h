@@ -22,6 +22,7 @@ pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const ch
 
 bool pippin_is_file(const char *path);
 bool pippin_is_folder(const char *path);
+bool pippin_folder_has(const char *folder, const char *name); /* An entry of any kind, even a broken link. */
 /* Whether a path from a stranger's file is relative and free of "..". Links are allowed: hub caches are made of them.
  */
 bool pippin_path_stays_inside(const char *relative);
