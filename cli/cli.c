@@ -1,0 +1,89 @@
+#include "cli.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MAX_INPUT_BYTES = 1 << 30 };
+
+void *pippin_cli_need(void *memory) {
+    if (memory) return memory;
+    pippin_cli_note("out of memory");
+    exit(PIPPIN_EXIT_FAILED);
+}
+
+static void print_line(const char *format, va_list arguments) {
+    fputs("pippin: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+}
+
+void pippin_cli_note(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(format, arguments);
+    va_end(arguments);
+}
+
+void pippin_cli_wrong_usage(const pippin_cli *cli, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    print_line(format, arguments);
+    va_end(arguments);
+    if (cli->command)
+        fprintf(stderr, "Usage: pippin %s %s\nSee `pippin %s --help`.\n", cli->command->name, cli->command->operands,
+                cli->command->name);
+    else
+        fputs("See `pippin --help`.\n", stderr);
+    exit(PIPPIN_EXIT_USAGE);
+}
+
+pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path) {
+    return pippin_fail(cli->err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
+}
+
+static pippin_status read_stream(pippin_cli *cli, FILE *file, const char *name, pippin_buffer *content) {
+    char block[1 << 16];
+    while (!feof(file) && !content->failed) {
+        pippin_buffer_add(content, block, fread(block, 1, sizeof block, file));
+        if (ferror(file)) return pippin_cli_fail_errno(cli, name);
+        if (content->size > MAX_INPUT_BYTES)
+            return pippin_fail(cli->err, PIPPIN_ERR_LIMIT, "%s: longer than %d bytes", name, MAX_INPUT_BYTES);
+    }
+    return pippin_buffer_status(content, cli->err);
+}
+
+pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size) {
+    bool standard = !strcmp(path, "-");
+    FILE *file = standard ? stdin : fopen(path, "rb");
+    if (!file) return pippin_cli_fail_errno(cli, path);
+    pippin_buffer content = {0};
+    pippin_status status = read_stream(cli, file, standard ? "standard input" : path, &content);
+    if (!standard) fclose(file);
+    if (status == PIPPIN_OK) {
+        *text = pippin_cli_need(pippin_arena_copy(&cli->arena, pippin_buffer_text(&content), content.size));
+        *size = content.size;
+    }
+    pippin_buffer_free(&content);
+    return status;
+}
+
+pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text) {
+    pippin_buffer_add_byte(text, '\n');
+    pippin_status status = pippin_buffer_status(text, cli->err);
+    if (status == PIPPIN_OK && (fwrite(text->data, 1, text->size, stdout) != text->size || fflush(stdout)))
+        status = pippin_cli_fail_errno(cli, "standard output");
+    pippin_buffer_free(text);
+    return status;
+}
+
+const char *pippin_cli_size_text(uint64_t bytes, char out[static 16]) {
+    static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 999.5; unit++) value /= 1000;
+    snprintf(out, 16, "%.*f %s", !unit || value >= 100 ? 0 : value >= 10 ? 1 : 2, value, units[unit]);
+    return out;
+}

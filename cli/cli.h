@@ -1,0 +1,47 @@
+/* What every command is given, and how it talks to the user. Unlike the library, the command may print and exit. */
+#ifndef PIPPIN_CLI_CLI_H
+#define PIPPIN_CLI_CLI_H
+
+#include <pippin.h>
+
+#include "base/json.h"
+
+enum { PIPPIN_EXIT_DONE = 0, PIPPIN_EXIT_FAILED = 1, PIPPIN_EXIT_USAGE = 2, PIPPIN_EXIT_INTERRUPTED = 130 };
+
+typedef struct pippin_cli pippin_cli;
+
+/* Any status but PIPPIN_OK prints `cli->err` and ends in exit status 1. */
+typedef pippin_status pippin_cli_action(pippin_cli *cli);
+
+typedef struct {
+    const char *name, *operands, *summary;
+    pippin_cli_action *action;
+} pippin_cli_command;
+
+struct pippin_cli {
+    const pippin_cli_command *command;
+    char **arguments;   /* Those after the command's name, up to a NULL. */
+    bool json;          /* --json, which every command takes. */
+    pippin_arena arena; /* Freed when the command returns. */
+    pippin_error *err;
+};
+
+/* Returns `memory`, or exits when it is NULL. */
+__attribute__((returns_nonnull)) void *pippin_cli_need(void *memory);
+/* Text that lasts until the command returns; never NULL. */
+#define pippin_cli_format(cli, ...) ((char *)pippin_cli_need(pippin_arena_format(&(cli)->arena, __VA_ARGS__)))
+
+/* One line on standard error. */
+PIPPIN_PRINTF(1) void pippin_cli_note(const char *format, ...);
+PIPPIN_PRINTF(2) _Noreturn void pippin_cli_wrong_usage(const pippin_cli *cli, const char *format, ...);
+/* Fails with "<path>: <what errno says>". */
+pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path);
+
+/* All of a file or pipe, or of standard input for "-", followed by a NUL. It lasts until the command returns. */
+pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size);
+/* Prints `text` and a newline to standard output, and frees it. */
+pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text);
+/* Such as "269 MB". */
+const char *pippin_cli_size_text(uint64_t bytes, char out[static 16]);
+
+#endif

@@ -1,0 +1,210 @@
+/* Which of a repository's files a command needs. */
+#include <fnmatch.h>
+#include <strings.h>
+
+#include "base/file.h"
+#include "hub/repository.h"
+
+enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
+
+/* Patterns for the files beside the weights, each list ending in NULL. */
+static const char *const NEEDED[] = {"*config.json",  "tokenizer.json", "chat_template.j*",
+                                     "manifest.json", "meta.yaml",      NULL};
+static const char *const DISPENSABLE[] = {
+    "special_tokens_map.json", "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
+
+#define SHARD_INDEX "model.safetensors.index.json"
+
+typedef struct {
+    const char **paths;
+    size_t count;
+} package_list;
+
+static bool matches(const char *const *patterns, const char *name) {
+    for (; *patterns; patterns++)
+        if (!fnmatch(*patterns, name, FNM_CASEFOLD)) return true;
+    return false;
+}
+
+bool pippin_hub_is_package(const char *path) {
+    return pippin_ends_with(path, ".mlpackage") || pippin_ends_with(path, ".mlmodelc");
+}
+
+static bool is_inside(const char *path, const char *folder) {
+    size_t size = strlen(folder);
+    return !strncmp(path, folder, size) && path[size] == '/';
+}
+
+static package_list find_packages(const pippin_hub_repository *repository) {
+    pippin_cli *cli = repository->cli;
+    package_list found = {pippin_cli_need(pippin_arena_new(&cli->arena, const char *, repository->file_count))};
+    for (size_t i = 0; i < repository->file_count; i++) { /* Sorted, so a package's files are together. */
+        const char *path = repository->files[i].path;
+        if (found.count && is_inside(path, found.paths[found.count - 1])) continue;
+        const char *end = strstr(path, ".mlpackage/");
+        if (!end) end = strstr(path, ".mlmodelc/");
+        if (end) found.paths[found.count++] = pippin_cli_format(cli, "%.*s", (int)(strchr(end, '/') - path), path);
+    }
+    return found;
+}
+
+static const char *join_names(pippin_cli *cli, const char *const *names, size_t count) {
+    pippin_buffer text = {0};
+    for (size_t i = 0; i < count; i++) pippin_buffer_format(&text, "%s%s", i ? ", " : "", names[i]);
+    const char *joined = pippin_cli_format(cli, "%s", count ? pippin_buffer_text(&text) : "none");
+    pippin_buffer_free(&text);
+    return joined;
+}
+
+pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const char *const *packages, size_t count,
+                                       const char *name, const char **out) {
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!strstr(packages[i], name)) continue;
+        *out = packages[i];
+        if (!strcmp(packages[i], name)) return PIPPIN_OK;
+        found++;
+    }
+    if (found == 1) return PIPPIN_OK;
+    return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "--package '%s' matches %s package of %s, which has: %s", name,
+                       found ? "more than one" : "no", owner, join_names(cli, packages, count));
+}
+
+/* Offline, what is at hand; then a cache in the model's state, which chat needs to be fast; then the source form. */
+static const char *best_package(const pippin_hub_repository *repository, package_list packages) {
+    const char *best = NULL;
+    int best_rank = -1;
+    uint64_t best_size = 0;
+    size_t next = 0;
+    for (size_t i = 0; i < packages.count; i++) {
+        const char *path = packages.paths[i];
+        uint64_t size = 0;
+        bool at_hand = false;
+        while (!is_inside(repository->files[next].path, path)) next++;
+        for (; next < repository->file_count && is_inside(repository->files[next].path, path); next++) {
+            size += repository->files[next].size;
+            at_hand |= repository->offline && pippin_hub_is_cached(repository, &repository->files[next]);
+        }
+        int rank = 4 * at_hand + 2 * !!strcasestr(path, "stateful") + pippin_ends_with(path, ".mlpackage");
+        if (rank > best_rank || (rank == best_rank && size < best_size))
+            best = path, best_rank = rank, best_size = size;
+    }
+    return best;
+}
+
+static void want_folder(pippin_hub_repository *repository, const char *folder) {
+    for (size_t i = 0; i < repository->file_count; i++)
+        repository->files[i].wanted |= is_inside(repository->files[i].path, folder);
+}
+
+/* `prefix` is empty or ends in a slash. */
+static void want_companions(pippin_hub_repository *repository, const char *prefix) {
+    bool decides =
+        pippin_hub_find(repository, "decision_config.json") || pippin_hub_find(repository, "coreml_config.json");
+    for (size_t i = 0; i < repository->file_count; i++) {
+        pippin_hub_file *file = &repository->files[i];
+        if (strncmp(file->path, prefix, strlen(prefix)) != 0) continue;
+        const char *name = file->path + strlen(prefix);
+        if (strchr(name, '/')) continue;
+        file->dispensable = matches(DISPENSABLE, name);
+        file->wanted |= file->dispensable || matches(NEEDED, name) ||
+                        (decides && pippin_ends_with(name, ".json") && !pippin_ends_with(name, ".index.json") &&
+                         file->size <= MAX_DECISION_JSON_BYTES);
+    }
+}
+
+/* The one file of weights, or else the index of the shards. */
+static pippin_hub_file *find_checkpoint(const pippin_hub_repository *repository) {
+    static const char *const paths[] = {"model.safetensors", SHARD_INDEX, "backbone/model.safetensors",
+                                        "backbone/" SHARD_INDEX}; // NOLINT(bugprone-suspicious-missing-comma): joined
+    pippin_hub_file *file = NULL;
+    for (size_t i = 0; i < PIPPIN_COUNT(paths) && !file; i++) file = pippin_hub_find(repository, paths[i]);
+    return file;
+}
+
+static const char *folder_prefix(pippin_cli *cli, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return pippin_cli_format(cli, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
+}
+
+static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *weights) {
+    weights->wanted = true;
+    want_companions(repository, folder_prefix(repository->cli, weights->path));
+    pippin_hub_file *head = pippin_hub_find(repository, "decision_head.safetensors");
+    if (head) head->wanted = true;
+}
+
+static pippin_status want_package(pippin_hub_repository *repository, package_list packages, const char *name,
+                                  const char **package) {
+    pippin_cli *cli = repository->cli;
+    if (name) {
+        PIPPIN_TRY(pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package));
+    } else if (pippin_hub_find(repository, "manifest.json") || pippin_hub_find(repository, "meta.yaml")) {
+        /* These describe one model that is made of all the packages. */
+        for (size_t i = 0; i < packages.count; i++) want_folder(repository, packages.paths[i]);
+        return PIPPIN_OK;
+    } else {
+        *package = best_package(repository, packages);
+        if (packages.count > 1)
+            pippin_cli_note("using %s; --package chooses among %s", *package,
+                            join_names(cli, packages.paths, packages.count));
+    }
+    want_folder(repository, *package);
+    want_companions(repository, folder_prefix(cli, *package));
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_hub_request *request,
+                                const char **package) {
+    pippin_error *err = repository->cli->err;
+    pippin_hub_want want = request->want;
+    if (want == PIPPIN_WANT_EVERYTHING) {
+        for (size_t i = 0; i < repository->file_count; i++) repository->files[i].wanted = true;
+        if (!request->package) return PIPPIN_OK;
+    }
+    want_companions(repository, "");
+    if (want == PIPPIN_WANT_TOKENIZER)
+        return pippin_hub_find(repository, "tokenizer.json")
+                   ? PIPPIN_OK
+                   : pippin_fail(err, PIPPIN_ERR_IO, "the repository has no tokenizer.json");
+
+    package_list packages = find_packages(repository);
+    pippin_hub_file *checkpoint = find_checkpoint(repository);
+    if (want == PIPPIN_WANT_MODEL && !request->package) {
+        /* A package in a subfolder is an extra that came with the checkpoint; one at the top is the point. */
+        bool on_top = false;
+        for (size_t i = 0; i < packages.count; i++) on_top |= !strchr(packages.paths[i], '/');
+        if (!checkpoint && !packages.count)
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found neither a Core ML package nor model.safetensors");
+        if (checkpoint && !on_top) want = PIPPIN_WANT_CHECKPOINT;
+    }
+    if (want == PIPPIN_WANT_CHECKPOINT) {
+        if (!checkpoint)
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors or index of shards");
+        want_checkpoint(repository, checkpoint);
+        return PIPPIN_OK;
+    }
+    if (!packages.count) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no .mlpackage or .mlmodelc");
+    return want_package(repository, packages, request->package, package);
+}
+
+pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository) {
+    pippin_cli *cli = repository->cli;
+    const pippin_hub_file *index = find_checkpoint(repository);
+    if (!index || !index->wanted || !pippin_ends_with(index->path, SHARD_INDEX)) return PIPPIN_OK;
+    const char *path = pippin_cli_format(cli, "%s/%s", repository->snapshot, index->path);
+    const char *prefix = folder_prefix(cli, index->path);
+    const pippin_json *json;
+    PIPPIN_TRY(pippin_json_read_file(&cli->arena, path, &json, cli->err));
+    const pippin_json *map = pippin_json_get(json, "weight_map");
+    if (!pippin_json_is(map, PIPPIN_JSON_OBJECT))
+        return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s has no weight_map", index->path);
+    for (size_t i = 0; i < map->count; i++) {
+        const char *name = pippin_json_string(&map->members[i].value);
+        if (!name) return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: a shard's name is not text", index->path);
+        pippin_hub_file *shard = pippin_hub_find(repository, pippin_cli_format(cli, "%s%s", prefix, name));
+        if (!shard) return pippin_fail(cli->err, PIPPIN_ERR_IO, "%s names %s, which is missing", index->path, name);
+        shard->wanted = true;
+    }
+    return PIPPIN_OK;
+}

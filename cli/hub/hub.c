@@ -1,0 +1,94 @@
+#include "hub/hub.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "hub/repository.h"
+
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
+
+/* The length of the "owner/name" that `text` holds before any "@", or 0. */
+static size_t repository_length(const char *text) {
+    size_t owner = strspn(text, NAME_CHARACTERS);
+    if (!owner || text[0] == '.' || text[owner] != '/' || text[owner + 1] == '.') return 0;
+    size_t end = owner + 1 + strspn(text + owner + 1, NAME_CHARACTERS);
+    return end > owner + 1 && (!text[end] || text[end] == '@') ? end : 0;
+}
+
+static pippin_status open_repository(pippin_hub_repository *repository, const pippin_hub_request *request) {
+    pippin_cli *cli = repository->cli;
+    const char *text = request->name;
+    int length = (int)repository_length(text), owner = (int)strcspn(text, "/");
+    if (!length) return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "not a name of the form owner/name[@revision]");
+    repository->name = pippin_cli_format(cli, "%.*s", length, text);
+    repository->revision = text[length] ? text + length + 1 : request->revision ? request->revision : "main";
+    if (request->revision && strcmp(request->revision, repository->revision) != 0)
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "--revision names another revision, %s", request->revision);
+    if (!pippin_path_stays_inside(repository->revision))
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "'%s' is not a branch, tag or commit", repository->revision);
+
+    PIPPIN_TRY(pippin_hub_read_settings(cli, &repository->settings));
+    const char *key = pippin_cli_format(cli, "models--%.*s--%s", owner, text, repository->name + owner + 1);
+    repository->folder = pippin_cli_format(cli, "%s/%s", repository->settings.cache, key);
+    repository->locks = pippin_cli_format(cli, "%s/.locks/%s", repository->settings.cache, key);
+    repository->http = (pippin_http){cli, &repository->settings};
+    if (repository->settings.offline) repository->offline = "HF_HUB_OFFLINE forbids downloads";
+    return PIPPIN_OK;
+}
+
+static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_request *request, const char **package) {
+    PIPPIN_TRY(open_repository(repository, request));
+    PIPPIN_TRY(pippin_hub_list(repository));
+    PIPPIN_TRY(pippin_hub_choose(repository, request, package));
+    PIPPIN_TRY(pippin_hub_download(repository));
+    PIPPIN_TRY(pippin_hub_choose_shards(repository));
+    PIPPIN_TRY(pippin_hub_download(repository));
+    return pippin_hub_save_revision(repository);
+}
+
+static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_result *result) {
+    result->path = pippin_cli_format(cli, "%s/%s", result->folder, package);
+    if (!pippin_is_file(pippin_cli_format(cli, "%s/../tokenizer.json", result->path)) &&
+        pippin_is_file(pippin_cli_format(cli, "%s/tokenizer.json", result->folder)))
+        result->tokenizer = result->folder;
+}
+
+pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    pippin_hub_repository repository = {cli};
+    const char *package = NULL;
+    pippin_status status = pull(&repository, request, &package);
+    pippin_http_close(&repository.http);
+    if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", request->name);
+    *out = (pippin_hub_result){repository.snapshot, repository.snapshot, NULL, repository.name, repository.commit};
+    if (package) point_at_package(cli, package, out);
+    return PIPPIN_OK;
+}
+
+static pippin_status locate_local_package(pippin_cli *cli, const char *name, pippin_hub_result *result) {
+    const char **names, *package;
+    size_t count, packages = 0;
+    PIPPIN_TRY(pippin_list_folder(&cli->arena, result->folder, &names, &count, cli->err));
+    for (size_t i = 0; i < count; i++)
+        if (pippin_hub_is_package(names[i])) names[packages++] = names[i];
+    PIPPIN_TRY(pippin_hub_match_package(cli, result->folder, names, packages, name, &package));
+    point_at_package(cli, package, result);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_hub_locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    struct stat info;
+    if (!stat(request->name, &info)) {
+        *out = (pippin_hub_result){request->name, request->name};
+        return request->package ? locate_local_package(cli, request->package, out) : PIPPIN_OK;
+    }
+    if ((errno != ENOENT && errno != ENOTDIR) || !repository_length(request->name) ||
+        pippin_hub_is_package(request->name))
+        return pippin_cli_fail_errno(cli, request->name);
+    pippin_status status = pippin_hub_pull(cli, request, out);
+    /* When the "owner" is a folder here, a mistyped path is the likelier story. */
+    if (status != PIPPIN_OK &&
+        pippin_is_folder(pippin_cli_format(cli, "%.*s", (int)strcspn(request->name, "/"), request->name)))
+        pippin_error_prepend(cli->err, "no such file or folder, and as a Hugging Face name");
+    return status;
+}
