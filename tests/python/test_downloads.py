@@ -1,0 +1,291 @@
+"""`pippin pull` against a hub on loopback, and beside Hugging Face's own client."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from mock_hub import NAME, MockHub, blob_name
+
+pytestmark = pytest.mark.quick
+
+WEIGHTS = random.Random(1).randbytes(300_000)
+HALF = len(WEIGHTS) // 2
+TEXT = {"config.json": b"{}", "tokenizer.json": b"[1]", "chat_template.jinja": b"x", "LICENSE": b"terms"}
+EXTRAS = {"README.md": b"card", "vocab.json": b"[2]", "pytorch_model.bin": b"old", "onnx/config.json": b"[3]"}
+CHECKPOINT = TEXT | {"model.safetensors": WEIGHTS}
+SHARDS = {
+    "model.safetensors.index.json": json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode(),
+    "1.safetensors": b"first",
+    "2.safetensors": b"second",
+}
+
+
+def package(name, size=10):
+    return {f"{name}/Manifest.json": b"{ }", f"{name}/Data/com.apple.CoreML/weights/weight.bin": name.encode() * size}
+
+
+FOUR = {"fp16": 40, "int8": 20, "int4-lut": 1, "stateful-int4": 10}
+PACKAGES = {name: package(f"m-{name}.mlpackage", size) for name, size in FOUR.items()}
+RELEASE = TEXT | EXTRAS | {path: content for files in PACKAGES.values() for path, content in files.items()}
+
+
+def content_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if not path.is_dir()}
+
+
+@pytest.fixture
+def hub():
+    with MockHub() as hub:
+        hub.publish(CHECKPOINT | EXTRAS)
+        yield hub
+
+
+@pytest.fixture
+def env(hub, tmp_path):
+    return hub.environment(tmp_path / "home")
+
+
+@pytest.fixture
+def pull(pippin, env):
+    return lambda *args, name=NAME, **more: Path(pippin("pull", name, *args, env=env | more).stdout.rstrip("\n"))
+
+
+@pytest.fixture
+def refusal(pippin, env):
+    return lambda *args, name=NAME, **more: pippin.fails("pull", name, *args, env=env | more)
+
+
+@pytest.fixture
+def blobs(env):
+    return env["HF_HOME"] / "hub" / "models--owner--model" / "blobs"
+
+
+def on_weights(hub, answer):
+    hub.intercept = lambda handler: handler.path.endswith("model.safetensors") and answer(handler)
+
+
+def test_a_checkpoint_comes_without_extras_and_only_once(hub, pippin, pull, env):
+    assert content_of(pull()) == CHECKPOINT
+    hub.requests.clear()
+    result = pippin.json("pull", NAME, env=env)
+    assert (result["repository"], result["commit"]) == (NAME, hub.refs["main"])
+    assert Path(result["folder"]).name == hub.refs["main"]
+    assert len(hub.requests) == 1
+
+
+def test_one_of_four_packages_comes_from_one_commit(hub, pippin, env):
+    commit = hub.publish(RELEASE)
+    hub.intercept = lambda handler: "/tree/" in handler.path and not hub.publish(RELEASE | {"config.json": b"[]"})
+    result = pippin.json("pull", NAME, env=env)
+    assert result["path"] == f"{result['folder']}/m-stateful-int4.mlpackage"
+    assert content_of(result["folder"]) == TEXT | PACKAGES["stateful-int4"]
+    assert {request.path.split("/")[4] for request in hub.downloads()} == {commit} != {hub.refs["main"]}
+
+
+def test_a_package_can_be_named(hub, pippin, pull, refusal, env):
+    hub.publish(RELEASE)
+    assert "more than one" in refusal("--package", "int4")
+    assert "m-fp16.mlpackage, m-int4-lut.mlpackage" in refusal("--package", "int2")
+    assert content_of(pull("--package", "int8")) == TEXT | PACKAGES["int8"]
+    assert pippin.json("pull", NAME, env=env | {"HF_HUB_OFFLINE": 1})["path"].endswith("m-int8.mlpackage")
+
+
+DECISION = TEXT | {"decision_config.json": b"{} ", "score_bias.json": b"[4]", "decision_head.safetensors": b"head"}
+DECISION |= {f"backbone/{path}": content for path, content in (SHARDS | {"config.json": b"[5]"}).items()}
+BUNDLE = {"manifest.json": b"{}"} | package("a.mlpackage") | package("b.mlpackage")
+ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "unwanted", "args"),
+    [
+        (TEXT | SHARDS, {"consolidated.safetensors": b"twin"}, []),
+        (DECISION, {"decision2/model.py": b"pass"}, []),
+        (BUNDLE, EXTRAS, []),
+        (ODD_NAME, EXTRAS, []),
+        (CHECKPOINT, package("coreml/m.mlpackage"), []),
+        (TEXT | package("m.mlpackage"), package("m.mlmodelc", 1) | SHARDS, []),
+        (CHECKPOINT, package("m.mlpackage"), ["--files", "checkpoint"]),
+        (TEXT, SHARDS, ["--files", "tokenizer"]),
+        (RELEASE, {}, ["--files", "all"]),
+    ],
+)
+def test_layouts(hub, pull, wanted, unwanted, args):
+    hub.publish(wanted | unwanted)
+    assert content_of(pull(*args)) == wanted
+
+
+def test_revisions(hub, pull, refusal):
+    commit = hub.publish(TEXT | SHARDS, ref="refs/pr/1")
+    assert pull(name=f"{NAME}@refs/pr/1").name == pull("--revision", "refs/pr/1", HF_HUB_OFFLINE=1).name == commit
+    hub.requests.clear()
+    assert pull(name=f"{NAME}@{commit}").name == commit
+    assert hub.requests == []
+    assert f"{NAME}@v9: not found" in refusal(name=f"{NAME}@v9")
+    assert "not a branch" in refusal(name=f"{NAME}@../x")
+    assert "owner/name" in refusal(name="model")
+
+
+def test_a_repository_without_a_model_is_refused_before_any_download(hub, refusal):
+    hub.publish(TEXT | EXTRAS)
+    assert "neither a Core ML package nor model.safetensors" in refusal()
+    assert hub.downloads() == []
+
+
+def test_a_dropped_connection_is_resumed(hub, pull):
+    on_weights(hub, lambda handler: "Range" not in handler.headers and handler.reply(200, WEIGHTS, cut=HALF))
+    assert content_of(pull()) == CHECKPOINT
+    assert [request.headers["Range"] for request in hub.downloads("safetensors")] == [None, f"bytes={HALF}-"]
+
+
+@pytest.mark.parametrize("second_run", ["resumes", "range ignored", "part damaged"])
+def test_the_next_run_finishes_a_download(hub, pull, refusal, blobs, second_run):
+    on_weights(hub, lambda h: h.reply(404) if "Range" in h.headers else h.reply(200, WEIGHTS, cut=HALF))
+    assert "model.safetensors" in refusal()
+    partial = blobs / f"{blob_name('model.safetensors', WEIGHTS)}.incomplete"
+    assert partial.read_bytes() == WEIGHTS[:HALF]
+    if second_run == "part damaged":
+        partial.write_bytes(bytes(HALF))
+    on_weights(hub, lambda handler: second_run == "range ignored" and handler.reply(200, WEIGHTS))
+    hub.requests.clear()
+    assert content_of(pull()) == CHECKPOINT
+    ranges = [request.headers["Range"] for request in hub.downloads("safetensors")]
+    assert ranges == [f"bytes={HALF}-"] + [None] * (second_run == "part damaged")
+    assert not partial.exists()
+
+
+def test_a_server_that_never_gets_further_is_given_up(hub, refusal):
+    on_weights(hub, lambda handler: handler.reply(200, WEIGHTS, cut=HALF))
+    assert "model.safetensors" in refusal()
+    assert len(hub.downloads("safetensors")) == 4
+
+
+@pytest.mark.parametrize(
+    ("path", "sent", "message"),
+    [
+        ("model.safetensors", WEIGHTS[::-1], "hash"),
+        ("tokenizer.json", b"[9]", "hash"),
+        ("tokenizer.json", b"[1] ", "more than the listed 3 bytes"),
+    ],
+    ids=["large", "small", "long"],
+)
+def test_wrong_content_is_not_kept(hub, refusal, blobs, path, sent, message):
+    hub.intercept = lambda handler: handler.path.endswith(f"/{path}") and handler.reply(200, sent)
+    error = refusal()
+    assert path in error and message in error
+    assert list(blobs.glob(f"{blob_name(path, CHECKPOINT[path])}*")) == []
+
+
+@pytest.mark.parametrize("listing_kept", [True, False])
+def test_offline(hub, pull, refusal, blobs, listing_kept):
+    hub.publish(TEXT | SHARDS)
+    assert "not in the cache" in refusal(HF_HUB_OFFLINE=1)
+    assert hub.requests == []
+    folder = pull()
+    hub.requests.clear()
+    if not listing_kept:
+        shutil.rmtree(blobs.parent / "trees")
+    (folder / "LICENSE").unlink()
+    assert pull(HF_HUB_OFFLINE="true") == folder
+    (folder / "2.safetensors").resolve().unlink()
+    assert "2.safetensors is missing" in refusal(HF_HUB_OFFLINE=1)
+    assert hub.requests == []
+    assert content_of(pull()) == TEXT | SHARDS
+
+
+@pytest.mark.parametrize("reply", [(503,), (200, b"<html>Log in"), (200, b"{}", 0)], ids=["busy", "portal", "drop"])
+def test_the_cache_serves_when_the_hub_does_not(hub, pippin, pull, refusal, env, tmp_path, reply):
+    folder = pull()
+    hub.intercept = lambda handler: handler.reply(*reply)
+    result = pippin("pull", NAME, env=env)
+    assert result.stdout == f"{folder}\n" and "using the cached" in result.stderr
+    assert "cannot be reached" in refusal(HF_HUB_CACHE=tmp_path / "empty")
+
+
+def test_two_downloads_at_once_make_one_copy(hub, pippin, env, blobs):
+    arrived, release = threading.Event(), threading.Event()
+    on_weights(hub, lambda handler: arrived.set() or not release.wait(60))
+    options = {"env": pippin.environment(env), "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([pippin, "pull", NAME], **options) as first:
+        assert arrived.wait(60)
+        with subprocess.Popen([pippin, "pull", NAME], **options) as second:
+            waited = any("waiting for another download" in line for line in second.stderr)
+            release.set()
+            folders = {run.communicate()[0].strip() for run in (first, second)}
+    assert waited and first.returncode == second.returncode == 0
+    assert [content_of(folder) for folder in folders] == [CHECKPOINT]
+    assert len(hub.downloads("safetensors")) == 1 and len(list(blobs.iterdir())) == len(CHECKPOINT)
+
+
+def test_access(hub, pull, refusal, env):
+    hub.intercept = lambda handler: handler.headers["Authorization"] != "Bearer right" and handler.reply(401)
+    assert "no access" in refusal() and "HF_TOKEN" in refusal()
+    env["HF_HOME"].mkdir()
+    (env["HF_HOME"] / "token").write_text("right\n")
+    assert content_of(pull()) == CHECKPOINT
+    assert "no access" in refusal(HF_TOKEN="wrong")
+    assert "control character" in refusal(HF_TOKEN="two\nlines")
+
+
+def test_the_token_does_not_follow_a_redirect_elsewhere(hub, pull):
+    with MockHub() as storage:
+        storage.commits = hub.commits
+        on_weights(hub, lambda handler: handler.reply(302, b"moved", Location=storage.url + handler.path))
+        assert content_of(pull(HF_TOKEN="secret")) == CHECKPOINT
+    assert {request.headers["Authorization"] for request in hub.requests} == {"Bearer secret"}
+    assert [request.headers["Authorization"] for request in storage.requests] == [None]
+
+
+def test_redirects_end_and_stay_on_http(hub, refusal, tmp_path):
+    on_weights(hub, lambda handler: handler.reply(307, Location=handler.path))
+    assert "redirects" in refusal()
+    (tmp_path / "local").write_bytes(WEIGHTS)
+    on_weights(hub, lambda handler: handler.reply(302, Location=(tmp_path / "local").as_uri()))
+    assert "not HTTPS" in refusal()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"path": "m.mlpackage/../../x"}, "not inside"),
+        ({"path": "/m.mlpackage/x"}, "not inside"),
+        ({"oid": "../x"}, "no valid size and hash"),
+        ({"size": -1}, "no valid size and hash"),
+        ({"lfs": {"oid": "*" * 64}}, "no access"),
+    ],
+)
+def test_a_bad_listing_writes_nothing(hub, refusal, env, change, message):
+    hub.edit_entry = lambda entry: entry | change
+    assert message in refusal()
+    assert not env["HF_HOME"].exists()
+
+
+def test_the_cache_is_where_the_variables_say(pull, tmp_path):
+    assert pull(HF_HUB_CACHE=tmp_path / "a").is_relative_to(tmp_path / "a")
+    assert pull(HF_HOME=None, XDG_CACHE_HOME=tmp_path).is_relative_to(tmp_path / "huggingface/hub")
+    assert pull(HF_HOME=None, XDG_CACHE_HOME=None, HOME=tmp_path).is_relative_to(tmp_path / ".cache/huggingface/hub")
+
+
+def test_the_cache_is_shared_with_huggingface_hub(hub, pippin, pull, env, tmp_path):
+    def snapshot_download(**more):
+        code = (
+            f"from huggingface_hub import *; print(snapshot_download({NAME!r})); assert not scan_cache_dir().warnings"
+        )
+        more |= {"HF_HUB_DISABLE_TELEMETRY": 1, "HF_HUB_DISABLE_XET": 1}
+        return Path(
+            subprocess.check_output([sys.executable, "-c", code], env=pippin.environment(env | more)).decode()[:-1]
+        )
+
+    hub.publish(TEXT | package("m.mlpackage"))
+    assert pull() == snapshot_download(HF_HUB_OFFLINE=1)
+    theirs = snapshot_download(HF_HOME=tmp_path / "theirs")
+    hub.requests.clear()
+    assert pull(HF_HOME=tmp_path / "theirs") == pull(HF_HOME=tmp_path / "theirs", HF_HUB_OFFLINE=1) == theirs
+    assert hub.downloads() == []
+    ours = pull()
+    assert all((ours / path).readlink() == (theirs / path).readlink() for path in content_of(theirs))
