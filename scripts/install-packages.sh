@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Usage: install-packages.sh build|test
+# Installs the Debian or Ubuntu packages for whatever is missing. What is present, from any source, is left alone.
+set -euo pipefail
+
+missing=()
+program() { command -v "$1" >/dev/null || missing+=("$2"); }
+library() { pkg-config --exists "$1" 2>/dev/null || missing+=("$2"); }
+
+echo '#include <stdio.h>' | "${CC:-cc}" -E - >/dev/null 2>&1 || missing+=(gcc libc6-dev)
+program cmake cmake
+program ninja ninja-build
+program pkg-config pkg-config
+library libpcre2-8 libpcre2-dev
+library libutf8proc libutf8proc-dev
+library libcrypto libssl-dev
+library yaml-0.1 libyaml-dev
+library libcurl libcurl4-openssl-dev
+library libedit libedit-dev
+library libmicrohttpd libmicrohttpd-dev
+if [[ -f /etc/debian_version && ! -s /etc/ssl/certs/ca-certificates.crt ]]; then
+    missing+=(ca-certificates)
+fi
+
+if [[ $1 == test ]]; then
+    library cmocka libcmocka-dev
+    program clang-format clang-format
+    program run-clang-tidy clang-tidy
+    program shellcheck shellcheck
+    python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
+fi
+
+((${#missing[@]})) || exit 0
+as_root=(env DEBIAN_FRONTEND=noninteractive)
+((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+if ! command -v apt-get >/dev/null || ! command -v "${as_root[0]}" >/dev/null; then
+    echo "Please install these Debian packages, or your system's equivalents: ${missing[*]}" >&2
+    exit 1
+fi
+echo "Installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
