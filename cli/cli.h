@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-enum { PIPPIN_EXIT_DONE = 0, PIPPIN_EXIT_FAILED = 1, PIPPIN_EXIT_USAGE = 2, PIPPIN_EXIT_INTERRUPTED = 130 };
+enum { PIPPIN_EXIT_DONE = 0, PIPPIN_EXIT_FAILED = 1, PIPPIN_EXIT_USAGE = 2 };
 
 typedef struct pippin_cli pippin_cli;
 

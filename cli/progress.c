@@ -10,13 +10,13 @@
 enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80 };
 static const double REDRAW_SECONDS = 0.1;
 
-static const char *amount(const pippin_progress *progress, uint64_t units, char out[static 24]) {
+static const char *amount(const pippin_bar *progress, uint64_t units, char out[static 24]) {
     if (progress->bytes) return pippin_cli_size_text(units, out);
     snprintf(out, 24, "%llu", (unsigned long long)units);
     return out;
 }
 
-static void draw(const pippin_progress *progress, uint64_t done) {
+static void draw(const pippin_bar *progress, uint64_t done) {
     double share = done < progress->total ? (double)done / (double)progress->total : 1;
     double seconds = progress->drawn_at - progress->started_at;
     int filled = (int)(share * BAR_WIDTH);
@@ -34,7 +34,7 @@ static void draw(const pippin_progress *progress, uint64_t done) {
     fprintf(stderr, "\r%.*s%.*s\033[K", room, progress->label, columns - 1, figures);
 }
 
-void pippin_progress_set(pippin_progress *progress, uint64_t done) {
+void pippin_bar_set(pippin_bar *progress, uint64_t done) {
     double now = pippin_seconds();
     if (!progress->started) {
         progress->started = true;
@@ -50,7 +50,7 @@ void pippin_progress_set(pippin_progress *progress, uint64_t done) {
     if (progress->visible) draw(progress, done);
 }
 
-void pippin_progress_end(pippin_progress *progress) {
+void pippin_bar_end(pippin_bar *progress) {
     if (progress->visible) fputc('\n', stderr);
     progress->started = progress->visible = false;
 }

@@ -13,10 +13,10 @@ typedef struct {
     bool started, visible;
     uint64_t first;
     double started_at, drawn_at;
-} pippin_progress;
+} pippin_bar;
 
-void pippin_progress_set(pippin_progress *progress, uint64_t done);
+void pippin_bar_set(pippin_bar *progress, uint64_t done);
 /* Leaves the cursor on a fresh line. */
-void pippin_progress_end(pippin_progress *progress);
+void pippin_bar_end(pippin_bar *progress);
 
 #endif

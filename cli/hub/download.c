@@ -17,7 +17,7 @@ enum { MAX_FRUITLESS_TRIES = 3, RETRY_PAUSE_NANOSECONDS = 300000000 };
 
 typedef struct {
     pippin_hub_repository *repository;
-    pippin_progress progress;
+    pippin_bar progress;
     uint64_t finished; /* Bytes of the files before this one. */
     const pippin_hub_file *file;
     const char *partial;
@@ -37,7 +37,7 @@ bool pippin_hub_is_cached(const pippin_hub_repository *repository, const pippin_
 }
 
 static void show_progress(download *job) {
-    if (!job->repository->settings.quiet) pippin_progress_set(&job->progress, job->finished + job->size);
+    if (!job->repository->settings.quiet) pippin_bar_set(&job->progress, job->finished + job->size);
 }
 
 static pippin_status start_over(download *job) {
@@ -148,7 +148,7 @@ static pippin_status take_lock(download *job, int *out) {
         if (descriptor < 0) return pippin_cli_fail_errno(cli, path);
         int failed = flock(descriptor, LOCK_EX | LOCK_NB);
         if (failed && errno == EWOULDBLOCK) {
-            pippin_progress_end(&job->progress);
+            pippin_bar_end(&job->progress);
             pippin_cli_note("waiting for another download of %s", job->file->path);
             failed = flock(descriptor, LOCK_EX);
         }
@@ -211,6 +211,6 @@ pippin_status pippin_hub_download(pippin_hub_repository *repository) {
         if (status != PIPPIN_OK) pippin_error_prepend(cli->err, "%s", job.file->path);
         job.finished += job.file->size;
     }
-    pippin_progress_end(&job.progress);
+    pippin_bar_end(&job.progress);
     return status;
 }
