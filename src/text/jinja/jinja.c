@@ -1,0 +1,81 @@
+#include "text/jinja/jinja.h"
+
+#include "text/jinja/eval.h"
+#include "text/tokenizer.h"
+
+typedef struct {
+    jinja_text source;
+    const jinja_node *root;
+} compilation;
+
+static void compile(jinja_context *c, void *data) {
+    compilation *job = data;
+    job->root = pippin_jinja_parse_template(c, pippin_jinja_tokenize(c, job->source));
+}
+
+pippin_status pippin_jinja_compile(pippin_arena *arena, const char *source, size_t size,
+                                   const pippin_jinja_template **out, pippin_error *err) {
+    *out = NULL;
+    if (size > PIPPIN_JINJA_MAX_SOURCE)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "the template has %zu bytes; the limit is %d", size,
+                           PIPPIN_JINJA_MAX_SOURCE);
+    jinja_context context = {.arena = arena, .line = 1, .err = err};
+    compilation job = {.source = {size ? source : "", NULL, size}};
+    PIPPIN_TRY(pippin_jinja_protect(&context, compile, &job));
+    *out = job.root;
+    return PIPPIN_OK;
+}
+
+typedef struct {
+    const jinja_node *root;
+    const pippin_jinja_input *input;
+    bool marking;
+    jinja_builder out;
+} rendering;
+
+static void render(jinja_context *c, void *data) {
+    rendering *job = data;
+    jinja_scope *scope = pippin_jinja_scope(c, NULL);
+    for (size_t i = 0; i < job->input->variable_count; i++) {
+        const pippin_jinja_variable *variable = &job->input->variables[i];
+        pippin_jinja_put(c, &scope->variables, pippin_jinja_string(c, pippin_jinja_text(variable->name)),
+                         pippin_jinja_from_json(c, variable->value, variable->marked && job->marking));
+    }
+    const jinja_node *hidden = job->root->left;
+    for (size_t i = 0; i < hidden->count; i++)
+        pippin_jinja_put(c, &scope->variables, hidden->items[i]->value,
+                         pippin_jinja_undefined(hidden->items[i]->value));
+    pippin_jinja_execute(c, scope, job->root, &job->out);
+}
+
+static void add_ranges(jinja_text output, size_t offset, pippin_buffer *ranges) {
+    for (size_t at = 0; at < output.size; at++) {
+        size_t begin = at;
+        while (at < output.size && pippin_jinja_marked(output, at)) at++;
+        if (at > begin)
+            pippin_buffer_add(ranges, &(pippin_text_range){offset + begin, offset + at}, sizeof(pippin_text_range));
+    }
+}
+
+static pippin_status hand_over(jinja_text output, pippin_buffer *text, pippin_buffer *ranges, pippin_error *err) {
+    if (!pippin_buffer_reserve(text, output.size)) return pippin_fail_nomem(err);
+    if (ranges) {
+        size_t former = ranges->size;
+        add_ranges(output, text->size, ranges);
+        if (ranges->failed) pippin_buffer_truncate(ranges, former);
+        PIPPIN_TRY(pippin_buffer_status(ranges, err));
+    }
+    pippin_buffer_add(text, output.data, output.size);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_jinja_render(const pippin_jinja_template *program, const pippin_jinja_input *input,
+                                  pippin_buffer *text, pippin_buffer *ranges, pippin_error *err) {
+    pippin_arena arena = {0};
+    jinja_context context = {.arena = &arena, .now = input->now, .line = 1, .err = err};
+    rendering job = {.root = program, .input = input, .marking = ranges != NULL};
+    pippin_status status = pippin_jinja_protect(&context, render, &job);
+    if (status == PIPPIN_OK) status = hand_over(pippin_jinja_built(&job.out), text, ranges, err);
+    pippin_arena_free(&arena);
+    return status;
+}
