@@ -13,7 +13,6 @@ enum {
     UNIT_QUERIES = 96,       /* More share the transposing of a block; fewer keep their scores in the cache. */
     PREFETCH_BLOCKS = 2,     /* How far requests to memory run ahead of the arithmetic. */
     PARALLEL_WORK = 1 << 14, /* Queries times keys times head size, below which one thread is quicker. */
-    ALIGNMENT = 64,
 };
 
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out) {
@@ -60,7 +59,7 @@ typedef struct {
 
 static void *take(char *memory, size_t *used, size_t size) {
     void *taken = memory ? memory + *used : NULL;
-    *used += pippin_round_up(size, ALIGNMENT);
+    *used += pippin_round_up(size, PIPPIN_CACHE_LINE);
     return taken;
 }
 
@@ -68,7 +67,7 @@ static void *take(char *memory, size_t *used, size_t size) {
 static size_t lay_out(const pippin_attention *attention, char *memory) {
     size_t queries = pippin_min(UNIT_QUERIES, attention->rows * (attention->heads / attention->kv_heads));
     size_t blocks = pippin_divide_up(attention->keys, BLOCK), width = pippin_round_up(attention->head_size, BLOCK);
-    size_t used = pippin_round_up(sizeof(unit), ALIGNMENT);
+    size_t used = pippin_round_up(sizeof(unit), PIPPIN_CACHE_LINE);
     unit measured, *u = memory ? (unit *)memory : &measured;
     u->softmax = take(memory, &used, queries * sizeof *u->softmax);
     u->panel = take(memory, &used, width * BLOCK * sizeof(float));
@@ -224,6 +223,10 @@ static void score_block(const job *j, unit *u, size_t block) {
 
 static void score_pass(const job *j, unit *u) {
     const pippin_attention *attention = j->attention;
+    for (size_t step = 0; step < PREFETCH_BLOCKS; step++) {
+        pippin_upcoming first = upcoming_at(attention, u, step, 1);
+        for (size_t at = 0; at < first.size; at += PIPPIN_CACHE_LINE) __builtin_prefetch(first.data + at);
+    }
     for (size_t q = 0; q < u->queries; q++) {
         for (size_t i = 0; i < attention->head_size; i += BLOCK)
             j->tiles->scale(attention->query + u->offset[q] + i, attention->scale,
@@ -336,7 +339,7 @@ static void divide(job *j, size_t threads) {
 }
 
 static size_t row_list_size(const pippin_attention *attention) {
-    return pippin_round_up(attention->rows * sizeof(size_t), ALIGNMENT);
+    return pippin_round_up(attention->rows * sizeof(size_t), PIPPIN_CACHE_LINE);
 }
 
 size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention) {

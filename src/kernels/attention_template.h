@@ -6,9 +6,8 @@ enum {
     BLOCK = PIPPIN_KEY_BLOCK,
     BLOCK_VECTORS = BLOCK / LANES,
     /* A tile of so few rows takes twice the columns, or its multiply-adds would wait for each other. */
-    FEW_ROWS = TILE_ROWS / 3,
+    FEW_ROWS = (TILE_ROWS + 1) / 3,
     WIDE_VECTORS = 2 * TILE_VECTORS,
-    CACHE_LINE = 64,
     PREFETCH_LOCALITY = 2, /* 3 fetches into the first level of cache, 2 into the second. */
 };
 
@@ -111,9 +110,24 @@ INLINE void add_products(tile sums, int rows, int vectors, const float *factors,
     }
 }
 
+/* Hides the sum from the compiler, which would keep a pointer per row alive and spill the inner loop's registers. */
+INLINE float *next_row(float *row, size_t stride) {
+    row += stride;
+    __asm__ volatile("" : "+r"(row));
+    return row;
+}
+
+INLINE void load_tile(float *from, size_t stride, tile sums, int rows, int vectors) {
+    UNROLLED for (int row = 0; row < rows; row++) {
+        from = next_row(from, row ? stride : 0);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load(from + v * LANES);
+    }
+}
+
 INLINE void store_tile(float *to, size_t stride, tile sums, int rows, int vectors) {
     UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < vectors; v++) store(to + row * stride + v * LANES, sums[row][v]);
+        to = next_row(to, row ? stride : 0);
+        UNROLLED for (int v = 0; v < vectors; v++) store(to + v * LANES, sums[row][v]);
     }
 }
 
@@ -190,12 +204,10 @@ typedef struct {
 /* Adds to `vectors` registers of columns from `first`, reading `lanes` elements into each. */
 INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first, int vectors, size_t lanes, bool fp16,
                         float *out) {
-    const int lines = (int)pippin_divide_up(vectors * LANES * element_size(fp16), CACHE_LINE);
+    const int lines = (int)pippin_divide_up(vectors * LANES * element_size(fp16), PIPPIN_CACHE_LINE);
     const char *data = mix->values.data + first * element_size(fp16);
     tile sums;
-    UNROLLED for (int row = 0; row < rows; row++) {
-        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load(out + row * mix->sum_stride + first + v * LANES);
-    }
+    load_tile(out + first, mix->sum_stride, sums, rows, vectors);
     size_t key = 0;
     do {
         const char *value = data + mix->values.index[key] * mix->values.stride;
@@ -211,7 +223,7 @@ INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first
 INLINE void mix_rows(mixer *mix, const float *weights, int rows, bool fp16, float *sums, pippin_upcoming upcoming) {
     const int vectors = rows <= FEW_ROWS ? WIDE_VECTORS : TILE_VECTORS;
     size_t first = 0, size = mix->values.size;
-    size_t lines = pippin_divide_up(vectors * LANES * element_size(fp16), CACHE_LINE);
+    size_t lines = pippin_divide_up(vectors * LANES * element_size(fp16), PIPPIN_CACHE_LINE);
     mix->ahead = prefetch_over(upcoming, mix->count * lines * pippin_divide_up(size, vectors * LANES));
     for (; first + vectors * LANES <= size; first += vectors * LANES)
         mix_columns(mix, weights, rows, first, vectors, LANES, fp16, sums);

@@ -7,6 +7,7 @@
 enum {
     PIPPIN_KEY_BLOCK = 32, /* Keys in a block: a bit each in a word. */
     PIPPIN_MAX_LANES = 16,
+    PIPPIN_CACHE_LINE = 64,
 };
 
 /* Weights are added up as integer multiples of 1 / PIPPIN_WEIGHT_ONE, so their total has no order. */
