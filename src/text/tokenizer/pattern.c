@@ -23,6 +23,9 @@ static void copy(translation *t, size_t size) {
 
 /* Adds a general category, such as "L" or "Nd", to the open class. */
 static void add_category(translation *t, const char *name) {
+    /* Listed letters go into a bitmap, which is tried before the ranges. */
+    if (!strcmp(name, "L") || !strcmp(name, "Ll")) pippin_buffer_add_text(&t->out, "a-z");
+    if (!strcmp(name, "L") || !strcmp(name, "Lu")) pippin_buffer_add_text(&t->out, "A-Z");
     for (size_t i = 0; t->old_unicode && i < pippin_unicode_recent_count; i++) {
         const pippin_code_range *range = &pippin_unicode_recent[i];
         if (!strncmp(range->category, name, strlen(name)))
