@@ -1,5 +1,18 @@
 #include "ops/operands.h"
 
+pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *scalar, int32_t fallback) {
+    if (pippin_is_float(result)) return pippin_float_bits(pippin_float_or(scalar, (float)fallback));
+    bool converts = scalar && pippin_is_float(scalar);
+    return (pippin_word)(converts ? pippin_truncate(*pippin_floats(scalar)) : pippin_int_or(scalar, fallback));
+}
+
+pippin_shape pippin_with_axis(const pippin_shape *shape, int axis, size_t size) {
+    pippin_shape wider = {shape->rank + 1};
+    for (int i = 0; i < shape->rank; i++) wider.dims[i + (i >= axis)] = shape->dims[i];
+    wider.dims[axis] = (int64_t)size;
+    return wider;
+}
+
 static const char *name_of(const pippin_op_call *call, int param) { return call->def->params[param].name; }
 
 pippin_status pippin_check_axis(const pippin_op_call *call, int32_t axis, int rank) {

@@ -18,6 +18,21 @@ static inline void pippin_copy_words(pippin_word *to, size_t to_offset, const pi
     if (count > 1) memcpy(to + to_offset, from + from_offset, count * sizeof *to);
 }
 
+static inline void pippin_fill_words(pippin_word *to, pippin_word value, size_t count) {
+    for (size_t i = 0; i < count; i++) to[i] = value;
+}
+
+/* Truncates and saturates; NaN becomes 0. */
+static inline int32_t pippin_truncate(double value) {
+    return value >= INT32_MAX ? INT32_MAX : value > INT32_MIN ? (int32_t)value : value < 0 ? INT32_MIN : 0;
+}
+
+/* A scalar parameter of any type, or else `fallback`, as an element of `result`. */
+pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *scalar, int32_t fallback);
+
+/* A shape below the highest rank, with a new axis. */
+pippin_shape pippin_with_axis(const pippin_shape *shape, int axis, size_t size);
+
 /* A tensor as [outer, size, inner] around one axis. */
 typedef struct {
     size_t outer, size, inner;

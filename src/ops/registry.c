@@ -5,7 +5,17 @@
 
 /* clang-format off */
 #define FAMILIES(X) \
+    X(unary) \
+    X(binary) \
+    X(views) \
+    X(layout) \
     X(slicing) \
+    X(indexing) \
+    X(generate) \
+    X(reduce) \
+    X(normalize) \
+    X(sort) \
+    X(products) \
     /* Each is the `pippin_ops_<family>` that ends a file. */
 /* clang-format on */
 

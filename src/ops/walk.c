@@ -1,0 +1,144 @@
+#include "ops/walk.h"
+
+enum { TASK_COST = 1 << 15 }; /* Less work than this does not repay a hand-over to another thread. */
+
+typedef struct {
+    pippin_compute alone;
+    size_t count, per_task;
+    void (*task)(const void *context, const pippin_range *range);
+    const void *context;
+} shared_loop;
+
+static void run_share(void *context, size_t index, int thread) {
+    const shared_loop *loop = context;
+    size_t begin = index * loop->per_task, end = pippin_min(begin + loop->per_task, loop->count);
+    loop->task(loop->context, &(pippin_range){&loop->alone, begin, end, thread});
+}
+
+void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost,
+                     void (*task)(const void *context, const pippin_range *range), const void *context) {
+    if (!count) return;
+    size_t per_task = cost <= 1 ? TASK_COST : cost >= TASK_COST ? 1 : TASK_COST / cost;
+    if (count < 2 * per_task || count < (size_t)pippin_pool_threads(compute->pool)) {
+        task(context, &(pippin_range){compute, 0, count, 0});
+        return;
+    }
+    shared_loop loop = {*compute, count, per_task, task, context};
+    loop.alone.pool = NULL;
+    pippin_pool_run(compute->pool, run_share, &loop, pippin_divide_up(count, per_task));
+}
+
+pippin_strides pippin_broadcast_strides(const pippin_shape *operand, int rank) {
+    pippin_strides strides = {0};
+    size_t stride = 1;
+    for (int n = 1; n <= operand->rank && n <= rank; n++) {
+        size_t size = (size_t)operand->dims[operand->rank - n];
+        strides.of[rank - n] = size == 1 ? 0 : stride;
+        stride *= size;
+    }
+    return strides;
+}
+
+size_t pippin_strided_offset(const pippin_shape *shape, const pippin_strides *strides, size_t position) {
+    size_t offset = 0;
+    for (int axis = shape->rank; position && axis-- > 0; position /= (size_t)shape->dims[axis])
+        offset += position % (size_t)shape->dims[axis] * strides->of[axis];
+    return offset;
+}
+
+/* A shape without its axes of size 1, and with those merged that every operand keeps together. Innermost first. */
+typedef struct {
+    int rank;
+    struct {
+        size_t size, stride[PIPPIN_MAX_WALKED];
+    } axes[PIPPIN_MAX_RANK];
+    pippin_span_visitor *visit;
+    const void *context;
+} merged_walk;
+
+static void walk_range(const void *context, const pippin_range *range) {
+    const merged_walk *walk = context;
+    size_t index[PIPPIN_MAX_RANK] = {0};
+    for (size_t axis = 0, rest = range->begin; rest; rest /= walk->axes[axis++].size)
+        index[axis] = rest % walk->axes[axis].size;
+    pippin_span span = {.position = range->begin};
+    memcpy(span.step, walk->axes[0].stride, sizeof span.step);
+    for (; span.position < range->end; span.position += span.count) {
+        span.count = pippin_min(walk->axes[0].size - index[0], range->end - span.position);
+        for (int operand = 0; operand < PIPPIN_MAX_WALKED; operand++) {
+            span.offset[operand] = 0;
+            for (int axis = 0; axis < walk->rank; axis++)
+                span.offset[operand] += index[axis] * walk->axes[axis].stride[operand];
+        }
+        walk->visit(walk->context, &span);
+        index[0] = 0;
+        for (int axis = 1; axis < walk->rank && ++index[axis] == walk->axes[axis].size; axis++) index[axis] = 0;
+    }
+}
+
+void pippin_walk(const pippin_compute *compute, const pippin_shape *shape, const pippin_strides *strides, int operands,
+                 pippin_span_visitor *visit, const void *context) {
+    size_t count = pippin_shape_count(shape);
+    if (count <= 1) {
+        if (count) visit(context, &(pippin_span){.count = 1});
+        return;
+    }
+    merged_walk walk = {.visit = visit, .context = context};
+    for (int axis = shape->rank; axis-- > 0;) {
+        if (shape->dims[axis] == 1) continue;
+        int last = walk.rank - 1;
+        bool merges = last >= 0;
+        for (int i = 0; i < operands && merges; i++)
+            merges = strides[i].of[axis] == walk.axes[last].stride[i] * walk.axes[last].size;
+        if (merges) {
+            walk.axes[last].size *= (size_t)shape->dims[axis];
+            continue;
+        }
+        for (int i = 0; i < operands; i++) walk.axes[walk.rank].stride[i] = strides[i].of[axis];
+        walk.axes[walk.rank++].size = (size_t)shape->dims[axis];
+    }
+    pippin_parallel(compute, count, 1, walk_range, &walk);
+}
+
+pippin_status pippin_broadcast_operands(const pippin_op_call *call, int operands, pippin_shape *out) {
+    *out = call->in[0]->shape;
+    for (int i = 1; i < operands; i++)
+        if (!pippin_shape_broadcast(out, &call->in[i]->shape, out))
+            return pippin_op_fail(call, "shapes %s and %s do not broadcast", pippin_shape_format(out).text,
+                                  pippin_shape_format(&call->in[i]->shape).text);
+    return PIPPIN_OK;
+}
+
+void pippin_walk_operands(const pippin_op_call *call, int operands, pippin_span_visitor *visit, const void *context) {
+    pippin_strides strides[PIPPIN_MAX_WALKED];
+    for (int i = 0; i < operands; i++)
+        strides[i] = pippin_broadcast_strides(&call->in[i]->shape, call->out->shape.rank);
+    pippin_walk(call->compute, &call->out->shape, strides, operands, visit, context);
+}
+
+typedef struct {
+    const pippin_word *from;
+    pippin_word *to;
+} strided_copy;
+
+static void copy_span(const void *context, const pippin_span *span) {
+    const strided_copy *copy = context;
+    const pippin_word *from = copy->from + span->offset[0];
+    pippin_word *to = copy->to + span->position;
+    size_t count = span->count, step = span->step[0];
+    if (step == 1)
+        pippin_copy_words(to, 0, from, 0, count);
+    else
+        for (size_t i = 0; i < count; i++) to[i] = from[i * step];
+}
+
+void pippin_permute(const pippin_compute *compute, const pippin_shape *shape, const int *order, const void *from,
+                    void *to) {
+    pippin_strides dense = pippin_broadcast_strides(shape, shape->rank), strides = {0};
+    pippin_shape permuted = {shape->rank};
+    for (int axis = 0; axis < shape->rank; axis++) {
+        permuted.dims[axis] = shape->dims[order[axis]];
+        strides.of[axis] = dense.of[order[axis]];
+    }
+    pippin_walk(compute, &permuted, &strides, 1, copy_span, &(strided_copy){from, to});
+}
