@@ -95,7 +95,8 @@ pippin_status pippin_stop_filter_init(pippin_stop_filter *filter, const char *co
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "%zu stop strings; the limit is %d", count, PIPPIN_MAX_STOP_STRINGS);
     if (!count) return PIPPIN_OK;
     filter->stops = calloc(count, sizeof *filter->stops);
-    pippin_status status = filter->stops ? PIPPIN_OK : pippin_fail_nomem(err);
+    if (!filter->stops) return pippin_fail_nomem(err);
+    pippin_status status = PIPPIN_OK;
     for (size_t i = 0; i < count && status == PIPPIN_OK; i++) status = add_stop(filter, stops[i], err);
     if (status != PIPPIN_OK) pippin_stop_filter_free(filter);
     return status;
@@ -113,7 +114,8 @@ static bool send_before(pippin_stop_filter *filter, size_t safe, pippin_buffer *
 bool pippin_stop_filter_push(pippin_stop_filter *filter, const char *text, size_t size, pippin_buffer *out) {
     if (filter->stopped) return true;
     size_t longest = 0;
-    for (stop_string *stop = filter->stops; stop != NULL && stop < filter->stops + filter->count; stop++) {
+    for (size_t which = 0; which < filter->count; which++) {
+        stop_string *stop = &filter->stops[which];
         for (size_t i = 0; i < size; i++) {
             stop->matched = advance(stop, stop->matched, text[i]);
             if (stop->matched < stop->size) continue;

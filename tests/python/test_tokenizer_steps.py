@@ -76,7 +76,10 @@ def test_pattern_syntax(pair):
     pair(description(split("(?:a|b)+"))).check(["ab" * 20_000])  # Deeper than compiled code can backtrack.
 
 
-@pytest.mark.parametrize("pattern", [r"\p{L}", r"\p{M}", r"\p{N}", r"[\p{P}\p{S}]", r"[\p{Lu}\p{Lm}]", r"\s", r"[^\S]", r"\w", r"[\w]", r"\d"])
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\p{L}", r"\p{M}", r"\p{N}", r"[\p{P}\p{S}]", r"[\p{Lu}\p{Lm}]", r"\s", r"[^\S]", r"\w", r"[\w]", r"\d"],
+)
 def test_classes_at_every_code_point(pair, pattern):
     pair(description(split(pattern + "+", "Removed", invert=True))).check(chunks(CHARACTERS))
 
