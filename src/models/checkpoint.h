@@ -4,7 +4,7 @@
 
 #include "base/json.h"
 #include "base/map.h"
-#include "graph/builder.h"
+#include "graph/graph.h"
 
 enum { PIPPIN_MAX_SHARDS = 4096 };
 
@@ -22,13 +22,15 @@ typedef struct {
 } pippin_checkpoint;
 
 /* Reads the config alone, so that an unsupported model is named before its weights are missed. The caller closes the
- * checkpoint whatever the result. */
+ * checkpoint whatever the result. `folder` is not copied. */
 pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
 /* Maps the weights for as long as `graph` lives. */
 pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err);
 void pippin_checkpoint_close(pippin_checkpoint *checkpoint);
 
 bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name);
+/* Whether both tensors exist and are the same, byte for byte. */
+bool pippin_checkpoint_equal(const pippin_checkpoint *checkpoint, const char *name, const char *other_name);
 /* A float tensor of that shape, as a named constant of the graph; the same one each time. */
 pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *name, pippin_shape shape,
                                      pippin_value **out, pippin_error *err);

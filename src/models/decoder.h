@@ -13,7 +13,7 @@ enum {
     PIPPIN_DEFAULT_STATELESS_CONTEXT = 256,
     PIPPIN_DEFAULT_QUERY_LENGTH = 512,
     PIPPIN_MAX_CONTEXT = 1 << 20,
-    PIPPIN_MAX_STATELESS_CONTEXT = 1 << 14
+    PIPPIN_MAX_STATELESS_CONTEXT = 1 << 13
 };
 
 typedef struct {
@@ -23,7 +23,7 @@ typedef struct {
     bool stateless;
 } pippin_checkpoint_options;
 
-/* The graph's one function is "main". The caller owns `*out`, which is NULL on failure. No matrix is read yet. */
+/* The graph's one function is "main". The caller owns `*out`, which is NULL on failure. */
 pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint_options *options, pippin_graph **out,
                                      pippin_error *err);
 

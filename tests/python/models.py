@@ -1,4 +1,4 @@
-"""Test models, made once and cached, and PyTorch as their oracle. `cached` and `smollm` are the fixtures of those names.
+"""Test models, made once and cached, and PyTorch as their oracle. `cached` and `smollm` are conftest's fixtures.
 
 The tiny models have random weights, drawn large enough for attention to be sharp: with the usual initialisation it is
 nearly uniform, and a wrong rotation or mask would go unseen.

@@ -1,0 +1,34 @@
+/* What a decoder's config.json says, with the families' differences reduced to switches. */
+#ifndef PIPPIN_MODELS_CONFIG_H
+#define PIPPIN_MODELS_CONFIG_H
+
+#include "base/json.h"
+
+enum { PIPPIN_MAX_LAYERS = 1024, PIPPIN_MAX_HEADS = 4096, PIPPIN_MAX_HEAD_SIZE = 4096, PIPPIN_MAX_WIDTH = 1 << 24 };
+
+typedef struct {
+    enum { PIPPIN_ROPE_PLAIN, PIPPIN_ROPE_LINEAR, PIPPIN_ROPE_LLAMA3 } scaling;
+    int32_t size; /* How many elements of a head rotate; even. */
+    double theta, factor;
+    double low_frequency_factor, high_frequency_factor, original_context; /* Llama 3's. */
+} pippin_rope_config;
+
+typedef struct {
+    const char *family; /* The model_type. */
+    int32_t vocabulary, layers, hidden, mlp;
+    int32_t heads, kv_heads, head_size;
+    int32_t max_positions;
+    float epsilon;
+    pippin_rope_config rope;
+    bool tied;       /* The embedding is also the head. */
+    bool head_norms; /* Each head of the queries and keys is normalised. */
+    bool qkv_bias, output_bias, mlp_bias;
+} pippin_model_config;
+
+/* Whatever would change the model's results and is not understood is refused. Messages name the key, not the file. */
+pippin_status pippin_model_config_read(const pippin_json *json, pippin_model_config *out, pippin_error *err);
+
+/* The angle per position of each pair of elements: `rope->size / 2` of them. */
+void pippin_rope_frequencies(const pippin_rope_config *rope, float *out);
+
+#endif
