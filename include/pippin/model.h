@@ -88,7 +88,7 @@ PIPPIN_API const pippin_feature_info *pippin_model_feature(const pippin_model *m
  *
  *   {path, kind: "package" | "checkpoint", specification, default_function, tokenizer, metadata: {key: value},
  *    weight_bytes, state_bytes, weights: [{format, tensors, elements, bytes}],
- *    functions: [{name, opset, decoder: null | {convention, context, chunk},
+ *    functions: [{name, opset, decoder: null | {convention, context, chunk, vocab_size},
  *                 inputs, states, outputs: [{name, dtype, shape, lower?, upper?, choices?, optional?}],
  *                 ops_before: {op: count}, ops_after: {op: count}, unfused: [{kind, count, first}]}]} */
 PIPPIN_API pippin_status pippin_model_inspect(const pippin_model *model, char **json, pippin_error *err);

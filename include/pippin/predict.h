@@ -13,10 +13,11 @@ typedef struct {
     const void *data;
 } pippin_ndarray;
 
-/* The library allocates this, with all that it points to. */
+/* The library allocates this, with all that it points to, and may append fields. */
 typedef struct {
     const pippin_ndarray *items;
     size_t count;
+    const char *overflow; /* Of a prediction under PIPPIN_MATH_FP16: the first op that overflowed. Else NULL. */
 } pippin_ndarrays;
 
 PIPPIN_API void pippin_ndarrays_free(pippin_ndarrays *arrays);
@@ -31,7 +32,7 @@ typedef struct pippin_state pippin_state;
 
 PIPPIN_API pippin_status pippin_state_create(pippin_model *model, pippin_state **out, pippin_error *err); /* Zeroed. */
 PIPPIN_API void pippin_state_destroy(pippin_state *state);
-/* A view, not a copy, in the stored type. It lives as long as `state`. */
+/* A view, not a copy, in the stored type. It lives as long as `state` and `name`. */
 PIPPIN_API pippin_status pippin_state_view(const pippin_state *state, const char *name, pippin_ndarray *out,
                                            pippin_error *err);
 

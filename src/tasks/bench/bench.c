@@ -1,0 +1,207 @@
+/* Times the decoder on made-up tokens. */
+#include "pippin/bench.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "tasks/model/model.h"
+
+enum { BLOCK_ROWS = 8, BLOCKS_PER_REPEAT = 5, WARMUP_PROMPT = 32, WARMUP_STEPS = 4, MAX_REPEATS = 10000 };
+
+typedef enum { PREFILL, DECODE, BLOCK, PHASES } phase;
+static const char *const phase_names[PHASES] = {"prefill", "decode", "block"};
+
+typedef struct {
+    const char *op;
+    size_t calls;
+    double seconds;
+} op_time;
+
+typedef struct {
+    pippin_bench_options options;
+    const pippin_decoder *decoder;
+    const pippin_compute *compute;
+    pippin_sequence *sequence;
+    int32_t *tokens;
+    double *times;
+    size_t sizes[PHASES];  /* In tokens; 0 when skipped. */
+    pippin_buffer profile; /* Of op_time. */
+    pippin_buffer text;
+    pippin_json_writer json;
+} bench;
+
+static pippin_status feed(bench *work, const int32_t *tokens, size_t count, size_t wanted, int32_t *best,
+                          pippin_error *err) {
+    pippin_feed item = {work->sequence, tokens, count, wanted};
+    PIPPIN_TRY(pippin_decoder_feed(&item, 1, err));
+    for (size_t row = 0, width = work->decoder->vocab_size; row < wanted; row++) {
+        size_t index = work->compute->kernels.vector.argmax(item.logits + row * width, width);
+        if (index == SIZE_MAX) return pippin_fail(err, PIPPIN_ERR_NUMERIC, "the logits hold a NaN");
+        *best = (int32_t)index;
+    }
+    return PIPPIN_OK;
+}
+
+static pippin_status go_to_depth(bench *work, pippin_error *err) {
+    size_t kept = pippin_sequence_rewind(work->sequence, work->options.depth);
+    return feed(work, work->tokens + kept, work->options.depth - kept, 0, NULL, err);
+}
+
+static pippin_status time_phase(bench *work, phase which, size_t size, double *seconds, pippin_error *err) {
+    PIPPIN_TRY(go_to_depth(work, err));
+    const int32_t *tokens = work->tokens + work->options.depth;
+    int32_t next = tokens[0];
+    double start = pippin_seconds();
+    if (which != DECODE) PIPPIN_TRY(feed(work, tokens, size, which == BLOCK ? size : 1, &next, err));
+    for (size_t i = 0; which == DECODE && i < size; i++) PIPPIN_TRY(feed(work, &next, 1, 1, &next, err));
+    *seconds = pippin_seconds() - start;
+    return PIPPIN_OK;
+}
+
+static int compare_doubles(const void *a, const void *b) {
+    double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+static pippin_status measure(bench *work, phase which, const char *key, pippin_error *err) {
+    size_t size = work->sizes[which], runs = work->options.repeats * (which == BLOCK ? BLOCKS_PER_REPEAT : 1);
+    if (!size) {
+        pippin_json_put_null(&work->json, key);
+        return PIPPIN_OK;
+    }
+    size_t warmup = which == BLOCK ? size : pippin_min(size, which == PREFILL ? WARMUP_PROMPT : WARMUP_STEPS);
+    for (size_t i = 0; i < work->options.warmups; i++) PIPPIN_TRY(time_phase(work, which, warmup, work->times, err));
+    for (size_t i = 0; i < runs; i++) PIPPIN_TRY(time_phase(work, which, size, &work->times[i], err));
+    qsort(work->times, runs, sizeof *work->times, compare_doubles);
+    double median = (work->times[(runs - 1) / 2] + work->times[runs / 2]) / 2;
+    pippin_json_put_float(&work->json, key, which == BLOCK ? median : (double)size / median);
+    return PIPPIN_OK;
+}
+
+static pippin_status record_op(void *context, const pippin_op_call *call, double seconds) {
+    pippin_buffer *profile = context;
+    op_time *ops = (void *)profile->data;
+    for (size_t i = 0; i < profile->size / sizeof *ops; i++) {
+        if (ops[i].op != call->def->name) continue;
+        ops[i].calls++;
+        ops[i].seconds += seconds;
+        return PIPPIN_OK;
+    }
+    pippin_buffer_add(profile, &(op_time){call->def->name, 1, seconds}, sizeof *ops);
+    return PIPPIN_OK;
+}
+
+static int slowest_first(const void *a, const void *b) {
+    return compare_doubles(&((const op_time *)b)->seconds, &((const op_time *)a)->seconds);
+}
+
+static pippin_status profile_phase(bench *work, phase which, pippin_error *err) {
+    pippin_frame *frame = pippin_sequence_frame(work->sequence);
+    double seconds;
+    PIPPIN_TRY(go_to_depth(work, err));
+    pippin_buffer_truncate(&work->profile, 0);
+    pippin_frame_observe(frame, record_op, &work->profile);
+    PIPPIN_TRY(time_phase(work, which, work->sizes[which], &seconds, err));
+    pippin_frame_observe(frame, NULL, NULL);
+    PIPPIN_TRY(pippin_buffer_status(&work->profile, err));
+
+    op_time *ops = (void *)work->profile.data;
+    size_t count = work->profile.size / sizeof *ops;
+    if (count) qsort(ops, count, sizeof *ops, slowest_first);
+    pippin_json_writer *json = &work->json;
+    pippin_json_begin_object(json, phase_names[which]);
+    pippin_json_put_float(json, "seconds", seconds);
+    pippin_json_begin_array(json, "ops");
+    for (size_t i = 0; i < count; i++) {
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "op", ops[i].op);
+        pippin_json_put_int(json, "calls", (int64_t)ops[i].calls);
+        pippin_json_put_float(json, "seconds", ops[i].seconds);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+    pippin_json_end_object(json);
+    return PIPPIN_OK;
+}
+
+static int64_t peak_resident_bytes(void) {
+    /* Linux's getrusage also counts the process that this one was forked from. */
+    FILE *file = fopen("/proc/self/status", "re");
+    int64_t bytes = 0;
+    for (char line[256]; file && fgets(line, sizeof line, file);)
+        if (!strncmp(line, "VmHWM:", strlen("VmHWM:"))) bytes = strtoll(line + strlen("VmHWM:"), NULL, 10) * 1024;
+    if (file) fclose(file);
+    struct rusage usage;
+    if (bytes || getrusage(RUSAGE_SELF, &usage)) return bytes;
+#ifdef __APPLE__
+    return usage.ru_maxrss;
+#else
+    return usage.ru_maxrss * 1024;
+#endif
+}
+
+static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err) {
+    const pippin_bench_options *options = &work->options;
+    if (!options->repeats || options->repeats > MAX_REPEATS)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "repeats must be from 1 to %d", MAX_REPEATS);
+    PIPPIN_TRY(pippin_model_decoder(model, &work->decoder, err));
+    size_t context = work->decoder->context, longest = pippin_max(options->prompt_tokens, options->new_tokens);
+    if (options->depth > context || longest > context - options->depth)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%zu tokens at a depth of %zu do not fit the context of %zu", longest,
+                           options->depth, context);
+    work->sizes[PREFILL] = options->prompt_tokens;
+    work->sizes[DECODE] = options->new_tokens;
+    work->sizes[BLOCK] = context - options->depth >= BLOCK_ROWS ? BLOCK_ROWS : 0;
+    work->compute = pippin_engine_compute(model->engine);
+
+    size_t count = options->depth + pippin_max(longest, BLOCK_ROWS);
+    work->tokens = calloc(count, sizeof *work->tokens);
+    work->times = calloc(options->repeats * BLOCKS_PER_REPEAT, sizeof *work->times);
+    if (!work->tokens || !work->times) return pippin_fail_nomem(err);
+    for (size_t i = 0; i < count; i++)
+        work->tokens[i] = (int32_t)(pippin_hash(PIPPIN_HASH_START, &i, sizeof i) % work->decoder->vocab_size);
+    return pippin_sequence_create(work->decoder, &work->sequence, err);
+}
+
+static pippin_status run(bench *work, pippin_model *model, pippin_error *err) {
+    PIPPIN_TRY(set_up(work, model, err));
+    pippin_json_writer *json = &work->json;
+    pippin_json_begin_object(json, NULL);
+    PIPPIN_TRY(measure(work, PREFILL, "prefill_tokens_per_second", err));
+    PIPPIN_TRY(measure(work, DECODE, "decode_tokens_per_second", err));
+    PIPPIN_TRY(measure(work, BLOCK, "block_seconds", err));
+    pippin_json_put_float(json, "load_seconds", pippin_model_load_seconds(model));
+    pippin_json_put_int(json, "peak_rss_bytes", peak_resident_bytes());
+    pippin_json_put_string(json, "kernels", model->info.kernels);
+    pippin_json_put_int(json, "threads", model->info.threads);
+    pippin_json_put_int(json, "prompt_tokens", (int64_t)work->options.prompt_tokens);
+    pippin_json_put_int(json, "new_tokens", (int64_t)work->options.new_tokens);
+    pippin_json_put_int(json, "depth", (int64_t)work->options.depth);
+    pippin_json_put_int(json, "repeats", (int64_t)work->options.repeats);
+    if (work->options.profile) {
+        pippin_json_begin_object(json, "profile");
+        for (phase which = PREFILL; which < PHASES; which++)
+            if (work->sizes[which]) PIPPIN_TRY(profile_phase(work, which, err));
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_object(json);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *options, char **json, pippin_error *err) {
+    *json = NULL;
+    bench work = {.options = PIPPIN_BENCH_OPTIONS_INIT};
+    work.json.out = &work.text;
+    PIPPIN_TRY(pippin_options_merge(&work.options, sizeof work.options, options, err));
+    pippin_status status = pippin_model_blame(model, run(&work, model, err), err);
+    if (status == PIPPIN_OK) status = pippin_buffer_take(&work.text, json, err);
+    pippin_sequence_destroy(work.sequence);
+    pippin_buffer_free(&work.profile);
+    pippin_buffer_free(&work.text);
+    free(work.tokens);
+    free(work.times);
+    return status;
+}

@@ -1,0 +1,69 @@
+/* A language model as tasks see it: tokens go into a sequence, and rows of logits come out. An adapter per package
+ * convention (adapter.h) turns that into inputs. Logits do not depend on how tokens are cut into feeds or chunks. */
+#ifndef PIPPIN_TASKS_DECODER_DECODER_H
+#define PIPPIN_TASKS_DECODER_DECODER_H
+
+#include "runtime/runtime.h"
+
+enum {
+    PIPPIN_DECODER_CHUNK = 512,           /* More rows a call would cost memory and gain no speed. */
+    PIPPIN_DECODER_MAX_CONTEXT = 1 << 22, /* A package that allows more is given this. */
+    PIPPIN_DECODER_MAX_BATCH = 64         /* Sequences in one feed. */
+};
+
+enum {
+    PIPPIN_DECODER_CACHES = 1 << 0, /* Earlier tokens are not computed again. */
+    PIPPIN_DECODER_REWINDS = 1 << 1 /* A sequence can go back to any length, not only to 0. */
+};
+
+/* Immutable once it has its program, so threads may share one. */
+typedef struct {
+    const struct pippin_adapter *adapter;
+    const char *convention;
+    unsigned capabilities;
+    size_t context;  /* Tokens in a sequence. */
+    size_t capacity; /* The context that the function was built for. */
+    size_t chunk;    /* Tokens in one call of the function. */
+    size_t vocab_size;
+    const pippin_graph *graph;
+    const pippin_function *function;
+    const pippin_feature *ids, *mask, *positions, *logits; /* The middle two may be NULL. */
+    int row_axis;                                          /* Of the logits. */
+    const pippin_program *program;                         /* The caller sets this before making sequences. */
+} pippin_decoder;
+
+/* Chooses the adapter from the function's features. PIPPIN_ERR_UNSUPPORTED lists them when none fits.
+ * A `context` other than 0 lowers the function's own; a higher one is PIPPIN_ERR_LIMIT. */
+pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_function *function, size_t context,
+                                  pippin_decoder *out, pippin_error *err);
+pippin_status pippin_decoder_check_tokens(const pippin_decoder *decoder, const int32_t *tokens, size_t count,
+                                          pippin_error *err);
+
+/* The tokens so far, and the states that they left. For one thread at a time. */
+typedef struct pippin_sequence pippin_sequence;
+
+pippin_status pippin_sequence_create(const pippin_decoder *decoder, pippin_sequence **out, pippin_error *err);
+void pippin_sequence_destroy(pippin_sequence *sequence);
+size_t pippin_sequence_length(const pippin_sequence *sequence);
+pippin_frame *pippin_sequence_frame(pippin_sequence *sequence); /* To observe, or to read further outputs. */
+
+/* The longest prefix of `tokens` that the sequence can go back to, and so need not compute. */
+size_t pippin_sequence_reusable(const pippin_sequence *sequence, const int32_t *tokens, size_t count);
+/* Keeps at most `length` tokens, and returns how many: fewer where the decoder cannot go back to that point. */
+size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length);
+/* Makes `to` continue as `from` would. Both belong to one decoder. The work grows with the length, not the context. */
+void pippin_sequence_fork(pippin_sequence *to, const pippin_sequence *from);
+
+typedef struct {
+    pippin_sequence *sequence;
+    const int32_t *tokens;
+    size_t count;
+    size_t wanted;       /* Logits are computed for this many of the last tokens only; may be 0. */
+    const float *logits; /* The result, [wanted, vocab_size], valid until the sequence is fed again. */
+} pippin_feed;
+
+/* Appends to different sequences of one decoder, which share each pass over the weights. Long feeds are cut into
+ * chunks. After a failure each sequence is rewound to where it was. A feed of one token allocates nothing here. */
+pippin_status pippin_decoder_feed(pippin_feed *feeds, size_t count, pippin_error *err);
+
+#endif

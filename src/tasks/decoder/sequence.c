@@ -1,0 +1,161 @@
+/* Sequences, and feeding them through any adapter. */
+#include <stdlib.h>
+
+#include "base/pages.h"
+#include "tasks/decoder/adapter.h"
+
+pippin_status pippin_sequence_create(const pippin_decoder *decoder, pippin_sequence **out, pippin_error *err) {
+    *out = NULL;
+    pippin_sequence *sequence = calloc(1, sizeof *sequence);
+    if (!sequence) return pippin_fail_nomem(err);
+    sequence->decoder = decoder;
+    sequence->tokens = calloc(decoder->context, sizeof *sequence->tokens);
+    sequence->rows = calloc(decoder->chunk, sizeof *sequence->rows);
+    sequence->inputs = pippin_pages_alloc(decoder->adapter->input_bytes(decoder), false);
+    pippin_status status = sequence->tokens && sequence->rows && sequence->inputs
+                               ? pippin_states_create(decoder->graph, &sequence->states, err)
+                               : pippin_fail_nomem(err);
+    if (status == PIPPIN_OK) status = pippin_frame_create(decoder->program, &sequence->frame, err);
+    if (status != PIPPIN_OK) {
+        pippin_sequence_destroy(sequence);
+        return status;
+    }
+    pippin_frame_set_states(sequence->frame, sequence->states);
+    *out = sequence;
+    return PIPPIN_OK;
+}
+
+void pippin_sequence_destroy(pippin_sequence *sequence) {
+    if (!sequence) return;
+    pippin_frame_destroy(sequence->frame);
+    pippin_states_destroy(sequence->states);
+    pippin_pages_free(sequence->inputs, sequence->decoder->adapter->input_bytes(sequence->decoder));
+    pippin_buffer_free(&sequence->gathered);
+    free(sequence->rows);
+    free(sequence->tokens);
+    free(sequence);
+}
+
+size_t pippin_sequence_length(const pippin_sequence *sequence) { return sequence->length; }
+
+pippin_frame *pippin_sequence_frame(pippin_sequence *sequence) { return sequence->frame; }
+
+static size_t reachable(const pippin_sequence *sequence, size_t length) {
+    if (length >= sequence->length) return sequence->length;
+    return sequence->decoder->capabilities & PIPPIN_DECODER_REWINDS ? length : 0;
+}
+
+size_t pippin_sequence_reusable(const pippin_sequence *sequence, const int32_t *tokens, size_t count) {
+    if (!(sequence->decoder->capabilities & PIPPIN_DECODER_CACHES)) return 0;
+    size_t common = 0;
+    while (common < count && common < sequence->length && tokens[common] == sequence->tokens[common]) common++;
+    return reachable(sequence, common);
+}
+
+size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length) {
+    return sequence->length = reachable(sequence, length);
+}
+
+void pippin_sequence_fork(pippin_sequence *to, const pippin_sequence *from) {
+    if (to == from) return;
+    memcpy(to->tokens, from->tokens, from->length * sizeof *to->tokens);
+    to->length = from->length;
+    if (from->decoder->adapter->copy_states) from->decoder->adapter->copy_states(to, from);
+}
+
+pippin_status pippin_decoder_check_tokens(const pippin_decoder *decoder, const int32_t *tokens, size_t count,
+                                          pippin_error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= decoder->vocab_size)
+            return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "token id %d is outside the model's vocabulary of %zu",
+                               tokens[i], decoder->vocab_size);
+    return PIPPIN_OK;
+}
+
+static size_t logits_index(const pippin_decoder *decoder) {
+    return (size_t)(decoder->logits - decoder->function->outputs.items);
+}
+
+/* A feed under way, in positions of its sequence. */
+typedef struct {
+    pippin_feed *feed;
+    size_t begin, first_wanted, end;
+    size_t count, rows; /* The tokens of the current call, and how many of them are wanted. */
+} cursor;
+
+static pippin_status open_cursor(pippin_feed *feed, cursor *out, pippin_error *err) {
+    pippin_sequence *sequence = feed->sequence;
+    const pippin_decoder *decoder = sequence->decoder;
+    if (feed->wanted > feed->count)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%zu rows wanted of %zu tokens", feed->wanted, feed->count);
+    if (feed->count > decoder->context - sequence->length)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%zu tokens do not fit the context of %zu",
+                           sequence->length + feed->count, decoder->context);
+    PIPPIN_TRY(pippin_decoder_check_tokens(decoder, feed->tokens, feed->count, err));
+    if (feed->count) memcpy(sequence->tokens + sequence->length, feed->tokens, feed->count * sizeof *feed->tokens);
+    pippin_buffer_truncate(&sequence->gathered, 0);
+    feed->logits = NULL;
+    size_t end = sequence->length + feed->count;
+    *out = (cursor){feed, sequence->length, end - feed->wanted, end};
+    return PIPPIN_OK;
+}
+
+/* Readies the frame for the next chunk. The cursor's `count` is 0 when nothing is left to run. */
+static pippin_status prepare_call(cursor *at, pippin_error *err) {
+    pippin_sequence *sequence = at->feed->sequence;
+    const pippin_decoder *decoder = sequence->decoder;
+    if (!at->feed->wanted && !(decoder->capabilities & PIPPIN_DECODER_CACHES)) sequence->length = at->end;
+    size_t past = sequence->length, first_row = 0;
+    at->count = pippin_min(at->end - past, decoder->chunk);
+    if (!at->count) return PIPPIN_OK;
+    PIPPIN_TRY(decoder->adapter->prepare(sequence, at->count, &first_row, err));
+    at->rows = 0;
+    for (size_t position = pippin_max(past, at->first_wanted); position < past + at->count; position++)
+        sequence->rows[at->rows++] = (int32_t)(first_row + position - past);
+    pippin_frame_want_rows(sequence->frame, logits_index(decoder), decoder->row_axis, sequence->rows, at->rows);
+    return PIPPIN_OK;
+}
+
+static pippin_status finish_call(cursor *at, pippin_error *err) {
+    pippin_sequence *sequence = at->feed->sequence;
+    const pippin_decoder *decoder = sequence->decoder;
+    sequence->length += at->count;
+    if (!at->count || !at->rows) return PIPPIN_OK;
+    const pippin_tensor *logits = pippin_frame_output(sequence->frame, logits_index(decoder));
+    if (pippin_count(logits) != at->rows * decoder->vocab_size)
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "the logits have shape %s, not %zu rows of %zu",
+                           pippin_shape_format(&logits->shape).text, at->rows, decoder->vocab_size);
+    at->feed->logits = logits->data;
+    if (at->rows == at->feed->wanted) return PIPPIN_OK;
+    pippin_buffer_add(&sequence->gathered, logits->data, pippin_count(logits) * sizeof(float));
+    at->feed->logits = (const void *)sequence->gathered.data;
+    if (!sequence->gathered.failed) return PIPPIN_OK;
+    pippin_buffer_free(&sequence->gathered);
+    return pippin_fail_nomem(err);
+}
+
+static pippin_status run_calls(cursor *cursors, size_t count, pippin_error *err) {
+    for (;;) {
+        pippin_frame *frames[PIPPIN_DECODER_MAX_BATCH];
+        size_t running = 0;
+        for (size_t i = 0; i < count; i++) {
+            PIPPIN_TRY(prepare_call(&cursors[i], err));
+            if (cursors[i].count) frames[running++] = cursors[i].feed->sequence->frame;
+        }
+        if (!running) return PIPPIN_OK;
+        PIPPIN_TRY(pippin_execute(frames, running, err));
+        for (size_t i = 0; i < count; i++) PIPPIN_TRY(finish_call(&cursors[i], err));
+    }
+}
+
+pippin_status pippin_decoder_feed(pippin_feed *feeds, size_t count, pippin_error *err) {
+    if (count > PIPPIN_DECODER_MAX_BATCH)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%zu sequences in one feed; the limit is %d", count,
+                           PIPPIN_DECODER_MAX_BATCH);
+    cursor cursors[PIPPIN_DECODER_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) PIPPIN_TRY(open_cursor(&feeds[i], &cursors[i], err));
+    pippin_status status = run_calls(cursors, count, err);
+    for (size_t i = 0; i < count && status != PIPPIN_OK; i++)
+        pippin_sequence_rewind(feeds[i].sequence, cursors[i].begin);
+    return status;
+}

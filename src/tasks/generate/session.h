@@ -1,0 +1,38 @@
+/* A session and its request. session.c starts and ends requests; step.c runs the model for them. */
+#ifndef PIPPIN_TASKS_GENERATE_SESSION_H
+#define PIPPIN_TASKS_GENERATE_SESSION_H
+
+#include "tasks/generate/sampler.h"
+#include "tasks/generate/transcript.h"
+#include "tasks/model/model.h"
+
+struct pippin_session {
+    pippin_model *model;
+    const pippin_decoder *decoder;
+    const pippin_generation_config *config;
+    pippin_sequence *sequence; /* While a request runs, it holds a proper prefix of `tokens`. */
+    int32_t *tokens;           /* The prompt, then the output; room for the context. */
+    pippin_sampler sampler;    /* Has the request's options, with the defaults filled in. */
+    pippin_transcript transcript;
+    pippin_buffer logprobs, top_logprobs;
+    pippin_progress progress;
+    pippin_error error;
+    bool listed; /* While a step looks for a session that was given twice. */
+};
+
+static inline bool pippin_session_running(const pippin_session *session) {
+    return session->progress.finish == PIPPIN_FINISH_NONE;
+}
+static inline size_t pippin_session_length(const pippin_session *session) {
+    return session->progress.prompt_tokens + session->progress.token_count;
+}
+
+/* From here on, what is added counts as fresh. */
+void pippin_session_mark_fresh(pippin_session *session);
+/* Chooses the next token from its logits and appends it, which may finish the request. The message of a failure is in
+ * the session's `error`. */
+pippin_status pippin_session_advance(pippin_session *session, const float *logits);
+/* Ends the request with the message in `error`. */
+void pippin_session_fail(pippin_session *session);
+
+#endif

@@ -1,0 +1,71 @@
+#include "tasks/generate/transcript.h"
+
+#include "base/bytes.h"
+
+enum {
+    PROMPT_TAIL = 32,     /* Tokens that are searched for an opening tag. */
+    BYTES_PER_TOKEN = 16, /* Several times the usual, so that the text seldom has to move. */
+    STAGE_BYTES = 1024
+};
+
+pippin_status pippin_transcript_start(pippin_transcript *transcript, const pippin_tokenizer *tokenizer,
+                                      const pippin_generate_options *options, const int32_t *prompt, size_t count,
+                                      pippin_error *err) {
+    transcript->detokenizer = (pippin_detokenizer){.tokenizer = tokenizer, .skip_special = true};
+    PIPPIN_TRY(pippin_stop_filter_init(&transcript->stops, options->stop, options->stop_count, err));
+    size_t room = options->max_tokens * BYTES_PER_TOKEN;
+    if (!pippin_buffer_reserve(&transcript->decoded, STAGE_BYTES) ||
+        !pippin_buffer_reserve(&transcript->filtered, STAGE_BYTES) ||
+        !pippin_buffer_reserve(&transcript->content, room))
+        return pippin_fail_nomem(err);
+    transcript->tags[0] = pippin_tokenizer_token_id(tokenizer, "<think>", strlen("<think>"));
+    transcript->tags[1] = pippin_tokenizer_token_id(tokenizer, "</think>", strlen("</think>"));
+    if (!options->split_reasoning) return PIPPIN_OK;
+
+    pippin_detokenizer tail = {.tokenizer = tokenizer};
+    for (size_t i = count - pippin_min(count, PROMPT_TAIL); i < count; i++)
+        pippin_detokenizer_push(&tail, prompt[i], &transcript->decoded);
+    pippin_reasoning_splitter_init(&transcript->splitter, transcript->decoded.data, transcript->decoded.size);
+    transcript->split = true;
+    pippin_buffer_truncate(&transcript->decoded, 0);
+    return pippin_buffer_reserve(&transcript->reasoning, room) ? PIPPIN_OK : pippin_fail_nomem(err);
+}
+
+void pippin_transcript_free(pippin_transcript *transcript) {
+    pippin_stop_filter_free(&transcript->stops);
+    pippin_reasoning_splitter_free(&transcript->splitter);
+    pippin_buffer_free(&transcript->decoded);
+    pippin_buffer_free(&transcript->filtered);
+    pippin_buffer_free(&transcript->content);
+    pippin_buffer_free(&transcript->reasoning);
+    *transcript = (pippin_transcript){0};
+}
+
+/* Passes what was decoded through the later stages. */
+static pippin_status flow(pippin_transcript *t, bool last, pippin_error *err) {
+    pippin_buffer *passed = t->split ? &t->filtered : &t->content;
+    t->stopped = pippin_stop_filter_push(&t->stops, pippin_buffer_text(&t->decoded), t->decoded.size, passed);
+    if (last) t->stopped = pippin_stop_filter_finish(&t->stops, passed);
+    if (t->split) {
+        pippin_reasoning_splitter_push(&t->splitter, pippin_buffer_text(passed), passed->size, &t->reasoning,
+                                       &t->content);
+        if (last) pippin_reasoning_splitter_finish(&t->splitter, &t->reasoning, &t->content);
+    }
+    bool failed = t->decoded.failed || t->filtered.failed || t->content.failed || t->reasoning.failed;
+    pippin_buffer_truncate(&t->decoded, 0);
+    pippin_buffer_truncate(&t->filtered, 0);
+    return failed ? pippin_fail_nomem(err) : PIPPIN_OK;
+}
+
+pippin_status pippin_transcript_push(pippin_transcript *transcript, int32_t id, pippin_error *err) {
+    if (!transcript->detokenizer.tokenizer) return PIPPIN_OK;
+    transcript->detokenizer.skip_special = id != transcript->tags[0] && id != transcript->tags[1];
+    pippin_detokenizer_push(&transcript->detokenizer, id, &transcript->decoded);
+    return flow(transcript, false, err);
+}
+
+pippin_status pippin_transcript_finish(pippin_transcript *transcript, pippin_error *err) {
+    if (!transcript->detokenizer.tokenizer) return PIPPIN_OK;
+    pippin_detokenizer_finish(&transcript->detokenizer, &transcript->decoded);
+    return flow(transcript, true, err);
+}

@@ -1,0 +1,185 @@
+/* A model's report. It works on its own copy of the graph, so it shows the same whether or not the model has run. */
+#include <stdlib.h>
+
+#include "tasks/inspect/weights.h"
+#include "tasks/model/model.h"
+
+static void put_shape(pippin_json_writer *json, const char *key, const pippin_shape *shape) {
+    pippin_json_begin_array(json, key);
+    for (int axis = 0; axis < shape->rank; axis++) pippin_json_put_int(json, NULL, shape->dims[axis]);
+    pippin_json_end_array(json);
+}
+
+static void put_features(pippin_json_writer *json, const char *key, const pippin_features *features) {
+    pippin_json_begin_array(json, key);
+    for (size_t i = 0; i < features->count; i++) {
+        const pippin_feature *feature = &features->items[i];
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "name", feature->name);
+        pippin_json_put_string(json, "dtype", pippin_dtype_name(feature->dtype));
+        put_shape(json, "shape", feature->shape.rank ? &feature->shape : &feature->value->type.shape);
+        if (!pippin_shape_equal(&feature->lower, &feature->upper)) {
+            put_shape(json, "lower", &feature->lower);
+            put_shape(json, "upper", &feature->upper);
+        }
+        if (feature->choice_count) {
+            pippin_json_begin_array(json, "choices");
+            for (size_t j = 0; j < feature->choice_count; j++) put_shape(json, NULL, &feature->choices[j]);
+            pippin_json_end_array(json);
+        }
+        if (feature->optional) pippin_json_put_bool(json, "optional", true);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}
+
+static void put_decoder(pippin_json_writer *json, const pippin_graph *graph, const pippin_function *function) {
+    pippin_decoder decoder;
+    if (pippin_decoder_bind(graph, function, 0, &decoder, NULL) != PIPPIN_OK) {
+        pippin_json_put_null(json, "decoder");
+        return;
+    }
+    pippin_json_begin_object(json, "decoder");
+    pippin_json_put_string(json, "convention", decoder.convention);
+    pippin_json_put_int(json, "context", (int64_t)decoder.context);
+    pippin_json_put_int(json, "chunk", (int64_t)decoder.chunk);
+    pippin_json_put_int(json, "vocab_size", (int64_t)decoder.vocab_size);
+    pippin_json_end_object(json);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static pippin_status put_op_counts(pippin_json_writer *json, const char *key, const pippin_function *function,
+                                   pippin_error *err) {
+    pippin_buffer list = {0};
+    for (const pippin_node *node = function->first; node; node = node->next)
+        pippin_buffer_add(&list, &node->op, sizeof node->op);
+    const char **names = (void *)list.data;
+    size_t count = list.size / sizeof *names;
+    if (count) qsort(names, count, sizeof *names, compare_names);
+    pippin_json_begin_object(json, key);
+    for (size_t begin = 0, end = 0; begin < count; begin = end) {
+        while (end < count && !strcmp(names[begin], names[end])) end++;
+        pippin_json_put_int(json, names[begin], (int64_t)(end - begin));
+    }
+    pippin_json_end_object(json);
+    pippin_status status = pippin_buffer_status(&list, err);
+    pippin_buffer_free(&list);
+    return status;
+}
+
+static bool is_minus_one(const pippin_value *value) {
+    return value && value->data && pippin_dtype_is_float(value->type.dtype) &&
+           pippin_shape_count(&value->type.shape) == 1 && pippin_array_float(pippin_value_array(value), 0) == -1;
+}
+
+/* A rotation joins the negated second half of a head to the first. */
+static bool joins_negated_half(const pippin_node *node) {
+    const pippin_value *first = pippin_node_arg(node, "values");
+    const pippin_node *negation = first ? first->producer : NULL;
+    return negation && !strcmp(negation->op, "mul") &&
+           (is_minus_one(pippin_node_arg(negation, "x")) || is_minus_one(pippin_node_arg(negation, "y")));
+}
+
+/* Plain ops that fusion would have absorbed, had it recognised what they belong to. */
+static const struct {
+    const char *kind, *ops[2];
+    bool (*confirm)(const pippin_node *node);
+} leftovers[] = {
+    {"rms_norm", {"rsqrt"}},
+    {"rope", {"concat"}, joins_negated_half},
+    {"attention", {"softmax", "scaled_dot_product_attention"}},
+    {"gated_mlp", {"silu"}},
+    {"state_update", {"write_state"}},
+};
+
+static bool is_leftover(size_t kind, const pippin_node *node) {
+    for (size_t i = 0; i < PIPPIN_COUNT(leftovers[kind].ops); i++)
+        if (leftovers[kind].ops[i] && !strcmp(node->op, leftovers[kind].ops[i]))
+            return !leftovers[kind].confirm || leftovers[kind].confirm(node);
+    return false;
+}
+
+static void put_unfused(pippin_json_writer *json, const pippin_function *function) {
+    pippin_json_begin_array(json, "unfused");
+    for (size_t kind = 0; kind < PIPPIN_COUNT(leftovers); kind++) {
+        const pippin_node *first = NULL;
+        int64_t count = 0;
+        for (const pippin_node *node = function->first; node; node = node->next)
+            if (is_leftover(kind, node) && !count++) first = node;
+        if (!first) continue;
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "kind", leftovers[kind].kind);
+        pippin_json_put_int(json, "count", count);
+        pippin_json_put_string(json, "first", pippin_node_label(first));
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}
+
+typedef struct {
+    const pippin_model *model;
+    pippin_graph *graph;
+    pippin_engine *engine;
+    pippin_json_writer json;
+} inspection;
+
+static pippin_status put_function(inspection *work, pippin_function *function, pippin_error *err) {
+    pippin_json_writer *json = &work->json;
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "name", function->name);
+    pippin_json_put_int(json, "opset", function->opset);
+    put_decoder(json, work->graph, function);
+    put_features(json, "inputs", &function->inputs);
+    put_features(json, "states", &function->states);
+    put_features(json, "outputs", &function->outputs);
+    PIPPIN_TRY(put_op_counts(json, "ops_before", function, err));
+    PIPPIN_TRY(pippin_optimize(work->graph, function, pippin_model_passes(work->model), err));
+    PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));
+    put_unfused(json, function);
+    pippin_json_end_object(json);
+
+    pippin_program *program; /* Only for the compiler's checks. */
+    PIPPIN_TRY(pippin_program_compile(work->engine, work->graph, function, &program, err));
+    pippin_program_destroy(program);
+    return PIPPIN_OK;
+}
+
+static pippin_status put_model(inspection *work, pippin_error *err) {
+    const pippin_model_info *info = &work->model->info;
+    PIPPIN_TRY(pippin_model_read_graph(work->model, &work->graph, err));
+    PIPPIN_TRY(pippin_engine_create(1, work->model->options.math, &work->engine, err));
+    pippin_graph *graph = work->graph;
+    pippin_json_writer *json = &work->json;
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "path", info->path);
+    pippin_json_put_string(json, "kind", info->is_package ? "package" : "checkpoint");
+    pippin_json_put_int(json, "specification", graph->specification);
+    pippin_json_put_string(json, "default_function", pippin_graph_function(graph, NULL)->name);
+    pippin_json_put_string(json, "tokenizer", info->tokenizer_folder);
+    pippin_json_begin_object(json, "metadata");
+    for (size_t i = 0; i < graph->metadata_count; i++)
+        pippin_json_put_string(json, graph->metadata[i].key, graph->metadata[i].value);
+    pippin_json_end_object(json);
+    PIPPIN_TRY(pippin_report_weights(json, graph, err));
+    pippin_json_put_int(json, "state_bytes", (int64_t)info->state_bytes);
+    pippin_json_begin_array(json, "functions");
+    for (size_t i = 0; i < graph->function_count; i++) PIPPIN_TRY(put_function(work, &graph->functions[i], err));
+    pippin_json_end_array(json);
+    pippin_json_end_object(json);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_inspect(const pippin_model *model, char **json, pippin_error *err) {
+    *json = NULL;
+    pippin_buffer text = {0};
+    inspection work = {.model = model, .json = {.out = &text}};
+    pippin_status status = pippin_model_blame(model, put_model(&work, err), err);
+    if (status == PIPPIN_OK) status = pippin_buffer_take(&text, json, err);
+    pippin_engine_destroy(work.engine);
+    pippin_graph_destroy(work.graph);
+    pippin_buffer_free(&text);
+    return status;
+}

@@ -1,0 +1,60 @@
+#include "tasks/model/locate.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/file.h"
+#include "formats/package.h"
+#include "models/checkpoint.h"
+
+static const char *adopt(pippin_arena *arena, char *text) {
+    const char *copy = text ? pippin_arena_copy(arena, text, strlen(text)) : NULL;
+    free(text);
+    return copy;
+}
+
+const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
+    if (pippin_is_file(path) || pippin_is_package(path)) return adopt(arena, pippin_path_parent(path));
+    return pippin_arena_copy(arena, path, strlen(path));
+}
+
+static bool is_package_name(const char *name) { return name[0] != '.' && pippin_ends_with(name, ".mlpackage"); }
+
+static pippin_status refuse_several(const char *path, const char **names, size_t count, pippin_error *err) {
+    pippin_buffer list = {0};
+    for (size_t i = 0; i < count; i++)
+        if (is_package_name(names[i])) pippin_buffer_format(&list, "%s%s", list.size ? ", " : "", names[i]);
+    pippin_error_set(err, "%s: holds several packages; name one of %s", path, pippin_buffer_text(&list));
+    pippin_buffer_free(&list);
+    return PIPPIN_ERR_ARGUMENT;
+}
+
+pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_location *out, pippin_error *err) {
+    *out = (pippin_location){pippin_arena_copy(arena, path, strlen(path)), pippin_is_package(path)};
+    if (!out->path) return pippin_fail_nomem(err);
+    if (access(path, F_OK)) return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
+    if (out->is_package) return PIPPIN_OK;
+    if (!pippin_is_folder(path))
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "%s: is a file; a model is a folder, either an .mlpackage or a checkpoint with config.json",
+                           path);
+
+    const char **names, *package = NULL;
+    size_t count, packages = 0;
+    PIPPIN_TRY(pippin_list_folder(arena, path, &names, &count, err));
+    for (size_t i = 0; i < count; i++) {
+        /* A config.json does not decide, since one often accompanies a package. */
+        if (!strcmp(names[i], "model.safetensors") || !strcmp(names[i], "model.safetensors.index.json"))
+            return PIPPIN_OK;
+        if (is_package_name(names[i]) && !packages++) package = names[i];
+    }
+    if (packages > 1) return refuse_several(path, names, count, err);
+    if (package) {
+        *out = (pippin_location){adopt(arena, pippin_path_join(path, package)), true};
+        return out->path ? PIPPIN_OK : pippin_fail_nomem(err);
+    }
+    if (pippin_is_checkpoint(path)) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_IO, "%s: holds neither an .mlpackage nor a checkpoint's config.json", path);
+}

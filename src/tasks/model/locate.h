@@ -1,0 +1,18 @@
+/* What a path that a user calls a model holds. */
+#ifndef PIPPIN_TASKS_MODEL_LOCATE_H
+#define PIPPIN_TASKS_MODEL_LOCATE_H
+
+#include "base/arena.h"
+
+typedef struct {
+    const char *path; /* The package, or the checkpoint's folder. */
+    bool is_package;
+} pippin_location;
+
+/* The strings of both results live in `arena`. */
+pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_location *out, pippin_error *err);
+/* Where the tokenizer and configs for `path` belong: in a folder itself, but beside a package or a file.
+ * NULL when out of memory. */
+const char *pippin_locate_companions(pippin_arena *arena, const char *path);
+
+#endif

@@ -1,0 +1,43 @@
+/* An open model, as the other tasks see it. What is costly is made on first use, under the model's lock. */
+#ifndef PIPPIN_TASKS_MODEL_MODEL_H
+#define PIPPIN_TASKS_MODEL_MODEL_H
+
+#include <pthread.h>
+
+#include "passes/optimize.h"
+#include "tasks/decoder/decoder.h"
+#include "tasks/model/config.h"
+#include "tasks/model/features.h"
+
+struct pippin_model {
+    pippin_arena arena;
+    pippin_model_options options; /* Without its strings. */
+    pippin_model_info info;
+    const char *companions; /* Where the tokenizer is looked for. */
+    pippin_graph *graph;
+    pippin_function *function; /* The chosen one. */
+    pippin_engine *engine;
+
+    pthread_mutex_t lock; /* For the rest. */
+    struct pippin_model_function *functions;
+    pippin_decoder decoder; /* Without an adapter when the function is no language model. */
+    pippin_chat *chat;
+    pippin_generation_config config;
+    bool has_config;
+    double load_seconds; /* Spent opening, compiling and packing. */
+};
+
+/* A fresh copy of the model's graph, untouched by passes, which the caller owns. */
+pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err);
+pippin_passes pippin_model_passes(const pippin_model *model);
+/* Puts the model's path before the message of a failure that lacks it, and returns `status`. */
+pippin_status pippin_model_blame(const pippin_model *model, pippin_status status, pippin_error *err);
+
+/* The results belong to the model. A NULL `function` is the chosen one. */
+pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
+                                   pippin_error *err);
+pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err);
+pippin_status pippin_model_config(pippin_model *model, const pippin_generation_config **out, pippin_error *err);
+double pippin_model_load_seconds(pippin_model *model);
+
+#endif
