@@ -49,8 +49,7 @@ static bool set_blocks(const pippin_shape *matrix, const pippin_value *table, in
     return true;
 }
 
-/* The type of the indices into a palette. */
-static pippin_dtype index_type(size_t entries) {
+pippin_dtype pippin_palette_index_type(size_t entries) {
     for (pippin_dtype dtype = PIPPIN_UINT1; dtype <= PIPPIN_UINT8; dtype++)
         if (entries == (size_t)1 << pippin_dtype_bits(dtype)) return dtype;
     return PIPPIN_DTYPE_NONE;
@@ -66,11 +65,11 @@ static bool describe_palettized(const pippin_value *value, pippin_matrix_source 
     if (!listed)
         return same_shape(indices, value) && set_blocks(shape, lut, 2, &out->palette) &&
                pippin_shape_from_end(&lut->type.shape, 1) == 1 &&
-               indices->type.dtype == index_type((size_t)pippin_shape_from_end(&lut->type.shape, 2));
+               indices->type.dtype == pippin_palette_index_type((size_t)pippin_shape_from_end(&lut->type.shape, 2));
 
     /* iOS 16 has one palette, and its indices in plain bytes. */
     pippin_shape given = {shape->rank};
-    out->data.dtype = index_type(count_of(lut));
+    out->data.dtype = pippin_palette_index_type(count_of(lut));
     out->palette = (pippin_blocks){pippin_value_array(lut), out->rows, out->columns};
     return read_ints(listed, (size_t)given.rank, given.dims) && pippin_shape_equal(&given, shape) &&
            out->data.dtype != PIPPIN_DTYPE_NONE && indices->type.dtype == PIPPIN_UINT8 &&

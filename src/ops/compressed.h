@@ -9,4 +9,7 @@
  * run, and report what is wrong. */
 bool pippin_matrix_source_of(const pippin_value *value, pippin_matrix_source *out);
 
+/* The unsigned type with exactly that many values, or PIPPIN_DTYPE_NONE. */
+pippin_dtype pippin_palette_index_type(size_t entries);
+
 #endif

@@ -223,7 +223,7 @@ enum { SETTING = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING };
 static const pippin_op_def ops[] = {
     {.name = "gather",
      .params = {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_TABLE},
-                {"indices", PIPPIN_PARAM_INT | PIPPIN_PARAM_EARLY},
+                {"indices", PIPPIN_PARAM_INT | PIPPIN_PARAM_SELECTS},
                 {"axis", SETTING},
                 {"batch_dims", SETTING},
                 VALIDATE},

@@ -16,6 +16,8 @@
     X(normalize) \
     X(sort) \
     X(products) \
+    X(conv) \
+    X(decompress) \
     /* Each is the `pippin_ops_<family>` that ends a file. */
 /* clang-format on */
 
