@@ -1,6 +1,7 @@
 /* Rows of activations times weight matrices. Rows are given by pointer, so they may come from anywhere: the wanted
  * rows of one call, or several calls that share a pass over the weights. A row's result never depends on the others.
- * Scratch is aligned to 64, and nothing here allocates. */
+ * Scratch is aligned to 64; its size is known once the matrices are packed, and grows with the rows. Nothing here
+ * allocates. */
 #ifndef PIPPIN_WEIGHTS_MULTIPLY_H
 #define PIPPIN_WEIGHTS_MULTIPLY_H
 

@@ -9,6 +9,7 @@
 typedef struct {
     pippin_array array; /* Absent when `data` is NULL. */
     size_t rows, columns;
+    bool mapped; /* The array lies in a mapped file, whose pages may be released. */
 } pippin_blocks;
 
 /* Element = scale * ((palette ? palette[data] : data) - offset), rounded to the scale's type.

@@ -1,0 +1,73 @@
+/* Vectors of LANES words for the matrix templates, and the primitives that a level defines for them.
+ *
+ * A level defines LANES, includes this file, defines the primitives and these constants:
+ *   TILE_VECTORS            vectors of channels in a tile, making 16 or 32 channels
+ *   TILE_ROWS, FLOAT_ROWS   rows in a packed and in a float tile
+ *   UNSIGNED_WEIGHTS        whether dot_bytes takes its weights plus 128
+ *   NARROW_NIBBLE_SUMS      whether dot_nibbles keeps two 16-bit sums in a lane
+ * and then includes matrix_template.h. */
+#ifndef PIPPIN_KERNELS_MATRIX_LANES_H
+#define PIPPIN_KERNELS_MATRIX_LANES_H
+
+#include "kernels/matrix_tiles.h"
+
+#define INLINE static inline __attribute__((always_inline))
+/* For loops over registers, whose bounds are constants once inlined. */
+#if defined(__clang__)
+#define UNROLLED _Pragma("unroll")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+typedef float floats __attribute__((vector_size(LANES * 4)));
+typedef int32_t ints __attribute__((vector_size(LANES * 4)));
+typedef uint32_t words __attribute__((vector_size(LANES * 4)));
+
+/* Each adds to a lane the dot product of that lane's four bytes, or two 16-bit numbers. `x` is never -128. */
+INLINE ints dot_nibbles(ints sum, ints weights, ints x); /* Weights from 0 to 15. */
+INLINE ints dot_bytes(ints sum, ints weights, ints x);
+INLINE ints dot_shorts(ints sum, ints weights, ints x);
+INLINE ints look_up(ints tables, ints indices); /* Bytes, each in the table of its own 16. */
+
+INLINE floats multiply_add(floats a, floats b, floats c);
+INLINE floats through_fp16(floats x);
+INLINE ints max_ints(ints a, ints b);
+INLINE ints min_ints(ints a, ints b);
+INLINE int32_t max_of_lanes(ints x);
+INLINE int32_t sum_of_lanes(ints x);
+INLINE ints zip_low(ints a, ints b); /* a[0], b[0], a[1], b[1] and so on. */
+INLINE ints zip_high(ints a, ints b);
+
+/* LANES elements, at any alignment. Stored values fit their type. */
+INLINE floats load_fp16(const void *from);
+INLINE ints load_uint8(const void *from);
+INLINE ints load_uint16(const void *from);
+INLINE void store_int8(void *to, ints x);
+INLINE void store_int16(void *to, ints x);
+
+INLINE ints load_ints(const void *from) {
+    ints x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
+INLINE void store_ints(void *to, ints x) { memcpy(to, &x, sizeof x); }
+INLINE void store_floats(void *to, floats x) { memcpy(to, &x, sizeof x); }
+INLINE ints all_ints(int32_t x) { return x + (ints){0}; }
+INLINE floats all_floats(float x) { return x - (floats){0}; }
+INLINE floats to_floats(ints x) { return __builtin_convertvector(x, floats); }
+
+INLINE ints broadcast_word(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return all_ints(word);
+}
+
+/* To the nearest, ties to even, below 2^22 in magnitude: adding 1.5 * 2^23 leaves the integer in the low bits. */
+INLINE ints to_nearest(floats x) { return (ints)((words)(x + 0x1.8p23f) - 0x4b400000); }
+/* As integers these are in order of magnitude, with infinity and NaN on top. */
+INLINE ints magnitude_bits(floats x) { return (ints)x & INT32_MAX; }
+INLINE floats choose(ints mask, floats yes, floats no) { return (floats)((mask & (ints)yes) | (~mask & (ints)no)); }
+
+#endif

@@ -1,0 +1,216 @@
+/* The tiles. One body serves every row count, so a row's arithmetic cannot depend on its neighbours.
+ *
+ * A packed tile gives all its registers to the integer sums of one block, and keeps the float sums in the L1 cache,
+ * where they cost a load and a store per eight dot products. That doubles the rows which share the unpacking of a
+ * weight, so no unpacked copy is needed, and it lets one loop take turns between several panels. */
+#ifndef PIPPIN_KERNELS_MATRIX_PRODUCT_TEMPLATE_H
+#define PIPPIN_KERNELS_MATRIX_PRODUCT_TEMPLATE_H
+
+enum { LINE = 64, VECTOR_BYTES = LANES * 4, TILE_CHANNELS = TILE_VECTORS * LANES };
+_Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole cache lines of a step");
+_Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see WITH_CONSTANT_ROWS");
+
+/* Calls `function` with `rows`, which is at most `limit`, as a constant first argument. */
+#define ROWS_CASE(n, limit, function, ...)                                                                             \
+    case n:                                                                                                            \
+        if ((n) <= (limit)) function((n) <= (limit) ? (n) : 1, __VA_ARGS__);                                           \
+        break;
+/* clang-format off */
+#define WITH_CONSTANT_ROWS(rows, ...)                                                                                  \
+    switch (rows) {                                                                                                    \
+        ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__)        \
+        ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__) ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__)        \
+        ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)     \
+    default: break;                                                                                                    \
+    }
+/* clang-format on */
+
+#define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
+#define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+
+/* TILE_CHANNELS channels of one block. Every pointer is already at the first of them. */
+typedef struct {
+    const uint8_t *scales; /* NULL when the block has none. */
+    const uint8_t *steps, *ahead, *palettes;
+    size_t step_count;
+    const uint8_t *x;
+    float *sums;
+} block_part;
+
+INLINE size_t input_bytes(pippin_panel_format format) {
+    return format == PIPPIN_PANEL_INT16 ? sizeof(pippin_int16_block) : sizeof(pippin_int8_block);
+}
+
+INLINE ints input_correction(const uint8_t *x, int row) {
+    return all_ints(((const pippin_int8_block *)x)[row].correction);
+}
+
+INLINE floats input_scale(pippin_panel_format format, const uint8_t *x, int row) {
+    return all_floats(format == PIPPIN_PANEL_INT16 ? ((const pippin_int16_block *)x)[row].scale
+                                                   : ((const pippin_int8_block *)x)[row].scale);
+}
+
+/* Starting a sum here cancels the bias that makes weights unsigned. */
+INLINE ints start_of_sum(pippin_panel_format format, const uint8_t *x, int row) {
+    if (format == PIPPIN_PANEL_INT4) return NARROW_NIBBLE_SUMS ? all_ints(0) : input_correction(x, row);
+    if (format == PIPPIN_PANEL_INT16 || !UNSIGNED_WEIGHTS) return all_ints(0);
+    return (ints)((words)input_correction(x, row) << 4);
+}
+
+INLINE floats end_of_sum(pippin_panel_format format, ints sum, const uint8_t *x, int row) {
+    if (format == PIPPIN_PANEL_INT4 && NARROW_NIBBLE_SUMS)
+        sum = dot_shorts(input_correction(x, row), sum, all_ints(0x00010001));
+    return to_floats(sum);
+}
+
+INLINE ints bias_bytes(ints bytes) { return UNSIGNED_WEIGHTS ? (ints)((words)bytes ^ 0x80808080) : bytes; }
+
+INLINE ints unpack(pippin_panel_format format, ints stored, int half, ints palette) {
+    if (format == PIPPIN_PANEL_INT16) return stored;
+    if (format == PIPPIN_PANEL_INT8) return bias_bytes(stored);
+    ints nibbles = (ints)((words)stored >> (half * 4)) & 0x0f0f0f0f;
+    return format == PIPPIN_PANEL_INT4 ? nibbles : look_up(palette, nibbles);
+}
+
+INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
+    if (format == PIPPIN_PANEL_INT4) return dot_nibbles(sum, weights, x);
+    return format == PIPPIN_PANEL_INT16 ? dot_shorts(sum, weights, x) : dot_bytes(sum, weights, x);
+}
+
+INLINE void add_block_part(int rows, pippin_panel_format format, block_part part) {
+    const int halves = format == PIPPIN_PANEL_INT4 || format == PIPPIN_PANEL_PALETTE4 ? 2 : 1;
+    ints dots[TILE_ROWS][TILE_VECTORS], palettes[TILE_VECTORS];
+    EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
+    EACH_VECTOR palettes[v] =
+        format == PIPPIN_PANEL_PALETTE4 ? bias_bytes(load_ints(part.palettes + v * VECTOR_BYTES)) : all_ints(0);
+
+    const uint8_t *x = part.x;
+    for (size_t at = 0; at < part.step_count * PIPPIN_PANEL_STEP_BYTES; at += PIPPIN_PANEL_STEP_BYTES) {
+        UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
+        UNROLLED for (int half = 0; half < halves; half++, x += 4) {
+            ints weights[TILE_VECTORS];
+            EACH_VECTOR weights[v] = unpack(format, load_ints(part.steps + at + v * VECTOR_BYTES), half, palettes[v]);
+            EACH_ROW {
+                ints inputs = broadcast_word(x + r * input_bytes(format));
+                EACH_VECTOR dots[r][v] = dot(format, dots[r][v], weights[v], inputs);
+            }
+        }
+    }
+
+    floats scales[TILE_VECTORS];
+    if (part.scales) {
+        EACH_VECTOR scales[v] = format == PIPPIN_PANEL_INT16 ? load_floats(part.scales + v * VECTOR_BYTES)
+                                                             : load_fp16(part.scales + v * LANES * 2);
+        EACH_ROW {
+            floats scale = input_scale(format, part.x, r);
+            EACH_VECTOR {
+                float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
+                floats value = end_of_sum(format, dots[r][v], part.x, r);
+                store_floats(sum, multiply_add(value, scales[v] * scale, load_floats(sum)));
+            }
+        }
+    } else {
+        EACH_ROW {
+            floats scale = input_scale(format, part.x, r);
+            EACH_VECTOR {
+                float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
+                store_floats(sum, multiply_add(end_of_sum(format, dots[r][v], part.x, r), scale, load_floats(sum)));
+            }
+        }
+    }
+}
+
+INLINE size_t steps_in_block(pippin_panel_format format, size_t columns_left) {
+    if (format == PIPPIN_PANEL_INT16) return pippin_min(columns_left, PIPPIN_INT16_BLOCK) / 2;
+    return PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
+}
+
+INLINE void add_blocks(int rows, pippin_panel_format format, const pippin_packed_tile *tile) {
+    const pippin_panel_layout *layout = tile->layout;
+    const bool wide = format == PIPPIN_PANEL_INT16;
+    const size_t scale_bytes = wide ? PIPPIN_PANEL * sizeof(float) : layout->scale_bytes;
+    const size_t palettes = tile->header * sizeof(pippin_panel_header) + offsetof(pippin_panel_header, palettes);
+    const uint8_t *x = tile->x;
+    size_t block = layout->header_bytes, ahead = block + tile->ahead;
+    for (size_t k = 0; k < layout->columns; k += wide ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK) {
+        const uint8_t *panel = tile->panel;
+        float *sums = tile->sums;
+        for (size_t left = tile->streams; left; left--, panel += tile->stream_bytes, sums += rows * PIPPIN_PANEL) {
+            __builtin_prefetch(panel + ahead);
+            if (wide) __builtin_prefetch(panel + ahead + LINE);
+            for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)
+                add_block_part(rows, format,
+                               (block_part){.scales = scale_bytes ? panel + block + channel * (wide ? 4 : 2) : NULL,
+                                            .steps = panel + block + scale_bytes + channel * 4,
+                                            .ahead = panel + ahead + scale_bytes + channel * 4,
+                                            .palettes = panel + palettes + channel * 4,
+                                            .step_count = steps_in_block(format, layout->columns - k),
+                                            .x = x,
+                                            .sums = sums + channel});
+        }
+        block += layout->block_bytes, ahead += tile->pace, x += rows * input_bytes(format);
+    }
+}
+
+static void begin_tile(const pippin_packed_tile *tile) {
+    for (size_t stream = 0; stream < tile->streams; stream++)
+        for (size_t at = 0; at < tile->layout->header_bytes; at += LINE)
+            __builtin_prefetch(tile->panel + stream * tile->stream_bytes + tile->ahead + at);
+    memset(tile->sums, 0, tile->streams * tile->rows * PIPPIN_PANEL * sizeof(float));
+}
+
+static void apply_channel_scales(const pippin_packed_tile *tile) {
+    float *sums = tile->sums;
+    for (size_t stream = 0; stream < tile->streams; stream++) {
+        const uint8_t *scales = tile->panel + stream * tile->stream_bytes + tile->header * sizeof(pippin_panel_header);
+        for (size_t row = 0; row < tile->rows; row++, sums += PIPPIN_PANEL)
+            UNROLLED for (int c = 0; c < PIPPIN_PANEL; c += LANES)
+                store_floats(sums + c, load_floats(sums + c) * load_floats(scales + c * sizeof(float)));
+    }
+}
+
+INLINE void packed_tile(pippin_panel_format format, const pippin_packed_tile *tile) {
+    begin_tile(tile);
+    WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, tile)
+    if (tile->layout->header_bytes) apply_channel_scales(tile);
+}
+
+static void int4_tile(const pippin_packed_tile *tile) { packed_tile(PIPPIN_PANEL_INT4, tile); }
+static void palette4_tile(const pippin_packed_tile *tile) { packed_tile(PIPPIN_PANEL_PALETTE4, tile); }
+static void int8_tile(const pippin_packed_tile *tile) { packed_tile(PIPPIN_PANEL_INT8, tile); }
+static void int16_tile(const pippin_packed_tile *tile) { packed_tile(PIPPIN_PANEL_INT16, tile); }
+
+INLINE void add_float_part(int rows, const pippin_float_tile *tile, size_t first_row, size_t channel) {
+    float *out = tile->sums + first_row * PIPPIN_PANEL + channel;
+    floats sums[FLOAT_ROWS][TILE_VECTORS];
+    const float *x[FLOAT_ROWS];
+    EACH_ROW x[r] = tile->x[first_row + r];
+    EACH_ROW EACH_VECTOR sums[r][v] = load_floats(out + r * PIPPIN_PANEL + v * LANES);
+    const float *panel = tile->panel + channel;
+    for (size_t left = tile->depth, at = tile->first * tile->step; left; left--, at += tile->step) {
+        floats weights[TILE_VECTORS];
+        EACH_VECTOR weights[v] = load_floats(panel + v * LANES);
+        panel += PIPPIN_PANEL;
+        EACH_ROW {
+            floats input = all_floats(x[r][at]);
+            EACH_VECTOR sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
+        }
+    }
+    EACH_ROW EACH_VECTOR store_floats(out + r * PIPPIN_PANEL + v * LANES, sums[r][v]);
+}
+
+static void float_tile(const pippin_float_tile *tile) {
+    for (size_t row = 0; row < tile->rows; row += FLOAT_ROWS)
+        for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)
+            WITH_CONSTANT_ROWS(pippin_min(tile->rows - row, FLOAT_ROWS), FLOAT_ROWS, add_float_part, tile, row, channel)
+}
+
+static void store_sums(const float *sums, size_t rows, const float *bias, float *const *out, size_t column) {
+    for (size_t row = 0; row < rows; row++, sums += PIPPIN_PANEL) {
+        float *to = out[row] + column;
+        UNROLLED for (int c = 0; c < PIPPIN_PANEL; c += LANES)
+            store_floats(to + c, bias ? load_floats(sums + c) + load_floats(bias + c) : load_floats(sums + c));
+    }
+}
+
+#endif

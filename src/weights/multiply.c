@@ -1,0 +1,311 @@
+/* The one copy of the blocking and threading. A task is a range of panels for a block of rows, and never splits a sum.
+ *
+ * Rows that fit one tile are bound by memory: a task reads several parts of its range side by side, prefetching a
+ * fixed distance down each. More rows take one panel at a time, which stays in the cache while tile after tile passes
+ * over it, and between them prefetch the next. */
+#include "weights/multiply.h"
+
+#include "weights/decode.h"
+#include "weights/packed.h"
+
+/* Tuning. None of these changes a result. */
+enum {
+    STREAMS = 4,                  /* Panels that one tile reads side by side. */
+    PREFETCH_BYTES = 2048,        /* Down each stream. */
+    ROW_BLOCK_BYTES = 512 << 10,  /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
+    DECODED_ROWS = 192,           /* Rows that share the decoding of a matrix that is not packed. */
+    MIN_PARALLEL_WORK = 1 << 15,  /* Work is in weights, times the rows over ROWS_PER_READ. */
+    TASK_WORK = 1 << 21,          /* A thread gets several tasks only if each is this large, */
+    MAX_TASKS_PER_THREAD = 8,     /* since streams start cold. */
+    ROWS_PER_READ = 8,            /* Multiplying this many rows takes about as long as reading the weights. */
+    MIN_PARALLEL_INPUTS = 1 << 15 /* Fewer are rounded sooner than a barrier is passed. */
+};
+
+enum { LINE = 64, MAX_SUMS = DECODED_ROWS * PIPPIN_PANEL };
+_Static_assert(DECODED_ROWS % PIPPIN_MAX_TILE_ROWS == 0 && STREAMS * PIPPIN_MAX_TILE_ROWS <= DECODED_ROWS,
+               "a span is whole tiles, and fits MAX_SUMS");
+
+typedef enum { INPUT_INT8, INPUT_INT16, INPUT_FLOAT, INPUT_FORMS } input_form;
+
+/* Rows in each form that some matrix takes. Rounded ones are [tile][block][row of the tile]. */
+typedef struct {
+    const pippin_kernels *kernels;
+    size_t rows, columns;
+    bool needed[INPUT_FORMS];
+    const float *const *floats;
+    uint8_t *rounded[INPUT_FORMS];
+} inputs;
+
+/* `rows` rows times `streams` panels that are `stride` panels apart. Its sums are [stream][row][channel]. */
+typedef struct {
+    size_t panel, streams, stride;
+    size_t row, rows;
+} span;
+
+typedef struct product product;
+struct product {
+    const inputs *x;
+    /* The panels of all parts are numbered through; `compute_span` gets them numbered within a part. */
+    size_t parts, part_panels[PIPPIN_MAX_PROJECTIONS];
+    void (*compute_span)(const product *job, size_t part, span at);
+    const pippin_projection *projections;
+    const pippin_gated_mlp *mlp;
+    const inputs *hidden;
+    size_t panels, groups, block_rows;
+};
+
+/* Hands out scratch; with a NULL base it only counts. */
+typedef struct {
+    uint8_t *base;
+    size_t used;
+} carver;
+
+static void *carve(carver *scratch, size_t size) {
+    size_t at = scratch->used;
+    scratch->used += pippin_round_up(size, LINE);
+    return scratch->base ? scratch->base + at : NULL;
+}
+
+static input_form form_for(const pippin_matrix *matrix) {
+    if (!matrix->packed.panels) return INPUT_FLOAT;
+    return matrix->packed.layout.format == PIPPIN_PANEL_INT16 ? INPUT_INT16 : INPUT_INT8;
+}
+
+static size_t row_bytes(const inputs *x, input_form form) {
+    if (form == INPUT_INT8) return x->columns / PIPPIN_INT8_BLOCK * sizeof(pippin_int8_block);
+    return pippin_divide_up(x->columns, PIPPIN_INT16_BLOCK) * sizeof(pippin_int16_block);
+}
+
+static inputs plan_inputs(const pippin_compute *compute, const float *const *floats, size_t rows,
+                          const pippin_projection *projections, size_t count, carver *scratch) {
+    inputs x = {.kernels = &compute->kernels, .rows = rows, .floats = floats};
+    for (size_t i = 0; i < count; i++) {
+        x.columns = projections[i].matrix->source.columns;
+        x.needed[form_for(projections[i].matrix)] = true;
+    }
+    for (input_form form = 0; form < INPUT_FLOAT; form++)
+        if (x.needed[form]) x.rounded[form] = carve(scratch, rows * row_bytes(&x, form));
+    return x;
+}
+
+/* For the tile that starts at `row`. */
+static size_t tile_rows_at(const inputs *x, size_t row) {
+    return pippin_min(x->rows - row, x->kernels->matrix.tile_rows);
+}
+static void *tile_at(const inputs *x, input_form form, size_t row) {
+    return x->rounded[form] + row * row_bytes(x, form);
+}
+
+static void round_task(void *context, size_t task, int thread) {
+    (void)thread;
+    const inputs *x = context;
+    const pippin_matrix_tiles *tiles = &x->kernels->matrix;
+    size_t first = task * tiles->tile_rows, rows = tile_rows_at(x, first);
+    for (size_t i = 0; i < rows; i++) {
+        const float *row = x->floats[first + i];
+        if (x->needed[INPUT_INT8])
+            tiles->round_int8(row, x->columns, (pippin_int8_block *)tile_at(x, INPUT_INT8, first) + i, rows);
+        if (x->needed[INPUT_INT16])
+            tiles->round_int16(row, x->columns, (pippin_int16_block *)tile_at(x, INPUT_INT16, first) + i, rows);
+    }
+}
+
+static void round_inputs(pippin_pool *pool, inputs *x) {
+    if (!x->needed[INPUT_INT8] && !x->needed[INPUT_INT16]) return;
+    pippin_pool_run(x->rows * x->columns < MIN_PARALLEL_INPUTS ? NULL : pool, round_task, x,
+                    pippin_divide_up(x->rows, x->kernels->matrix.tile_rows));
+}
+
+/* Each of the `tiles` tiles that pass over a panel prefetches its share of the next. */
+static void aim_prefetch(pippin_packed_tile *tile, size_t index, size_t tiles) {
+    const pippin_panel_layout *layout = tile->layout;
+    tile->pace = tiles == 1 ? layout->block_bytes : layout->block_bytes / tiles;
+    tile->ahead = tiles == 1 ? PREFETCH_BYTES : layout->panel_bytes + layout->panel_bytes * index / tiles;
+}
+
+static void compute_sums(const product *job, const pippin_matrix *matrix, span at, float *sums) {
+    const inputs *x = job->x;
+    const pippin_matrix_tiles *tiles = &x->kernels->matrix;
+    const pippin_packed *packed = &matrix->packed;
+    if (!packed->panels) {
+        pippin_multiply_decoded(tiles, &matrix->source, at.panel * PIPPIN_PANEL, x->floats + at.row, at.rows, 1, sums);
+        return;
+    }
+    size_t block_first = at.row - at.row % job->block_rows;
+    size_t block_tiles = pippin_divide_up(pippin_min(x->rows - block_first, job->block_rows), tiles->tile_rows);
+    for (size_t row = at.row; row < at.row + at.rows; row += tiles->tile_rows) {
+        float *tile_sums = sums + (row - at.row) * PIPPIN_PANEL;
+        pippin_packed_tile tile = {.layout = &packed->layout,
+                                   .panel = packed->panels + at.panel * packed->layout.panel_bytes,
+                                   .streams = at.streams,
+                                   .stream_bytes = at.stride * packed->layout.panel_bytes,
+                                   .x = tile_at(x, form_for(matrix), row),
+                                   .rows = tile_rows_at(x, row),
+                                   .sums = tile_sums};
+        aim_prefetch(&tile, (row - block_first) / tiles->tile_rows, block_tiles);
+        tiles->packed_tile[packed->layout.format](&tile);
+        if (!packed->refined) continue;
+        _Alignas(LINE) float fine[STREAMS * PIPPIN_MAX_TILE_ROWS * PIPPIN_PANEL];
+        tile.header = 1, tile.sums = fine;
+        tiles->packed_tile[packed->layout.format](&tile);
+        x->kernels->vector.add(tile_sums, fine, tile_sums, tile.streams * tile.rows * PIPPIN_PANEL);
+    }
+}
+
+static void store_span(const inputs *x, const float *sums, span at, const pippin_projection *to) {
+    for (size_t stream = 0; stream < at.streams; stream++, sums += at.rows * PIPPIN_PANEL) {
+        size_t column = (at.panel + stream * at.stride) * PIPPIN_PANEL, left = to->matrix->source.rows - column;
+        const float *bias = to->bias ? to->bias + column : NULL;
+        if (left >= PIPPIN_PANEL) {
+            x->kernels->matrix.store_sums(sums, at.rows, bias, to->out + at.row, column);
+            continue;
+        }
+        for (size_t row = 0; row < at.rows; row++)
+            for (size_t i = 0; i < left; i++) {
+                float sum = sums[row * PIPPIN_PANEL + i];
+                to->out[at.row + row][column + i] = bias ? sum + bias[i] : sum;
+            }
+    }
+}
+
+static void project_span(const product *job, size_t part, span at) {
+    const pippin_projection *projection = &job->projections[part];
+    /* The lines that will take the results are far apart, and seldom in the cache. */
+    for (size_t row = at.row; at.streams == 1 && row < at.row + at.rows; row++)
+        for (size_t i = 0; i < PIPPIN_PANEL; i += LINE / sizeof(float))
+            __builtin_prefetch(projection->out[row] + at.panel * PIPPIN_PANEL + i, 1);
+    _Alignas(LINE) float sums[MAX_SUMS];
+    compute_sums(job, projection->matrix, at, sums);
+    store_span(job->x, sums, at, projection);
+}
+
+/* A panel of the hidden layer is one int8 block of the inputs of `down`. */
+static void round_span(const inputs *hidden, const float *sums, span at) {
+    for (size_t stream = 0; stream < at.streams; stream++)
+        for (size_t row = at.row, rows; row < at.row + at.rows; row += rows, sums += rows * PIPPIN_PANEL) {
+            rows = tile_rows_at(hidden, row);
+            pippin_int8_block *blocks = tile_at(hidden, INPUT_INT8, row);
+            hidden->kernels->matrix.round_int8(sums, rows * PIPPIN_PANEL,
+                                               blocks + (at.panel + stream * at.stride) * rows, 1);
+        }
+}
+
+static void gate_span(const product *job, size_t part, span at) {
+    _Alignas(LINE) float gate[MAX_SUMS], up[MAX_SUMS];
+    compute_sums(job, job->mlp->gate, at, gate);
+    compute_sums(job, job->mlp->up, at, up);
+    job->x->kernels->vector.silu_mul(gate, up, gate, at.streams * at.rows * PIPPIN_PANEL);
+    if (job->hidden->needed[INPUT_INT8])
+        round_span(job->hidden, gate, at);
+    else
+        store_span(job->x, gate, at, &job->projections[part]);
+}
+
+static void compute_range(const product *job, size_t part, size_t first, size_t end, size_t row, size_t rows) {
+    bool decoded = job->x->needed[INPUT_FLOAT];
+    size_t span_rows = decoded ? DECODED_ROWS : job->x->kernels->matrix.tile_rows;
+    if (!decoded && rows <= span_rows) {
+        /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
+        size_t length = (end - first) / STREAMS, rest = (end - first) % STREAMS;
+        for (size_t i = 0; i < length; i++) job->compute_span(job, part, (span){first + i, STREAMS, length, row, rows});
+        if (rest) job->compute_span(job, part, (span){end - rest, rest, 1, row, rows});
+        return;
+    }
+    for (size_t panel = first; panel < end; panel++)
+        for (size_t done = 0; done < rows; done += span_rows)
+            job->compute_span(job, part, (span){panel, 1, 1, row + done, pippin_min(rows - done, span_rows)});
+}
+
+static void product_task(void *context, size_t task, int thread) {
+    (void)thread;
+    const product *job = context;
+    size_t group = task % job->groups, row = task / job->groups * job->block_rows;
+    size_t first = job->panels * group / job->groups, end = job->panels * (group + 1) / job->groups;
+    for (size_t part = 0, base = 0; part < job->parts; base += job->part_panels[part++]) {
+        size_t from = pippin_max(first, base), to = pippin_min(end, base + job->part_panels[part]);
+        if (from < to)
+            compute_range(job, part, from - base, to - base, row, pippin_min(job->x->rows - row, job->block_rows));
+    }
+}
+
+/* Blocks of whole tiles, as equal as may be. */
+static size_t choose_block_rows(const inputs *x) {
+    size_t tile_rows = x->kernels->matrix.tile_rows, most = DECODED_ROWS;
+    if (x->rows <= tile_rows) return tile_rows;
+    if (!x->needed[INPUT_FLOAT])
+        most = pippin_max(ROW_BLOCK_BYTES / row_bytes(x, x->needed[INPUT_INT16] ? INPUT_INT16 : INPUT_INT8), tile_rows);
+    return pippin_round_up(pippin_divide_up(x->rows, pippin_divide_up(x->rows, most)), tile_rows);
+}
+
+static void run_product(pippin_pool *pool, product *job) {
+    const inputs *x = job->x;
+    for (size_t part = 0; part < job->parts; part++)
+        job->panels += job->part_panels[part] = pippin_panel_count(&job->projections[part].matrix->source);
+    if (!job->panels) return;
+    job->block_rows = choose_block_rows(x);
+    size_t threads = (size_t)pippin_pool_threads(pool), weights = job->panels * PIPPIN_PANEL * x->columns;
+    size_t work = (job->mlp ? 2 : 1) * weights * pippin_divide_up(pippin_min(x->rows, job->block_rows), ROWS_PER_READ);
+    size_t per_thread = threads == 1 ? 1 : pippin_min(work / threads / TASK_WORK, MAX_TASKS_PER_THREAD);
+    job->groups = work < MIN_PARALLEL_WORK ? 1 : pippin_min(threads * pippin_max(per_thread, 1), job->panels);
+    pippin_pool_run(pool, product_task, job, job->groups * pippin_divide_up(x->rows, job->block_rows));
+}
+
+static void project(pippin_pool *pool, const inputs *x, const pippin_projection *projections, size_t count) {
+    run_product(pool, &(product){.x = x, .parts = count, .compute_span = project_span, .projections = projections});
+}
+
+size_t pippin_multiply_scratch(const pippin_compute *compute, size_t rows, const pippin_projection *projections,
+                               size_t count) {
+    carver counter = {0};
+    plan_inputs(compute, NULL, rows, projections, count, &counter);
+    return counter.used;
+}
+
+void pippin_multiply(const pippin_compute *compute, const float *const *x, size_t rows,
+                     const pippin_projection *projections, size_t count, void *scratch) {
+    if (!rows) return;
+    inputs rounded = plan_inputs(compute, x, rows, projections, count, &(carver){scratch});
+    round_inputs(compute->pool, &rounded);
+    project(compute->pool, &rounded, projections, count);
+}
+
+typedef struct {
+    inputs x, hidden;
+    float **hidden_rows; /* Floats, unless `down` takes int8. */
+} mlp_plan;
+
+static mlp_plan plan_mlp(const pippin_compute *compute, const float *const *x, size_t rows, const pippin_gated_mlp *mlp,
+                         carver *scratch) {
+    mlp_plan plan = {.x = plan_inputs(compute, x, rows, (pippin_projection[]){{mlp->gate}, {mlp->up}}, 2, scratch)};
+    if (form_for(mlp->down) != INPUT_INT8) {
+        plan.hidden_rows = carve(scratch, rows * sizeof *plan.hidden_rows);
+        for (size_t row = 0; row < rows; row++) {
+            float *floats = carve(scratch, mlp->gate->source.rows * sizeof *floats);
+            if (plan.hidden_rows) plan.hidden_rows[row] = floats;
+        }
+    }
+    plan.hidden =
+        plan_inputs(compute, (const float *const *)plan.hidden_rows, rows, &(pippin_projection){mlp->down}, 1, scratch);
+    return plan;
+}
+
+size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, const pippin_gated_mlp *mlp) {
+    carver counter = {0};
+    plan_mlp(compute, NULL, rows, mlp, &counter);
+    return counter.used;
+}
+
+void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, size_t rows,
+                          const pippin_gated_mlp *mlp, float *const *out, void *scratch) {
+    if (!rows) return;
+    mlp_plan plan = plan_mlp(compute, x, rows, mlp, &(carver){scratch});
+    round_inputs(compute->pool, &plan.x);
+    run_product(compute->pool, &(product){.x = &plan.x,
+                                          .parts = 1,
+                                          .compute_span = gate_span,
+                                          .projections = &(pippin_projection){mlp->gate, NULL, plan.hidden_rows},
+                                          .mlp = mlp,
+                                          .hidden = &plan.hidden});
+    if (plan.hidden_rows) round_inputs(compute->pool, &plan.hidden);
+    project(compute->pool, &plan.hidden, &(pippin_projection){mlp->down, NULL, out}, 1);
+}
