@@ -15,7 +15,7 @@ enum {
 #define ROWS_CASE(n, statement)                                                                                        \
     case n: {                                                                                                          \
         enum { ROWS = (n) };                                                                                           \
-        if ((n) <= TILE_ROWS) statement;                                                                               \
+        if ((n) <= TILE_ROWS) (statement);                                                                             \
     } break;
 /* clang-format off */
 #define WITH_CONSTANT_ROWS(rows, statement)                                                                            \
@@ -208,14 +208,14 @@ INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first
     const char *data = mix->values.data + first * element_size(fp16);
     tile sums;
     load_tile(out + first, mix->sum_stride, sums, rows, vectors);
-    size_t key = 0;
+    const uint32_t *index = mix->values.index, *end = index + mix->count;
     do {
-        const char *value = data + mix->values.index[key] * mix->values.stride;
+        const char *value = data + *index * mix->values.stride;
         floats columns[WIDE_VECTORS];
         UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load_elements(value, v * LANES, lanes, fp16);
         UNROLLED for (int line = 0; line < lines; line++) prefetch(&mix->ahead);
-        add_products(sums, rows, vectors, weights + key, columns);
-    } while (++key < mix->count);
+        add_products(sums, rows, vectors, weights++, columns);
+    } while (++index < end);
     store_tile(out + first, mix->sum_stride, sums, rows, vectors);
 }
 
@@ -231,23 +231,22 @@ INLINE void mix_rows(mixer *mix, const float *weights, int rows, bool fp16, floa
         mix_columns(mix, weights, rows, first, TILE_VECTORS, LANES, fp16, sums);
 }
 
-INLINE void mix_as(const float *weights, size_t rows, const pippin_key_block *values, size_t keys, bool fp16,
-                   float *sums, pippin_upcoming upcoming) {
-    mixer mix = {*values, keys, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
-    WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, fp16, sums, upcoming))
+/* The other columns, a row at a time. Out of line, so that it costs the usual head sizes no registers. */
+static __attribute__((noinline)) void mix_rest(mixer mix, const float *weights, size_t rows, float *sums) {
     size_t rest = mix.values.size % (TILE_VECTORS * LANES), first = mix.values.size - rest;
-    mix.ahead.step = 0;
-    for (size_t row = 0; rest && row < rows; row++)
-        EACH_PART(rest,
-                  mix_columns(&mix, weights + row * BLOCK, 1, first + i, 1, count, fp16, sums + row * mix.sum_stride));
+    for (size_t row = 0; row < rows; row++, weights += BLOCK, sums += mix.sum_stride)
+        EACH_PART(rest, mix_columns(&mix, weights, 1, first + i, 1, count, mix.values.fp16, sums));
 }
 
 static void mix(const float *weights, size_t rows, const pippin_key_block *values, size_t count, float *sums,
                 pippin_upcoming upcoming) {
-    if (values->fp16)
-        mix_as(weights, rows, values, count, true, sums, upcoming);
-    else
-        mix_as(weights, rows, values, count, false, sums, upcoming);
+    mixer mix = {*values, count, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
+    if (values->size % (TILE_VECTORS * LANES)) mix_rest(mix, weights, rows, sums);
+    if (values->fp16) {
+        WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, true, sums, upcoming))
+    } else {
+        WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, false, sums, upcoming))
+    }
 }
 
 const pippin_attention_tiles AT_LEVEL(pippin_attention_tiles) = {

@@ -1,0 +1,331 @@
+#include <math.h>
+
+#include "kernels/attention.h"
+#include "kernels/fixture.h"
+
+enum { MOST_THREADS = 5, MOST_KEYS = 2048, LARGEST_HEAD = 288 };
+
+static const double TOLERANCE = 2e-6; /* Values lie within 1 of zero. */
+
+static pippin_pool *pools[MOST_THREADS + 1];
+static uint64_t seed;
+
+typedef struct {
+    size_t rows, keys, heads, kv_heads, head_size;
+    bool fp32, interleaved; /* Keys lie as [keys, kv_heads, head_size] when interleaved, otherwise as a cache does. */
+} sizes;
+
+/* A call, with its mask and keys writable. */
+typedef struct {
+    pippin_attention call;
+    float *mask;
+    char *keys, *values;
+} problem;
+
+static size_t element_size(const problem *p) { return pippin_dtype_bytes(p->call.key.array.dtype, 1); }
+static size_t row_size(const problem *p) { return p->call.heads * p->call.head_size; }
+
+static size_t key_at(const problem *p, size_t head, size_t key) {
+    return head * p->call.key.head_stride + key * p->call.key.key_stride;
+}
+
+static char *random_elements(size_t count, bool fp32) {
+    if (fp32) return (char *)fenced_random(count, 1, &seed);
+    uint16_t *halves = fenced(count * sizeof *halves);
+    for (size_t i = 0; i < count; i++) halves[i] = pippin_float_to_fp16(random_unit(&seed));
+    return (char *)halves;
+}
+
+/* Causal, with the last row at the last key. */
+static problem make(sizes s) {
+    size_t elements = s.keys * s.kv_heads * s.head_size;
+    problem p = {.mask = fenced(s.rows * s.keys * sizeof(float))};
+    p.keys = random_elements(elements, s.fp32);
+    p.values = random_elements(elements, s.fp32);
+    for (size_t row = 0; row < s.rows; row++)
+        for (size_t key = 0; key < s.keys; key++)
+            p.mask[row * s.keys + key] = key + s.rows <= s.keys + row ? 0 : -INFINITY;
+    pippin_key_rows layout = {.array.dtype = s.fp32 ? PIPPIN_FP32 : PIPPIN_FP16,
+                              .head_stride = s.interleaved ? s.head_size : s.keys * s.head_size,
+                              .key_stride = s.interleaved ? s.kv_heads * s.head_size : s.head_size};
+    p.call = (pippin_attention){.rows = s.rows,
+                                .keys = s.keys,
+                                .heads = s.heads,
+                                .kv_heads = s.kv_heads,
+                                .head_size = s.head_size,
+                                .scale = 1 / sqrtf((float)s.head_size),
+                                .query = fenced_random(s.rows * s.heads * s.head_size, 4, &seed),
+                                .key = layout,
+                                .value = layout,
+                                .mask = p.mask};
+    p.call.key.array.data = p.keys;
+    p.call.value.array.data = p.values;
+    return p;
+}
+
+static void poison_key(problem *p, size_t key) {
+    for (size_t head = 0; head < p->call.kv_heads; head++) {
+        memset(p->keys + key_at(p, head, key) * element_size(p), 0xff, p->call.head_size * element_size(p));
+        memset(p->values + key_at(p, head, key) * element_size(p), 0xff, p->call.head_size * element_size(p));
+    }
+}
+
+static float *attend(const problem *p, int threads) {
+    pippin_compute compute = {.kernels = pippin_kernels_select(level), .pool = pools[threads]};
+    pippin_attention call = p->call;
+    if (call.mask) {
+        size_t size = pippin_mask_row_size(call.keys), rows = call.one_mask_row ? 1 : call.rows;
+        char *scanned = fenced(rows * size);
+        for (size_t row = 0; row < rows; row++)
+            pippin_mask_scan(&compute.kernels, call.mask + row * call.keys, call.keys, (void *)(scanned + row * size));
+        call.scanned = scanned;
+    }
+    call.out = fenced(call.rows * row_size(p) * sizeof(float));
+    pippin_attend(&compute, &call, fenced(pippin_attention_scratch(&compute, &call)));
+    return call.out;
+}
+
+/* The textbook formula in double precision, but for entries of minus infinity, whose keys are not read. */
+static void check_query(const problem *p, size_t row, size_t head, const float *got, double tolerance) {
+    const pippin_attention *a = &p->call;
+    const float *query = a->query + (row * a->heads + head) * a->head_size;
+    const float *mask = a->mask ? a->mask + (a->one_mask_row ? 0 : row * a->keys) : NULL;
+    size_t kv_head = head / (a->heads / a->kv_heads);
+    static double scores[MOST_KEYS];
+    double peak = -INFINITY, total = 0, want[LARGEST_HEAD] = {0};
+    for (size_t key = 0; key < a->keys; key++) {
+        scores[key] = mask ? mask[key] : 0;
+        for (size_t i = 0; i < a->head_size && scores[key] != -INFINITY; i++)
+            scores[key] += pippin_array_float(a->key.array, key_at(p, kv_head, key) + i) * query[i] * a->scale;
+        peak = fmax(peak, scores[key]);
+    }
+    for (size_t key = 0; key < a->keys; key++) {
+        if (scores[key] == -INFINITY) continue;
+        double weight = exp(scores[key] - peak);
+        total += weight;
+        for (size_t i = 0; i < a->head_size; i++)
+            want[i] += weight * pippin_array_float(a->value.array, key_at(p, kv_head, key) + i);
+    }
+    for (size_t i = 0; i < a->head_size; i++) {
+        double expected = total > 0 ? want[i] / total : 0;
+        if (!(fabs(got[i] - expected) <= tolerance))
+            fail_msg("%zu rows, %zu keys, head size %zu: [%zu, %zu, %zu] is %.9g, want %.9g", a->rows, a->keys,
+                     a->head_size, row, head, i, got[i], expected);
+    }
+}
+
+static void check_row(const problem *p, size_t row, const float *out, double tolerance) {
+    for (size_t head = 0; head < p->call.heads; head++)
+        check_query(p, row, head, out + row * row_size(p) + head * p->call.head_size, tolerance);
+}
+
+static void check_all_rows(const problem *p) {
+    const float *out = attend(p, 2);
+    for (size_t row = 0; row < p->call.rows; row++) check_row(p, row, out, TOLERANCE);
+    release_fenced();
+}
+
+/* A call of this row alone, with only the keys that it sees, side by side, must give the same bits. */
+static void check_row_alone(const problem *p, size_t row, const float *out) {
+    size_t held = fenced_count, seen = 0, bytes = p->call.head_size * element_size(p);
+    const float *mask = p->mask + row * p->call.keys;
+    for (size_t key = 0; key < p->call.keys; key++) seen += mask[key] > PIPPIN_MASK_BLOCKED;
+    problem alone = make((sizes){1, seen, p->call.heads, p->call.kv_heads, p->call.head_size, element_size(p) == 4});
+    alone.call.query = p->call.query + row * row_size(p);
+    for (size_t key = 0, next = 0; key < p->call.keys; key++) {
+        if (mask[key] <= PIPPIN_MASK_BLOCKED) continue;
+        for (size_t head = 0; head < p->call.kv_heads; head++) {
+            size_t from = key_at(p, head, key) * element_size(p), to = key_at(&alone, head, next) * element_size(p);
+            memcpy(alone.keys + to, p->keys + from, bytes);
+            memcpy(alone.values + to, p->values + from, bytes);
+        }
+        alone.mask[next++] = mask[key];
+    }
+    assert_memory_equal(attend(&alone, 1), out + row * row_size(p), row_size(p) * sizeof *out);
+    release_fenced_after(held);
+}
+
+static void every_head_size_matches_the_formula(void **state) {
+    (void)state;
+    static const size_t head_sizes[] = {1, 2, 7, 16, 24, 33, 48, 64, 80, 96, 128, 256, LARGEST_HEAD};
+    for (size_t i = 0; i < PIPPIN_COUNT(head_sizes); i++)
+        for (int fp32 = 0; fp32 < 2; fp32++) {
+            problem one = make((sizes){1, 37, 4, 2, head_sizes[i], fp32, i % 2});
+            check_all_rows(&one);
+            problem several = make((sizes){7, 35, 1, 1, head_sizes[i], fp32});
+            check_all_rows(&several);
+        }
+}
+
+static void every_count_of_rows_and_keys_matches_the_formula(void **state) {
+    (void)state;
+    for (size_t keys = 0; keys <= 66; keys++) {
+        problem p = make((sizes){1 + keys % 14, keys, 1, 1, 36, keys / 14 % 2});
+        if (keys % 3 == 0) p.call.mask = NULL;
+        p.call.one_mask_row = keys % 3 == 1;
+        check_all_rows(&p);
+    }
+    problem deep = make((sizes){1, 1900, 2, 1, 64});
+    check_all_rows(&deep);
+}
+
+static void scores_far_apart_do_not_overflow(void **state) {
+    (void)state;
+    problem p = make((sizes){3, 70, 2, 1, 16});
+    p.call.scale = 4096;
+    check_all_rows(&p);
+}
+
+static void a_row_is_the_same_alone_or_among_511(void **state) {
+    (void)state;
+    problem p = make((sizes){512, 515, 1, 1, 8});
+    const float *out = attend(&p, 3);
+    for (size_t row = 0; row < 512; row += 73) {
+        check_row(&p, row, out, TOLERANCE);
+        check_row_alone(&p, row, out);
+    }
+}
+
+static void chunks_of_any_size_give_the_same_bits(void **state) {
+    (void)state;
+    problem whole = make((sizes){36, 40, 3, 1, 64});
+    const float *want = attend(&whole, 1);
+    for (size_t first = 0, rows = 1; first < 36; first += rows++) {
+        problem chunk = whole;
+        chunk.call.rows = rows;
+        chunk.call.query += first * row_size(&whole);
+        chunk.call.mask += first * whole.call.keys;
+        assert_memory_equal(attend(&chunk, 2), want + first * row_size(&whole), rows * row_size(&whole) * sizeof *want);
+    }
+    release_fenced();
+}
+
+static void any_thread_count_gives_the_same_bits(void **state) {
+    (void)state;
+    static const sizes cases[] = {{1, 70, 9, 3, 32}, {1, 40, 15, 5, 32}, {1, 80, 7, 7, 32},
+                                  {1, 80, 8, 1, 32}, {8, 40, 6, 3, 16},  {35, 35, 6, 2, 8}};
+    for (size_t i = 0; i < PIPPIN_COUNT(cases); i++, release_fenced()) {
+        problem p = make(cases[i]);
+        const float *want = attend(&p, 1);
+        check_row(&p, p.call.rows - 1, want, TOLERANCE);
+        for (int threads = 2; threads <= MOST_THREADS; threads++)
+            assert_memory_equal(attend(&p, threads), want, p.call.rows * row_size(&p) * sizeof *want);
+    }
+}
+
+/* Segments of five rows see a shared prefix and themselves, far apart in a cache that is otherwise NaN. */
+static void packed_rows_equal_the_same_rows_alone(void **state) {
+    (void)state;
+    enum { ROWS = 20, KEYS = 2000, PREFIX = 45, SEGMENT = 5, SPACING = 477 };
+    static const float blocked[] = {-INFINITY, -65504, -1e4f};
+    problem p = make((sizes){ROWS, KEYS, 2, 1, 32});
+    bool seen[KEYS] = {0};
+    for (size_t row = 0; row < ROWS; row++)
+        for (size_t key = 0, start = 91 + row / SEGMENT * SPACING; key < KEYS; key++) {
+            bool visible = key < PREFIX || (key >= start && key <= start + row % SEGMENT);
+            p.mask[row * KEYS + key] = visible ? 0 : blocked[key % 3];
+            seen[key] |= visible;
+        }
+    for (size_t key = 0; key < KEYS; key++)
+        if (!seen[key]) poison_key(&p, key);
+    const float *out = attend(&p, 2);
+    for (size_t row = 0; row < ROWS; row++) check_row_alone(&p, row, out);
+    for (size_t i = 0; i < ROWS * row_size(&p); i++) assert_true(isfinite(out[i]));
+    release_fenced();
+}
+
+static void scattered_and_biased_masks_work(void **state) {
+    (void)state;
+    enum { ROWS = 15, KEYS = 150 };
+    problem p = make((sizes){ROWS, KEYS, 2, 2, 20, true, true});
+    for (size_t row = 0; row < ROWS; row++)
+        for (size_t key = 0; key < KEYS; key++) {
+            bool visible = key % 50 < 45 && key >= 4 * row && random_next(&seed) % 3;
+            p.mask[row * KEYS + key] = !visible ? -INFINITY : row % 2 ? 3 * random_unit(&seed) : 0;
+        }
+    const float *out = attend(&p, 3);
+    for (size_t row = 0; row < ROWS; row++) {
+        check_row(&p, row, out, TOLERANCE);
+        check_row_alone(&p, row, out);
+    }
+    release_fenced();
+}
+
+/* The padding row sees every key unless its entries are minus infinity, and the last key is NaN. */
+static void a_fully_masked_row_leaves_the_others_alone(void **state) {
+    (void)state;
+    static const float entries[] = {-1e4f, -65504, -INFINITY};
+    enum { ROWS = 4, KEYS = 39, PADDING = ROWS - 1 };
+    for (size_t i = 0; i < PIPPIN_COUNT(entries); i++, release_fenced()) {
+        problem p = make((sizes){ROWS, KEYS, 2, 1, 32});
+        for (size_t key = 0; key < KEYS; key++) p.mask[PADDING * KEYS + key] = entries[i];
+        /* Floats near 65504 are 2^-7 apart at most, and so are the padding's scores. */
+        check_row(&p, PADDING, attend(&p, 1), isinf(entries[i]) ? 0 : 0x1p-8);
+        poison_key(&p, KEYS - 1);
+        const float *out = attend(&p, 1);
+        assert_true(isinf(entries[i]) ? out[PADDING * row_size(&p)] == 0 : isnan(out[PADDING * row_size(&p)]));
+        for (size_t row = 0; row < PADDING; row++) {
+            check_row(&p, row, out, TOLERANCE);
+            check_row_alone(&p, row, out);
+        }
+    }
+}
+
+static void unwanted_rows_are_left_alone(void **state) {
+    (void)state;
+    static const uint8_t wanted[] = {0, 1, 0, 0, 1, 1, 0};
+    problem p = make((sizes){sizeof wanted, 50, 4, 2, 16});
+    p.call.wanted = wanted;
+    poison_key(&p, 49);
+    const float *out = attend(&p, 2);
+    for (size_t row = 0; row < sizeof wanted; row++) {
+        if (wanted[row]) check_row(&p, row, out, TOLERANCE);
+        for (size_t i = 0; !wanted[row] && i < row_size(&p); i++)
+            assert_true(pippin_float_bits(out[row * row_size(&p) + i]) == UINT32_MAX);
+    }
+    release_fenced();
+}
+
+static void the_scan_finds_range_and_bias(void **state) {
+    (void)state;
+    pippin_kernels kernels = pippin_kernels_select(level);
+    for (size_t keys = 1; keys <= 70; keys++, release_fenced()) {
+        float *mask = fenced(keys * sizeof *mask);
+        pippin_mask_row *row = fenced(pippin_mask_row_size(keys));
+        size_t begin = keys / 2, end = keys - keys / 8;
+        for (size_t key = 0; key < keys; key++) mask[key] = key >= begin && key < end ? -0.0f : PIPPIN_MASK_BLOCKED;
+        for (unsigned biased = 0; biased < 2; biased++) {
+            pippin_mask_scan(&kernels, mask, keys, row);
+            assert_true(row->begin == begin && row->end == end && row->biased == biased);
+            for (size_t key = 0; key < pippin_round_up(keys, 32); key++)
+                assert_int_equal(row->visible[key / 32] >> key % 32 & 1, key >= begin && key < end);
+            mask[end - 1] = keys % 2 ? NAN : -9999;
+        }
+    }
+}
+
+static int run(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_head_size_matches_the_formula),
+        cmocka_unit_test(every_count_of_rows_and_keys_matches_the_formula),
+        cmocka_unit_test(scores_far_apart_do_not_overflow),
+        cmocka_unit_test(a_row_is_the_same_alone_or_among_511),
+        cmocka_unit_test(chunks_of_any_size_give_the_same_bits),
+        cmocka_unit_test(any_thread_count_gives_the_same_bits),
+        cmocka_unit_test(packed_rows_equal_the_same_rows_alone),
+        cmocka_unit_test(scattered_and_biased_masks_work),
+        cmocka_unit_test(a_fully_masked_row_leaves_the_others_alone),
+        cmocka_unit_test(unwanted_rows_are_left_alone),
+        cmocka_unit_test(the_scan_finds_range_and_bias),
+    };
+    seed = 1;
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
+
+int main(void) {
+    for (int threads = 2; threads <= MOST_THREADS; threads++)
+        if (pippin_pool_create(threads, &pools[threads], NULL) != PIPPIN_OK) return 1;
+    int failures = run_at_each_level(run);
+    for (int threads = 2; threads <= MOST_THREADS; threads++) pippin_pool_destroy(pools[threads]);
+    return failures;
+}
