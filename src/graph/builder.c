@@ -125,3 +125,14 @@ pippin_value *pippin_build_floats(pippin_builder *builder, pippin_type type, con
 pippin_value *pippin_build_float(pippin_builder *builder, pippin_dtype dtype, float value) {
     return pippin_build_floats(builder, (pippin_type){dtype}, &value);
 }
+
+pippin_value *pippin_build_converted(pippin_builder *builder, pippin_value *x, pippin_dtype dtype) {
+    if (!x || !x->data || x->type.dtype == dtype) return pippin_build_cast(builder, x, dtype);
+    size_t count = pippin_shape_count(&x->type.shape);
+    float *floats = checked(builder, pippin_arena_new(&builder->graph->arena, float, count));
+    if (!floats) return NULL;
+    for (size_t i = 0; i < count; i++) floats[i] = (float)pippin_array_float(pippin_value_array(x), i);
+    pippin_value *converted = pippin_build_floats(builder, (pippin_type){dtype, x->type.shape}, floats);
+    if (converted) converted->name = x->name;
+    return converted;
+}

@@ -51,6 +51,8 @@ pippin_value *pippin_build_string(pippin_builder *builder, const char *text);
 /* `type` is fp16 or fp32. */
 pippin_value *pippin_build_floats(pippin_builder *builder, pippin_type type, const float *values);
 pippin_value *pippin_build_float(pippin_builder *builder, pippin_dtype dtype, float value);
+/* A value of floats as fp16 or fp32: a constant is rounded now, anything else is cast. */
+pippin_value *pippin_build_converted(pippin_builder *builder, pippin_value *x, pippin_dtype dtype);
 #define PIPPIN_INTS(builder, ...)                                                                                      \
     pippin_build_ints((builder), (int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t))
 

@@ -15,6 +15,14 @@ pippin_node *pippin_match_either(const pippin_node *node, const char *op, pippin
     return found ? found : pippin_match(y, op);
 }
 
+bool pippin_match_halves(const pippin_node *concat, pippin_value *parts[2]) {
+    size_t count = 0;
+    for (size_t i = 0; concat && i < concat->arg_count; i++)
+        if (!strcmp(concat->args[i].name, "values") && count++ < 2) parts[count - 1] = concat->args[i].value;
+    return count == 2 && pippin_match_last_axis(concat, "axis", parts[0]->type.shape.rank) &&
+           pippin_match_setting(concat, "interleave", 0, 0);
+}
+
 bool pippin_match_number(const pippin_value *value, double *out) {
     if (!value || !value->data || value->type.dtype == PIPPIN_STRING || pippin_shape_count(&value->type.shape) != 1)
         return false;

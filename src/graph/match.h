@@ -10,6 +10,8 @@ pippin_node *pippin_match(const pippin_value *value, const char *op);
 pippin_value *pippin_match_unary(const pippin_value *value, const char *op);
 /* Of a node's operands `x` and `y`, the one that an `op` made; `other` gets the other. */
 pippin_node *pippin_match_either(const pippin_node *node, const char *op, pippin_value **other);
+/* The two operands of a concat along the last axis. */
+bool pippin_match_halves(const pippin_node *concat, pippin_value *parts[2]);
 
 /* A constant of one element. */
 bool pippin_match_number(const pippin_value *value, double *out);

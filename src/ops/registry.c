@@ -18,6 +18,15 @@
     X(products) \
     X(conv) \
     X(decompress) \
+    X(linear) \
+    X(state) \
+    X(rms_norm) \
+    X(rope) \
+    X(rotation) \
+    X(attention) \
+    X(cache) \
+    X(gated_mlp) \
+    X(quantize) \
     /* Each is the `pippin_ops_<family>` that ends a file. */
 /* clang-format on */
 

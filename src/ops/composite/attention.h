@@ -1,0 +1,32 @@
+/* Between the files of attention and its cache. */
+#ifndef PIPPIN_OPS_COMPOSITE_ATTENTION_H
+#define PIPPIN_OPS_COMPOSITE_ATTENTION_H
+
+#include "ops/composites.h"
+#include "ops/op.h"
+
+void pippin_attention_fuse(pippin_builder *builder, pippin_node *node);
+void pippin_attention_lower(pippin_builder *builder, pippin_node *node);
+
+/* MIL's attention is head-major, [batch, heads, tokens, size]. This swaps the two middle axes, either way. */
+pippin_value *pippin_build_swapped(pippin_builder *builder, pippin_value *x);
+/* The same, but undoing the swap that made `x` where there was one, also through rotations and norms. */
+pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x);
+
+/* Whether a head-major value is the first `length` slots (NULL: all) of a cache that still holds them at `now`. */
+bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value, const pippin_node *now,
+                             pippin_cache *cache, pippin_value **length);
+/* Those slots in MIL ops, head-major. */
+pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache cache, pippin_value *length);
+
+typedef struct {
+    size_t heads, slots, size;
+    size_t first; /* The layer's first element in the state. */
+} pippin_cache_layout;
+
+/* Checks a state and a layer number, given as the call's parameters. */
+pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int layer, pippin_cache_layout *out);
+/* A bound of a slice of the slots, wrapped and clamped as slice_by_index does. */
+size_t pippin_cache_bound(const pippin_cache_layout *layout, int32_t bound);
+
+#endif

@@ -1,0 +1,209 @@
+/* Attention as exporters spell it, and as we spell it for them. */
+#include <math.h>
+
+#include "graph/match.h"
+#include "graph/rewrite.h"
+#include "ops/composite/attention.h"
+
+enum { MAX_LAYOUT_DEPTH = 4 }; /* A norm and a rotation lie between a projection and its attention. */
+
+static const int32_t swap_middle[] = {0, 2, 1, 3}, swap_last[] = {0, 1, 3, 2};
+
+static pippin_value *match_permuted(const pippin_value *value, const int32_t wanted[4]) {
+    int32_t perm[PIPPIN_MAX_RANK];
+    pippin_value *x = pippin_match_transpose(value, perm);
+    return x && x->type.shape.rank == 4 && !memcmp(perm, wanted, 4 * sizeof *perm) ? x : NULL;
+}
+
+pippin_value *pippin_build_swapped(pippin_builder *builder, pippin_value *x) {
+    while (x && x->type.shape.rank < 4) x = pippin_build_expand_dims(builder, x, 0);
+    return pippin_build_transpose(builder, x, swap_middle);
+}
+
+static pippin_value *token_major(pippin_builder *builder, pippin_value *x, int depth) {
+    pippin_value *original = match_permuted(x, swap_middle);
+    if (original) return original;
+    const pippin_node *rope = pippin_match(x, "rope"), *norm = pippin_match(x, "rms_norm");
+    if ((!rope && !norm) || depth == MAX_LAYOUT_DEPTH) return pippin_build_swapped(builder, x);
+    pippin_value *inner = token_major(builder, pippin_node_arg(x->producer, "x"), depth + 1);
+    if (norm)
+        return pippin_build(builder, "rms_norm", pippin_type_of(inner),
+                            PIPPIN_ARGS({"x", inner}, {"gain", pippin_node_arg(norm, "gain")},
+                                        {"epsilon", pippin_node_arg(norm, "epsilon")}));
+    pippin_rotation rotation;
+    rotation.cos = pippin_build_swapped(builder, pippin_node_arg(rope, "cos"));
+    rotation.sin = pippin_build_swapped(builder, pippin_node_arg(rope, "sin"));
+    return pippin_build_rope(builder, inner, rotation);
+}
+
+pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x) { return token_major(builder, x, 0); }
+
+/* Undoes the copying of each key head for its group of query heads. */
+static pippin_value *ungrouped(pippin_value *value) {
+    const pippin_node *tile = pippin_match(pippin_match_unary(value, "reshape"), "tile");
+    const pippin_node *expand = pippin_match(pippin_node_arg(tile, "x"), "expand_dims");
+    pippin_value *x = pippin_node_arg(expand, "x");
+    pippin_known_ints reps;
+    if (!x || x->type.shape.rank != 4 || !pippin_match_ints(pippin_node_arg(tile, "reps"), &reps) || reps.count != 5)
+        return value;
+    if (!pippin_match_setting(expand, "axes", 0, 2) && !pippin_match_setting(expand, "axes", 0, -3)) return value;
+    /* Exporters get the count for a flexible axis by dividing its size by itself. Were it not 1, the mask would be
+     * refused. */
+    for (int axis = 0; axis < 5; axis++) {
+        bool flexible = axis != 2 && x->type.shape.dims[axis - (axis > 2)] == PIPPIN_UNKNOWN;
+        if (reps.known[axis] ? axis != 2 && reps.items[axis] != 1 : !flexible) return value;
+    }
+    pippin_shape grouped = x->type.shape;
+    if (grouped.dims[1] < 1 || grouped.dims[1] > INT32_MAX || grouped.dims[3] < 1) return value;
+    grouped.dims[1] *= reps.items[2];
+    const pippin_shape *found = &value->type.shape;
+    return pippin_shape_compatible(&grouped, found) && found->dims[1] > 0 && found->dims[3] > 0 ? x : value;
+}
+
+typedef struct {
+    pippin_value *query, *key, *value, *mask; /* Head-major. */
+    double scale;
+} operands;
+
+/* Takes factors that are plain numbers off a value. */
+static pippin_value *unscaled(pippin_value *value, double *scale) {
+    for (int depth = 0; depth < MAX_LAYOUT_DEPTH; depth++) {
+        double number;
+        const pippin_node *division = pippin_match(value, "real_div");
+        pippin_value *inner = pippin_match_with_number(value, "mul", &number);
+        if (!inner && pippin_match_number(pippin_node_arg(division, "y"), &number)) {
+            inner = pippin_node_arg(division, "x");
+            number = 1 / number;
+        }
+        if (!inner) break;
+        value = inner;
+        *scale *= number;
+    }
+    return value;
+}
+
+static bool match_scores(pippin_value *scores, operands *out) {
+    out->scale = 1;
+    const pippin_node *product = pippin_match(unscaled(scores, &out->scale), "matmul");
+    if (!pippin_match_setting(product, "transpose_x", 0, 0)) return false;
+    pippin_value *key = unscaled(pippin_node_arg(product, "y"), &out->scale);
+    if (pippin_match_setting(product, "transpose_y", 0, 0))
+        key = match_permuted(key, swap_last);
+    else if (!pippin_match_setting(product, "transpose_y", 0, 1))
+        return false;
+    out->key = unscaled(key, &out->scale);
+    out->query = unscaled(pippin_node_arg(product, "x"), &out->scale);
+    return out->key != NULL;
+}
+
+static bool match_spelled_out(const pippin_node *product, operands *out) {
+    const pippin_node *softmax = pippin_match(pippin_node_arg(product, "x"), "softmax");
+    if (!softmax || !pippin_match_setting(product, "transpose_x", 0, 0) ||
+        !pippin_match_setting(product, "transpose_y", 0, 0))
+        return false;
+    if (pippin_node_arg(softmax, "axis") && !pippin_match_last_axis(softmax, "axis", 4)) return false;
+    out->value = pippin_node_arg(product, "y");
+    const pippin_node *sum = pippin_match(pippin_node_arg(softmax, "x"), "add");
+    if (!sum) return match_scores(pippin_node_arg(softmax, "x"), out);
+    pippin_value *x = pippin_node_arg(sum, "x"), *y = pippin_node_arg(sum, "y");
+    out->mask = match_scores(x, out) ? y : match_scores(y, out) ? x : NULL;
+    return out->mask != NULL;
+}
+
+static bool match_single_op(const pippin_node *node, operands *out) {
+    out->query = pippin_node_arg(node, "query");
+    out->scale = 1 / sqrt((double)pippin_shape_from_end(&out->query->type.shape, 1));
+    out->query = unscaled(out->query, &out->scale);
+    out->key = pippin_node_arg(node, "key");
+    out->value = pippin_node_arg(node, "value");
+    out->mask = pippin_node_arg(node, "attn_mask");
+    return true;
+}
+
+/* Whether the kernel covers these shapes, none of which may rely on broadcasting but the mask's. */
+static bool shapes_suit(const operands *o) {
+    const pippin_shape *query = &o->query->type.shape, *key = &o->key->type.shape, *value = &o->value->type.shape;
+    if (query->rank != 4 || key->rank != 4 || !pippin_shape_compatible(key, value) || !isfinite(o->scale)) return false;
+    if (query->dims[0] != key->dims[0] || key->dims[0] != value->dims[0] || query->dims[1] < 1 || key->dims[1] < 1 ||
+        query->dims[1] % key->dims[1] || value->dims[1] < 1 || query->dims[3] < 1 || value->dims[3] != query->dims[3])
+        return false;
+    if (!o->mask) return pippin_dtype_is_float(o->query->type.dtype);
+    const pippin_shape *mask = &o->mask->type.shape;
+    return mask->rank >= 1 && mask->rank <= 4 && pippin_shape_from_end(mask, 3) == 1 &&
+           (pippin_shape_from_end(mask, 1) != 1 || key->dims[2] == 1) && !pippin_dtype_is_int(o->mask->type.dtype);
+}
+
+static pippin_value *additive(pippin_builder *builder, pippin_value *mask) {
+    if (!mask || mask->type.dtype != PIPPIN_BOOL) return mask;
+    return pippin_build(builder, "select", (pippin_type){PIPPIN_FP32, mask->type.shape},
+                        PIPPIN_ARGS({"cond", mask}, {"a", pippin_build_float(builder, PIPPIN_FP32, 0)},
+                                    {"b", pippin_build_float(builder, PIPPIN_FP32, -INFINITY)}));
+}
+
+static bool same_length(const pippin_value *a, const pippin_value *b) {
+    double x, y;
+    return a == b || (pippin_match_number(a, &x) && pippin_match_number(b, &y) && x == y);
+}
+
+void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
+    operands o = {0};
+    bool found = !strcmp(node->op, "matmul")
+                     ? match_spelled_out(node, &o)
+                     : !strcmp(node->op, "scaled_dot_product_attention") && match_single_op(node, &o);
+    if (!found || !shapes_suit(&o)) return;
+    operands grouped = {o.query, ungrouped(o.key), ungrouped(o.value), o.mask, o.scale};
+    if (shapes_suit(&grouped)) o = grouped;
+
+    pippin_value *query = pippin_build_token_major(builder, o.query), *mask = additive(builder, o.mask);
+    pippin_value *length, *value_length, *result;
+    pippin_cache keys, values;
+    if (pippin_match_cache_read(builder, o.key, node, &keys, &length) &&
+        pippin_match_cache_read(builder, o.value, node, &values, &value_length) && same_length(length, value_length)) {
+        result = pippin_build_cached_attention(builder, query, keys, values, length, mask, (float)o.scale);
+    } else {
+        pippin_value *key = pippin_build_token_major(builder, o.key),
+                     *value = pippin_build_token_major(builder, o.value);
+        result = pippin_build_attention(builder, query, key, value, mask, (float)o.scale);
+    }
+    pippin_replace(node->outputs[0], pippin_build_swapped(builder, result));
+}
+
+/* MIL's attention has no grouped heads, so each key head is copied for its group. */
+static pippin_value *build_grouped(pippin_builder *builder, pippin_value *x, int64_t heads) {
+    if (!x || x->type.shape.dims[1] == heads) return x;
+    pippin_shape shape = x->type.shape;
+    int32_t group = (int32_t)(heads / shape.dims[1]);
+    pippin_value *expanded = pippin_build_expand_dims(builder, x, 2);
+    pippin_type type = pippin_type_of(expanded);
+    type.shape.dims[2] = group;
+    shape.dims[1] = heads;
+    pippin_value *tiled = pippin_build(builder, "tile", type,
+                                       PIPPIN_ARGS({"x", expanded}, {"reps", PIPPIN_INTS(builder, 1, 1, group, 1, 1)}));
+    return pippin_build_reshape(builder, tiled, shape);
+}
+
+static pippin_value *head_major_operand(pippin_builder *builder, const pippin_node *node, const char *name,
+                                        const char *layer_name) {
+    pippin_value *x = pippin_node_arg(node, name);
+    double layer;
+    if (!pippin_match_number(pippin_node_arg(node, layer_name), &layer)) return pippin_build_swapped(builder, x);
+    return pippin_build_cache_read(builder, (pippin_cache){x, (int32_t)layer}, pippin_node_arg(node, "length"));
+}
+
+void pippin_attention_lower(pippin_builder *builder, pippin_node *node) {
+    pippin_value *query = pippin_node_arg(node, "query");
+    int64_t heads = query->type.shape.dims[2];
+    double scale;
+    if (!pippin_match_number(pippin_node_arg(node, "scale"), &scale)) return;
+    double extra = scale * sqrt((double)query->type.shape.dims[3]); /* MIL's own scale is fixed. */
+    pippin_dtype dtype = query->type.dtype;
+    query = pippin_build_swapped(builder, query);
+    if (fabs(extra - 1) > 1e-6)
+        query = pippin_build_binary(builder, "mul", query, pippin_build_float(builder, dtype, (float)extra));
+    pippin_value *key = build_grouped(builder, head_major_operand(builder, node, "key", "key_layer"), heads);
+    pippin_value *value = build_grouped(builder, head_major_operand(builder, node, "value", "value_layer"), heads);
+    pippin_value *result = pippin_build(
+        builder, "scaled_dot_product_attention", pippin_type_of(query),
+        PIPPIN_ARGS({"query", query}, {"key", key}, {"value", value}, {"attn_mask", pippin_node_arg(node, "mask")}));
+    pippin_replace(node->outputs[0], pippin_build_swapped(builder, result));
+}

@@ -1,0 +1,206 @@
+/* The key and value cache: a state [..., heads, slots, size] with a part for each layer.
+ * cache_write(input, x, layer, begin, end) stores token-major rows in it. */
+#include "graph/match.h"
+#include "graph/rewrite.h"
+#include "ops/composite/attention.h"
+#include "ops/composite/rows.h"
+#include "ops/operands.h"
+#include "ops/state.h"
+
+enum { STATE, X, LAYER, BEGIN, END };
+
+void pippin_build_cache_write(pippin_builder *builder, pippin_cache cache, pippin_value *x, pippin_value *begin,
+                              pippin_value *end) {
+    pippin_build_node(builder, "cache_write",
+                      PIPPIN_ARGS({"input", cache.state}, {"x", x}, {"layer", pippin_build_int(builder, cache.layer)},
+                                  {"begin", begin}, {"end", end}),
+                      NULL, 0);
+}
+
+pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int layer, pippin_cache_layout *out) {
+    PIPPIN_TRY(pippin_check_rank(call, state, 3, PIPPIN_MAX_RANK));
+    const pippin_shape *shape = &call->in[state]->shape;
+    int32_t index = *pippin_ints(call->in[layer]);
+    if (index < 0 || (size_t)index >= pippin_shape_product(shape, 0, shape->rank - 3))
+        return pippin_op_fail(call, "a cache of shape %s has no layer %d", pippin_shape_format(shape).text, index);
+    *out = (pippin_cache_layout){pippin_shape_from_end(shape, 3), pippin_shape_from_end(shape, 2),
+                                 pippin_shape_from_end(shape, 1)};
+    out->first = (size_t)index * out->heads * out->slots * out->size;
+    return PIPPIN_OK;
+}
+
+size_t pippin_cache_bound(const pippin_cache_layout *layout, int32_t bound) {
+    int64_t wrapped = bound < 0 ? bound + (int64_t)layout->slots : bound;
+    return wrapped < 0 ? 0 : pippin_min((size_t)wrapped, layout->slots);
+}
+
+static pippin_status infer(pippin_op_call *call) {
+    pippin_cache_layout layout;
+    PIPPIN_TRY(pippin_cache_locate(call, STATE, LAYER, &layout));
+    int32_t begin = *pippin_ints(call->in[BEGIN]), end = *pippin_ints(call->in[END]);
+    int64_t slots = (int64_t)pippin_cache_bound(&layout, end) - (int64_t)pippin_cache_bound(&layout, begin);
+    if (pippin_shape_equal(&call->in[X]->shape, &PIPPIN_SHAPE(1, slots, (int64_t)layout.heads, (int64_t)layout.size)))
+        return PIPPIN_OK;
+    return pippin_op_fail(call, "rows of shape %s do not fit slots %d up to %d of a cache of shape %s",
+                          pippin_shape_format(&call->in[X]->shape).text, begin, end,
+                          pippin_shape_format(&call->in[STATE]->shape).text);
+}
+
+static void store_rows(const pippin_op_call *call, size_t begin, size_t end) {
+    pippin_cache_layout layout;
+    if (pippin_cache_locate(call, STATE, LAYER, &layout) != PIPPIN_OK) return;
+    size_t first_slot = pippin_cache_bound(&layout, *pippin_ints(call->in[BEGIN]));
+    for (size_t head = 0; head < layout.heads; head++)
+        for (size_t row = begin; row < end; row++)
+            pippin_state_store(call->compute, call->in[STATE],
+                               layout.first + (head * layout.slots + first_slot + row) * layout.size,
+                               pippin_floats(call->in[X]) + (row * layout.heads + head) * layout.size, layout.size);
+}
+
+static pippin_status run(pippin_op_call *call) {
+    pippin_for_rows(call, call->in[X], 2, store_rows);
+    return PIPPIN_OK;
+}
+
+/* Entry `index` of a vector of bounds. Exporters join it from scalars, and taking the same scalar for keys and values
+ * lets attention see that they are equally long. */
+static pippin_value *build_entry(pippin_builder *builder, pippin_value *vector, int index) {
+    const pippin_node *joined = pippin_match(vector, "concat");
+    int64_t at = 0;
+    for (size_t i = 0; pippin_match_setting(joined, "interleave", 0, 0) && i < joined->arg_count; i++) {
+        pippin_value *part = joined->args[i].value;
+        if (strcmp(joined->args[i].name, "values") != 0) continue;
+        int64_t size = pippin_shape_from_end(&part->type.shape, 1);
+        if (at == index && size == 1) return part;
+        if (size < 0 || size > PIPPIN_MAX_RANK) break;
+        at += size;
+    }
+    return pippin_build_gather(builder, vector, pippin_build_int(builder, index), 0);
+}
+
+/* The cache that a part of a state is, if its last three axes are the state's own. */
+static bool cache_of(const pippin_state_part *part, pippin_cache *out) {
+    const pippin_shape *shape = &part->shape, *whole = &part->state->type.shape;
+    for (int n = 1; n <= 3; n++)
+        if (pippin_shape_from_end(shape, n) != pippin_shape_from_end(whole, n)) return false;
+    *out = (pippin_cache){part->state, (int32_t)part->index};
+    return shape->rank >= 3 && whole->rank >= 3 && pippin_shape_product(shape, 0, shape->rank - 3) == 1;
+}
+
+/* Whether a slice of `part` takes one layer's heads and sizes whole, and some of its slots. */
+static bool match_slots(pippin_state_part *part, const pippin_node *slice, pippin_cache *cache,
+                        pippin_axis_range *slots) {
+    pippin_axis_range ranges[PIPPIN_MAX_RANK];
+    int rank = part->shape.rank;
+    if (!pippin_match_slice(slice, &part->shape, ranges) || !pippin_narrow_state_part(part, slice, rank - 3))
+        return false;
+    *slots = ranges[rank - 2];
+    return ranges[rank - 3].whole && ranges[rank - 1].whole && !slots->squeezed && cache_of(part, cache);
+}
+
+static pippin_value *build_bound(pippin_builder *builder, const pippin_node *slice, const char *name, int rank,
+                                 bool known, int64_t bound) {
+    return known ? pippin_build_int(builder, pippin_saturate_int32(bound))
+                 : build_entry(builder, pippin_node_arg(slice, name), rank - 2);
+}
+
+bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value, const pippin_node *now,
+                             pippin_cache *cache, pippin_value **length) {
+    pippin_state_part part;
+    pippin_axis_range slots;
+    *length = NULL;
+    if (pippin_match_state_part(value, &part) && cache_of(&part, cache))
+        return pippin_state_part_is_current(&part, now);
+    const pippin_node *slice = pippin_match(value, "state_slice");
+    if (!slice || !pippin_match_sliced_part(slice, &part) || !match_slots(&part, slice, cache, &slots)) return false;
+    if (!slots.begin_known || slots.begin || !pippin_state_part_is_current(&part, now)) return false;
+    *length = build_bound(builder, slice, "end", part.shape.rank, slots.end_known, slots.end);
+    return true;
+}
+
+static void fuse(pippin_builder *builder, pippin_node *node) {
+    if (strcmp(node->op, "state_update") != 0) return;
+    pippin_value *state = pippin_node_arg(node, "input"), *update = pippin_node_arg(node, "update");
+    pippin_state_part part = {state, 0, state->type.shape};
+    pippin_cache cache;
+    pippin_axis_range slots;
+    if (update->type.shape.rank != 4 || !pippin_shape_is_concrete(&part.shape) ||
+        !match_slots(&part, node, &cache, &slots))
+        return;
+    pippin_value *begin = build_bound(builder, node, "begin", part.shape.rank, slots.begin_known, slots.begin);
+    pippin_value *end = build_bound(builder, node, "end", part.shape.rank, slots.end_known, slots.end);
+    pippin_build_cache_write(builder, cache, pippin_build_token_major(builder, update), begin, end);
+    pippin_node_remove(builder->function, node);
+}
+
+/* One of `begin` and `end` for a slice of this rank: `constants`, with `slot` as the entry before the last. */
+static pippin_value *build_bounds(pippin_builder *builder, const int32_t *constants, int rank, pippin_value *slot) {
+    if (!slot) return pippin_build_ints(builder, constants, rank);
+    pippin_value *parts[3];
+    parts[0] = pippin_build_ints(builder, constants, rank - 2);
+    parts[1] = slot->type.shape.rank ? slot : pippin_build_expand_dims(builder, slot, 0);
+    parts[2] = pippin_build_ints(builder, constants + rank - 1, 1);
+    return pippin_build_concat(builder, parts, 3, 0);
+}
+
+/* slice_by_index, or with `update` slice_update, on one layer of the state, leaving four axes. */
+static pippin_value *build_layer_slice(pippin_builder *builder, pippin_cache cache, pippin_value *begin,
+                                       pippin_value *end, pippin_value *update) {
+    pippin_type type = cache.state->type;
+    const pippin_shape whole = type.shape;
+    int32_t begins[PIPPIN_MAX_RANK] = {0}, ends[PIPPIN_MAX_RANK], strides[PIPPIN_MAX_RANK], layer = cache.layer;
+    bool none[PIPPIN_MAX_RANK] = {0}, squeezed[PIPPIN_MAX_RANK];
+    for (int axis = whole.rank - 1; axis >= 0; axis--) {
+        bool leading = axis < whole.rank - 3;
+        if (leading) begins[axis] = layer % (int32_t)whole.dims[axis], layer /= (int32_t)whole.dims[axis];
+        ends[axis] = leading ? begins[axis] + 1 : (int32_t)whole.dims[axis];
+        strides[axis] = 1;
+        squeezed[axis] = axis < whole.rank - 4;
+    }
+    pippin_value *content = pippin_build(builder, "read_state", type, PIPPIN_ARGS({"input", cache.state}));
+    pippin_value *first = build_bounds(builder, begins, whole.rank, begin),
+                 *last = build_bounds(builder, ends, whole.rank, end);
+    if (!update)
+        type.shape =
+            PIPPIN_SHAPE(1, pippin_shape_from_end(&whole, 3), end ? PIPPIN_UNKNOWN : pippin_shape_from_end(&whole, 2),
+                         pippin_shape_from_end(&whole, 1));
+    return pippin_build(builder, update ? "slice_update" : "slice_by_index", type,
+                        PIPPIN_ARGS({"x", content}, {"update", update}, {"begin", first}, {"end", last},
+                                    {"stride", pippin_build_ints(builder, strides, whole.rank)},
+                                    {"begin_mask", pippin_build_bools(builder, none, whole.rank)},
+                                    {"end_mask", pippin_build_bools(builder, none, whole.rank)},
+                                    {"squeeze_mask", pippin_build_bools(builder, squeezed, whole.rank)}));
+}
+
+pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache cache, pippin_value *length) {
+    return build_layer_slice(builder, cache, NULL, length, NULL);
+}
+
+static void lower(pippin_builder *builder, pippin_node *node) {
+    double layer;
+    if (!pippin_match_number(pippin_node_arg(node, "layer"), &layer)) return;
+    pippin_cache cache = {pippin_node_arg(node, "input"), (int32_t)layer};
+    pippin_value *update = pippin_build_swapped(builder, pippin_node_arg(node, "x"));
+    pippin_value *updated =
+        build_layer_slice(builder, cache, pippin_node_arg(node, "begin"), pippin_node_arg(node, "end"), update);
+    pippin_build_node(builder, "write_state", PIPPIN_ARGS({"input", cache.state}, {"data", updated}), NULL, 0);
+    pippin_node_remove(builder->function, node);
+}
+
+enum { INDEX = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR };
+
+static const pippin_op_def ops[] = {
+    {"cache_write",
+     {{"input", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STATE},
+      {"x", PIPPIN_PARAM_FLOAT},
+      {"layer", INDEX},
+      {"begin", INDEX},
+      {"end", INDEX}},
+     PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES,
+     .infer = infer,
+     .run = run,
+     .fuse = fuse,
+     .lower = lower},
+};
+
+const pippin_op_family pippin_ops_cache = {ops, PIPPIN_COUNT(ops)};
