@@ -1,0 +1,238 @@
+/* From a function to steps: binds arguments, finds the weights, and folds what depends on constants alone. */
+#include <stdlib.h>
+
+#include "graph/match.h"
+#include "ops/compressed.h"
+#include "runtime/engine.h"
+#include "runtime/states.h"
+#include "runtime/step.h"
+
+/* A larger result, such as a filled mask, is cheaper to make in each call than to keep. Weights are always kept. */
+enum { MAX_FOLDED_ELEMENTS = 1 << 22 };
+
+typedef struct {
+    pippin_program *program;
+    pippin_engine *engine;
+    pippin_slot_id *slot_of; /* By value id. */
+    bool *needed;            /* By value id: read as a tensor, not just as a weight. */
+    pippin_error *err;
+} compiler;
+
+static bool takes_weight(const pippin_node *node, unsigned flags) {
+    return flags & PIPPIN_PARAM_MATRIX || (flags & PIPPIN_PARAM_TABLE && pippin_match_setting(node, "axis", 0, 0) &&
+                                           pippin_match_setting(node, "batch_dims", 0, 0));
+}
+
+static bool is_live(const compiler *c, const pippin_node *node, const pippin_op_def *def) {
+    for (size_t i = 0; i < node->output_count; i++)
+        if (c->needed[node->outputs[i]->id]) return true;
+    return def->flags & PIPPIN_OP_WRITES;
+}
+
+/* Finds the nodes that have to run, which leaves out those that only decompress a weight, and makes room for them. */
+static pippin_status survey(compiler *c) {
+    pippin_program *program = c->program;
+    const pippin_function *function = program->function;
+    size_t steps = 0, slots = function->inputs.count + function->states.count + function->outputs.count;
+    for (size_t i = 0; i < function->outputs.count; i++) c->needed[function->outputs.items[i].value->id] = true;
+    for (const pippin_node *node = function->last; node; node = node->previous) {
+        const pippin_op_def *def;
+        PIPPIN_TRY(pippin_op_check(node, &def, c->err));
+        if (!is_live(c, node, def)) continue;
+        for (size_t i = 0; i < node->arg_count; i++) {
+            const pippin_arg *arg = &node->args[i];
+            pippin_matrix_source source;
+            if (!takes_weight(node, def->params[pippin_op_param(def, arg->name)].flags) ||
+                !pippin_matrix_source_of(arg->value, &source))
+                c->needed[arg->value->id] = true;
+        }
+        steps++;
+        slots += node->arg_count + node->output_count;
+    }
+    program->steps = pippin_arena_new(&program->arena, pippin_step, steps);
+    program->slots = pippin_arena_new(&program->arena, pippin_slot, slots);
+    program->tensors = pippin_arena_new(&program->arena, pippin_tensor, slots);
+    program->outputs = pippin_arena_new(&program->arena, pippin_slot_id, function->outputs.count);
+    return program->steps && program->slots && program->tensors && program->outputs ? PIPPIN_OK
+                                                                                    : pippin_fail_nomem(c->err);
+}
+
+static pippin_slot_id add_slot(pippin_program *program, pippin_tensor tensor) {
+    pippin_slot_id slot = (pippin_slot_id)program->slot_count++;
+    program->slots[slot] = (pippin_slot){.root = slot, .last_reader = -1};
+    program->tensors[slot] = tensor;
+    return slot;
+}
+
+static void add_value(compiler *c, const pippin_value *value) {
+    c->slot_of[value->id] = add_slot(c->program, (pippin_tensor){value->type.dtype});
+}
+
+static void *widened(pippin_arena *arena, const pippin_value *constant) {
+    pippin_array array = pippin_value_array(constant);
+    bool native = array.dtype == PIPPIN_FP32 || array.dtype == PIPPIN_INT32;
+    if (array.dtype == PIPPIN_STRING || (native && (uintptr_t)array.data % 4 == 0)) return (void *)array.data;
+    size_t count = pippin_shape_count(&constant->type.shape);
+    if (pippin_dtype_is_float(array.dtype)) {
+        float *floats = pippin_arena_new(arena, float, count);
+        for (size_t i = 0; floats && i < count; i++) floats[i] = (float)pippin_array_float(array, i);
+        return floats;
+    }
+    int32_t *ints = pippin_arena_new(arena, int32_t, count);
+    for (size_t i = 0; ints && i < count; i++) ints[i] = pippin_saturate_int32(pippin_array_int(array, i));
+    return ints;
+}
+
+static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_slot_id *out) {
+    if (c->slot_of[value->id] == PIPPIN_NO_SLOT) {
+        if (!value->data)
+            return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
+        pippin_tensor tensor = {value->type.dtype, value->type.shape, widened(&c->engine->constants, value)};
+        if (!tensor.data) return pippin_fail_nomem(c->err);
+        c->slot_of[value->id] = add_slot(c->program, tensor);
+    }
+    *out = c->slot_of[value->id];
+    return PIPPIN_OK;
+}
+
+static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot_id *out) {
+    pippin_tensor tensor = {arg->value->type.dtype, arg->value->type.shape, (void *)arg->value->data};
+    if (!tensor.data) {
+        PIPPIN_TRY(tensor_slot(c, arg->value, out));
+        tensor = c->program->tensors[*out];
+        if (!tensor.data) return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not a constant", arg->name);
+        tensor.dtype = pippin_is_float(&tensor) ? PIPPIN_FP32 : PIPPIN_INT32;
+    }
+    *out = add_slot(c->program, tensor);
+    return PIPPIN_OK;
+}
+
+/* A weight in a form that had to be expanded is still packed once, as plain floats. */
+static bool folded_source(const compiler *c, const pippin_value *value, pippin_matrix_source *out) {
+    if (c->slot_of[value->id] == PIPPIN_NO_SLOT) return false;
+    const pippin_tensor *tensor = &c->program->tensors[c->slot_of[value->id]];
+    if (!tensor->data || !pippin_is_float(tensor) || tensor->shape.rank != 2 || !pippin_count(tensor)) return false;
+    *out = (pippin_matrix_source){tensor->shape.dims[0], tensor->shape.dims[1], {PIPPIN_FP32, tensor->data}};
+    return true;
+}
+
+static pippin_status operand_slot(compiler *c, const pippin_node *node, const pippin_arg *arg, unsigned flags,
+                                  pippin_slot_id *out) {
+    const pippin_value *value = arg->value;
+    pippin_matrix_source source;
+    if (takes_weight(node, flags) && (pippin_matrix_source_of(value, &source) ||
+                                      (flags & PIPPIN_PARAM_MATRIX && folded_source(c, value, &source)))) {
+        pippin_tensor tensor = {value->type.dtype, {value->type.shape.rank, {source.rows, source.columns}}};
+        for (int axis = 2; axis < tensor.shape.rank; axis++) tensor.shape.dims[axis] = 1;
+        const char *name = value->name ? value->name : pippin_node_label(value->producer ? value->producer : node);
+        PIPPIN_TRY(pippin_matrix_store_add(c->engine->matrices, &source, name, flags & PIPPIN_PARAM_MATRIX,
+                                           &tensor.matrix, c->err));
+        *out = add_slot(c->program, tensor);
+        return PIPPIN_OK;
+    }
+    return flags & PIPPIN_PARAM_STORED ? stored_slot(c, arg, out) : tensor_slot(c, value, out);
+}
+
+static bool can_batch(const pippin_program *program, const pippin_step *step) {
+    for (size_t i = 0; i < step->operand_count; i++) {
+        const pippin_tensor *tensor = &program->tensors[step->operands[i].slot];
+        bool fixed =
+            pippin_operand_flags(step, i) & PIPPIN_PARAM_MATRIX ? tensor->matrix != NULL : tensor->data != NULL;
+        if (step->operands[i].param && !fixed) return false;
+    }
+    return step->def->run_batch != NULL;
+}
+
+/* Runs a step now if it can be, which leaves its results as constants. */
+static pippin_status try_fold(compiler *c, const pippin_step *step, bool *folded) {
+    pippin_program *program = c->program;
+    *folded = false;
+    if (step->def->flags & (PIPPIN_OP_WRITES | PIPPIN_OP_VOLATILE)) return PIPPIN_OK;
+    for (size_t i = 0; i < step->operand_count; i++)
+        if (!program->tensors[step->operands[i].slot].data) return PIPPIN_OK;
+    pippin_op_call call;
+    if (!pippin_step_bind(program, step, program->tensors, &program->arena, &call)) return pippin_fail_nomem(c->err);
+    PIPPIN_TRY(pippin_step_infer(step, &call, c->err));
+    PIPPIN_TRY(pippin_step_check_declared(&call, c->err));
+    bool view = step->def->flags & PIPPIN_OP_VIEW;
+    if (!view && !(step->def->flags & PIPPIN_OP_CONSTEXPR) && pippin_count(call.out) > MAX_FOLDED_ELEMENTS)
+        return PIPPIN_OK;
+    PIPPIN_TRY(pippin_step_run_once(&call, &c->engine->constants, c->err));
+    for (size_t i = 0; i < call.out_count && !view && program->compute->math == PIPPIN_MATH_FP16; i++)
+        pippin_round_declared(&call.out[i], false);
+    *folded = true;
+    return PIPPIN_OK;
+}
+
+static pippin_status add_step(compiler *c, const pippin_node *node, const pippin_op_def *def) {
+    pippin_program *program = c->program;
+    pippin_step step = {def, node, pippin_arena_new(&program->arena, pippin_operand, node->arg_count), node->arg_count};
+    if (!step.operands) return pippin_fail_nomem(c->err);
+    pippin_slot_id first = PIPPIN_NO_SLOT;
+    for (size_t i = 0; i < node->arg_count; i++) {
+        pippin_operand *operand = &step.operands[i];
+        operand->param = pippin_op_param(def, node->args[i].name);
+        pippin_status status = operand_slot(c, node, &node->args[i], def->params[operand->param].flags, &operand->slot);
+        if (status != PIPPIN_OK) return pippin_op_blame(c->err, status, node);
+        if (!operand->param) first = operand->slot;
+    }
+    step.out = (pippin_slot_id)program->slot_count;
+    step.out_count = node->output_count;
+    for (size_t i = 0; i < node->output_count; i++) add_value(c, node->outputs[i]);
+    if (def->flags & PIPPIN_OP_VIEW) program->slots[step.out].root = program->slots[first].root;
+    step.batched = can_batch(program, &step);
+    bool folded;
+    PIPPIN_TRY(try_fold(c, &step, &folded));
+    if (!folded) program->steps[program->step_count++] = step;
+    return PIPPIN_OK;
+}
+
+static pippin_status compile(compiler *c) {
+    pippin_program *program = c->program;
+    const pippin_function *function = program->function;
+    PIPPIN_TRY(survey(c));
+    for (size_t i = 0; i < function->inputs.count; i++) add_value(c, function->inputs.items[i].value);
+    for (size_t i = 0; i < function->states.count; i++) add_value(c, function->states.items[i].value);
+    for (const pippin_node *node = function->first; node; node = node->next) {
+        const pippin_op_def *def = pippin_op_find(node->op);
+        if (is_live(c, node, def)) PIPPIN_TRY(add_step(c, node, def));
+    }
+    for (size_t i = 0; i < function->outputs.count; i++) {
+        const pippin_feature *output = &function->outputs.items[i];
+        if (output->value->type.state || output->value->type.dtype == PIPPIN_STRING)
+            return pippin_fail(c->err, PIPPIN_ERR_UNSUPPORTED, "the output '%s' is not a tensor of numbers",
+                               output->name);
+        PIPPIN_TRY(tensor_slot(c, output->value, &program->outputs[i]));
+    }
+    PIPPIN_TRY(pippin_program_plan(program, c->err));
+    return pippin_program_rehearse(program, c->err);
+}
+
+pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
+                                     pippin_program **out, pippin_error *err) {
+    *out = NULL;
+    pippin_arena tables = {0};
+    compiler c = {calloc(1, sizeof(pippin_program)), engine,
+                  pippin_arena_new(&tables, pippin_slot_id, graph->value_count),
+                  pippin_arena_new(&tables, bool, graph->value_count), err};
+    pippin_status status = c.program && c.slot_of && c.needed ? PIPPIN_OK : pippin_fail_nomem(err);
+    if (status == PIPPIN_OK) {
+        *c.program = (pippin_program){
+            .compute = &engine->compute, .function = function, .first_state = pippin_states_first(graph, function)};
+        for (size_t i = 0; i < graph->value_count; i++) c.slot_of[i] = PIPPIN_NO_SLOT;
+        status = compile(&c);
+    }
+    pippin_arena_free(&tables);
+    if (status == PIPPIN_OK)
+        *out = c.program;
+    else
+        pippin_program_destroy(c.program);
+    return status;
+}
+
+void pippin_program_destroy(pippin_program *program) {
+    if (program) pippin_arena_free(&program->arena);
+    free(program);
+}
+
+const pippin_function *pippin_program_function(const pippin_program *program) { return program->function; }

@@ -1,0 +1,91 @@
+/* Making a frame, and setting up its next call. */
+#include "runtime/frame.h"
+
+#include <stdlib.h>
+
+#include "runtime/step.h"
+
+static bool allocate_tables(pippin_frame *frame) {
+    const pippin_program *program = frame->program;
+    pippin_arena *arena = &frame->arena;
+    frame->inputs = pippin_arena_new(arena, const void *, program->function->inputs.count);
+    frame->results = pippin_arena_new(arena, pippin_frame_result, program->function->outputs.count);
+    frame->tensors = pippin_arena_copy(arena, program->tensors, program->slot_count * sizeof(pippin_tensor));
+    frame->held = pippin_arena_new(arena, void *, program->slot_count);
+    frame->slot_wants = pippin_arena_new(arena, pippin_want, program->slot_count);
+    frame->calls = pippin_arena_new(arena, pippin_op_call, program->step_count);
+    frame->step_wants = pippin_arena_new(arena, pippin_want, program->step_count);
+    if (!frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants || !frame->calls ||
+        !frame->step_wants)
+        return false;
+    for (size_t i = 0; i < program->step_count; i++)
+        if (!pippin_step_bind(program, &program->steps[i], frame->tensors, arena, &frame->calls[i])) return false;
+    return true;
+}
+
+pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **out, pippin_error *err) {
+    *out = NULL;
+    pippin_frame *frame = calloc(1, sizeof *frame);
+    if (frame) frame->program = program;
+    if (!frame || !allocate_tables(frame)) {
+        pippin_frame_destroy(frame);
+        return pippin_fail_nomem(err);
+    }
+    *out = frame;
+    return PIPPIN_OK;
+}
+
+void pippin_frame_destroy(pippin_frame *frame) {
+    if (!frame) return;
+    pippin_buffers_free(&frame->buffers);
+    pippin_arena_free(&frame->arena);
+    free(frame->flags);
+    free(frame);
+}
+
+static bool shape_is_allowed(const pippin_feature *feature, const pippin_shape *shape) {
+    if (shape->rank != feature->lower.rank || !pippin_shape_is_concrete(shape)) return false;
+    for (int axis = 0; axis < shape->rank; axis++) {
+        int64_t size = shape->dims[axis], upper = feature->upper.dims[axis];
+        if (size < feature->lower.dims[axis] || (upper != PIPPIN_UNKNOWN && size > upper)) return false;
+    }
+    for (size_t i = 0; i < feature->choice_count; i++)
+        if (pippin_shape_equal(&feature->choices[i], shape)) return true;
+    return !feature->choice_count;
+}
+
+static pippin_status refuse_shape(const pippin_feature *feature, const pippin_shape *shape, pippin_error *err) {
+    pippin_shape_text given = pippin_shape_format(shape), lower = pippin_shape_format(&feature->lower);
+    if (pippin_shape_equal(&feature->lower, &feature->upper))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the input '%s' has the shape %s; expected %s", feature->name,
+                           given.text, lower.text);
+    return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the input '%s' has the shape %s; expected %s from %s to %s",
+                       feature->name, given.text, feature->choice_count ? "one of the listed shapes" : "a shape",
+                       lower.text, pippin_shape_format(&feature->upper).text);
+}
+
+pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data,
+                                     pippin_error *err) {
+    const pippin_feature *feature = &frame->program->function->inputs.items[input];
+    if (!shape_is_allowed(feature, shape)) return refuse_shape(feature, shape, err);
+    frame->tensors[input].shape = *shape;
+    frame->inputs[input] = data;
+    return PIPPIN_OK;
+}
+
+void pippin_frame_set_states(pippin_frame *frame, pippin_states *states) { frame->states = states; }
+
+void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count) {
+    frame->results[output] = (pippin_frame_result){rows, count, axis};
+}
+
+const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t output) {
+    return &frame->results[output].tensor;
+}
+
+void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *context) {
+    frame->observer = observer;
+    frame->observer_context = context;
+}
+
+const pippin_node *pippin_frame_overflow(const pippin_frame *frame) { return frame->overflow; }

@@ -1,0 +1,58 @@
+/* The inside of a frame. */
+#ifndef PIPPIN_RUNTIME_FRAME_H
+#define PIPPIN_RUNTIME_FRAME_H
+
+#include "runtime/buffers.h"
+#include "runtime/program.h"
+
+/* What is wanted of a tensor, or of a step's results. */
+typedef struct {
+    enum { PIPPIN_WANT_NOTHING, PIPPIN_WANT_ROWS, PIPPIN_WANT_ALL } extent;
+    size_t rows;    /* The memory is seen as this many equal runs, */
+    uint8_t *flags; /* each with a flag. */
+} pippin_want;
+
+typedef struct {
+    const int32_t *rows; /* NULL: all. */
+    size_t count;
+    int axis;
+    pippin_tensor tensor; /* The result. */
+} pippin_frame_result;
+
+struct pippin_frame {
+    pippin_arena arena;
+    const pippin_program *program;
+    pippin_buffers buffers;
+    const void **inputs;
+    pippin_states *states;
+    pippin_frame_result *results;
+
+    pippin_tensor *tensors; /* By slot. */
+    void **held;            /* By slot: the buffer that a root has now. */
+    pippin_want *slot_wants;
+    pippin_op_call *calls; /* By step. */
+    pippin_want *step_wants;
+    uint8_t *flags; /* The memory of all wants. */
+    size_t flags_used, flags_capacity;
+
+    pippin_observer *observer;
+    void *observer_context;
+    const pippin_node *overflow;
+};
+
+/* The second sweep: fills in `step_wants` from the results that the caller asked for. */
+pippin_status pippin_frame_find_demand(pippin_frame *frame, pippin_error *err);
+
+/* The axis along which `rows` equal runs of a tensor lie, or -1. */
+static inline int pippin_row_axis(const pippin_shape *shape, size_t rows) {
+    for (int axis = 0; axis < shape->rank; axis++)
+        if (shape->dims[axis] != 1) return (size_t)shape->dims[axis] == rows ? axis : -1;
+    return -1;
+}
+
+/* Whether an operand has rows of its own along the axis `from_end`, counted as in pippin_shape_from_end. */
+static inline bool pippin_follows_rows(const pippin_tensor *operand, unsigned flags, int from_end) {
+    return flags & PIPPIN_PARAM_ROWS && pippin_shape_from_end(&operand->shape, from_end) != 1;
+}
+
+#endif

@@ -1,0 +1,62 @@
+/* A compiled function: values have become numbered slots, and nodes steps. Names are not looked at again.
+ *
+ * A call has three sweeps. The first works out every shape, and runs the early steps: those whose results decide
+ * shapes or rows, which in a language model is a little integer arithmetic. The second goes backward and finds the
+ * rows that each step has to compute. The third runs the other steps. */
+#ifndef PIPPIN_RUNTIME_PROGRAM_H
+#define PIPPIN_RUNTIME_PROGRAM_H
+
+#include "runtime/runtime.h"
+
+typedef int32_t pippin_slot_id;
+enum { PIPPIN_NO_SLOT = -1 };
+
+typedef struct {
+    pippin_slot_id root; /* The slot whose memory this is: itself, unless it is a view. */
+    /* The rest describes roots. */
+    bool late;           /* Written by a step of the third sweep. */
+    bool only_softmax;   /* Read by softmax alone, where minus infinity does no harm. */
+    uint32_t readers;    /* Steps and function outputs. */
+    int32_t last_reader; /* The step after which its memory is free; -1 for never. */
+} pippin_slot;
+
+typedef struct {
+    pippin_slot_id slot;
+    int param;
+} pippin_operand;
+
+typedef struct {
+    const pippin_op_def *def;
+    const pippin_node *node;
+    pippin_operand *operands; /* One for each of the node's arguments. */
+    size_t operand_count;
+    pippin_slot_id out; /* The results have consecutive slots. */
+    size_t out_count;
+    bool early;
+    bool batched; /* It runs through `run_batch`. */
+} pippin_step;
+
+struct pippin_program {
+    pippin_arena arena;
+    const pippin_compute *compute;
+    const pippin_function *function;
+    pippin_slot *slots;     /* The function's inputs come first, then its states. */
+    pippin_tensor *tensors; /* For each slot: complete for a constant or a weight; else only `dtype` is set. */
+    size_t slot_count;
+    pippin_step *steps;
+    size_t step_count;
+    pippin_slot_id *outputs;
+    size_t first_state; /* In a state object. */
+};
+
+static inline unsigned pippin_operand_flags(const pippin_step *step, size_t operand) {
+    return step->def->params[step->operands[operand].param].flags;
+}
+
+/* Marks the early steps, and finds where each slot's life ends. */
+pippin_status pippin_program_plan(pippin_program *program, pippin_error *err);
+/* Works out the shapes of a call with the default inputs, as far as they do not depend on data, and compares them with
+ * the declared ones. So a damaged graph is refused at load. */
+pippin_status pippin_program_rehearse(const pippin_program *program, pippin_error *err);
+
+#endif
