@@ -79,6 +79,12 @@ pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text) {
     return status;
 }
 
+void pippin_cli_put_ids(pippin_json_writer *json, const char *key, const int32_t *ids, size_t count) {
+    pippin_json_begin_array(json, key);
+    for (size_t i = 0; i < count; i++) pippin_json_put_int(json, NULL, ids[i]);
+    pippin_json_end_array(json);
+}
+
 const char *pippin_cli_size_text(uint64_t bytes, char out[static 16]) {
     static const char *const units[] = {"B", "kB", "MB", "GB", "TB", "PB", "EB"};
     double value = (double)bytes;

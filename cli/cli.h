@@ -41,6 +41,7 @@ pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path);
 pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size);
 /* Prints `text` and a newline to standard output, and frees it. */
 pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text);
+void pippin_cli_put_ids(pippin_json_writer *json, const char *key, const int32_t *ids, size_t count);
 /* Such as "269 MB". */
 const char *pippin_cli_size_text(uint64_t bytes, char out[static 16]);
 

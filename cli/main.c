@@ -4,6 +4,11 @@
 #include "commands/commands.h"
 
 static const pippin_cli_command commands[] = {
+    {"run", "[MODEL] [PROMPT]", "Answer a prompt, or chat in the terminal", pippin_command_run},
+    {"predict", "PACKAGE --input FILE --output FILE", "Call a function on arrays", pippin_command_predict},
+    {"inspect", "MODEL", "Show a model's functions, weights and ops", pippin_command_inspect},
+    {"tokenize", "MODEL", "Print the token ids of standard input, or of messages", pippin_command_tokenize},
+    {"bench", "MODEL", "Measure speed and memory", pippin_command_bench},
     {"pull", "NAME", "Download a model from Hugging Face and print its folder", pippin_command_pull},
 };
 

@@ -5,12 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { HELP_COLUMN = 34 };
+enum { HELP_COLUMN = 28 };
 
 static void print_options(const pippin_cli_option *option) {
     for (; option->name; option++) {
         int width = printf("  --%s %s", option->name, option->value ? option->value : "");
-        printf("%*s%s\n", width < HELP_COLUMN ? HELP_COLUMN - width : 1, "", option->help);
+        if (width >= HELP_COLUMN) putchar('\n'), width = 0;
+        printf("%*s%s\n", HELP_COLUMN - width, "", option->help);
     }
 }
 

@@ -4,6 +4,11 @@
 
 #include "cli.h"
 
+pippin_cli_action pippin_command_bench;
+pippin_cli_action pippin_command_inspect;
+pippin_cli_action pippin_command_predict;
 pippin_cli_action pippin_command_pull;
+pippin_cli_action pippin_command_run;
+pippin_cli_action pippin_command_tokenize;
 
 #endif

@@ -1,14 +1,14 @@
 #include <stdio.h>
 
 #include "commands/commands.h"
-#include "hub/hub.h"
+#include "model.h"
 #include "options.h"
 
 pippin_status pippin_command_pull(pippin_cli *cli) {
     pippin_hub_request request = {0};
     int want = PIPPIN_WANT_MODEL;
     const pippin_cli_option options[] = {
-        {"package", "NAME", "Which of several packages: its name, or a part of it", .text = &request.package},
+        PIPPIN_CLI_PACKAGE_OPTION(&request),
         {"revision", "REVISION", "A branch, tag or commit, as after an @ (default: main)", .text = &request.revision},
         {"files", "package|checkpoint|tokenizer|all", "What to fetch (default: what `run` needs)", .choice = &want,
          .min = PIPPIN_WANT_PACKAGE},

@@ -43,7 +43,6 @@ pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository);
 /* The path of the package that `name` picks from `packages`, which belong to `owner`. */
 pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const char *const *packages, size_t count,
                                        const char *name, const char **out);
-bool pippin_hub_is_package(const char *path);
 
 /* download.c */
 bool pippin_hub_is_cached(const pippin_hub_repository *repository, const pippin_hub_file *file);

@@ -1,0 +1,122 @@
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "chat/answer.h"
+#include "commands/commands.h"
+#include "model.h"
+#include "options.h"
+
+#define DEFAULT_MODEL "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+typedef struct {
+    const char *model_name;
+    pippin_cli_model_options model;
+    pippin_conversation conversation;
+    pippin_generate_options generate;
+    const char *prompt; /* NULL when there is none. */
+    size_t prompt_size;
+    bool raw, interactive;
+} run_request;
+
+/* A lone word is taken for a model, so that a mistyped path is an error and not a download of the default. */
+static bool looks_like_prompt(const char *text) {
+    if (!strcmp(text, "-")) return true;
+    return strpbrk(text, " \t\n") && access(text, F_OK) && text[0] != '/' && text[0] != '.' &&
+           !pippin_hub_is_package(text);
+}
+
+static void parse_arguments(pippin_cli *cli, run_request *run) {
+    pippin_generate_options *generate = &run->generate;
+    pippin_conversation_options *chat = &run->conversation.options;
+    int64_t max_tokens = 0, top_k = PIPPIN_MODEL_DEFAULT, seed = -1;
+    pippin_cli_list stops = {0};
+    const pippin_cli_option options[] = {
+        {"raw", NULL, "Continue the prompt as it is, without the chat template", .flag = &run->raw},
+        PIPPIN_CLI_CONVERSATION_OPTIONS(chat),
+        {"truncate", NULL, "Leave out the oldest turns when the context is too short", .flag = &chat->truncate},
+        {"max-new-tokens", "N", "The longest answer (default: until the context is full)", .integer = &max_tokens,
+         .min = 1, .max = INT32_MAX},
+        {"stop", "TEXT", "End the answer before this text; may repeat", .list = &stops},
+        {"temperature", "T", "0 is greedy. This and the next four default to the model's own",
+         .real = &generate->temperature, .max = 1000},
+        {"top-k", "K", "Sample from the K likeliest tokens; 0 is off", .integer = &top_k, .max = INT32_MAX},
+        {"top-p", "P", "Sample from the likeliest tokens that add up to P; 1 is off", .real = &generate->top_p,
+         .max = 1},
+        {"min-p", "P", "Drop tokens below P times the likeliest; 0 is off", .real = &generate->min_p, .max = 1},
+        {"repetition-penalty", "R", "Make tokens already seen less likely; 1 is off",
+         .real = &generate->repetition_penalty, .min = 0.001, .max = 1000},
+        {"seed", "N", "Make sampling repeatable", .integer = &seed, .max = (double)INT64_MAX},
+        PIPPIN_CLI_TOKENIZER_OPTION(&run->model),
+        PIPPIN_CLI_MODEL_OPTIONS(&run->model),
+        {0},
+    };
+    pippin_cli_list operands = pippin_cli_parse(cli, options, 0, 2);
+    size_t next = 0;
+    bool has_model = operands.count == 2 || (operands.count == 1 && !looks_like_prompt(operands.items[0]));
+    run->model_name = has_model ? operands.items[next++] : DEFAULT_MODEL;
+    if (next < operands.count) run->prompt = operands.items[next];
+
+    generate->max_tokens = (size_t)max_tokens;
+    generate->top_k = (int32_t)top_k;
+    generate->seeded = seed >= 0;
+    generate->seed = (uint64_t)seed;
+    generate->stop = stops.items;
+    generate->stop_count = stops.count;
+    for (size_t i = 0; i < stops.count; i++)
+        if (!*stops.items[i]) pippin_cli_wrong_usage(cli, "--stop takes some text");
+    if (run->raw && (chat->system || chat->file || chat->variables || chat->truncate))
+        pippin_cli_wrong_usage(cli, "--raw goes with none of --system, --messages, --template-kwargs and --truncate");
+}
+
+static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
+    bool needed = !run->prompt && !run->conversation.options.file;
+    run->interactive = needed && isatty(STDIN_FILENO);
+    if (run->interactive && run->raw) pippin_cli_wrong_usage(cli, "--raw needs a PROMPT");
+    if ((needed && !run->interactive) || (run->prompt && !strcmp(run->prompt, "-"))) {
+        PIPPIN_TRY(pippin_cli_read(cli, "-", &run->prompt, &run->prompt_size));
+        if (!run->prompt_size) pippin_cli_wrong_usage(cli, "there is no PROMPT, and standard input is empty");
+    } else if (run->prompt) {
+        run->prompt_size = strlen(run->prompt);
+    }
+    if (run->raw) return PIPPIN_OK;
+    PIPPIN_TRY(pippin_conversation_begin(cli, &run->conversation));
+    if (!run->prompt) return PIPPIN_OK;
+    return pippin_conversation_add(cli, &run->conversation, "user", run->prompt, run->prompt_size);
+}
+
+static pippin_status continue_text(const pippin_answerer *answerer, const char *text, size_t size) {
+    int32_t *ids;
+    size_t count;
+    PIPPIN_TRY(pippin_tokenizer_encode(pippin_chat_tokenizer(answerer->chat), text, size,
+                                       PIPPIN_ENCODE_PARSE_SPECIAL | PIPPIN_ENCODE_ADD_SPECIAL, &ids, &count,
+                                       answerer->cli->err));
+    pippin_status status = pippin_answer_tokens(answerer, ids, count);
+    pippin_free(ids);
+    return status;
+}
+
+static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *model) {
+    pippin_answerer answerer = {cli, .context = pippin_model_describe(model)->context, .options = run->generate};
+    PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
+    PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));
+    pippin_status status = pippin_model_prepare(model, cli->err);
+    if (status == PIPPIN_OK)
+        status = run->interactive ? pippin_chat_in_terminal(answerer, &run->conversation)
+                 : run->raw       ? continue_text(&answerer, run->prompt, run->prompt_size)
+                                  : pippin_answer_conversation(&answerer, &run->conversation);
+    pippin_session_destroy(answerer.session);
+    return status;
+}
+
+pippin_status pippin_command_run(pippin_cli *cli) {
+    run_request run = {.generate = PIPPIN_GENERATE_OPTIONS_INIT};
+    parse_arguments(cli, &run);
+    pippin_model *model = NULL;
+    pippin_status status = read_prompt(cli, &run);
+    if (status == PIPPIN_OK) status = pippin_cli_open_text_model(cli, run.model_name, &run.model, &model);
+    if (status == PIPPIN_OK) status = answer(cli, &run, model);
+    pippin_model_close(model);
+    pippin_buffer_free(&run.conversation.messages);
+    return status;
+}

@@ -1,0 +1,41 @@
+/* The options that say how to open a MODEL, and the opening. */
+#ifndef PIPPIN_CLI_MODEL_H
+#define PIPPIN_CLI_MODEL_H
+
+#include "base/pool.h"
+#include "hub/hub.h"
+
+/* Zero is the default of each. */
+typedef struct {
+    int64_t threads, context;
+    int math, quantize;
+    const char *tokenizer, *function, *package;
+    bool no_passes;
+    pippin_hub_want want;
+} pippin_cli_model_options;
+
+/* Rows for a command's table of options; `to` points at a pippin_cli_model_options. */
+// clang-format off
+#define PIPPIN_CLI_PACKAGE_OPTION(to) \
+    {"package", "NAME", "Which of several packages: its name, or a part of it", .text = &(to)->package}
+#define PIPPIN_CLI_TOKENIZER_OPTION(to) \
+    {"tokenizer", "DIR", "The tokenizer's folder or hub name (default: beside the model)", .text = &(to)->tokenizer}
+#define PIPPIN_CLI_MODEL_OPTIONS(to) \
+    PIPPIN_CLI_PACKAGE_OPTION(to), \
+    {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \
+    {"threads", "N", "Threads (default: one per usable CPU)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
+    {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \
+    {"quantize", "none|fp16|int8|int4|lut4", "Compress a checkpoint while loading it", .choice = &(to)->quantize}, \
+    {"context", "N", "Tokens in a session (default: the model's; a checkpoint's up to 8192)", \
+     .integer = &(to)->context, .min = 1, .max = INT32_MAX}, \
+    {"no-passes", NULL, "Run the plain ops, with every optimisation off", .flag = &(to)->no_passes}
+// clang-format on
+
+/* `name` is a path or a hub name. The caller closes `*out`. */
+pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
+                                    pippin_model **out);
+/* The same for commands that need text: a package without a tokenizer gets the one that its metadata names. */
+pippin_status pippin_cli_open_text_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
+                                         pippin_model **out);
+
+#endif
