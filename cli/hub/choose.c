@@ -72,7 +72,7 @@ pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const
 
 /* Offline, what is at hand; then a cache in the model's state, which chat needs to be fast; then the source form. */
 static const char *best_package(const pippin_hub_repository *repository, package_list packages) {
-    const char *best = NULL;
+    const char *best = packages.paths[0];
     int best_rank = -1;
     uint64_t best_size = 0;
     size_t next = 0;
