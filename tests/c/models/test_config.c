@@ -1,0 +1,111 @@
+#include <math.h>
+#include <string.h>
+
+#include "models/config.h"
+#include "support/check.h"
+
+/* Reads a small Llama's config with `members` added or replaced; their quotes are written as apostrophes. */
+static pippin_status read_with(const char *members, pippin_model_config *out, pippin_error *err) {
+    pippin_arena arena = {0};
+    char *text = pippin_arena_format(&arena,
+                                     "{'model_type':'llama','vocab_size':8,'num_hidden_layers':2,'hidden_size':24,"
+                                     "'intermediate_size':8,'num_attention_heads':6,%s}",
+                                     members);
+    require(text);
+    for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
+    const pippin_json *json;
+    assert_ok(pippin_json_parse(&arena, text, strlen(text), &json, err), err);
+    pippin_status status = pippin_model_config_read(json, out, err);
+    pippin_arena_free(&arena);
+    return status;
+}
+
+static pippin_model_config config_with(const char *members) {
+    pippin_error err;
+    pippin_model_config config = {0};
+    assert_ok(read_with(members, &config, &err), &err);
+    return config;
+}
+
+static void the_base_is_found_in_each_place(void **state) {
+    (void)state;
+    static const char *const places[] = {
+        "'rope_theta':1000000,'rope_scaling':null",
+        "'rope_parameters':{'rope_type':'default','rope_theta':1e6}",
+        "'rope_theta':5,'rope_parameters':{'rope_theta':1e6}",
+        "'text_config':{'rope_theta':1e6}",
+        "'text_config':{'rope_parameters':{'rope_theta':1e6}}",
+    };
+    for (size_t i = 0; i < PIPPIN_COUNT(places); i++) assert_true(config_with(places[i]).rope.theta == 1e6);
+    assert_true(config_with("'rope_scaling':null").rope.theta == 1e4);
+}
+
+static void llama_3_2_has_its_frequencies(void **state) {
+    (void)state;
+    pippin_model_config config =
+        config_with("'head_dim':128,'rope_theta':500000.0,'rope_scaling':{'rope_type':'llama3',"
+                    "'factor':32.0,'low_freq_factor':1.0,'high_freq_factor':4.0,"
+                    "'original_max_position_embeddings':8192}");
+    float frequencies[64];
+    require(config.rope.size == 128);
+    pippin_rope_frequencies(&config.rope, frequencies);
+    assert_true(frequencies[0] == 1);
+    assert_true(fabs(frequencies[63] - 7.672e-8) < 0.0005e-8);
+}
+
+static void sizes_default_only_when_absent(void **state) {
+    (void)state;
+    assert_int_equal(config_with("'head_dim':null").head_size, 4);
+    assert_int_equal(config_with("'model_type':'qwen3','head_dim':128").head_size, 128);
+    assert_int_equal(config_with("'num_key_value_heads':null").kv_heads, 6);
+}
+
+static void an_idle_sliding_window_is_accepted(void **state) {
+    (void)state;
+    assert_true(config_with("'model_type':'qwen2','use_sliding_window':false,'sliding_window':4,'max_window_layers':0")
+                    .qkv_bias);
+    assert_true(config_with("'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':2")
+                    .qkv_bias);
+}
+
+static void what_is_not_understood_is_named(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"'model_type':'gemma2'", "gemma2"},
+        {"'model_type':null", "model_type is missing"},
+        {"'architectures':['OtherForCausalLM']", "OtherForCausalLM"},
+        {"'rope_scaling':{'type':'dynamic','factor':2}", "RoPE type \"dynamic\""},
+        {"'rope_parameters':{'rope_type':'yarn','factor':2}", "RoPE type \"yarn\""},
+        {"'rope_parameters':{'rope_type':'llama3','factor':2}", "low_freq_factor is missing"},
+        {"'rope_parameters':{'full_attention':{}}", "per type of layer"},
+        {"'rope_scaling':'llama3'", "rope_scaling is not an object"},
+        {"'rope_theta':0", "rope_theta"},
+        {"'partial_rotary_factor':0.5", "partial_rotary_factor"},
+        {"'hidden_act':'gelu'", "gelu"},
+        {"'quantization_config':{'quant_method':'awq'}", "quantization_config"},
+        {"'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':1", "sliding window"},
+        {"'layer_types':['full_attention','sliding_attention']", "layer 1 has sliding_attention"},
+        {"'num_attention_heads':0", "num_attention_heads is 0"},
+        {"'num_key_value_heads':4", "(6) is not a multiple of num_key_value_heads (4)"},
+        {"'hidden_size':-24", "hidden_size is -24"},
+        {"'hidden_size':'24'", "hidden_size is not an integer"},
+        {"'head_dim':3", "head_dim is 3"},
+        {"'vocab_size':18446744073709551624", "vocab_size is 18446744073709551624"},
+        {"'num_hidden_layers':1000000000", "num_hidden_layers"},
+        {"'rms_norm_eps':-1", "rms_norm_eps"},
+        {"'tie_word_embeddings':'yes'", "tie_word_embeddings"},
+    };
+    pippin_error err;
+    pippin_model_config config;
+    for (size_t i = 0; i < PIPPIN_COUNT(cases); i++)
+        assert_fails(read_with(cases[i][0], &config, &err), &err, cases[i][1]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_base_is_found_in_each_place), cmocka_unit_test(llama_3_2_has_its_frequencies),
+        cmocka_unit_test(sizes_default_only_when_absent),  cmocka_unit_test(an_idle_sliding_window_is_accepted),
+        cmocka_unit_test(what_is_not_understood_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
