@@ -30,9 +30,8 @@ _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see W
 
 /* TILE_CHANNELS channels of one block. Every pointer is already at the first of them. */
 typedef struct {
-    const uint8_t *scales; /* NULL when the block has none. */
-    const uint8_t *steps, *ahead, *palettes;
-    size_t step_count;
+    const uint8_t *scales, *steps, *ahead, *palettes;
+    size_t columns;
     const uint8_t *x;
     float *sums;
 } block_part;
@@ -65,11 +64,11 @@ INLINE floats end_of_sum(pippin_panel_format format, ints sum, const uint8_t *x,
 
 INLINE ints bias_bytes(ints bytes) { return UNSIGNED_WEIGHTS ? (ints)((words)bytes ^ 0x80808080) : bytes; }
 
-INLINE ints unpack(pippin_panel_format format, ints stored, int half, ints palette) {
+INLINE ints unpack(pippin_panel_format format, ints stored, int half, const uint8_t *palettes) {
     if (format == PIPPIN_PANEL_INT16) return stored;
     if (format == PIPPIN_PANEL_INT8) return bias_bytes(stored);
     ints nibbles = (ints)((words)stored >> (half * 4)) & 0x0f0f0f0f;
-    return format == PIPPIN_PANEL_INT4 ? nibbles : look_up(palette, nibbles);
+    return format == PIPPIN_PANEL_INT4 ? nibbles : look_up(bias_bytes(load_ints(palettes)), nibbles);
 }
 
 INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
@@ -77,74 +76,71 @@ INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
     return format == PIPPIN_PANEL_INT16 ? dot_shorts(sum, weights, x) : dot_bytes(sum, weights, x);
 }
 
-INLINE void add_block_part(int rows, pippin_panel_format format, block_part part) {
+INLINE void add_step(int rows, pippin_panel_format format, block_part part, size_t step,
+                     ints dots[TILE_ROWS][TILE_VECTORS]) {
     const int halves = format == PIPPIN_PANEL_INT4 || format == PIPPIN_PANEL_PALETTE4 ? 2 : 1;
-    ints dots[TILE_ROWS][TILE_VECTORS], palettes[TILE_VECTORS];
-    EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
-    EACH_VECTOR palettes[v] =
-        format == PIPPIN_PANEL_PALETTE4 ? bias_bytes(load_ints(part.palettes + v * VECTOR_BYTES)) : all_ints(0);
-
-    const uint8_t *x = part.x;
-    for (size_t at = 0; at < part.step_count * PIPPIN_PANEL_STEP_BYTES; at += PIPPIN_PANEL_STEP_BYTES) {
-        UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
-        UNROLLED for (int half = 0; half < halves; half++, x += 4) {
-            ints weights[TILE_VECTORS];
-            EACH_VECTOR weights[v] = unpack(format, load_ints(part.steps + at + v * VECTOR_BYTES), half, palettes[v]);
-            EACH_ROW {
-                ints inputs = broadcast_word(x + r * input_bytes(format));
-                EACH_VECTOR dots[r][v] = dot(format, dots[r][v], weights[v], inputs);
-            }
+    const size_t at = step * PIPPIN_PANEL_STEP_BYTES;
+    UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
+    UNROLLED for (int half = 0; half < halves; half++) {
+        ints weights[TILE_VECTORS];
+        EACH_VECTOR weights[v] =
+            unpack(format, load_ints(part.steps + at + v * VECTOR_BYTES), half, part.palettes + v * VECTOR_BYTES);
+        EACH_ROW {
+            ints inputs = broadcast_word(part.x + (step * halves + half) * 4 + r * input_bytes(format));
+            EACH_VECTOR dots[r][v] = dot(format, dots[r][v], weights[v], inputs);
         }
+    }
+}
+
+/* A short block is straight code: around a loop, GCC shuffles the sums between registers. */
+INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, block_part part) {
+    const bool wide = format == PIPPIN_PANEL_INT16;
+    ints dots[TILE_ROWS][TILE_VECTORS];
+    EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
+    if (wide) {
+        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, part, step, dots);
+    } else {
+        const size_t steps = PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
+        UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, part, step, dots);
     }
 
     floats scales[TILE_VECTORS];
-    if (part.scales) {
-        EACH_VECTOR scales[v] = format == PIPPIN_PANEL_INT16 ? load_floats(part.scales + v * VECTOR_BYTES)
-                                                             : load_fp16(part.scales + v * LANES * 2);
-        EACH_ROW {
-            floats scale = input_scale(format, part.x, r);
-            EACH_VECTOR {
-                float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
-                floats value = end_of_sum(format, dots[r][v], part.x, r);
-                store_floats(sum, multiply_add(value, scales[v] * scale, load_floats(sum)));
-            }
-        }
-    } else {
-        EACH_ROW {
-            floats scale = input_scale(format, part.x, r);
-            EACH_VECTOR {
-                float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
-                store_floats(sum, multiply_add(end_of_sum(format, dots[r][v], part.x, r), scale, load_floats(sum)));
-            }
+    EACH_VECTOR scales[v] = !scaled ? all_floats(1)
+                            : wide  ? load_floats(part.scales + v * VECTOR_BYTES)
+                                    : load_fp16(part.scales + v * LANES * 2);
+    EACH_ROW {
+        floats scale = input_scale(format, part.x, r);
+        EACH_VECTOR {
+            float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
+            floats value = end_of_sum(format, dots[r][v], part.x, r);
+            store_floats(sum, multiply_add(value, scaled ? scales[v] * scale : scale, load_floats(sum)));
         }
     }
 }
 
-INLINE size_t steps_in_block(pippin_panel_format format, size_t columns_left) {
-    if (format == PIPPIN_PANEL_INT16) return pippin_min(columns_left, PIPPIN_INT16_BLOCK) / 2;
-    return PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
-}
-
-INLINE void add_blocks(int rows, pippin_panel_format format, const pippin_packed_tile *tile) {
+INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const pippin_packed_tile *tile) {
     const pippin_panel_layout *layout = tile->layout;
     const bool wide = format == PIPPIN_PANEL_INT16;
-    const size_t scale_bytes = wide ? PIPPIN_PANEL * sizeof(float) : layout->scale_bytes;
+    const size_t scale_size = !scaled ? 0
+                              : wide  ? sizeof(float)
+                                      : sizeof(uint16_t),
+                 scale_bytes = PIPPIN_PANEL * scale_size;
+    const size_t block_columns = wide ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK;
     const size_t palettes = tile->header * sizeof(pippin_panel_header) + offsetof(pippin_panel_header, palettes);
     const uint8_t *x = tile->x;
     size_t block = layout->header_bytes, ahead = block + tile->ahead;
-    for (size_t k = 0; k < layout->columns; k += wide ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK) {
+    for (size_t k = 0; k < layout->columns; k += block_columns) {
         const uint8_t *panel = tile->panel;
         float *sums = tile->sums;
         for (size_t left = tile->streams; left; left--, panel += tile->stream_bytes, sums += rows * PIPPIN_PANEL) {
-            __builtin_prefetch(panel + ahead);
-            if (wide) __builtin_prefetch(panel + ahead + LINE);
+            UNROLLED for (size_t line = 0; line < scale_bytes; line += LINE) __builtin_prefetch(panel + ahead + line);
             for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)
-                add_block_part(rows, format,
-                               (block_part){.scales = scale_bytes ? panel + block + channel * (wide ? 4 : 2) : NULL,
+                add_block_part(rows, format, scaled,
+                               (block_part){.scales = panel + block + channel * scale_size,
                                             .steps = panel + block + scale_bytes + channel * 4,
                                             .ahead = panel + ahead + scale_bytes + channel * 4,
                                             .palettes = panel + palettes + channel * 4,
-                                            .step_count = steps_in_block(format, layout->columns - k),
+                                            .columns = pippin_min(layout->columns - k, block_columns),
                                             .x = x,
                                             .sums = sums + channel});
         }
@@ -171,7 +167,11 @@ static void apply_channel_scales(const pippin_packed_tile *tile) {
 
 INLINE void packed_tile(pippin_panel_format format, const pippin_packed_tile *tile) {
     begin_tile(tile);
-    WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, tile)
+    if (format == PIPPIN_PANEL_INT16 || tile->layout->scale_bytes) {
+        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, true, tile)
+    } else {
+        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, false, tile)
+    }
     if (tile->layout->header_bytes) apply_channel_scales(tile);
 }
 

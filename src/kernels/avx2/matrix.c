@@ -4,7 +4,7 @@ enum { TILE_VECTORS = 2, TILE_ROWS = 4, FLOAT_ROWS = 6, UNSIGNED_WEIGHTS = false
 
 /* Stops the compiler from regrouping a chain of additions, which would keep more products alive than fit. */
 INLINE ints settled(ints sum) {
-    __asm__("" : "+x"(sum));
+    __asm__ volatile("" : "+x"(sum));
     return sum;
 }
 

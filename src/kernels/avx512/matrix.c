@@ -5,14 +5,21 @@
 
 enum { TILE_VECTORS = 2, TILE_ROWS = 12, FLOAT_ROWS = 8, UNSIGNED_WEIGHTS = true, NARROW_NIBBLE_SUMS = false };
 
-/* Given the intrinsics, GCC 12 copies each sum to another register and back. */
+/* Given the intrinsics, GCC 12 copies each sum to another register and back. They remain for builds that emulate the
+ * instructions. Volatile keeps the order as written, which fits the registers. */
+#if defined(__AVX512VNNI__)
+#define DOT(name, sum, a, b) __asm__ volatile("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
+#else
+#define DOT(name, sum, a, b) ((sum) = (ints)_mm512_##name##_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b)))
+#endif
+
 INLINE ints dot_bytes(ints sum, ints weights, ints x) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+    DOT(dpbusd, sum, weights, x);
     return sum;
 }
 
 INLINE ints dot_shorts(ints sum, ints weights, ints x) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(weights), "v"(x));
+    DOT(dpwssd, sum, weights, x);
     return sum;
 }
 

@@ -1,0 +1,185 @@
+#include <math.h>
+
+#include "support/matrices.h"
+#include "weights/decode.h"
+#include "weights/packed.h"
+#include "weights/quantize.h"
+
+#define EACH_FORMAT(format)                                                                                            \
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_LUT4;                              \
+         (format)++) // NOLINT(bugprone-macro-parentheses): a name
+
+/* Nearly normal, with a variance of 1. */
+static float *normal_weights(bench *b, size_t count) {
+    float *w = bench_alloc(b, count * sizeof *w);
+    for (size_t i = 0; i < count; i++)
+        for (int term = 0; term < 12; term++) w[i] += random_unit(&b->seed) / 2;
+    return w;
+}
+
+static pippin_matrix_source plain(const float *w, size_t rows, size_t columns, pippin_quantize format) {
+    return (pippin_matrix_source){rows, columns, {PIPPIN_FP32, w}, .quantize = format};
+}
+
+static pippin_matrix_source quantize(bench *b, pippin_matrix_source source, const float *importance) {
+    pippin_quantize_plan plan = pippin_quantize_plan_for(&source);
+    void *data = bench_alloc(b, plan.data_bytes), *table = bench_alloc(b, plan.table_bytes);
+    pippin_error err;
+    assert_ok(pippin_quantize_matrix(&b->compute, &source, "w", importance, data, table, &err), &err);
+    return pippin_quantized_source(&source, data, table);
+}
+
+static float *decode(bench *b, pippin_matrix_source source) {
+    float *values = bench_alloc(b, source.rows * source.columns * sizeof *values);
+    for (size_t row = 0; row < source.rows; row++)
+        pippin_decode_row(&b->compute.kernels.matrix, &source, row, 0, source.columns, values + row * source.columns);
+    return values;
+}
+
+static double mean_square_error(bench *b, const float *w, pippin_matrix_source source, const float *importance) {
+    const float *values = decode(b, source);
+    double sum = 0;
+    for (size_t i = 0; i < source.rows * source.columns; i++)
+        sum += pow(values[i] - w[i], 2) * (importance ? importance[i % source.columns] : 1);
+    return sum / (double)(source.rows * source.columns);
+}
+
+/* For normal weights, plain rounding to -7 to 7 leaves 0.0094, and the best 16 levels leave 0.0095. */
+static void errors_are_small_and_the_same_everywhere(void **state) {
+    (void)state;
+    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097};
+    enum { COLUMNS = 1056 };
+    EACH_FORMAT(format) for (size_t rows = 37; rows <= 64; rows += 27) {
+        bench *scalar = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, format);
+        const float *w = normal_weights(scalar, rows * COLUMNS);
+        pippin_matrix_source source = plain(w, rows, COLUMNS, format), want = quantize(scalar, source, NULL);
+        double error = mean_square_error(scalar, w, want, NULL);
+        if (!(error < limits[format])) fail_msg("format %d, %zu rows: %g", format, rows, error);
+        EACH_LEVEL(level) {
+            bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
+            assert_memory_equal(decode(b, quantize(b, source, NULL)), decode(b, want), rows * COLUMNS * sizeof *w);
+            bench_close(b);
+        }
+        bench_close(scalar);
+    }
+}
+
+static void a_checkpoint_equals_its_package(void **state) {
+    (void)state;
+    enum { ROWS = 288, COLUMNS = 256 };
+    EACH_FORMAT(format) for (pippin_math math = PIPPIN_MATH_FAST; math <= PIPPIN_MATH_EXACT; math++) {
+        bench *b = bench_open(PIPPIN_CPU_SCALAR, math, 2, format);
+        pippin_matrix_source source = plain(normal_weights(b, ROWS * COLUMNS), ROWS, COLUMNS, format);
+        pippin_matrix_source package = quantize(b, source, NULL);
+        const pippin_matrix *loaded = bench_pack(b, &source);
+        assert_ptr_equal(bench_pack(b, &source), loaded);
+        assert_false(loaded->packed.refined); /* Our palettes are int8 already. */
+        float *x = bench_random(b, COLUMNS);
+        assert_memory_equal(bench_multiply(b, loaded, NULL, x, 1),
+                            bench_multiply(b, bench_pack(b, &package), NULL, x, 1), ROWS * sizeof *x);
+        const float *want = decode(b, package);
+        for (size_t row = 0; row < ROWS; row++) {
+            pippin_matrix_row(&b->compute, loaded, row, x);
+            assert_memory_equal(x, want + row * COLUMNS, COLUMNS * sizeof *x);
+        }
+        bench_close(b);
+    }
+}
+
+static void importance_lowers_the_weighted_error(void **state) {
+    (void)state;
+    enum { ROWS = 32, COLUMNS = 256 };
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, 1);
+    float *w = normal_weights(b, ROWS * COLUMNS), importance[COLUMNS] = {0};
+    for (size_t k = 32; k < COLUMNS; k++) importance[k] = k % 16 ? 1 : 100;
+    pippin_matrix_source source = plain(w, ROWS, COLUMNS, PIPPIN_QUANTIZE_INT4);
+    assert_true(mean_square_error(b, w, quantize(b, source, importance), importance) <
+                0.7 * mean_square_error(b, w, quantize(b, source, NULL), importance));
+    bench_close(b);
+}
+
+static void zeros_and_both_ends_survive_int4(void **state) {
+    (void)state;
+    EACH_LEVEL(level) {
+        bench *b = bench_open(level, PIPPIN_MATH_FAST, 1, 1);
+        float w[64] = {[32] = -4, 3.5f, 3.5f, -4}, row[64];
+        pippin_matrix_source source = plain(w, 1, 64, PIPPIN_QUANTIZE_INT4), package = quantize(b, source, NULL);
+        assert_memory_equal((const uint8_t *)package.data.data + 16, "\x78\x87", 2);
+        assert_true(pippin_array_float(package.scale.array, 0) > 0);
+        pippin_matrix_row(&b->compute, bench_pack(b, &source), 0, row);
+        assert_memory_equal(row, w, sizeof w);
+        bench_close(b);
+    }
+}
+
+static void zeros_and_tiny_weights_stay_close(void **state) {
+    (void)state;
+    EACH_FORMAT(format) for (int tiny = 0; tiny < 2; tiny++) {
+        bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, 1);
+        float *w = bench_random(b, 64 * 32);
+        for (size_t i = 0; i < 64 * 32; i++) w[i] *= (float)tiny * 1e-5f;
+        assert_true(mean_square_error(b, w, quantize(b, plain(w, 64, 32, format), NULL), NULL) <= tiny * 2e-13);
+        bench_close(b);
+    }
+}
+
+static void odd_widths_fall_back_to_int8(void **state) {
+    (void)state;
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, 1);
+    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT4; format++) {
+        const float *w = normal_weights(b, 5 * 48);
+        pippin_matrix_source source = plain(w, 5, 48, format);
+        assert_int_equal(pippin_quantize_plan_for(&source).format, PIPPIN_QUANTIZE_INT8);
+        assert_true(mean_square_error(b, w, quantize(b, source, NULL), NULL) < 7e-5);
+    }
+    bench_close(b);
+}
+
+static void weights_beyond_fp16_name_their_tensor(void **state) {
+    (void)state;
+    static const float values[] = {1e5f, -INFINITY, NAN};
+    EACH_LEVEL(level) EACH_FORMAT(format) for (size_t i = 0; i < PIPPIN_COUNT(values); i++) {
+        bench *b = bench_open(level, PIPPIN_MATH_FAST, 1, 1);
+        uint16_t w[64] = {[37] = (uint16_t)(pippin_float_bits(values[i]) >> 16)};
+        pippin_matrix_source source = {2, 32, {PIPPIN_BF16, w}, .quantize = format};
+        const pippin_matrix *matrix;
+        pippin_error err;
+        assert_ok(pippin_matrix_store_add(b->store, &source, "layers.3.up", true, &matrix, &err), &err);
+        assert_fails(pippin_matrix_store_pack(b->store, &err), &err, "layers.3.up");
+        bench_close(b);
+    }
+}
+
+/* Released anonymous pages read as zeros on Linux, which shows what was let go and what is still read. */
+static void packed_rows_outlive_the_released_source(void **state) {
+    (void)state;
+    enum { ROWS = 512, COLUMNS = 512 };
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 2, 1);
+    random_matrix w = bench_matrix(b, &(matrix_form){"int4", PIPPIN_INT4, PIPPIN_FP16, 32}, ROWS, COLUMNS);
+    w.source.mapped = w.source.scale.mapped = true;
+    const pippin_matrix *matrix = bench_pack(b, &w.source);
+    float row[COLUMNS];
+    for (size_t i = 0; i < ROWS; i++) {
+        pippin_matrix_row(&b->compute, matrix, i, row);
+        assert_memory_equal(row, w.values + i * COLUMNS, sizeof row);
+    }
+#ifdef __linux__
+    static const uint8_t zeros[64];
+    assert_memory_equal(w.source.data.data, zeros, sizeof zeros);
+#endif
+    bench_close(b);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(errors_are_small_and_the_same_everywhere),
+        cmocka_unit_test(a_checkpoint_equals_its_package),
+        cmocka_unit_test(importance_lowers_the_weighted_error),
+        cmocka_unit_test(zeros_and_both_ends_survive_int4),
+        cmocka_unit_test(zeros_and_tiny_weights_stay_close),
+        cmocka_unit_test(odd_widths_fall_back_to_int8),
+        cmocka_unit_test(weights_beyond_fp16_name_their_tensor),
+        cmocka_unit_test(packed_rows_outlive_the_released_source),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
