@@ -19,8 +19,8 @@ static encoding detect(const uint8_t *data, size_t size) {
     size_t units = pippin_min(size, SNIFFED_BYTES) / 2, nuls[2] = {0, 0};
     if (size % 2 || units < 2) return UTF8;
     for (size_t i = 0; i < units * 2; i++) nuls[i % 2] += !data[i];
-    if (!nuls[0] && nuls[1] * 2 > units) return UTF16_LITTLE;
-    if (!nuls[1] && nuls[0] * 2 > units) return UTF16_BIG;
+    if (nuls[0] * 4 < units && nuls[1] * 2 > units) return UTF16_LITTLE;
+    if (nuls[1] * 4 < units && nuls[0] * 2 > units) return UTF16_BIG;
     return UTF8;
 }
 

@@ -104,12 +104,11 @@ static void add_tokens(pippin_buffer *tokens, const pippin_json *config) {
 }
 
 static pippin_status load_tokens(const loader *l, const pippin_json *config) {
-    const pippin_json *map;
-    PIPPIN_TRY(read_config(l, "special_tokens_map.json", &map));
-    /* transformers lets the older file override the config, unless the config is of the newer, complete kind. */
-    bool complete = pippin_json_get(config, "added_tokens_decoder") != NULL;
-    add_tokens(&l->chat->tokens, complete ? map : config);
-    add_tokens(&l->chat->tokens, complete ? config : map);
+    /* The older file overrides the config, but transformers reads it only beside a config of the older kind. */
+    const pippin_json *map = NULL;
+    if (!pippin_json_get(config, "added_tokens_decoder")) PIPPIN_TRY(read_config(l, "special_tokens_map.json", &map));
+    add_tokens(&l->chat->tokens, config);
+    add_tokens(&l->chat->tokens, map);
     add_tokens(&l->chat->tokens, pippin_json_get(config, "extra_special_tokens"));
     add_tokens(&l->chat->tokens, pippin_json_get(config, "model_specific_special_tokens"));
     return pippin_buffer_status(&l->chat->tokens, l->err);
