@@ -45,7 +45,7 @@ static bool set_blocks(const pippin_shape *matrix, const pippin_value *table, in
     for (int axis = 0; axis < matrix->rank; axis++)
         if (counts[axis] < 1 || matrix->dims[axis] % counts[axis]) return false;
     *out = (pippin_blocks){pippin_value_array(table), (size_t)(matrix->dims[0] / counts[0]),
-                           (size_t)(matrix->dims[1] / counts[1])};
+                           (size_t)(matrix->dims[1] / counts[1]), table->mapped};
     return true;
 }
 
@@ -70,7 +70,7 @@ static bool describe_palettized(const pippin_value *value, pippin_matrix_source 
     /* iOS 16 has one palette, and its indices in plain bytes. */
     pippin_shape given = {shape->rank};
     out->data.dtype = pippin_palette_index_type(count_of(lut));
-    out->palette = (pippin_blocks){pippin_value_array(lut), out->rows, out->columns};
+    out->palette = (pippin_blocks){pippin_value_array(lut), out->rows, out->columns, lut->mapped};
     return read_ints(listed, (size_t)given.rank, given.dims) && pippin_shape_equal(&given, shape) &&
            out->data.dtype != PIPPIN_DTYPE_NONE && indices->type.dtype == PIPPIN_UINT8 &&
            count_of(indices) == pippin_dtype_bytes(out->data.dtype, out->rows * out->columns);
@@ -93,7 +93,7 @@ static bool describe_blockwise(const pippin_value *value, pippin_matrix_source *
 static bool set_channels(const pippin_matrix_source *source, const pippin_value *table, int64_t axis,
                          pippin_blocks *out) {
     if (!is_numbers(table)) return false;
-    *out = (pippin_blocks){pippin_value_array(table), source->rows, source->columns};
+    *out = (pippin_blocks){pippin_value_array(table), source->rows, source->columns, table->mapped};
     if (count_of(table) == 1) return true;
     *(axis == 0 ? &out->rows : &out->columns) = 1;
     return axis <= 1 && count_of(table) == (axis == 0 ? source->rows : source->columns);

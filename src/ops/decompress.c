@@ -114,7 +114,7 @@ static pippin_status check_scales(const pippin_op_call *call, const pippin_shape
 
 static float shift_and_scale(const pippin_op_call *call, pippin_dtype dtype, size_t index, size_t block) {
     float level = stored_float(call->in[DATA], index);
-    if (call->in[OFFSET]) level -= stored_float(call->in[OFFSET], block);
+    if (call->in[OFFSET]) level = rounded(dtype, level - stored_float(call->in[OFFSET], block));
     return rounded(dtype, stored_float(call->in[SCALE], block) * level);
 }
 

@@ -36,36 +36,43 @@ static pippin_status reshape_infer(pippin_op_call *call) {
     return fail_reshape(call, &wanted);
 }
 
-/* A call carries one tuple, so the other three, which are constants, are read from the node. */
-static pippin_status tuple_constant(const pippin_op_call *call, const char *name, size_t member, int64_t *out) {
-    size_t seen = 0;
-    for (size_t i = 0; i < call->node->arg_count; i++) {
-        const pippin_arg *arg = &call->node->args[i];
-        if (strcmp(arg->name, name) != 0 || seen++ != member) continue;
-        if (!arg->value->data || arg->value->type.shape.rank || arg->value->type.dtype == PIPPIN_STRING) break;
-        *out = pippin_array_int(pippin_value_array(arg->value), 0);
-        return PIPPIN_OK;
+enum { REFERENCES = 1, BEGINS, ENDS, END_MASKS, TUPLES_END };
+enum { MAX_REFERENCES = 32 };
+
+typedef struct {
+    const pippin_tensor *members[TUPLES_END][MAX_REFERENCES];
+    size_t counts[TUPLES_END];
+} reference_tuples;
+
+/* The call lists the members of all four tuples together, in the order of the node's arguments. */
+static pippin_status sort_tuples(const pippin_op_call *call, reference_tuples *out) {
+    for (size_t i = 0, next = 0; i < call->node->arg_count; i++) {
+        int param = pippin_op_param(call->def, call->node->args[i].name);
+        if (param < REFERENCES) continue;
+        if (out->counts[param] == MAX_REFERENCES)
+            return pippin_op_fail(call, "it has more than %d references", MAX_REFERENCES);
+        out->members[param][out->counts[param]++] = call->tuple[next++];
     }
-    return pippin_op_fail(call, "%s has no constant scalar for reference %zu", name, member);
+    for (int param = BEGINS; param < TUPLES_END; param++)
+        if (out->counts[param] != out->counts[REFERENCES])
+            return pippin_op_fail(call, "%s has %zu entries for %zu references", call->def->params[param].name,
+                                  out->counts[param], out->counts[REFERENCES]);
+    return PIPPIN_OK;
 }
 
 static int64_t clamp_axis(int64_t axis, int rank) {
     return axis < -rank ? 0 : axis < 0 ? axis + rank : axis > rank ? rank : axis;
 }
 
-enum { MAX_REFERENCES = 64 };
-
 static pippin_status reshape_like_infer(pippin_op_call *call) {
-    if (call->tuple_count > MAX_REFERENCES)
-        return pippin_op_fail(call, "%zu references are more than the limit of %d", call->tuple_count, MAX_REFERENCES);
+    reference_tuples tuples = {0};
+    PIPPIN_TRY(sort_tuples(call, &tuples));
     pippin_shape shape = {0};
-    for (size_t i = 0; i < call->tuple_count; i++) {
-        const pippin_shape *reference = &call->tuple[i]->shape;
-        int64_t begin, end, to_the_end;
-        PIPPIN_TRY(tuple_constant(call, "begins", i, &begin));
-        PIPPIN_TRY(tuple_constant(call, "ends", i, &end));
-        PIPPIN_TRY(tuple_constant(call, "end_masks", i, &to_the_end));
-        end = to_the_end ? reference->rank : clamp_axis(end, reference->rank);
+    for (size_t i = 0; i < tuples.counts[REFERENCES]; i++) {
+        const pippin_shape *reference = &tuples.members[REFERENCES][i]->shape;
+        int64_t begin = pippin_int_or(tuples.members[BEGINS][i], 0), end = reference->rank;
+        if (!pippin_int_or(tuples.members[END_MASKS][i], false))
+            end = clamp_axis(pippin_int_or(tuples.members[ENDS][i], 0), reference->rank);
         for (int64_t axis = clamp_axis(begin, reference->rank); axis < end; axis++) {
             if (shape.rank == PIPPIN_MAX_RANK) return fail_rank(call, PIPPIN_MAX_RANK + 1);
             shape.dims[shape.rank++] = reference->dims[axis];
@@ -106,15 +113,17 @@ static pippin_status flatten2d_infer(pippin_op_call *call) {
     return pippin_set_result_shape(call, &PIPPIN_SHAPE((int64_t)rows, (int64_t)columns));
 }
 
+enum { SCALARS = PIPPIN_PARAM_TUPLE | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_EARLY };
+
 static const pippin_op_def ops[] = {
     {"identity", {{"x", PIPPIN_PARAM_ANY}}, PIPPIN_OP_VIEW, .infer = pippin_infer_like_first},
     {"reshape", {{"x", PIPPIN_PARAM_ANY}, {"shape", PIPPIN_PARAM_SIZES}}, PIPPIN_OP_VIEW, .infer = reshape_infer},
     {.name = "reshape_like",
      .params = {{"x", PIPPIN_PARAM_ANY},
                 {"ref_tensors", PIPPIN_PARAM_ANY | PIPPIN_PARAM_TUPLE | PIPPIN_PARAM_SHAPE_ONLY},
-                {"begins", PIPPIN_PARAM_INT},
-                {"ends", PIPPIN_PARAM_INT},
-                {"end_masks", PIPPIN_PARAM_BOOL}},
+                {"begins", PIPPIN_PARAM_INT | SCALARS},
+                {"ends", PIPPIN_PARAM_INT | SCALARS},
+                {"end_masks", PIPPIN_PARAM_BOOL | SCALARS}},
      .flags = PIPPIN_OP_VIEW,
      .infer = reshape_like_infer},
     {.name = "expand_dims",
