@@ -41,15 +41,15 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
                            "%s: is a file; a model is a folder, either an .mlpackage or a checkpoint with config.json",
                            path);
 
+    /* A config.json does not decide, since one often accompanies a package. */
+    if (pippin_folder_has(path, "model.safetensors") || pippin_folder_has(path, "model.safetensors.index.json"))
+        return PIPPIN_OK;
+
     const char **names, *package = NULL;
     size_t count, packages = 0;
     PIPPIN_TRY(pippin_list_folder(arena, path, &names, &count, err));
-    for (size_t i = 0; i < count; i++) {
-        /* A config.json does not decide, since one often accompanies a package. */
-        if (!strcmp(names[i], "model.safetensors") || !strcmp(names[i], "model.safetensors.index.json"))
-            return PIPPIN_OK;
+    for (size_t i = 0; i < count; i++)
         if (is_package_name(names[i]) && !packages++) package = names[i];
-    }
     if (packages > 1) return refuse_several(path, names, count, err);
     if (package) {
         *out = (pippin_location){adopt(arena, pippin_path_join(path, package)), true};

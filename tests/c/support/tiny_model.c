@@ -1,0 +1,130 @@
+#include "support/tiny_model.h"
+
+#include <math.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "base/file.h"
+#include "formats/safetensors.h"
+#include "support/check.h"
+
+enum { LAYERS = 2, HIDDEN = 64, MLP = 96, HEADS = 4, KV_HEADS = 2, KV_WIDTH = HIDDEN / HEADS * KV_HEADS };
+
+void tiny_model_set_file(const char *folder, const char *name, const char *text) {
+    char *path = pippin_path_join(folder, name);
+    pippin_error err;
+    require(path);
+    if (text)
+        assert_ok(pippin_write_file(path, text, strlen(text), &err), &err);
+    else
+        assert_int_equal(unlink(path), 0);
+    free(path);
+}
+
+static void write_tokenizer(const char *folder) {
+    static const char *const added[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>", "<think>", "</think>"};
+    pippin_buffer text = {0};
+    pippin_buffer_add_text(&text, "{\"added_tokens\": [");
+    for (int i = 0; i < (int)PIPPIN_COUNT(added); i++)
+        pippin_buffer_format(&text, "%s{\"id\": %d, \"content\": \"%s\", \"special\": %s, \"normalized\": false}",
+                             i ? ", " : "", TINY_END_OF_TEXT + i, added[i],
+                             TINY_END_OF_TEXT + i < TINY_THINK ? "true" : "false");
+    pippin_buffer_add_text(&text, "], \"pre_tokenizer\": {\"type\": \"ByteLevel\", \"add_prefix_space\": false}, "
+                                  "\"decoder\": {\"type\": \"ByteLevel\"}, "
+                                  "\"model\": {\"type\": \"BPE\", \"merges\": [], \"vocab\": {");
+    for (int byte = 0, stand_in = 256; byte < 256; byte++) {
+        bool printable = (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad);
+        pippin_buffer_format(&text, "%s\"\\u%04x\": %d", byte ? ", " : "", printable ? byte : stand_in++, byte);
+    }
+    pippin_buffer_add_text(&text, "}}}");
+    require(!text.failed);
+    tiny_model_set_file(folder, "tokenizer.json", text.data);
+    pippin_buffer_free(&text);
+    tiny_model_set_file(folder, "tokenizer_config.json",
+                        "{\"eos_token\": {\"content\": \"<|im_end|>\"}, \"chat_template\": \"{% for m in messages %}"
+                        "<|im_start|>{{ m.role }}\\n{{ m.content }}<|im_end|>\\n{% endfor %}"
+                        "{% if add_generation_prompt %}<|im_start|>assistant\\n"
+                        "{% if enable_thinking %}<think>\\n{% endif %}{% endif %}\"}");
+}
+
+typedef struct {
+    pippin_arena arena;
+    uint64_t seed;
+    pippin_stored_tensor tensors[3 + 9 * LAYERS];
+    size_t count;
+} weights;
+
+/* A matrix, or a norm's gain when `columns` is 0. */
+static uint16_t *add_tensor(weights *all, const char *name, int64_t rows, int64_t columns, float gain) {
+    pippin_shape shape = columns ? PIPPIN_SHAPE(rows, columns) : PIPPIN_SHAPE(rows);
+    uint16_t *data = pippin_arena_new(&all->arena, uint16_t, pippin_shape_count(&shape));
+    require(name && data);
+    for (size_t i = 0; i < pippin_shape_count(&shape); i++) {
+        float unit = random_unit(&all->seed);
+        data[i] = pippin_float_to_fp16(columns ? unit * gain * sqrtf(3.0f / (float)columns) : 1 + 0.4f * unit);
+    }
+    all->tensors[all->count++] = (pippin_stored_tensor){name, PIPPIN_FP16, shape, data};
+    return data;
+}
+
+static void write_weights(const char *folder, tiny_model_options options) {
+    /* Large queries and keys make attention sharp, so that a wrong position or mask shows. */
+    static const struct {
+        const char *name;
+        int rows, columns;
+        float gain;
+    } parts[] = {
+        {"input_layernorm", HIDDEN},
+        {"self_attn.q_proj", HIDDEN, HIDDEN, 1.5f},
+        {"self_attn.k_proj", KV_WIDTH, HIDDEN, 1.5f},
+        {"self_attn.v_proj", KV_WIDTH, HIDDEN, 1},
+        {"self_attn.o_proj", HIDDEN, HIDDEN, 1},
+        {"post_attention_layernorm", HIDDEN},
+        {"mlp.gate_proj", MLP, HIDDEN, 1},
+        {"mlp.up_proj", MLP, HIDDEN, 1},
+        {"mlp.down_proj", HIDDEN, MLP, 1},
+    };
+    weights all = {.seed = options.seed};
+    uint16_t *table = add_tensor(&all, "model.embed_tokens.weight", TINY_VOCAB_SIZE, HIDDEN, 2);
+    if (options.poisoned) table[TINY_POISON * HIDDEN] = pippin_float_to_fp16(NAN);
+    for (int layer = 0; layer < LAYERS; layer++)
+        for (size_t i = 0; i < PIPPIN_COUNT(parts); i++)
+            add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.%s.weight", layer, parts[i].name),
+                       parts[i].rows, parts[i].columns, parts[i].gain);
+    add_tensor(&all, "model.norm.weight", HIDDEN, 0, 1);
+    add_tensor(&all, "lm_head.weight", TINY_VOCAB_SIZE, HIDDEN, 2);
+
+    const char *path = pippin_arena_format(&all.arena, "%s/model.safetensors", folder);
+    const char *config = pippin_arena_format(
+        &all.arena,
+        "{\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\", \"hidden_act\": \"silu\", "
+        "\"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, \"num_attention_heads\": %d, "
+        "\"num_key_value_heads\": %d, \"vocab_size\": %d, \"max_position_embeddings\": %d, \"eos_token_id\": %d, "
+        "\"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
+        LAYERS, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START);
+    pippin_error err;
+    require(path && config);
+    assert_ok(pippin_safetensors_write(path, all.tensors, all.count, &err), &err);
+    tiny_model_set_file(folder, "config.json", config);
+    pippin_arena_free(&all.arena);
+}
+
+char *tiny_model_create(tiny_model_options options) {
+    char *folder = scratch_create();
+    write_weights(folder, options);
+    write_tokenizer(folder);
+    tiny_model_set_file(folder, "generation_config.json", "{\"eos_token_id\": [256]}");
+    return folder;
+}
+
+pippin_model *tiny_model_open(const char *folder, const pippin_model_options *options) {
+    pippin_model *model;
+    pippin_error err;
+    assert_ok(pippin_model_open(folder, options, &model, &err), &err);
+    require(model);
+    return model;
+}
+
+void tiny_model_tokens(uint64_t seed, int32_t *ids, size_t count) {
+    for (size_t i = 0; i < count; i++) ids[i] = (int32_t)(' ' + random_next(&seed) % 95);
+}
