@@ -1,9 +1,8 @@
-/* Prints every function of a package or a checkpoint as it is read, before any pass. */
+/* Prints every function of a package as it is read, before any pass. */
 #include <stdio.h>
 
 #include "formats/package.h"
 #include "graph/print.h"
-#include "models/decoder.h"
 
 int main(int argc, char **argv) {
     if (argc != 2) return 2;

@@ -154,14 +154,14 @@ def oracle_logits(lm, ids):
 
 def mean_kl(expected, actual):
     """KL(expected || actual) in nats, from two arrays of logits, averaged over their rows."""
-    assert expected.shape == actual.shape
+    assert expected.shape == actual.shape and expected.ndim == 2
 
     def log_softmax(logits):
-        shifted = logits.astype(np.float64) - logits.max(-1, keepdims=True)
-        return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
+        shifted = logits.astype(np.float64) - logits.max()
+        return shifted - np.log(np.exp(shifted).sum())
 
-    p, q = log_softmax(expected), log_softmax(actual)
-    return float((np.exp(p) * (p - q)).sum(-1).mean())
+    rows = zip(map(log_softmax, expected), map(log_softmax, actual), strict=True)
+    return float(np.mean([(np.exp(p) * (p - q)).sum() for p, q in rows]))
 
 
 def random_model(family, **changes):
