@@ -12,6 +12,7 @@
 
 #include "pippin/bench.h"
 #include "pippin/chat.h"
+#include "pippin/convert.h"
 #include "pippin/core.h"
 #include "pippin/generate.h"
 #include "pippin/model.h"

@@ -1,0 +1,48 @@
+/* Converting a checkpoint to a Core ML release. Include <pippin.h>, not this file. */
+#ifndef PIPPIN_CONVERT_H
+#define PIPPIN_CONVERT_H
+
+#include "pippin/core.h"
+
+typedef enum {
+    PIPPIN_STAGE_CHECK = 0,     /* Cached decoding against the full prefix; in passes. */
+    PIPPIN_STAGE_GENERATE = 1,  /* The model writes calibration text; in tokens. */
+    PIPPIN_STAGE_CALIBRATE = 2, /* In tokens. */
+    PIPPIN_STAGE_WRITE = 3      /* In bytes of weights. */
+} pippin_convert_stage;
+
+/* Called often, on the caller's thread. Returning false ends the conversion with PIPPIN_ERR_CANCELLED. */
+typedef bool pippin_convert_progress(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total);
+
+typedef struct {
+    size_t size;
+    pippin_quantize quantize;  /* PIPPIN_QUANTIZE_NONE: the default for the kind of model; INT4 for a language model. */
+    bool int8_table;           /* The embedding table, and so a tied head, is int8 beside 4-bit matrices. */
+    bool stateless;            /* No cache: every call takes the whole context. */
+    bool force;                /* Replaces existing files that have other content. */
+    size_t max_context_length; /* 0: 2048, or 256 if stateless; less where the model's own maximum is. */
+    size_t max_query_length;   /* Tokens in one call. 0: 512. Cut down to the context. */
+
+    /* Either of these makes the 4-bit forms round so as to suit real activations. Both need the source's tokenizer. */
+    bool calibrate_self;          /* The model writes the text, from a fixed seed. */
+    const char *calibration_file; /* A text file. */
+    size_t calibration_tokens;    /* At most this many. 0: 8192. */
+    pippin_math math;             /* Of calibration. PIPPIN_MATH_EXACT holds no copy of the weights. */
+
+    const char *source_name;     /* The Hugging Face name for the metadata. NULL: the folder's name is recorded. */
+    const char *source_revision; /* May be NULL. */
+    int threads;                 /* 0: as many as the machine allows. The result does not depend on it. */
+    pippin_convert_progress *progress;
+    void *user;
+} pippin_convert_options;
+#define PIPPIN_CONVERT_OPTIONS_INIT                                                                                    \
+    { sizeof(pippin_convert_options) }
+
+/* Converts the checkpoint folder `source` to the package `output`, X.mlpackage. Its parent is made if need be, and gets
+ * the tokenizer, configs, licence files, coreml_artifacts.json and validation/X-export.json. After any failure the
+ * folder is as it was. An existing file with other content is PIPPIN_ERR_ARGUMENT, unless `force` is set.
+ * `*json` is the export report (docs/convert.md); free it with pippin_free. */
+PIPPIN_API pippin_status pippin_convert(const char *source, const char *output, const pippin_convert_options *options,
+                                        char **json, pippin_error *err);
+
+#endif

@@ -1,0 +1,39 @@
+/* SHA-256 of bytes, of files, and of files while they are written. */
+#ifndef PIPPIN_FORMATS_DIGEST_H
+#define PIPPIN_FORMATS_DIGEST_H
+
+#include "base/status.h"
+
+typedef struct {
+    char hex[65]; /* Lower case. */
+} pippin_sha256;
+
+#define PIPPIN_SIZE_UNKNOWN UINT64_MAX
+
+typedef struct {
+    const char *path;
+    uint64_t bytes; /* PIPPIN_SIZE_UNKNOWN where an inventory gives none. */
+    pippin_sha256 sha256;
+} pippin_file_record;
+
+pippin_status pippin_sha256_of(const void *data, size_t size, pippin_sha256 *out, pippin_error *err);
+/* Reads a regular file in pieces. The record borrows `path`. */
+pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, pippin_error *err);
+
+/* A new file that is hashed as it is written. */
+typedef struct {
+    pippin_file_record record; /* Its hash is set by pippin_output_finish. */
+    int descriptor;
+    void *hasher;
+} pippin_output;
+
+/* `path` is not copied. The caller closes the output whatever the result. */
+pippin_status pippin_output_open(pippin_output *output, const char *path, pippin_error *err);
+pippin_status pippin_output_write(pippin_output *output, const void *data, size_t size, pippin_error *err);
+pippin_status pippin_output_finish(pippin_output *output, pippin_error *err);
+void pippin_output_close(pippin_output *output);
+/* All four at once. */
+pippin_status pippin_output_save(const char *path, const void *data, size_t size, pippin_file_record *out,
+                                 pippin_error *err);
+
+#endif

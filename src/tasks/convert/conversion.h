@@ -1,0 +1,34 @@
+/* One conversion, and what a kind of source has to supply. convert.c lists the kinds. */
+#ifndef PIPPIN_TASKS_CONVERT_CONVERSION_H
+#define PIPPIN_TASKS_CONVERT_CONVERSION_H
+
+#include "tasks/convert/export.h"
+#include "tasks/convert/release.h"
+
+typedef struct {
+    const char *source; /* The folder. */
+    const char *name;   /* The last part of the output's path: its name in the release. */
+    pippin_convert_options options;
+    pippin_export_options export;
+    pippin_release release;
+    pippin_json_writer report; /* Inside the top object, between "source" and "files". */
+    pippin_arena arena;
+    const char *source_name;
+    pippin_error *err;
+} pippin_conversion;
+
+typedef struct {
+    const char *name; /* The report's "kind". */
+    bool (*accepts)(const char *source);
+    bool bundle; /* The output is a folder of packages, not a package. */
+    /* Stages everything but the report and the inventory, and adds its own members to the report. */
+    pippin_status (*convert)(pippin_conversion *conversion);
+} pippin_source_kind;
+
+extern const pippin_source_kind pippin_language_model_source;
+
+/* Puts the source in the graph's metadata, exports it as `name` in the release, and adds "package", "specification",
+ * "functions" and "weights" to the report's current object. The graph is used up. */
+pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name);
+
+#endif
