@@ -14,6 +14,7 @@
 #include "pippin/chat.h"
 #include "pippin/convert.h"
 #include "pippin/core.h"
+#include "pippin/decide.h"
 #include "pippin/generate.h"
 #include "pippin/model.h"
 #include "pippin/predict.h"

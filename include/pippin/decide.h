@@ -1,0 +1,67 @@
+/* Typed decisions: choice, yes/no and score questions about one state. Include <pippin.h>, not this file.
+ *
+ *   request  {state, questions: {id: {type: "choice" | "noul" | "score", instructions, criteria}}}
+ *   reply    {model, answers: {id: answer}, usage: {input_tokens, output_tokens}}
+ *   answer   {type: "choice", choice, probabilities: {key: p}, confidence}
+ *            {type: "noul", noul}
+ *            {type: "score", score, probabilities: {"0": p, ...}, confidence, legend: {"0": level, ...}}
+ *            {type, error: "invalid_question" | "max_length_exceeded" | "invalid_model_output"}
+ *
+ * A question's probabilities do not depend on the other questions, nor on the thread count. */
+#ifndef PIPPIN_DECIDE_H
+#define PIPPIN_DECIDE_H
+
+#include "pippin/model.h"
+
+typedef struct pippin_decider pippin_decider; /* For one thread at a time. Its model outlives it. */
+
+enum {
+    PIPPIN_DECIDE_MAX_REQUEST_BYTES = 32 << 20,
+    PIPPIN_DECIDE_MAX_QUESTIONS = 16384 /* In one request. */
+};
+
+/* True for a model with a decision head, which cannot chat. A chat model decides too, through label tokens. */
+PIPPIN_API bool pippin_model_is_decision(const pippin_model *model);
+
+/* Reads the tokenizer and packs the weights. The first decider of a model also checks the hashes in its manifest.
+ * PIPPIN_ERR_UNSUPPORTED for a model that is neither a decision model nor a language model with a chat template. */
+PIPPIN_API pippin_status pippin_decider_create(pippin_model *model, pippin_decider **out, pippin_error *err);
+PIPPIN_API void pippin_decider_destroy(pippin_decider *decider);
+
+/* What replies give as `model`. It lives as long as the decider. */
+PIPPIN_API const char *pippin_decider_name(const pippin_decider *decider);
+
+/* Called on the caller's thread, before and many times during each call of the model. Returning false cancels. */
+typedef bool pippin_decide_callback(void *context);
+
+typedef struct {
+    size_t size;
+    const char *model_name; /* The reply's `model`. NULL: pippin_decider_name. */
+    double temperature;     /* Divides the logits. 0: the model's calibration, or else 1. */
+    pippin_decide_callback *callback;
+    void *context;
+} pippin_decide_options;
+#define PIPPIN_DECIDE_OPTIONS_INIT                                                                                     \
+    { sizeof(pippin_decide_options) }
+
+/* `request` is `size` bytes of JSON; members other than `state` and `questions` are ignored. `*reply` is one line of
+ * JSON, with the answers in the request's order; free it with pippin_free.
+ *
+ * A bad question gets an `error` answer, and the call succeeds. PIPPIN_ERR_ARGUMENT means that the request as a whole
+ * is malformed, and PIPPIN_ERR_LIMIT that it is past a limit above. The decider stays usable after any failure. */
+PIPPIN_API pippin_status pippin_decide(pippin_decider *decider, const char *request, size_t size,
+                                       const pippin_decide_options *options, char **reply, pippin_error *err);
+
+/* Why the last reply's `error` answers failed, in order: "questions.<id>: <cause>". NULL past the last one, so index 0
+ * tells whether all were answered. Valid until the decider's next request. */
+PIPPIN_API const char *pippin_decider_problem(const pippin_decider *decider, size_t index);
+
+/* Asks two models the same `requests`: `size` bytes of JSON Lines, or NULL for a few built-in ones. An answer is the
+ * likeliest option; a question that only one model answers differs. Free `*json` with pippin_free.
+ *
+ *   {requests, questions, unanswered, answers_differing, max_probability_difference,
+ *    max_differing_margin: the reference's widest lead over its runner-up among differing answers} */
+PIPPIN_API pippin_status pippin_decide_compare(pippin_model *model, pippin_model *reference, const char *requests,
+                                               size_t size, char **json, pippin_error *err);
+
+#endif
