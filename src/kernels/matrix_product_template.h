@@ -95,6 +95,8 @@ INLINE void add_step(int rows, pippin_panel_format format, block_part part, size
 /* A short block is straight code: around a loop, GCC shuffles the sums between registers. */
 INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, block_part part) {
     const bool wide = format == PIPPIN_PANEL_INT16;
+    /* Hiding where these come from keeps each access one register plus a constant. */
+    __asm__("" : "+r"(part.steps), "+r"(part.ahead));
     ints dots[TILE_ROWS][TILE_VECTORS];
     EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
     if (wide) {

@@ -201,12 +201,23 @@ static void gate_span(const product *job, size_t part, span at) {
         store_span(job->x, gate, at, &job->projections[part]);
 }
 
+/* A tile prefetches what lies ahead of it, so the start of each stream is asked for here, all at once. It is inlined
+ * because GCC drops a call to a function that only prefetches. */
+static inline __attribute__((always_inline)) void start_streams(const pippin_matrix *matrix, size_t first,
+                                                                size_t streams, size_t stride) {
+    size_t panel_bytes = matrix->packed.layout.panel_bytes;
+    for (size_t at = 0; at < pippin_min(PREFETCH_BYTES, panel_bytes); at += LINE)
+        for (size_t stream = 0; stream < streams; stream++)
+            __builtin_prefetch(matrix->packed.panels + (first + stream * stride) * panel_bytes + at);
+}
+
 static void compute_range(const product *job, size_t part, size_t first, size_t end, size_t row, size_t rows) {
     bool decoded = job->x->needed[INPUT_FLOAT];
     size_t span_rows = decoded ? DECODED_ROWS : job->x->kernels->matrix.tile_rows;
     if (!decoded && rows <= span_rows) {
         /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
         size_t length = (end - first) / STREAMS, rest = (end - first) % STREAMS;
+        start_streams(job->projections[part].matrix, first, length ? STREAMS : rest, pippin_max(length, 1));
         for (size_t i = 0; i < length; i++) job->compute_span(job, part, (span){first + i, STREAMS, length, row, rows});
         if (rest) job->compute_span(job, part, (span){end - rest, rest, 1, row, rows});
         return;

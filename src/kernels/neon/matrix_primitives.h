@@ -9,11 +9,17 @@
 
 enum { TILE_VECTORS = 4, TILE_ROWS = 4, FLOAT_ROWS = 5, UNSIGNED_WEIGHTS = false, NARROW_NIBBLE_SUMS = false };
 
+/* Stops the compiler from running ahead with loads and products, of which more would be alive than fit. */
+INLINE ints settled(ints sum) {
+    __asm__ volatile("" : "+w"(sum));
+    return sum;
+}
+
 INLINE ints dot_nibbles(ints sum, ints weights, ints x) { return dot_bytes(sum, weights, x); }
 
 INLINE ints dot_shorts(ints sum, ints weights, ints x) {
     int16x8_t a = (int16x8_t)weights, b = (int16x8_t)x;
-    return sum + (ints)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+    return settled(sum + (ints)vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b)));
 }
 
 INLINE ints look_up(ints tables, ints indices) { return (ints)vqtbl1q_u8((uint8x16_t)tables, (uint8x16_t)indices); }

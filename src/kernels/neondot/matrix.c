@@ -1,7 +1,9 @@
 #include "kernels/neon/matrix_primitives.h"
 
+/* Given the intrinsic, GCC 12 copies half the sums to other registers. */
 INLINE ints dot_bytes(ints sum, ints weights, ints x) {
-    return (ints)vdotq_s32((int32x4_t)sum, (int8x16_t)weights, (int8x16_t)x);
+    __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(weights), "w"(x));
+    return sum;
 }
 
 #include "kernels/matrix_template.h"
