@@ -22,7 +22,8 @@ if(PIPPIN_WERROR)
   add_compile_options(-Werror)
 endif()
 if(PIPPIN_SANITIZE)
-  add_compile_options(-fsanitize=${PIPPIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
+  # Unrolled and then instrumented, one file of kernels takes minutes to compile.
+  add_compile_options(-fsanitize=${PIPPIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -Og)
   add_link_options(-fsanitize=${PIPPIN_SANITIZE})
 endif()
 
