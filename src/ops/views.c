@@ -40,7 +40,7 @@ enum { REFERENCES = 1, BEGINS, ENDS, END_MASKS, TUPLES_END };
 enum { MAX_REFERENCES = 32 };
 
 typedef struct {
-    const pippin_tensor *members[TUPLES_END][MAX_REFERENCES];
+    size_t places[TUPLES_END][MAX_REFERENCES]; /* In call->tuple. */
     size_t counts[TUPLES_END];
 } reference_tuples;
 
@@ -51,7 +51,7 @@ static pippin_status sort_tuples(const pippin_op_call *call, reference_tuples *o
         if (param < REFERENCES) continue;
         if (out->counts[param] == MAX_REFERENCES)
             return pippin_op_fail(call, "it has more than %d references", MAX_REFERENCES);
-        out->members[param][out->counts[param]++] = call->tuple[next++];
+        out->places[param][out->counts[param]++] = next++;
     }
     for (int param = BEGINS; param < TUPLES_END; param++)
         if (out->counts[param] != out->counts[REFERENCES])
@@ -69,10 +69,10 @@ static pippin_status reshape_like_infer(pippin_op_call *call) {
     PIPPIN_TRY(sort_tuples(call, &tuples));
     pippin_shape shape = {0};
     for (size_t i = 0; i < tuples.counts[REFERENCES]; i++) {
-        const pippin_shape *reference = &tuples.members[REFERENCES][i]->shape;
-        int64_t begin = pippin_int_or(tuples.members[BEGINS][i], 0), end = reference->rank;
-        if (!pippin_int_or(tuples.members[END_MASKS][i], false))
-            end = clamp_axis(pippin_int_or(tuples.members[ENDS][i], 0), reference->rank);
+        const pippin_shape *reference = &call->tuple[tuples.places[REFERENCES][i]]->shape;
+        int64_t begin = pippin_int_or(call->tuple[tuples.places[BEGINS][i]], 0), end = reference->rank;
+        if (!pippin_int_or(call->tuple[tuples.places[END_MASKS][i]], false))
+            end = clamp_axis(pippin_int_or(call->tuple[tuples.places[ENDS][i]], 0), reference->rank);
         for (int64_t axis = clamp_axis(begin, reference->rank); axis < end; axis++) {
             if (shape.rank == PIPPIN_MAX_RANK) return fail_rank(call, PIPPIN_MAX_RANK + 1);
             shape.dims[shape.rank++] = reference->dims[axis];
