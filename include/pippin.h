@@ -19,5 +19,6 @@
 #include "pippin/model.h"
 #include "pippin/predict.h"
 #include "pippin/tokenizer.h"
+#include "pippin/validate.h"
 
 #endif
