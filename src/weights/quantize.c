@@ -113,8 +113,9 @@ static bool int8_row(const quantizing *job, size_t row) {
 
 static void block_importance(const quantizing *job, size_t column, float *out) {
     float top = job->importance ? job->tiles->largest(job->importance + column, PIPPIN_INT8_BLOCK) : 0;
+    bool weighted = job->importance && top > 0 && top < INFINITY;
     for (size_t i = 0; i < PIPPIN_INT8_BLOCK; i++)
-        out[i] = top > 0 && top < INFINITY ? fmaxf(job->importance[column + i] / top, LEAST_IMPORTANCE) : 1;
+        out[i] = weighted ? fmaxf(job->importance[column + i] / top, LEAST_IMPORTANCE) : 1;
 }
 
 static bool int4_block(const quantizing *job, const float *panel, size_t row, size_t rows, size_t column) {
