@@ -12,8 +12,15 @@
 #include "kernels/matrix_tiles.h"
 
 #define INLINE static inline __attribute__((always_inline))
+/* With a check on every access, unrolled tiles take minutes to compile. Rolled ones touch the same memory. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define ROLLED_TILES
+#endif
+
 /* For loops over registers, whose bounds are constants once inlined. */
-#if defined(__clang__)
+#if defined(ROLLED_TILES)
+#define UNROLLED
+#elif defined(__clang__)
 #define UNROLLED _Pragma("unroll")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")

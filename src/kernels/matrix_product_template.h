@@ -11,6 +11,9 @@ _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole c
 _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see WITH_CONSTANT_ROWS");
 
 /* Calls `function` with `rows`, which is at most `limit`, as a constant first argument. */
+#if defined(ROLLED_TILES)
+#define WITH_CONSTANT_ROWS(rows, limit, function, ...) function((int)(rows), __VA_ARGS__);
+#else
 #define ROWS_CASE(n, limit, function, ...)                                                                             \
     case n:                                                                                                            \
         if ((n) <= (limit)) function((n) <= (limit) ? (n) : 1, __VA_ARGS__);                                           \
@@ -24,6 +27,7 @@ _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see W
     default: break;                                                                                                    \
     }
 /* clang-format on */
+#endif
 
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
 #define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
