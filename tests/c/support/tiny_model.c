@@ -8,7 +8,7 @@
 #include "formats/safetensors.h"
 #include "support/check.h"
 
-enum { LAYERS = 2, HIDDEN = 64, MLP = 96, HEADS = 4, KV_HEADS = 2, KV_WIDTH = HIDDEN / HEADS * KV_HEADS };
+enum { HIDDEN = 64, MLP = 96, HEADS = 4, KV_HEADS = 2, KV_WIDTH = HIDDEN / HEADS * KV_HEADS };
 
 void tiny_model_set_file(const char *folder, const char *name, const char *text) {
     char *path = pippin_path_join(folder, name);
@@ -50,7 +50,7 @@ static void write_tokenizer(const char *folder) {
 typedef struct {
     pippin_arena arena;
     uint64_t seed;
-    pippin_stored_tensor tensors[3 + 9 * LAYERS];
+    pippin_stored_tensor *tensors;
     size_t count;
 } weights;
 
@@ -84,10 +84,13 @@ static void write_weights(const char *folder, tiny_model_options options) {
         {"mlp.up_proj", MLP, HIDDEN, 1},
         {"mlp.down_proj", HIDDEN, MLP, 1},
     };
+    int layers = options.layers ? options.layers : 2;
     weights all = {.seed = options.seed};
+    all.tensors = pippin_arena_new(&all.arena, pippin_stored_tensor, 3 + layers * PIPPIN_COUNT(parts));
+    require(all.tensors);
     uint16_t *table = add_tensor(&all, "model.embed_tokens.weight", TINY_VOCAB_SIZE, HIDDEN, 2);
     if (options.poisoned) table[TINY_POISON * HIDDEN] = pippin_float_to_fp16(NAN);
-    for (int layer = 0; layer < LAYERS; layer++)
+    for (int layer = 0; layer < layers; layer++)
         for (size_t i = 0; i < PIPPIN_COUNT(parts); i++)
             add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.%s.weight", layer, parts[i].name),
                        parts[i].rows, parts[i].columns, parts[i].gain);
@@ -101,7 +104,7 @@ static void write_weights(const char *folder, tiny_model_options options) {
         "\"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, \"num_attention_heads\": %d, "
         "\"num_key_value_heads\": %d, \"vocab_size\": %d, \"max_position_embeddings\": %d, \"eos_token_id\": %d, "
         "\"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
-        LAYERS, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START);
+        layers, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START);
     pippin_error err;
     require(path && config);
     assert_ok(pippin_safetensors_write(path, all.tensors, all.count, &err), &err);

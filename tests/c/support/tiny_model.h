@@ -19,6 +19,7 @@ enum {
 
 typedef struct {
     uint64_t seed;
+    int layers; /* 0: two. */
     bool poisoned;
 } tiny_model_options;
 

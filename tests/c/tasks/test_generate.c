@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <string.h>
 
 #include "support/check.h"
@@ -270,6 +271,51 @@ static void only_text_needs_a_tokenizer(void **state) {
     assert_string_equal(progress->content.data, "");
 }
 
+static void a_state_past_two_gigabytes_is_addressed_correctly(void **state) {
+    (void)state;
+    char *deep = tiny_model_create((tiny_model_options){.layers = 34});
+    answer answers[2];
+    for (size_t large = 0; large < 2; large++) {
+        pippin_model_options options = PIPPIN_MODEL_OPTIONS_INIT;
+        options.context = large ? 1 << 20 : 32;
+        pippin_model *opened = tiny_model_open(deep, &options);
+        assert_int_equal(pippin_model_describe(opened)->state_bytes / 2 > INT32_MAX, large);
+        pippin_session *own;
+        assert_ok(pippin_session_create(opened, &own, &err), &err);
+        answers[large] = ask(own, prompt, 5, fixed());
+        pippin_session_destroy(own);
+        pippin_model_close(opened);
+    }
+    assert_true(same(answers[0], answers[1]));
+    scratch_remove(deep);
+}
+
+static void *ask_in_thread(void *result) {
+    pippin_session **own = result;
+    pippin_generate_options options = fixed();
+    if (pippin_session_create(model, own, NULL) == PIPPIN_OK)
+        pippin_generate(*own, prompt, 20, &options, NULL, NULL, NULL);
+    return NULL;
+}
+
+static void threads_share_a_model_from_its_first_use(void **state) {
+    (void)state;
+    answer expected = ask(session, prompt, 20, fixed());
+    pippin_session_destroy(session);
+    session = NULL;
+    pippin_model_close(model);
+    model = tiny_model_open(folder, NULL);
+    pthread_t threads[SESSIONS];
+    pippin_session *sessions[SESSIONS];
+    for (size_t i = 0; i < SESSIONS; i++) require(!pthread_create(&threads[i], NULL, ask_in_thread, &sessions[i]));
+    for (size_t i = 0; i < SESSIONS; i++) pthread_join(threads[i], NULL);
+    for (size_t i = 0; i < SESSIONS; i++) {
+        require(sessions[i]);
+        assert_true(same(expected, answer_of(sessions[i])));
+        pippin_session_destroy(sessions[i]);
+    }
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void) {
@@ -283,6 +329,8 @@ int main(void) {
         TEST(text_is_cut_at_stop_strings_and_whole_characters),
         TEST(reasoning_is_kept_apart_when_asked),
         TEST(only_text_needs_a_tokenizer),
+        TEST(a_state_past_two_gigabytes_is_addressed_correctly),
+        TEST(threads_share_a_model_from_its_first_use),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -78,7 +78,7 @@ static void the_nucleus_is_the_one_that_sorting_gives(void **state) {
     for (uint64_t round = 0, seed = 1; round < 40; round++) {
         float logits[SIZE], spread = round % 2 ? 6 : 0.02f; /* The narrow one puts many tokens in one bucket. */
         double weights[SIZE], total = 0;
-        for (size_t i = 0; i < SIZE; i++) total += weights[i] = exp(logits[i] = spread * random_unit(&seed));
+        for (size_t i = 0; i < SIZE; i++) total += weights[i] = expf(logits[i] = spread * random_unit(&seed));
         pippin_generate_options options = plain(1);
         options.top_p = 0.5 + 0.49 * random_unit(&seed);
         pippin_sampler sampler = start(SIZE, options, NULL, 0);

@@ -1,0 +1,93 @@
+"""Greedy generation beside transformers': the prompt's ids, the answer's ids, its text, and where it stops."""
+
+import json
+import shutil
+
+import pytest
+
+import models
+
+MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Grant a licence to Zoë."}]
+NEW_TOKENS = 24
+
+
+def expected_from(folder, lm, messages, stateful=True, **settings):
+    from transformers import AutoTokenizer, DynamicCache
+
+    class HalfCache(DynamicCache):
+        """Core ML's states are fp16, which is enough to decide a near tie."""
+
+        def update(self, key, value, *args, **kwargs):
+            return super().update(key.half().float(), value.half().float(), *args, **kwargs)
+
+    if stateful:
+        settings["past_key_values"] = HalfCache()
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt", return_dict=True)
+    prompt = inputs["input_ids"][0].tolist()
+    output = lm.generate(inputs["input_ids"], max_new_tokens=NEW_TOKENS, do_sample=False, **settings)
+    tokens = output[0, len(prompt) :].tolist()
+    stop_ids = settings.get("eos_token_id", [tokenizer.eos_token_id])
+    stopped = tokens[-1] in stop_ids
+    tokens = tokens[:-1] if stopped else tokens
+    return {
+        "prompt_tokens": prompt,
+        "tokens": tokens,
+        "text": tokenizer.decode(tokens, skip_special_tokens=True),
+        "finish_reason": "stop" if stopped else "length",
+    }
+
+
+@pytest.fixture
+def check(pippin, tmp_path):
+    def run(model, expected, messages=MESSAGES):
+        file = tmp_path / "messages.json"
+        file.write_text(json.dumps(messages))
+        result = pippin.json("run", model, "--messages", file, "--math", "exact", "--max-new-tokens", NEW_TOKENS)
+        assert {key: result[key] for key in expected} == expected
+
+    return run
+
+
+@pytest.mark.parametrize("family", models.CONFIGS)
+def test_checkpoint(cached, check, family):
+    folder = models.checkpoint(cached, family)
+    check(folder, expected_from(folder, models.load_oracle(folder), MESSAGES))
+
+
+@pytest.mark.parametrize(
+    ("name", "weights"),
+    [*((name, name) for name in models.EXPORTS), ("snake-case", "llama-int4"), ("multifunction", "llama-int4")],
+)
+def test_package(cached, check, name, weights):
+    package = models.package(cached, name)
+    lm = models.load_oracle(models.reference(cached, weights), traced=True)
+    check(package, expected_from(package.parent, lm, MESSAGES, stateful=not models.EXPORTS[weights].stateless))
+
+
+def test_a_packages_context_can_be_lowered_but_not_raised(cached, pippin):
+    package = models.package(cached, "llama-int4")
+    result = pippin.json("run", package, "--raw", "Grant", "--context", 9)
+    assert (len(result["prompt_tokens"] + result["tokens"]), result["finish_reason"]) == (9, "length")
+    message = pippin.fails("run", package, "Hi", "--context", 4096)
+    assert all(part in message for part in (str(package), "4096", "2048"))
+
+
+def test_generation_config_gives_the_penalty_and_further_stop_ids(cached, check, tmp_path):
+    folder = shutil.copytree(models.checkpoint(cached, "llama"), tmp_path / "model")
+    lm = models.load_oracle(folder)
+    plain = expected_from(folder, lm, MESSAGES)
+    penalised = expected_from(folder, lm, MESSAGES, repetition_penalty=1.8)
+    settings = {"repetition_penalty": 1.8, "eos_token_id": [2, penalised["tokens"][-2]]}
+    expected = expected_from(folder, lm, MESSAGES, **settings)
+    assert expected["finish_reason"] == "stop"
+    assert expected["tokens"] != plain["tokens"][: len(expected["tokens"])]
+    (folder / "generation_config.json").write_text(json.dumps(settings))
+    check(folder, expected)
+
+
+def test_a_real_model_answers_and_stops(check, smollm):
+    messages = [{"role": "user", "content": "What is the capital of France?"}]
+    expected = expected_from(smollm, models.load_oracle(smollm), messages)
+    assert "Paris" in expected["text"]
+    check(smollm, expected, messages)
