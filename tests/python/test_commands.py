@@ -106,15 +106,22 @@ def test_a_long_prompt_is_refused_or_truncated(pippin, run, checkpoint, tokenize
     assert result["prompt_tokens"] == tokenizer.encode(chatml(turns[0], turns[3])).ids
 
 
+def name_tokenizer(package, name):
+    """Overwrites one metadata entry with another of its length, which spares this file the import of coremltools."""
+    file = package / "Data" / "com.apple.CoreML" / "model.mlmodel"
+    old = re.search(rb"\n,com\.github\.apple\.coremltools\.conversion_date\x12\n.{10}", file.read_bytes()).group()
+    new = b"\n\x1dco.huggingface.exporters.name\x12%c%s" % (len(name), name.encode())
+    spare = len(old) - len(new) - 2
+    file.write_bytes(file.read_bytes().replace(old, new + b"\x1a%c" % spare + bytes(spare)))  # An unknown field.
+
+
 def test_a_package_takes_its_tokenizer_from_elsewhere(pippin, package, tmp_path):
     expected = pippin.json("run", package, "Hello", *SHORT)["tokens"]
     alone = shutil.copytree(package, tmp_path / "alone.mlpackage")
     assert "tokenizer" in pippin.fails("run", alone, "Hello")
     assert pippin.json("run", alone, "Hello", *SHORT, "--tokenizer", package.parent)["tokens"] == expected
 
-    models.edit_spec(
-        alone, lambda spec: spec.description.metadata.userDefined.update({"co.huggingface.exporters.name": NAME})
-    )
+    name_tokenizer(alone, NAME)
     with MockHub() as hub:
         hub.publish({name: (package.parent / name).read_bytes() for name in models.TEXT_FILES})
         assert pippin.json("run", alone, "Hello", *SHORT, env=hub.environment(tmp_path / "hub"))["tokens"] == expected
@@ -185,8 +192,8 @@ def test_inspect(pippin, package):
     assert re.search(r"input +inputIds +int32 +\[1, 1\.\.512\]", text) and re.search(r"state +keyCache +fp16", text)
     assert f"{sum(function['ops_before'].values())} ops as loaded" in text
     assert f"{sum(function['ops_after'].values())} ops as run" in text
-    assert "attention" in function["ops_after"]
-    assert "attention" not in pippin.json("inspect", package, "--no-passes")["functions"][0]["ops_after"]
+    assert "cached_attention" in function["ops_after"]
+    assert "cached_attention" not in pippin.json("inspect", package, "--no-passes")["functions"][0]["ops_after"]
 
 
 def test_bench_needs_no_tokenizer(pippin, checkpoint, tmp_path):
@@ -211,10 +218,10 @@ def test_a_full_disk_is_a_failure(pippin, checkpoint):
 
 
 def test_the_example_chats(build_dir, smollm):
-    lines = 'My name is "Ada".\nWhat is my name?\n'
+    lines = 'Is "Paris" in France? Say yes or no.\nWhich city did I just ask about?\n'
     result = subprocess.run([build_dir / "example_chat", smollm], input=lines, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "Ada" in result.stdout.splitlines()[-1] and len(result.stdout.splitlines()) >= 2
+    assert "Paris" in result.stdout.splitlines()[-1] and len(result.stdout.splitlines()) >= 2
 
 
 class Terminal:
