@@ -20,7 +20,8 @@ static void add_message(conversation *messages, const char *role, const char *co
 
 static bool print_fresh_text(void *context, const pippin_progress *progress) {
     (void)context;
-    fputs(progress->content.data + progress->content.fresh, stdout);
+    const pippin_text *text = &progress->content;
+    fwrite(text->data + text->fresh, 1, text->size - text->fresh, stdout);
     return fflush(stdout) == 0;
 }
 

@@ -1,6 +1,7 @@
+#include "base/file.h"
 #include "chat/conversation.h"
 #include "commands/commands.h"
-#include "hub/hub.h"
+#include "model.h"
 #include "options.h"
 
 static pippin_status print_tokens(pippin_cli *cli, const int32_t *ids, size_t count, const char *text, size_t size) {
@@ -56,13 +57,26 @@ pippin_status pippin_command_tokenize(pippin_cli *cli) {
     if (!messages->file && (messages->system || messages->variables || messages->no_generation_prompt))
         pippin_cli_wrong_usage(cli, "--system, --template-kwargs and --no-generation-prompt need --messages");
     pippin_hub_result found;
-    pippin_chat *chat;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
-    PIPPIN_TRY(pippin_chat_open(found.path, &chat, cli->err));
+
+    pippin_model *model = NULL;
+    pippin_chat *opened = NULL;
+    const pippin_chat *chat = NULL;
+    pippin_status status;
+    if (pippin_hub_is_package(found.path) && !pippin_folder_has(found.path, "../tokenizer.json")) {
+        /* Its metadata may name one. */
+        status = pippin_cli_open_text_model(cli, found.path, &(pippin_cli_model_options){0}, &model);
+        if (status == PIPPIN_OK) status = pippin_model_chat(model, &chat, cli->err);
+    } else {
+        status = pippin_chat_open(found.path, &opened, cli->err);
+        chat = opened;
+    }
     unsigned flags = (bare ? 0 : PIPPIN_ENCODE_ADD_SPECIAL) | (literal ? 0 : PIPPIN_ENCODE_PARSE_SPECIAL);
-    pippin_status status = messages->file ? tokenize_messages(cli, chat, &conversation)
-                                          : tokenize_input(cli, pippin_chat_tokenizer(chat), flags);
+    if (status == PIPPIN_OK)
+        status = messages->file ? tokenize_messages(cli, chat, &conversation)
+                                : tokenize_input(cli, pippin_chat_tokenizer(chat), flags);
     pippin_buffer_free(&conversation.messages);
-    pippin_chat_close(chat);
+    pippin_chat_close(opened);
+    pippin_model_close(model);
     return status;
 }

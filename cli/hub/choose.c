@@ -27,7 +27,8 @@ static bool matches(const char *const *patterns, const char *name) {
 }
 
 bool pippin_hub_is_package(const char *path) {
-    return pippin_ends_with(path, ".mlpackage") || pippin_ends_with(path, ".mlmodelc");
+    static const char *const patterns[] = {"*.mlpackage", "*.mlpackage/", "*.mlmodelc", "*.mlmodelc/", NULL};
+    return matches(patterns, path);
 }
 
 static bool is_inside(const char *path, const char *folder) {

@@ -49,8 +49,7 @@ static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_re
 
 static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_result *result) {
     result->path = pippin_cli_format(cli, "%s/%s", result->folder, package);
-    if (!pippin_is_file(pippin_cli_format(cli, "%s/../tokenizer.json", result->path)) &&
-        pippin_is_file(pippin_cli_format(cli, "%s/tokenizer.json", result->folder)))
+    if (!pippin_folder_has(result->path, "../tokenizer.json") && pippin_folder_has(result->folder, "tokenizer.json"))
         result->tokenizer = result->folder;
 }
 

@@ -124,7 +124,9 @@ def test_a_package_takes_its_tokenizer_from_elsewhere(pippin, package, tmp_path)
     name_tokenizer(alone, NAME)
     with MockHub() as hub:
         hub.publish({name: (package.parent / name).read_bytes() for name in models.TEXT_FILES})
-        assert pippin.json("run", alone, "Hello", *SHORT, env=hub.environment(tmp_path / "hub"))["tokens"] == expected
+        env = hub.environment(tmp_path / "hub")
+        assert pippin.json("run", alone, "Hello", *SHORT, env=env)["tokens"] == expected
+        assert pippin.json("tokenize", f"{alone}/", input="Hi", env=env) == pippin.json("tokenize", package, input="Hi")
 
 
 @pytest.mark.parametrize("prefix", ["", "coreml/"])
@@ -217,11 +219,16 @@ def test_a_full_disk_is_a_failure(pippin, checkpoint):
         assert result.returncode == 1 and "standard output" in result.stderr
 
 
-def test_the_example_chats(build_dir, smollm):
-    lines = 'Is "Paris" in France? Say yes or no.\nWhich city did I just ask about?\n'
-    result = subprocess.run([build_dir / "example_chat", smollm], input=lines, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert "Paris" in result.stdout.splitlines()[-1] and len(result.stdout.splitlines()) >= 2
+def test_the_example_answers_as_the_command_does(pippin, build_dir, checkpoint):
+    questions = ['say "a\\b"\t', "and é"]
+    turns, expected = [], ""
+    for question in questions:
+        turns.append(("user", question))
+        text = pippin.json("run", checkpoint, "--messages", "-", "--max-new-tokens", 256, input=as_json(*turns))["text"]
+        turns.append(("assistant", text))
+        expected += text + "\n"
+    shown = subprocess.check_output([build_dir / "example_chat", checkpoint], input="\n".join(questions).encode())
+    assert shown.decode() == expected
 
 
 class Terminal:
