@@ -8,7 +8,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 /* For loops over registers, whose count is a constant once inlined. */
-#if defined(__clang__)
+#if defined(__SANITIZE_ADDRESS__)
+#define UNROLLED /* Instrumenting every copy would take most of the build's time. */
+#elif defined(__clang__)
 #define UNROLLED _Pragma("clang loop unroll(full)")
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
