@@ -11,6 +11,7 @@ struct pippin_sequence {
     pippin_states *states;
     int32_t *tokens; /* Room for the context. */
     size_t length;
+    size_t mark;            /* The length before a tentative feed. */
     int32_t *rows;          /* The wanted rows of a call. */
     pippin_buffer gathered; /* Logits that took more than one call. */
     void *inputs;           /* The adapter's: `input_bytes`, zeroed at first. */

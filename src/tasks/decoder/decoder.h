@@ -8,7 +8,8 @@
 enum {
     PIPPIN_DECODER_CHUNK = 512,           /* More rows a call would cost memory and gain no speed. */
     PIPPIN_DECODER_MAX_CONTEXT = 1 << 22, /* A package that allows more is given this. */
-    PIPPIN_DECODER_MAX_BATCH = 64         /* Sequences in one feed. */
+    PIPPIN_DECODER_MAX_BATCH = 64,        /* Sequences in one feed. */
+    PIPPIN_DECODER_MAX_TENTATIVE = 64     /* Tokens between a mark and its commit. */
 };
 
 enum {
@@ -53,6 +54,15 @@ size_t pippin_sequence_reusable(const pippin_sequence *sequence, const int32_t *
 size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length);
 /* Makes `to` continue as `from` would. Both belong to one decoder. The work grows with the length, not the context. */
 void pippin_sequence_fork(pippin_sequence *to, const pippin_sequence *from);
+
+/* Makes the next feed tentative. It has at most pippin_decoder_max_tentative tokens, and a commit follows it before
+ * anything else is done with the sequence. A feed that fails ends the mark by itself. */
+void pippin_sequence_mark(pippin_sequence *sequence);
+/* Keeps the first `count` tokens of the tentative feed, with every state as if the others had never been fed. The
+ * feed's logits and further outputs stay valid. */
+void pippin_sequence_commit(pippin_sequence *sequence, size_t count);
+/* 0 where tokens cannot be taken back. Such a feed is always one call of the function. */
+size_t pippin_decoder_max_tentative(const pippin_decoder *decoder);
 
 typedef struct {
     pippin_sequence *sequence;

@@ -56,6 +56,17 @@ size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length) {
     return sequence->length = reachable(sequence, length);
 }
 
+size_t pippin_decoder_max_tentative(const pippin_decoder *decoder) {
+    return decoder->capabilities & PIPPIN_DECODER_REWINDS ? pippin_min(decoder->chunk, PIPPIN_DECODER_MAX_TENTATIVE)
+                                                          : 0;
+}
+
+void pippin_sequence_mark(pippin_sequence *sequence) { sequence->mark = sequence->length; }
+
+void pippin_sequence_commit(pippin_sequence *sequence, size_t count) {
+    pippin_sequence_rewind(sequence, sequence->mark + count);
+}
+
 void pippin_sequence_fork(pippin_sequence *to, const pippin_sequence *from) {
     if (to == from) return;
     memcpy(to->tokens, from->tokens, from->length * sizeof *to->tokens);
