@@ -62,9 +62,12 @@ static void apply_scales(const pippin_matrix_tiles *tiles, const pippin_matrix_s
                          float *values) {
     block_cursor scale = start_cursor(&source->scale, run), offset = start_cursor(&source->offset, run);
     bool to_fp16 = source->scale.array.data && source->scale.array.dtype == PIPPIN_FP16;
+    bool rounds_difference = to_fp16 && source->offset.array.data && pippin_dtype_is_float(source->offset.array.dtype);
     for (size_t done = 0, count; done < run.n; done += count) {
         count = pippin_min(run.n - done, pippin_min(scale.left, offset.left));
-        tiles->rescale(values + done, count, entry_or(source->offset.array, offset.index, 0),
+        float shift = entry_or(source->offset.array, offset.index, 0);
+        if (rounds_difference) tiles->rescale(values + done, count, shift, 1, true);
+        tiles->rescale(values + done, count, rounds_difference ? 0 : shift,
                        entry_or(source->scale.array, scale.index, 1), to_fp16);
         advance(&scale, count);
         advance(&offset, count);

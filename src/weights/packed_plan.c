@@ -19,7 +19,8 @@ static bool uniform_offset(const pippin_matrix_source *source, float *out) {
         if (pippin_array_float(array, i) != first) return false;
     size_t period = pippin_dtype_bytes(array.dtype, WHOLE_BYTES), size = pippin_dtype_bytes(array.dtype, whole);
     *out = (float)first;
-    return isfinite(*out) && (!whole || memcmp(array.data, (const uint8_t *)array.data + period, size - period) == 0);
+    if (first != 0 && pippin_dtype_is_float(array.dtype)) return false; /* Its differences are rounded. */
+    return !whole || memcmp(array.data, (const uint8_t *)array.data + period, size - period) == 0;
 }
 
 /* Wider scales may lose their last bits to fp16, but must not leave its normal range. */

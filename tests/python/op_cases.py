@@ -461,8 +461,8 @@ def weights(case):
     args = {"scale": case.floats(1, 2).value, "offset": case.floats(1, 2).value}
     weight("constexpr_blockwise_shift_scale", data=case.levels("uint4", 5, 8), **args)
     # With fractional offsets the difference is rounded to fp16 too.
-    args = {"scale": halves(5, 2, 1), "offset": halves(5, 2, 1)}
-    weight("constexpr_blockwise_shift_scale", data=case.levels("uint4", 5, 8, 2), **args)
+    args = {"scale": halves(5, 2), "offset": halves(5, 2)}
+    weight("constexpr_blockwise_shift_scale", data=case.levels("uint4", 5, 8), **args)
     for bits in [1, 2, 3, 4, 6, 8]:
         weight("constexpr_lut_to_dense", indices=case.levels(f"uint{bits}", 6, 9), lut=halves(2, 3, 2**bits, 1))
     weight("constexpr_lut_to_dense", indices=case.levels("uint4", 8, 5, 1, 1), lut=halves(2, 1, 1, 1, 16, 1))

@@ -118,6 +118,25 @@ static void every_form_stays_within_its_bound(void **state) {
     }
 }
 
+static void float_offsets_round_twice(void **state) {
+    (void)state;
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, 1);
+    int8_t codes[64];
+    for (int k = 0; k < 64; k++) codes[k] = (int8_t)(k + 60);
+    uint16_t scale = pippin_float_to_fp16(0.77f), offset = pippin_float_to_fp16(0.3f);
+    pippin_matrix_source source = {1,
+                                   64,
+                                   {PIPPIN_INT8, codes},
+                                   .scale = {{PIPPIN_FP16, &scale}, 1, 64},
+                                   .offset = {{PIPPIN_FP16, &offset}, 1, 64}};
+    float want[64];
+    for (int k = 0; k < 64; k++)
+        want[k] = pippin_round_to_fp16(pippin_round_to_fp16((float)codes[k] - pippin_fp16_to_float(offset)) *
+                                       pippin_fp16_to_float(scale));
+    check_rows(b, (random_matrix){source, want}, bench_pack(b, &source));
+    bench_close(b);
+}
+
 /* Levels round alike, and differ only in whether a multiply and an add are fused. */
 static void levels_agree_with_scalar(void **state) {
     (void)state;
@@ -308,6 +327,7 @@ static void gemm_is_exact_on_small_integers(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_form_stays_within_its_bound),
+        cmocka_unit_test(float_offsets_round_twice),
         cmocka_unit_test(levels_agree_with_scalar),
         cmocka_unit_test(extremes_do_not_overflow),
         cmocka_unit_test(non_finite_inputs_spoil_their_own_row_only),
