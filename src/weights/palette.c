@@ -15,19 +15,19 @@ enum {
 static float nearest(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
 
 /* The best quantiser's levels are as dense as the cube root of the weights. Positions are in bins. */
-static void spread_centres(const pippin_histogram *histogram, double *centres) {
+static void spread_centres(const pippin_histogram *histogram, int count, double *centres) {
     float density[PIPPIN_HISTOGRAM_BINS];
     double total = 0, passed = 0;
     for (int bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++) total += density[bin] = cbrtf(histogram->mass[bin]);
-    for (int i = 0, bin = 0; i < PIPPIN_PALETTE_SIZE; i++) {
-        while (bin < PIPPIN_HISTOGRAM_BINS - 1 && passed + density[bin] < total * (i + 0.5) / PIPPIN_PALETTE_SIZE)
+    for (int i = 0, bin = 0; i < count; i++) {
+        while (bin < PIPPIN_HISTOGRAM_BINS - 1 && passed + density[bin] < total * (i + 0.5) / count)
             passed += density[bin++];
         centres[i] = bin + 0.5;
     }
 }
 
 /* Lloyd's iteration, over running sums so that a round costs 16 steps. */
-static void settle_centres(const pippin_histogram *histogram, double *centres) {
+static void settle_centres(const pippin_histogram *histogram, int count, double *centres) {
     double mass[PIPPIN_HISTOGRAM_BINS + 1] = {0}, moment[PIPPIN_HISTOGRAM_BINS + 1] = {0};
     for (int bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++) {
         mass[bin + 1] = mass[bin] + histogram->mass[bin];
@@ -36,14 +36,20 @@ static void settle_centres(const pippin_histogram *histogram, double *centres) {
     bool moved = true;
     for (int round = 0; moved && round < MAX_ITERATIONS; round++) {
         moved = false;
-        for (long i = 0, from = 0, to; i < PIPPIN_PALETTE_SIZE; i++, from = to) {
-            to = i + 1 < PIPPIN_PALETTE_SIZE ? lround((centres[i] + centres[i + 1]) / 2) : PIPPIN_HISTOGRAM_BINS;
+        for (long i = 0, from = 0, to; i < count; i++, from = to) {
+            to = i + 1 < count ? lround((centres[i] + centres[i + 1]) / 2) : PIPPIN_HISTOGRAM_BINS;
             if (mass[to] <= mass[from]) continue;
             double mean = (moment[to] - moment[from]) / (mass[to] - mass[from]);
             moved |= mean != centres[i];
             centres[i] = mean;
         }
     }
+}
+
+void pippin_palette_centres(const pippin_histogram *histogram, int count, double *centres) {
+    spread_centres(histogram, count, centres);
+    settle_centres(histogram, count, centres);
+    for (int i = 0; i < count; i++) centres[i] = (centres[i] * 2 / PIPPIN_HISTOGRAM_BINS - 1) * histogram->range;
 }
 
 /* The smallest step of STEP_BITS significant bits, and on fp16's grid, with which an int8 reaches `top`. */
@@ -56,12 +62,8 @@ static float step_reaching(double top) {
 
 pippin_palette pippin_palette_fit(const pippin_histogram *histogram) {
     double centres[PIPPIN_PALETTE_SIZE], top = 0;
-    spread_centres(histogram, centres);
-    settle_centres(histogram, centres);
-    for (int i = 0; i < PIPPIN_PALETTE_SIZE; i++) {
-        centres[i] = (centres[i] * 2 / PIPPIN_HISTOGRAM_BINS - 1) * histogram->range;
-        top = fmax(top, fabs(centres[i]));
-    }
+    pippin_palette_centres(histogram, PIPPIN_PALETTE_SIZE, centres);
+    for (int i = 0; i < PIPPIN_PALETTE_SIZE; i++) top = fmax(top, fabs(centres[i]));
     pippin_palette palette = {.step = step_reaching(top)};
     for (int i = 0; i < PIPPIN_PALETTE_SIZE; i++) {
         double multiple = round(centres[i] / palette.step);

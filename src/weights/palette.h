@@ -18,6 +18,8 @@ typedef struct {
     int8_t multiples[PIPPIN_PALETTE_SIZE];
 } pippin_palette;
 
+/* k-means for any number of centres, which come in ascending order. */
+void pippin_palette_centres(const pippin_histogram *histogram, int count, double *centres);
 /* k-means, for a range of at most PIPPIN_FP16_MAX. The entries are fp16 numbers, in ascending order. */
 pippin_palette pippin_palette_fit(const pippin_histogram *histogram);
 

@@ -10,9 +10,9 @@
 typedef struct {
     pippin_convert_progress *callback; /* May be NULL. */
     void *user;
-} pippin_progress;
+} pippin_reporter;
 
-static inline pippin_status pippin_progress_report(pippin_progress progress, pippin_convert_stage stage, uint64_t done,
+static inline pippin_status pippin_report_progress(pippin_reporter progress, pippin_convert_stage stage, uint64_t done,
                                                    uint64_t total, pippin_error *err) {
     if (!progress.callback || progress.callback(progress.user, stage, done, total)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_CANCELLED, "cancelled; nothing was written");
@@ -22,7 +22,7 @@ typedef struct {
     const pippin_compute *compute;
     const pippin_map *importance; /* From a matrix's name to its pippin_importance; may be NULL. */
     unsigned palette_bits;        /* 6 or 8 widens the palettes of matrices marked PIPPIN_QUANTIZE_LUT4; 0 means 4. */
-    pippin_progress progress;
+    pippin_reporter progress;
 } pippin_export_options;
 
 /* What lives on is in the graph's arena. */

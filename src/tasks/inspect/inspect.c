@@ -4,35 +4,6 @@
 #include "tasks/inspect/weights.h"
 #include "tasks/model/model.h"
 
-static void put_shape(pippin_json_writer *json, const char *key, const pippin_shape *shape) {
-    pippin_json_begin_array(json, key);
-    for (int axis = 0; axis < shape->rank; axis++) pippin_json_put_int(json, NULL, shape->dims[axis]);
-    pippin_json_end_array(json);
-}
-
-static void put_features(pippin_json_writer *json, const char *key, const pippin_features *features) {
-    pippin_json_begin_array(json, key);
-    for (size_t i = 0; i < features->count; i++) {
-        const pippin_feature *feature = &features->items[i];
-        pippin_json_begin_object(json, NULL);
-        pippin_json_put_string(json, "name", feature->name);
-        pippin_json_put_string(json, "dtype", pippin_dtype_name(feature->dtype));
-        put_shape(json, "shape", feature->shape.rank ? &feature->shape : &feature->value->type.shape);
-        if (!pippin_shape_equal(&feature->lower, &feature->upper)) {
-            put_shape(json, "lower", &feature->lower);
-            put_shape(json, "upper", &feature->upper);
-        }
-        if (feature->choice_count) {
-            pippin_json_begin_array(json, "choices");
-            for (size_t j = 0; j < feature->choice_count; j++) put_shape(json, NULL, &feature->choices[j]);
-            pippin_json_end_array(json);
-        }
-        if (feature->optional) pippin_json_put_bool(json, "optional", true);
-        pippin_json_end_object(json);
-    }
-    pippin_json_end_array(json);
-}
-
 static void put_decoder(pippin_json_writer *json, const pippin_graph *graph, const pippin_function *function) {
     pippin_decoder decoder;
     if (pippin_decoder_bind(graph, function, 0, &decoder, NULL) != PIPPIN_OK) {
@@ -132,9 +103,9 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
     pippin_json_put_string(json, "name", function->name);
     pippin_json_put_int(json, "opset", function->opset);
     put_decoder(json, work->graph, function);
-    put_features(json, "inputs", &function->inputs);
-    put_features(json, "states", &function->states);
-    put_features(json, "outputs", &function->outputs);
+    pippin_features_put(json, "inputs", &function->inputs);
+    pippin_features_put(json, "states", &function->states);
+    pippin_features_put(json, "outputs", &function->outputs);
     PIPPIN_TRY(put_op_counts(json, "ops_before", function, err));
     PIPPIN_TRY(pippin_optimize(work->graph, function, pippin_model_passes(work->model), err));
     PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));

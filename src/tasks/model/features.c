@@ -40,3 +40,32 @@ const pippin_feature_info *pippin_features_describe(pippin_arena *arena, const p
     }
     return infos;
 }
+
+static void put_shape(pippin_json_writer *json, const char *key, const pippin_shape *shape) {
+    pippin_json_begin_array(json, key);
+    for (int axis = 0; axis < shape->rank; axis++) pippin_json_put_int(json, NULL, shape->dims[axis]);
+    pippin_json_end_array(json);
+}
+
+void pippin_features_put(pippin_json_writer *json, const char *key, const pippin_features *features) {
+    pippin_json_begin_array(json, key);
+    for (size_t i = 0; i < features->count; i++) {
+        const pippin_feature *feature = &features->items[i];
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "name", feature->name);
+        pippin_json_put_string(json, "dtype", pippin_dtype_name(feature->dtype));
+        put_shape(json, "shape", feature->shape.rank ? &feature->shape : &feature->value->type.shape);
+        if (!pippin_shape_equal(&feature->lower, &feature->upper)) {
+            put_shape(json, "lower", &feature->lower);
+            put_shape(json, "upper", &feature->upper);
+        }
+        if (feature->choice_count) {
+            pippin_json_begin_array(json, "choices");
+            for (size_t j = 0; j < feature->choice_count; j++) put_shape(json, NULL, &feature->choices[j]);
+            pippin_json_end_array(json);
+        }
+        if (feature->optional) pippin_json_put_bool(json, "optional", true);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}

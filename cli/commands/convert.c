@@ -1,0 +1,131 @@
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "commands/commands.h"
+#include "model.h"
+#include "options.h"
+#include "progress.h"
+#include "report.h"
+
+static volatile sig_atomic_t stop_signal;
+
+static void note_signal(int number) { stop_signal = number; }
+
+/* The conversion gets to remove what it staged. A second signal ends the process at once. */
+static void catch_signals(void) {
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART}, before;
+    for (size_t i = 0; i < PIPPIN_COUNT(numbers); i++) {
+        bool under_nohup = numbers[i] == SIGHUP && !sigaction(SIGHUP, NULL, &before) && before.sa_handler == SIG_IGN;
+        if (!under_nohup) sigaction(numbers[i], &action, NULL);
+    }
+    signal(SIGXFSZ, SIG_IGN); /* Then a limit on file sizes is an error like a full disk. */
+}
+
+static bool show_progress(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total) {
+    static const char *const labels[] = {"checking cached decoding", "writing calibration text", "calibrating",
+                                         "writing weights"};
+    pippin_bar *bar = user;
+    if (bar->label != labels[stage] || bar->total != total) {
+        pippin_bar_end(bar);
+        *bar = (pippin_bar){labels[stage], total, stage == PIPPIN_STAGE_WRITE};
+    }
+    pippin_bar_set(bar, done);
+    return !stop_signal;
+}
+
+static void print_package(const pippin_json *report) {
+    const pippin_json *weights = pippin_json_get(report, "weights");
+    if (!weights) return;
+    char size[16];
+    printf("package      %s, %s\nmatrices    ", pippin_report_text(report, "package"),
+           pippin_cli_size_text((uint64_t)pippin_report_number(report, "package_bytes"), size));
+    pippin_json formats = pippin_report_part(weights, "formats", PIPPIN_JSON_OBJECT);
+    for (size_t i = 0; i < formats.count; i++)
+        printf("%s %.0f %s", i ? "," : "", pippin_report_number(&formats, formats.members[i].key),
+               formats.members[i].key);
+    putchar('\n');
+    pippin_json fallbacks = pippin_report_part(weights, "fallbacks", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < fallbacks.count; i++)
+        printf("fallback     %s is int8, since 32 does not divide its width\n", fallbacks.items[i].text);
+}
+
+static void print_report(const pippin_json *report) {
+    const pippin_json *source = pippin_json_get(report, "source"),
+                      *calibration = pippin_json_get(report, "calibration");
+    const char *revision = pippin_report_text(source, "revision");
+    printf("source       %s%s%s\n", pippin_report_text(source, "name"), *revision ? "@" : "", revision);
+    print_package(report);
+    if (pippin_json_get(report, "max_query_length"))
+        printf("context      %.0f tokens, %.0f a call\n", pippin_report_number(report, "max_context_length"),
+               pippin_report_number(report, "max_query_length"));
+    if (pippin_json_is_set(calibration))
+        printf("calibration  %s, %.0f tokens\n", pippin_report_text(calibration, "text"),
+               pippin_report_number(calibration, "tokens"));
+    pippin_json files = pippin_report_part(report, "files", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < files.count; i++)
+        printf("%-12s %s\n", i ? "" : "files", pippin_report_text(&files.items[i], "path"));
+}
+
+static pippin_status convert(pippin_cli *cli, const char *source, const char *output, pippin_convert_options *options) {
+    pippin_bar bar = {0};
+    options->progress = show_progress;
+    options->user = &bar;
+    catch_signals();
+    char *json;
+    double start = pippin_seconds();
+    pippin_status status = pippin_convert(source, output, options, &json, cli->err);
+    pippin_bar_end(&bar);
+    if (status == PIPPIN_ERR_CANCELLED) {
+        pippin_cli_note("%s", cli->err->message);
+        raise(stop_signal); /* So that a calling script stops too. */
+    }
+    PIPPIN_TRY(status);
+    pippin_cli_note("converted in %.1f s", pippin_seconds() - start);
+    return pippin_report_show(cli, json, print_report);
+}
+
+pippin_status pippin_command_convert(pippin_cli *cli) {
+    pippin_convert_options chosen = PIPPIN_CONVERT_OPTIONS_INIT;
+    pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
+    const char *output = NULL, *calibrate = NULL;
+    int64_t context = 0, query = 0, calibration_tokens = 0, threads = 0;
+    int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
+    const pippin_cli_option options[] = {
+        {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
+        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int4)", .choice = &quantize,
+         .min = PIPPIN_QUANTIZE_FP16},
+        {"int8-table", NULL, "Keep the embedding table, and so a tied head, in int8", .flag = &chosen.int8_table},
+        {"calibrate", "FILE|self", "Round 4-bit weights to suit this text, or the model's own", .text = &calibrate},
+        {"calibration-tokens", "N", "How much of it (default: 8192)", .integer = &calibration_tokens, .min = 1,
+         .max = INT32_MAX},
+        {"max-context-length", "N", "Tokens in all (default: 2048; stateless: 256)", .integer = &context, .min = 1,
+         .max = INT32_MAX},
+        {"max-query-length", "N", "Tokens in one call (default: 512)", .integer = &query, .min = 1, .max = INT32_MAX},
+        {"stateless", NULL, "No cache: every call takes the whole context", .flag = &chosen.stateless},
+        {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
+        {"force", NULL, "Replace existing files that have other content", .flag = &chosen.force},
+        {"threads", "N", "Threads (default: one per usable CPU)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
+        {"math", "fast|exact|fp16", "The arithmetic of calibration (default: fast)", .choice = &math},
+        {0},
+    };
+    request.name = pippin_cli_parse(cli, options, 1, 1).items[0];
+    if (!output) pippin_cli_wrong_usage(cli, "--output is missing");
+    if (calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
+    chosen.quantize = quantize;
+    chosen.math = math;
+    chosen.threads = (int)threads;
+    chosen.max_context_length = (size_t)context;
+    chosen.max_query_length = (size_t)query;
+    chosen.calibrate_self = calibrate && !strcmp(calibrate, "self");
+    chosen.calibration_file = chosen.calibrate_self ? NULL : calibrate;
+    chosen.calibration_tokens = (size_t)calibration_tokens;
+
+    pippin_hub_result found;
+    PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
+    chosen.source_name = found.repository;
+    chosen.source_revision = found.commit ? found.commit : request.revision;
+    return convert(cli, found.path, output, &chosen);
+}

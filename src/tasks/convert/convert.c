@@ -1,0 +1,174 @@
+#include <stdlib.h>
+
+#include "base/file.h"
+#include "runtime/runtime.h"
+#include "tasks/convert/conversion.h"
+#include "tasks/model/features.h"
+#include "tasks/model/locate.h"
+
+/* The first that accepts a source converts it. */
+static const pippin_source_kind *const KINDS[] = {
+    &pippin_language_model_source,
+};
+
+static bool put_source_metadata(const pippin_conversion *conversion, pippin_graph *graph) {
+    const pippin_convert_options *options = &conversion->options;
+    const char *const entries[][2] = {{"co.huggingface.exporters.name", options->source_name},
+                                      {"pippin.version", pippin_version()},
+                                      {"pippin.source", conversion->source_name},
+                                      {"pippin.source_revision", options->source_revision}};
+    for (size_t i = 0; i < PIPPIN_COUNT(entries); i++)
+        if (entries[i][1] && !pippin_graph_set_metadata(graph, entries[i][0], entries[i][1])) return false;
+    if (!graph->description)
+        graph->description = pippin_arena_format(&graph->arena, "%s, converted by pippin", conversion->source_name);
+    return graph->description;
+}
+
+static void put_functions(pippin_json_writer *json, const pippin_graph *graph) {
+    pippin_json_begin_array(json, "functions");
+    for (size_t i = 0; i < graph->function_count; i++) {
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "name", graph->functions[i].name);
+        pippin_features_put(json, "inputs", &graph->functions[i].inputs);
+        pippin_features_put(json, "states", &graph->functions[i].states);
+        pippin_features_put(json, "outputs", &graph->functions[i].outputs);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}
+
+static void put_weights(pippin_json_writer *json, const pippin_export_result *result, unsigned palette_bits) {
+    const char *const names[] = {[PIPPIN_QUANTIZE_FP16] = "fp16",
+                                 "int8",
+                                 "int4",
+                                 palette_bits == 8   ? "lut8"
+                                 : palette_bits == 6 ? "lut6"
+                                                     : "lut4"};
+    size_t quantized = 0;
+    pippin_json_begin_object(json, "weights");
+    pippin_json_begin_object(json, "formats");
+    for (size_t format = PIPPIN_QUANTIZE_FP16; format < PIPPIN_COUNT(names); format++) {
+        if (result->matrices[format]) pippin_json_put_int(json, names[format], (int64_t)result->matrices[format]);
+        if (format != PIPPIN_QUANTIZE_FP16) quantized += result->matrices[format];
+    }
+    pippin_json_end_object(json);
+    pippin_json_put_int(json, "quantized", (int64_t)quantized);
+    pippin_json_begin_array(json, "fallbacks");
+    for (size_t i = 0; i < result->fallback_count; i++) pippin_json_put_string(json, NULL, result->fallbacks[i]);
+    pippin_json_end_array(json);
+    pippin_json_end_object(json);
+}
+
+pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name) {
+    pippin_error *err = conversion->err;
+    if (!put_source_metadata(conversion, graph)) return pippin_fail_nomem(err);
+    const char *path;
+    pippin_export_result result;
+    PIPPIN_TRY(pippin_release_stage(&conversion->release, name, &path, err));
+    PIPPIN_TRY(pippin_export_package(graph, path, &conversion->export, &result, err));
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) {
+        PIPPIN_TRY(pippin_release_list(&conversion->release, name, result.files[i], err));
+        bytes += result.files[i].bytes;
+    }
+    pippin_json_writer *json = &conversion->report;
+    pippin_json_put_string(json, "package", name);
+    pippin_json_put_int(json, "package_bytes", (int64_t)bytes);
+    pippin_json_put_int(json, "specification", graph->specification);
+    put_functions(json, graph);
+    put_weights(json, &result, conversion->export.palette_bits);
+    return PIPPIN_OK;
+}
+
+static const char *last_part(pippin_arena *arena, const char *path) {
+    size_t end = strlen(path);
+    while (end && path[end - 1] == '/') end--;
+    size_t start = end;
+    while (start && path[start - 1] != '/') start--;
+    return pippin_arena_copy(arena, path + start, end - start);
+}
+
+static pippin_status choose_kind(pippin_conversion *conversion, const pippin_source_kind **out) {
+    for (size_t i = 0; i < PIPPIN_COUNT(KINDS); i++)
+        if ((*out = KINDS[i])->accepts(conversion->source)) return PIPPIN_OK;
+    pippin_location location; /* Its messages say best what a path lacks. */
+    PIPPIN_TRY(pippin_locate_model(&conversion->arena, conversion->source, &location, conversion->err));
+    return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is a Core ML package already, not a checkpoint",
+                       location.path);
+}
+
+/* Only the name of a local folder is recorded: its path is private, and differs between machines. */
+static pippin_status choose_names(pippin_conversion *conversion, const pippin_source_kind *kind, const char *output) {
+    conversion->name = last_part(&conversion->arena, output);
+    conversion->source_name = conversion->options.source_name;
+    if (!conversion->source_name) {
+        char *whole = realpath(conversion->source, NULL);
+        conversion->source_name = whole ? last_part(&conversion->arena, whole) : NULL;
+        free(whole);
+    }
+    const char *name = conversion->name;
+    if (!name || !conversion->source_name) return pippin_fail_nomem(conversion->err);
+    if (!kind->bundle && !pippin_ends_with(name, ".mlpackage"))
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: a package's name must end in .mlpackage", output);
+    if (!*name || !strcmp(name, ".") || !strcmp(name, ".."))
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "'%s': the output needs a name of its own", output);
+    return PIPPIN_OK;
+}
+
+static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
+    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4 || (unsigned)options->math > PIPPIN_MATH_FP16)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
+    if (options->calibrate_self && options->calibration_file)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "calibration takes a file or the model's own text, not both");
+    return PIPPIN_OK;
+}
+
+static pippin_status convert(pippin_conversion *conversion, const char *output) {
+    const pippin_source_kind *kind;
+    pippin_error *err = conversion->err;
+    PIPPIN_TRY(choose_kind(conversion, &kind));
+    PIPPIN_TRY(choose_names(conversion, kind, output));
+    char *folder = pippin_path_parent(output);
+    pippin_status status = folder ? pippin_release_open(&conversion->release, folder, conversion->options.force, err)
+                                  : pippin_fail_nomem(err);
+    free(folder);
+    PIPPIN_TRY(status);
+
+    pippin_json_writer *json = &conversion->report;
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "kind", kind->name);
+    pippin_json_put_string(json, "pippin_version", pippin_version());
+    pippin_json_begin_object(json, "source");
+    pippin_json_put_string(json, "name", conversion->source_name);
+    pippin_json_put_string(json, "revision", conversion->options.source_revision);
+    pippin_json_end_object(json);
+    PIPPIN_TRY(kind->convert(conversion));
+    pippin_release_put_files(&conversion->release, json);
+    pippin_json_end_object(json);
+    pippin_buffer_add_byte(json->out, '\n');
+    return pippin_release_commit(&conversion->release, conversion->name, json->out, err);
+}
+
+pippin_status pippin_convert(const char *source, const char *output, const pippin_convert_options *options, char **json,
+                             pippin_error *err) {
+    *json = NULL;
+    pippin_buffer report = {0};
+    pippin_conversion conversion = {source, .options = PIPPIN_CONVERT_OPTIONS_INIT, .report = {&report, .indent = 2},
+                                    .err = err};
+    PIPPIN_TRY(pippin_options_merge(&conversion.options, sizeof conversion.options, options, err));
+    PIPPIN_TRY(check_options(&conversion.options, err));
+    pippin_engine *engine;
+    PIPPIN_TRY(pippin_engine_create(conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
+    conversion.export = (pippin_export_options){pippin_engine_compute(engine),
+                                                .progress = {conversion.options.progress, conversion.options.user}};
+    pippin_status status = convert(&conversion, output);
+    if (status == PIPPIN_OK) {
+        pippin_buffer_truncate(&report, report.size - 1); /* Only the file ends in a newline. */
+        status = pippin_buffer_take(&report, json, err);
+    }
+    pippin_release_close(&conversion.release);
+    pippin_arena_free(&conversion.arena);
+    pippin_buffer_free(&report);
+    pippin_engine_destroy(engine);
+    return status;
+}

@@ -1,0 +1,135 @@
+/* A decoder's checkpoint becomes one package, with its tokenizer and configs beside it. */
+#include "models/checkpoint.h"
+#include "models/config.h"
+#include "models/decoder.h"
+#include "tasks/convert/calibrate.h"
+#include "tasks/convert/runner.h"
+#include "tasks/model/config.h"
+#include "tasks/model/locate.h"
+
+enum { DEFAULT_CONTEXT = 2048 };
+
+static const char *const FORMAT_NAMES[] = {[PIPPIN_QUANTIZE_FP16] = "fp16", "int8", "int4", "lut4"};
+
+typedef struct {
+    pippin_conversion *conversion;
+    pippin_checkpoint checkpoint;
+    pippin_model_config config;
+    pippin_checkpoint_options shape;
+    pippin_graph *graph;
+    pippin_map importance;
+} language_model;
+
+static bool accepts(const char *source) {
+    pippin_arena arena = {0};
+    pippin_location location;
+    pippin_status status = pippin_locate_model(&arena, source, &location, NULL);
+    pippin_arena_free(&arena);
+    return status == PIPPIN_OK ? !location.is_package : status == PIPPIN_ERR_NOMEM;
+}
+
+static bool is_calibrated(const pippin_convert_options *options) {
+    return options->calibrate_self || options->calibration_file;
+}
+
+static pippin_status choose_shape(language_model *lm, pippin_error *err) {
+    const pippin_convert_options *options = &lm->conversion->options;
+    pippin_quantize format = options->quantize ? options->quantize : PIPPIN_QUANTIZE_INT4;
+    if (format < PIPPIN_QUANTIZE_INT4 && (is_calibrated(options) || options->int8_table))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and lut4, not %s",
+                           options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
+    PIPPIN_TRY(pippin_checkpoint_open(&lm->checkpoint, lm->conversion->source, err));
+    pippin_status status = pippin_model_config_read(lm->checkpoint.config, &lm->config, err);
+    if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", lm->checkpoint.config_path);
+    size_t usual =
+        pippin_min(options->stateless ? PIPPIN_DEFAULT_STATELESS_CONTEXT : DEFAULT_CONTEXT, lm->config.max_positions);
+    size_t context = pippin_min(options->max_context_length ? options->max_context_length : usual, INT32_MAX);
+    size_t query = options->max_query_length ? options->max_query_length : PIPPIN_DEFAULT_QUERY_LENGTH;
+    lm->shape = (pippin_checkpoint_options){.quantize = format,
+                                            .context = (int32_t)context,
+                                            .max_query_length =
+                                                (int32_t)(options->stateless ? context : pippin_min(query, context)),
+                                            .stateless = options->stateless};
+    return PIPPIN_OK;
+}
+
+static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) {
+    pippin_builder builder = {graph};
+    for (const pippin_node *node = graph->functions->first; node; node = node->next) {
+        pippin_node *table = strcmp(node->op, "gather") != 0 ? NULL : pippin_node_arg(node, "x")->producer;
+        for (size_t i = 0; table && i < table->arg_count; i++)
+            if (!strcmp(table->args[i].name, "format"))
+                table->args[i].value = pippin_build_int(&builder, PIPPIN_QUANTIZE_INT8);
+    }
+    return pippin_builder_status(&builder, err);
+}
+
+static const char *list_stop_ids(pippin_arena *arena, const pippin_generation_config *config) {
+    const char *list = "";
+    for (size_t i = 0; list && i < config->stop_count; i++)
+        list = pippin_arena_format(arena, "%s%s%d", list, i ? "," : "", config->stop_ids[i]);
+    return list;
+}
+
+/* What an app has to know to drive the package. */
+static pippin_status describe(language_model *lm, pippin_error *err) {
+    const pippin_convert_options *options = &lm->conversion->options;
+    pippin_generation_config generation = PIPPIN_GENERATION_CONFIG_INIT;
+    PIPPIN_TRY(pippin_generation_config_read(&generation, lm->conversion->source, NULL, err));
+    pippin_arena *arena = &lm->conversion->arena;
+    const char *const entries[][2] = {
+        {"pippin.architecture", lm->config.family},
+        {"pippin.quantize", FORMAT_NAMES[lm->shape.quantize]},
+        {"pippin.calibration", options->calibrate_self     ? "self"
+                               : options->calibration_file ? "file"
+                                                           : "none"},
+        {"pippin.convention", options->stateless ? "stateless" : "stateful"},
+        {"pippin.max_context_length", pippin_arena_format(arena, "%d", lm->shape.context)},
+        {"pippin.max_query_length", pippin_arena_format(arena, "%d", lm->shape.max_query_length)},
+        {"pippin.stop_ids", list_stop_ids(arena, &generation)},
+        {"pippin.contract",
+         options->stateless ? "Pass the whole prefix, padded on the right. attention_mask is 1 for a token and 0 for "
+                              "padding; cache_position counts from 0."
+                            : "causalMask is [1, 1, Q, E], where E counts all tokens so far. Row r is 0 up to column "
+                              "E - Q + r and -65504 after it. A new conversation takes a new state."}};
+    for (size_t i = 0; i < PIPPIN_COUNT(entries); i++)
+        if (!entries[i][1] || !pippin_graph_set_metadata(lm->graph, entries[i][0], entries[i][1]))
+            return pippin_fail_nomem(err);
+
+    pippin_json_writer *json = &lm->conversion->report;
+    pippin_json_put_string(json, "architecture", lm->config.family);
+    pippin_json_put_string(json, "quantize", FORMAT_NAMES[lm->shape.quantize]);
+    pippin_json_put_bool(json, "stateless", options->stateless);
+    pippin_json_put_int(json, "max_context_length", lm->shape.context);
+    pippin_json_put_int(json, "max_query_length", lm->shape.max_query_length);
+    return PIPPIN_OK;
+}
+
+static pippin_status convert_model(language_model *lm, pippin_error *err) {
+    pippin_conversion *conversion = lm->conversion;
+    PIPPIN_TRY(choose_shape(lm, err));
+    PIPPIN_TRY(pippin_checkpoint_read(conversion->source, &lm->shape, &lm->graph, err));
+    if (conversion->options.int8_table) PIPPIN_TRY(keep_table_in_int8(lm->graph, err));
+    PIPPIN_TRY(describe(lm, err));
+    PIPPIN_TRY(pippin_release_copy_companions(&conversion->release, conversion->source, err));
+    PIPPIN_TRY(pippin_check_cached_decoding(conversion));
+    if (is_calibrated(&conversion->options)) {
+        PIPPIN_TRY(pippin_calibrate(conversion, (size_t)lm->config.max_positions, &lm->importance));
+        conversion->export.importance = &lm->importance;
+    } else {
+        pippin_json_put_null(&conversion->report, "calibration");
+    }
+    return pippin_conversion_add_package(conversion, lm->graph, conversion->name);
+}
+
+static pippin_status convert(pippin_conversion *conversion) {
+    language_model lm = {conversion};
+    pippin_status status = convert_model(&lm, conversion->err);
+    conversion->export.importance = NULL;
+    pippin_map_free(&lm.importance);
+    pippin_graph_destroy(lm.graph);
+    pippin_checkpoint_close(&lm.checkpoint);
+    return status;
+}
+
+const pippin_source_kind pippin_language_model_source = {"language_model", accepts, .convert = convert};

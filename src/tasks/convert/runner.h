@@ -1,0 +1,30 @@
+/* The source model, unquantised and ready to run, with a few sequences. */
+#ifndef PIPPIN_TASKS_CONVERT_RUNNER_H
+#define PIPPIN_TASKS_CONVERT_RUNNER_H
+
+#include "passes/optimize.h"
+#include "tasks/convert/conversion.h"
+#include "tasks/decoder/decoder.h"
+
+typedef struct {
+    /* The caller sets these, and zeroes the rest. */
+    pippin_math math;
+    pippin_passes passes;
+    size_t context, sequence_count;
+
+    pippin_graph *graph;
+    pippin_engine *engine;
+    pippin_program *program;
+    pippin_decoder decoder;
+    pippin_sequence *sequences[PIPPIN_DECODER_MAX_BATCH];
+} pippin_runner;
+
+/* The caller closes the runner whatever the result. */
+pippin_status pippin_runner_open(pippin_runner *runner, const pippin_conversion *conversion);
+void pippin_runner_close(pippin_runner *runner);
+
+/* Compares the logits of a token that is decoded from the cache with those of the whole prefix, and adds "cache_check"
+ * to the report. The weights are read where they are mapped, twice. */
+pippin_status pippin_check_cached_decoding(pippin_conversion *conversion);
+
+#endif
