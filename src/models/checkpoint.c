@@ -97,6 +97,12 @@ static pippin_status add_shards(pippin_checkpoint *checkpoint, pippin_error *err
     return status;
 }
 
+pippin_status pippin_checkpoint_map_file(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
+                                         pippin_error *err) {
+    checkpoint->graph = graph;
+    return add_file(checkpoint, name, err);
+}
+
 pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err) {
     const char *folder = checkpoint->folder;
     checkpoint->graph = graph;

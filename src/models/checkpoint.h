@@ -26,6 +26,9 @@ typedef struct {
 pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
 /* Maps the weights for as long as `graph` lives. */
 pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err);
+/* The same for one file of the folder, whatever its name. */
+pippin_status pippin_checkpoint_map_file(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
+                                         pippin_error *err);
 void pippin_checkpoint_close(pippin_checkpoint *checkpoint);
 
 bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name);

@@ -7,6 +7,8 @@
 
 /* Smaller float matrices, such as a classifier's head, take no time, and so keep all their precision. */
 enum { MIN_ROUNDED_WEIGHTS = 1 << 16 };
+/* So do fp32 ones up to the size of a decision head's, whose makers chose that type for its precision. */
+enum { MAX_KEPT_FP32_WEIGHTS = 1 << 18 };
 
 static bool uniform_offset(const pippin_matrix_source *source, float *out) {
     enum { WHOLE_BYTES = 8 }; /* Elements that make whole bytes in every type. */
@@ -93,5 +95,7 @@ bool pippin_packed_plan(const pippin_matrix_source *source, pippin_packed *out) 
     layout->block_bytes = layout->scale_bytes + PIPPIN_INT16_BLOCK * column_bytes;
     layout->panel_bytes =
         pippin_divide_up(source->columns, PIPPIN_INT16_BLOCK) * layout->scale_bytes + source->columns * column_bytes;
-    return source->rows * source->columns >= MIN_ROUNDED_WEIGHTS;
+    size_t count = source->rows * source->columns;
+    bool plain_fp32 = source->data.dtype == PIPPIN_FP32 && source->quantize == PIPPIN_QUANTIZE_NONE;
+    return plain_fp32 ? count > MAX_KEPT_FP32_WEIGHTS : count >= MIN_ROUNDED_WEIGHTS;
 }

@@ -7,7 +7,9 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "formats/package.h"
+#include "models/decision.h"
 #include "models/decoder.h"
+#include "pippin/decide.h"
 #include "tasks/model/locate.h"
 
 typedef struct pippin_model_function {
@@ -26,6 +28,8 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
     if (model->info.is_package) return pippin_package_read(model->info.path, out, err);
+    if (pippin_is_decision_checkpoint(model->info.path))
+        return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
                                          .context = (int32_t)model->options.context};
     return pippin_checkpoint_read(model->info.path, &options, out, err);
@@ -102,7 +106,17 @@ static pippin_status describe_functions(pippin_model *model, pippin_error *err) 
     return ok ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
+bool pippin_model_is_decision(const pippin_model *model) {
+    const pippin_features *inputs = &model->function->inputs;
+    return pippin_features_find(inputs, "cand_idx") && pippin_features_find(inputs, "query_idx");
+}
+
 static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pippin_error *err) {
+    if (pippin_model_is_decision(model))
+        return pippin_fail(
+            err, PIPPIN_ERR_UNSUPPORTED,
+            "%s: is a decision model, which answers typed questions (pippin decide) and generates no text",
+            model->info.path);
     pippin_status status = pippin_decoder_bind(model->graph, model->function, model->options.context, out, err);
     return pippin_model_blame(model, status, err);
 }
@@ -114,7 +128,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
-    if (status != PIPPIN_OK && model->options.context) return status;
+    if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
     PIPPIN_TRY(pippin_engine_create(model->options.threads, model->options.math, &model->engine, err));
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);

@@ -24,6 +24,7 @@ struct pippin_model {
     pippin_chat *chat;
     pippin_generation_config config;
     bool has_config;
+    bool hashes_checked; /* Those of a decision model's manifest. */
     double load_seconds; /* Spent opening, compiling and packing. */
 };
 

@@ -1,0 +1,31 @@
+/* A way to get a logit for each option. decider.c chooses one from the model's interface. */
+#ifndef PIPPIN_TASKS_DECIDE_BACKEND_H
+#define PIPPIN_TASKS_DECIDE_BACKEND_H
+
+#include "tasks/decide/request.h"
+#include "tasks/model/model.h"
+
+/* What a backend is given. It outlives the backend's own state. */
+typedef struct {
+    pippin_model *model;
+    const pippin_chat *chat;
+    const pippin_decision_config *config;
+    pippin_observer *observer; /* For every frame, with `observer_context`: this is how a request is cancelled. */
+    void *observer_context;
+    size_t max_tokens; /* In one prompt. `open` lowers it to what the model holds. */
+} pippin_backend_setup;
+
+typedef struct {
+    /* The caller closes `*state` whatever the result. */
+    pippin_status (*open)(pippin_backend_setup *setup, void **state, pippin_error *err);
+    void (*close)(void *state); /* Accepts NULL. */
+    /* Sets the prompt of a valid question, in `arena`, or rejects the question. */
+    pippin_status (*encode)(void *state, pippin_request *request, pippin_question *question, pippin_arena *arena,
+                            pippin_error *err);
+    /* Sets the logits of one or more encoded questions. */
+    pippin_status (*score)(void *state, pippin_question *const *questions, size_t count, pippin_error *err);
+} pippin_decide_backend;
+
+extern const pippin_decide_backend pippin_packed_backend, pippin_label_backend;
+
+#endif

@@ -1,0 +1,201 @@
+#include "tasks/decide/decider.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "tasks/decide/answer.h"
+#include "tasks/decide/backend.h"
+#include "tasks/decide/hashes.h"
+#include "tasks/model/locate.h"
+#include "text/tokenizer.h"
+
+/* Every prompt repeats the state, so a huge request is encoded and scored in batches of about this size. */
+enum { BATCH_BYTES = 16 << 20 };
+
+struct pippin_decider {
+    pippin_arena arena;
+    pippin_decision_config config;
+    pippin_backend_setup setup;
+    const pippin_decide_backend *backend;
+    void *state; /* The backend's. */
+
+    /* Of the last request. */
+    pippin_decide_options options;
+    pippin_request request;
+    const char **problems;
+    size_t problem_count;
+};
+
+static pippin_status poll_callback(void *context, const pippin_op_call *call, double seconds) {
+    (void)call, (void)seconds;
+    const pippin_decide_options *options = context;
+    return !options->callback || options->callback(options->context) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
+}
+
+/* The folder's or package's own name; in a Hugging Face cache, models--owner--name/snapshots/commit, the model's. */
+static const char *name_from_path(pippin_arena *arena, const char *path) {
+    char *full = realpath(path, NULL);
+    const char *text = full ? full : path, *cached = strstr(text, "/models--"), *slash = strrchr(text, '/');
+    const char *begin = cached ? cached + strlen("/models--") : slash ? slash + 1 : text;
+    char *name = pippin_arena_copy(arena, begin, strcspn(begin, "/"));
+    char *dashes = name && cached ? strstr(name, "--") : NULL;
+    if (dashes) {
+        *dashes = '/';
+        memmove(dashes + 1, dashes + 2, strlen(dashes + 2) + 1);
+    }
+    free(full);
+    return name;
+}
+
+static pippin_status read_config(pippin_decider *decider, pippin_model *model, pippin_error *err) {
+    const char *folder = pippin_locate_companions(&decider->arena, model->info.path);
+    if (!folder) return pippin_fail_nomem(err);
+    PIPPIN_TRY(pippin_decision_config_read(&decider->arena, folder, model->info.is_package, &decider->config, err));
+    pippin_status status = PIPPIN_OK;
+    pthread_mutex_lock(&model->lock);
+    if (!model->hashes_checked)
+        status = pippin_decision_check_hashes(&decider->config, pippin_engine_compute(model->engine)->pool, err);
+    model->hashes_checked = status == PIPPIN_OK;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_error *err) {
+    pippin_decision_config *config = &decider->config;
+    pippin_backend_setup *setup = &decider->setup;
+    bool has_head = pippin_model_is_decision(model);
+    decider->backend = has_head ? &pippin_packed_backend : &pippin_label_backend;
+    if (has_head) PIPPIN_TRY(read_config(decider, model, err));
+    if (!config->name) config->name = name_from_path(&decider->arena, model->info.path);
+    if (!config->name) return pippin_fail_nomem(err);
+
+    *setup = (pippin_backend_setup){model, NULL, config, poll_callback, &decider->options, SIZE_MAX};
+    if (config->max_tokens) setup->max_tokens = config->max_tokens;
+    if (model->options.context) setup->max_tokens = pippin_min(setup->max_tokens, model->options.context);
+    PIPPIN_TRY(pippin_model_chat(model, &setup->chat, err));
+    return pippin_model_blame(model, decider->backend->open(setup, &decider->state, err), err);
+}
+
+pippin_status pippin_decider_create(pippin_model *model, pippin_decider **out, pippin_error *err) {
+    *out = calloc(1, sizeof **out);
+    if (!*out) return pippin_fail_nomem(err);
+    pippin_status status = load(*out, model, err);
+    if (status == PIPPIN_OK) return PIPPIN_OK;
+    pippin_decider_destroy(*out);
+    *out = NULL;
+    return status;
+}
+
+void pippin_decider_destroy(pippin_decider *decider) {
+    if (!decider) return;
+    decider->backend->close(decider->state);
+    pippin_arena_free(&decider->request.arena);
+    pippin_arena_free(&decider->arena);
+    free(decider);
+}
+
+const char *pippin_decider_name(const pippin_decider *decider) { return decider->config.name; }
+
+const char *pippin_decider_problem(const pippin_decider *decider, size_t index) {
+    return index < decider->problem_count ? decider->problems[index] : NULL;
+}
+
+/* A state far past the limit is tokenised once, not once for each question. */
+static pippin_status reject_huge_state(pippin_decider *decider, pippin_error *err) {
+    pippin_request *request = &decider->request;
+    size_t limit = decider->setup.max_tokens;
+    pippin_buffer text = {0}, ids = {0};
+    pippin_payload_write(&text, request->state, PIPPIN_PAYLOAD_CANONICAL);
+    pippin_status status = pippin_buffer_status(&text, err);
+    if (status == PIPPIN_OK && text.size > 2 * limit)
+        status = pippin_tokenizer_append(pippin_chat_tokenizer(decider->setup.chat), text.data, text.size,
+                                         PIPPIN_ENCODE_PARSE_SPECIAL, NULL, 0, &ids, err);
+    size_t count = ids.size / sizeof(int32_t);
+    for (size_t i = 0; count > 2 * limit && i < request->count; i++)
+        if (!request->questions[i].error)
+            pippin_question_reject(request, &request->questions[i], PIPPIN_MAX_LENGTH_EXCEEDED,
+                                   "the state alone has %zu tokens; the limit is %zu", count, limit);
+    pippin_buffer_free(&text);
+    pippin_buffer_free(&ids);
+    return status;
+}
+
+static pippin_status encode(pippin_decider *decider, pippin_question *question, pippin_arena *prompts,
+                            pippin_error *err) {
+    PIPPIN_TRY(poll_callback(&decider->options, NULL, 0));
+    PIPPIN_TRY(decider->backend->encode(decider->state, &decider->request, question, prompts, err));
+    if (!question->error && question->token_count > decider->setup.max_tokens)
+        pippin_question_reject(&decider->request, question, PIPPIN_MAX_LENGTH_EXCEEDED,
+                               "its prompt has %zu tokens; the limit is %zu", question->token_count,
+                               decider->setup.max_tokens);
+    if (question->error) question->token_count = 0;
+    return PIPPIN_OK;
+}
+
+/* Answers questions from `*next` on, and moves that. `batch` has room for all. */
+static pippin_status answer_batch(pippin_decider *decider, size_t *next, pippin_question **batch, pippin_arena *prompts,
+                                  pippin_error *err) {
+    pippin_request *request = &decider->request;
+    size_t count = 0;
+    while (*next < request->count && prompts->total < BATCH_BYTES) {
+        pippin_question *question = &request->questions[(*next)++];
+        if (!question->error) PIPPIN_TRY(encode(decider, question, prompts, err));
+        if (!question->error) batch[count++] = question;
+    }
+    if (!count) return PIPPIN_OK;
+    pippin_status status = decider->backend->score(decider->state, batch, count, err);
+    /* The inputs are ours, so a model that refuses them is at fault, not the request. */
+    if (status == PIPPIN_ERR_ARGUMENT) status = PIPPIN_ERR_FORMAT;
+    if (status != PIPPIN_OK && status != PIPPIN_ERR_CANCELLED) pippin_model_blame(decider->setup.model, status, err);
+    for (size_t i = 0; status == PIPPIN_OK && i < count; i++)
+        pippin_answer_settle(request, batch[i], &decider->config, decider->options.temperature);
+    return status;
+}
+
+static pippin_status answer_all(pippin_decider *decider, pippin_error *err) {
+    pippin_request *request = &decider->request;
+    pippin_question **batch = pippin_arena_new(&request->arena, pippin_question *, request->count);
+    decider->problems = pippin_arena_new(&request->arena, const char *, request->count);
+    if (!batch || !decider->problems) return pippin_fail_nomem(err);
+    PIPPIN_TRY(reject_huge_state(decider, err));
+    for (size_t next = 0; next < request->count;) {
+        pippin_arena prompts = {0};
+        pippin_status status = answer_batch(decider, &next, batch, &prompts, err);
+        pippin_arena_free(&prompts);
+        if (status == PIPPIN_ERR_CANCELLED) return pippin_fail(err, status, "cancelled");
+        PIPPIN_TRY(status);
+    }
+    size_t count = 0;
+    for (const pippin_question *at = request->questions; at < request->questions + request->count; at++) {
+        if (at->error && !at->problem) return pippin_fail_nomem(err);
+        if (at->error) decider->problems[count++] = at->problem;
+    }
+    decider->problem_count = count;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, size_t size,
+                                    const pippin_decide_options *options, const pippin_request **out,
+                                    pippin_error *err) {
+    *out = &decider->request;
+    pippin_arena_free(&decider->request.arena);
+    decider->request = (pippin_request){0};
+    decider->problem_count = 0;
+    decider->options = (pippin_decide_options)PIPPIN_DECIDE_OPTIONS_INIT;
+    PIPPIN_TRY(pippin_options_merge(&decider->options, sizeof decider->options, options, err));
+    if (!isfinite(decider->options.temperature) || decider->options.temperature < 0)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the temperature must be a finite number, and not negative");
+    PIPPIN_TRY(pippin_request_parse(&decider->request, text, size, err));
+    return answer_all(decider, err);
+}
+
+pippin_status pippin_decide(pippin_decider *decider, const char *request, size_t size,
+                            const pippin_decide_options *options, char **reply, pippin_error *err) {
+    *reply = NULL;
+    const pippin_request *answered;
+    PIPPIN_TRY(pippin_decider_answer(decider, request, size, options, &answered, err));
+    pippin_buffer text = {0};
+    pippin_reply_write(&text, answered,
+                       decider->options.model_name ? decider->options.model_name : decider->config.name);
+    return pippin_buffer_take(&text, reply, err);
+}

@@ -1,0 +1,57 @@
+/* Kai's layout: the prefix, the remainders back to back, then padding. Positions restart after the prefix, and the mask
+ * shows each token the prefix and its own question only. */
+#include "tasks/decide/layout.h"
+
+#define BLOCKED (-1e4f)
+
+static bool bind(const pippin_function *function, pippin_capacity *out) {
+    const pippin_feature *ids = pippin_features_find(&function->inputs, "input_ids");
+    const pippin_feature *positions = pippin_features_find(&function->inputs, "position_ids");
+    const pippin_feature *mask = pippin_features_find(&function->inputs, "mask");
+    if (function->inputs.count != 5 || !ids || !positions || !mask || !pippin_dtype_is_int(ids->dtype) ||
+        !pippin_dtype_is_int(positions->dtype) || !pippin_dtype_is_float(mask->dtype) || ids->upper.rank != 2)
+        return false;
+    int64_t most = ids->upper.dims[1];
+    out->flexible = !ids->choice_count && ids->lower.dims[1] <= 1 && most != 1;
+    if (out->flexible && (most == PIPPIN_UNKNOWN || most > PIPPIN_DECISION_MAX_TOKENS))
+        most = PIPPIN_DECISION_MAX_TOKENS;
+    out->tokens = out->prefix = out->rest = (size_t)most;
+    return most > 0 && most <= PIPPIN_DECISION_MAX_TOKENS;
+}
+
+/* The row sees the first `prefix` columns, and those from `begin` up to itself. */
+static void fill_mask_row(float *mask, size_t length, size_t row, size_t prefix, size_t begin) {
+    float *columns = mask + row * length;
+    memset(columns, 0, (row + 1) * sizeof *columns);
+    for (size_t column = prefix; column < begin; column++) columns[column] = BLOCKED;
+    for (size_t column = row + 1; column < length; column++) columns[column] = BLOCKED;
+}
+
+static pippin_status fill(const pippin_packed_call *call, const pippin_group *group, size_t *first_row,
+                          pippin_error *err) {
+    size_t length = call->capacity->flexible ? group->prefix + group->rest : call->capacity->tokens, row = 0;
+    int32_t *ids = pippin_buffer_extend(call->memory, (2 + length) * length * sizeof(int32_t));
+    if (!ids) return pippin_fail_nomem(err);
+    int32_t *positions = ids + length;
+    float *mask = (void *)(positions + length);
+    for (size_t i = 0; i < group->count; i++) {
+        const pippin_question *question = group->questions[i];
+        for (size_t position = i ? group->prefix : 0, begin = row; position < question->token_count; position++) {
+            ids[row] = question->tokens[position];
+            positions[row] = (int32_t)position;
+            fill_mask_row(mask, length, row++, group->prefix, begin);
+        }
+    }
+    for (; row < length; row++) {
+        ids[row] = call->config->pad_id;
+        positions[row] = 0;
+        fill_mask_row(mask, length, row, 0, row);
+    }
+    *first_row = group->prefix;
+    int64_t size = (int64_t)length;
+    PIPPIN_TRY(pippin_packed_set_input(call, "input_ids", PIPPIN_SHAPE(1, size), ids, err));
+    PIPPIN_TRY(pippin_packed_set_input(call, "position_ids", PIPPIN_SHAPE(1, size), positions, err));
+    return pippin_packed_set_input(call, "mask", PIPPIN_SHAPE(1, 1, size, size), mask, err);
+}
+
+const pippin_packed_layout pippin_masked_layout = {bind, fill};

@@ -1,0 +1,166 @@
+/* Models with a decision head: one call computes a shared prefix once, and many questions behind it. */
+#include <stdlib.h>
+
+#include "models/decision.h"
+#include "tasks/decide/backend.h"
+#include "tasks/decide/layout.h"
+#include "tasks/decide/prompt.h"
+
+static const pippin_packed_layout *const layouts[] = {&pippin_masked_layout};
+
+typedef struct {
+    const pippin_function *function;
+    const pippin_packed_layout *layout;
+    const pippin_program *program;
+    size_t logits; /* Among the outputs. */
+    bool flexible_slots;
+} entry;
+
+typedef struct {
+    const pippin_backend_setup *setup;
+    entry entries[PIPPIN_DECISION_MAX_FUNCTIONS]; /* By ascending size. */
+    pippin_capacity capacities[PIPPIN_DECISION_MAX_FUNCTIONS];
+    pippin_frame *frames[PIPPIN_DECISION_MAX_FUNCTIONS]; /* Made when first used. */
+    size_t count;
+    pippin_buffer memory;
+    int32_t candidates[PIPPIN_DECISION_MAX_SLOTS], queries[PIPPIN_DECISION_MAX_SLOTS];
+} packed;
+
+static bool is_index_list(const pippin_feature *feature) {
+    return feature && pippin_dtype_is_int(feature->dtype) && feature->upper.rank == 1;
+}
+
+static bool bind(const pippin_function *function, entry *out, pippin_capacity *capacity) {
+    const pippin_feature *candidates = pippin_features_find(&function->inputs, "cand_idx");
+    const pippin_feature *logits = pippin_features_find(&function->outputs, "logits");
+    if (!is_index_list(candidates) || !is_index_list(pippin_features_find(&function->inputs, "query_idx")) || !logits ||
+        !pippin_dtype_is_float(logits->dtype) || function->states.count)
+        return false;
+    *out = (entry){function, .logits = (size_t)(logits - function->outputs.items),
+                   .flexible_slots = !candidates->choice_count && candidates->lower.dims[0] <= 1};
+    *capacity = (pippin_capacity){.slots = (size_t)candidates->upper.dims[0]};
+    if (out->flexible_slots) capacity->slots = pippin_min(capacity->slots, PIPPIN_DECISION_MAX_SLOTS);
+    for (size_t i = 0; i < PIPPIN_COUNT(layouts) && !out->layout; i++)
+        if (layouts[i]->bind(function, capacity)) out->layout = layouts[i];
+    return out->layout && capacity->slots <= PIPPIN_DECISION_MAX_SLOTS;
+}
+
+static bool is_larger(const pippin_capacity *a, const pippin_capacity *b) {
+    if (a->prefix != b->prefix) return a->prefix > b->prefix;
+    return a->rest != b->rest ? a->rest > b->rest : a->slots > b->slots;
+}
+
+static pippin_status add_function(packed *self, const pippin_function *function, pippin_error *err) {
+    pippin_model *model = self->setup->model;
+    entry added;
+    pippin_capacity capacity;
+    if (!bind(function, &added, &capacity)) return PIPPIN_OK;
+    if (self->count == PIPPIN_DECISION_MAX_FUNCTIONS)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "more than %d functions", PIPPIN_DECISION_MAX_FUNCTIONS);
+    PIPPIN_TRY(pippin_model_program(model, function->name, &added.program, err));
+    const pippin_json *costs = pippin_json_get(self->setup->config->release, "functions");
+    pippin_json_number(pippin_json_get(costs, function->name), &capacity.cost);
+    size_t at = self->count++;
+    for (; at && is_larger(&self->capacities[at - 1], &capacity); at--) {
+        self->entries[at] = self->entries[at - 1];
+        self->capacities[at] = self->capacities[at - 1];
+    }
+    self->entries[at] = added;
+    self->capacities[at] = capacity;
+    return PIPPIN_OK;
+}
+
+static pippin_status open_packed(pippin_backend_setup *setup, void **state, pippin_error *err) {
+    packed *self = *state = calloc(1, sizeof *self);
+    if (!self) return pippin_fail_nomem(err);
+    self->setup = setup;
+    const pippin_graph *graph = setup->model->graph;
+    for (size_t i = 0; i < graph->function_count; i++) PIPPIN_TRY(add_function(self, &graph->functions[i], err));
+    if (!self->count)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "no function has the inputs and the output of a known kind of decision model");
+    size_t longest = 0;
+    for (size_t i = 0; i < self->count; i++) longest = pippin_max(longest, self->capacities[i].tokens);
+    setup->max_tokens = pippin_min(setup->max_tokens, longest);
+    return PIPPIN_OK;
+}
+
+static void close_packed(void *state) {
+    packed *self = state;
+    if (!self) return;
+    for (size_t i = 0; i < self->count; i++) pippin_frame_destroy(self->frames[i]);
+    pippin_buffer_free(&self->memory);
+    free(self);
+}
+
+static pippin_status encode(void *state, pippin_request *request, pippin_question *question, pippin_arena *arena,
+                            pippin_error *err) {
+    const packed *self = state;
+    PIPPIN_TRY(pippin_decision_prompt(pippin_chat_tokenizer(self->setup->chat), request->state, question, arena, err));
+    if (question->token_count <= self->setup->max_tokens &&
+        pippin_plan_function(self->capacities, self->count, &question, 1) < 0)
+        pippin_question_reject(request, question, PIPPIN_MAX_LENGTH_EXCEEDED,
+                               "no function of the package holds its %zu tokens and %zu options", question->token_count,
+                               question->option_count);
+    return PIPPIN_OK;
+}
+
+/* Unused slots point at row 0, which costs nothing more. */
+static pippin_status set_slots(packed *self, const pippin_packed_call *call, const pippin_group *group, size_t row,
+                               size_t slots, pippin_error *err) {
+    size_t slot = 0;
+    for (size_t i = 0; i < group->count; i++) {
+        const pippin_question *question = group->questions[i];
+        size_t own = question->token_count - group->prefix;
+        for (size_t option = 0; option < question->option_count; option++, slot++) {
+            self->candidates[slot] = (int32_t)(row + (size_t)question->candidates[option] - group->prefix);
+            self->queries[slot] = (int32_t)(row + own - 1);
+        }
+        row += own;
+    }
+    for (; slot < slots; slot++) self->candidates[slot] = self->queries[slot] = 0;
+    PIPPIN_TRY(pippin_packed_set_input(call, "cand_idx", PIPPIN_SHAPE((int64_t)slots), self->candidates, err));
+    return pippin_packed_set_input(call, "query_idx", PIPPIN_SHAPE((int64_t)slots), self->queries, err);
+}
+
+static pippin_status score_group(packed *self, size_t index, const pippin_group *group, pippin_error *err) {
+    const entry *chosen = &self->entries[index];
+    if (!self->frames[index]) PIPPIN_TRY(pippin_frame_create(chosen->program, &self->frames[index], err));
+    if (self->memory.failed) pippin_buffer_free(&self->memory);
+    pippin_buffer_truncate(&self->memory, 0);
+    const pippin_packed_call call = {chosen->function, &self->capacities[index], self->setup->config,
+                                     self->frames[index], &self->memory};
+    size_t first_row, slots = chosen->flexible_slots ? group->slots : call.capacity->slots;
+    PIPPIN_TRY(chosen->layout->fill(&call, group, &first_row, err));
+    PIPPIN_TRY(set_slots(self, &call, group, first_row, slots, err));
+    pippin_frame_observe(call.frame, self->setup->observer, self->setup->observer_context);
+    PIPPIN_TRY(pippin_execute(&call.frame, 1, err));
+
+    const pippin_tensor *output = pippin_frame_output(call.frame, chosen->logits);
+    if (pippin_count(output) != slots || !pippin_is_float(output))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "the function %s gave logits of shape %s for %zu options",
+                           chosen->function->name, pippin_shape_format(&output->shape).text, slots);
+    const float *logit = pippin_floats(output);
+    for (size_t i = 0; i < group->count; i++)
+        for (size_t option = 0; option < group->questions[i]->option_count; option++)
+            group->questions[i]->options[option].logit = *logit++;
+    return PIPPIN_OK;
+}
+
+static pippin_status score(void *state, pippin_question *const *questions, size_t count, pippin_error *err) {
+    packed *self = state;
+    for (size_t done = 0; done < count;) {
+        /* One function may have the most tokens and another the most slots. Each question alone fits some function. */
+        size_t served = count - done;
+        int index;
+        while ((index = pippin_plan_function(self->capacities, self->count, questions + done, served)) < 0) served /= 2;
+        for (size_t end = done + served; done < end;) {
+            pippin_group group = pippin_plan_group(&self->capacities[index], questions + done, end - done);
+            PIPPIN_TRY(score_group(self, (size_t)index, &group, err));
+            done += group.count;
+        }
+    }
+    return PIPPIN_OK;
+}
+
+const pippin_decide_backend pippin_packed_backend = {open_packed, close_packed, encode, score};

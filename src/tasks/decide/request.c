@@ -1,0 +1,145 @@
+#include "tasks/decide/request.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "pippin/decide.h"
+
+enum { CAUSE_BYTES = 256 };
+
+void pippin_question_reject(pippin_request *request, pippin_question *question, const char *code, const char *format,
+                            ...) {
+    char cause[CAUSE_BYTES];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+    question->error = code;
+    question->problem = pippin_arena_format(&request->arena, "questions.%s: %s", question->source->key, cause);
+}
+
+void pippin_payload_write(pippin_buffer *out, const pippin_json *payload, pippin_payload_style style) {
+    bool spaced = style == PIPPIN_PAYLOAD_SPACED;
+    if (payload->kind == PIPPIN_JSON_STRING)
+        pippin_buffer_add(out, payload->text, payload->count);
+    else
+        pippin_json_put_value(&(pippin_json_writer){.out = out, .spaced = spaced, .sort_keys = !spaced}, NULL, payload);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by PIPPIN_JSON_MAX_DEPTH */
+static bool is_finite(const pippin_json *value) {
+    if (value->kind == PIPPIN_JSON_FLOAT) return isfinite(value->real);
+    bool array = value->kind == PIPPIN_JSON_ARRAY;
+    for (size_t i = 0; (array || value->kind == PIPPIN_JSON_OBJECT) && i < value->count; i++)
+        if (!is_finite(array ? &value->items[i] : &value->members[i].value)) return false;
+    return true;
+}
+
+static bool is_payload(const pippin_json *value) {
+    return pippin_json_is(value, PIPPIN_JSON_STRING) ||
+           ((pippin_json_is(value, PIPPIN_JSON_ARRAY) || pippin_json_is(value, PIPPIN_JSON_OBJECT)) &&
+            is_finite(value));
+}
+
+static bool equals(const char *text, size_t size, const char *word) {
+    return size == strlen(word) && !memcmp(text, word, size);
+}
+
+/* Each of these fills in the options, for which there is room, and gives NULL or what is wrong. */
+
+static const char *read_choice(const pippin_json *criteria, pippin_question *question) {
+    if (!pippin_json_is(criteria, PIPPIN_JSON_OBJECT) || criteria->count < 2 || criteria->count > PIPPIN_MAX_OPTIONS)
+        return "a choice's criteria must be an object of 2 to 255 options";
+    for (const pippin_json_member *item = criteria->members; item < criteria->members + criteria->count; item++) {
+        if (!item->key_size) return "an option's key is empty";
+        if (pippin_json_is_set(&item->value) && !is_payload(&item->value))
+            return "an option's description must be text, an object, an array or null";
+        question->options[question->option_count++] = (pippin_option){item->key, item->key_size, &item->value};
+    }
+    return NULL;
+}
+
+static const char *read_noul(const pippin_json *criteria, pippin_question *question) {
+    static const char wrong[] = "a noul's criteria may only describe false and true, with text, an object or an array";
+    bool given = pippin_json_is_set(criteria);
+    if (given && criteria->kind != PIPPIN_JSON_OBJECT) return wrong;
+    const pippin_option no = {"false", 5, pippin_json_get(criteria, "false")};
+    const pippin_option yes = {"true", 4, pippin_json_get(criteria, "true")};
+    if (given && criteria->count != (size_t)is_payload(no.description) + is_payload(yes.description)) return wrong;
+    bool yes_first = no.description && yes.description == &criteria->members[0].value;
+    question->options[yes_first] = no;
+    question->options[!yes_first] = yes;
+    question->option_count = 2;
+    return NULL;
+}
+
+static const char *read_score(const pippin_json *criteria, pippin_question *question) {
+    static const char keys[PIPPIN_MAX_LEVELS][2] = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"};
+    if (!pippin_json_is(criteria, PIPPIN_JSON_ARRAY) || criteria->count < 2 || criteria->count > PIPPIN_MAX_LEVELS)
+        return "a score's criteria must be an array of 2 to 10 levels";
+    for (size_t i = 0; i < criteria->count; i++) {
+        if (!is_payload(&criteria->items[i])) return "a level must be text, an object or an array";
+        question->options[question->option_count++] = (pippin_option){keys[i], 1, &criteria->items[i]};
+    }
+    return NULL;
+}
+
+static const char *read_question(const pippin_json *json, pippin_question *question) {
+    static const char *(*const read_options[PIPPIN_QUESTION_TYPES])(const pippin_json *, pippin_question *) = {
+        [PIPPIN_CHOICE] = read_choice, [PIPPIN_NOUL] = read_noul, [PIPPIN_SCORE] = read_score};
+    if (json->kind != PIPPIN_JSON_OBJECT) return "a question must be an object";
+    const pippin_json *type = pippin_json_get(json, "type");
+    for (int i = 0; pippin_json_string(type) && i < PIPPIN_QUESTION_TYPES; i++) {
+        if (!equals(type->text, type->count, pippin_question_type_names[i])) continue;
+        question->type = (pippin_question_type)i;
+        question->instructions = pippin_json_get(json, "instructions");
+        if (!is_payload(question->instructions) ||
+            (question->instructions->kind == PIPPIN_JSON_STRING && !question->instructions->count))
+            return "instructions must be nonempty text, an object or an array";
+        return read_options[i](pippin_json_get(json, "criteria"), question);
+    }
+    return "type must be choice, noul or score";
+}
+
+static pippin_status add_question(pippin_request *request, const pippin_json_member *source, pippin_error *err) {
+    const pippin_json *criteria = pippin_json_get(&source->value, "criteria");
+    bool listed = pippin_json_is(criteria, PIPPIN_JSON_OBJECT) || pippin_json_is(criteria, PIPPIN_JSON_ARRAY);
+    size_t room = listed && criteria->count > 2 && criteria->count <= PIPPIN_MAX_OPTIONS ? criteria->count : 2;
+    pippin_question *question = &request->questions[request->count++];
+    question->source = source;
+    question->options = pippin_arena_new(&request->arena, pippin_option, room);
+    if (!question->options) return pippin_fail_nomem(err);
+    const char *cause = read_question(&source->value, question);
+    if (cause) pippin_question_reject(request, question, PIPPIN_INVALID_QUESTION, "%s", cause);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_request_parse(pippin_request *request, const char *text, size_t size, pippin_error *err) {
+    if (size > PIPPIN_DECIDE_MAX_REQUEST_BYTES)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "the request has %zu bytes; the limit is %d", size,
+                           PIPPIN_DECIDE_MAX_REQUEST_BYTES);
+    const pippin_json *json;
+    pippin_status status = pippin_json_parse(&request->arena, text, size, &json, err);
+    if (status == PIPPIN_ERR_NOMEM) return status;
+    if (status != PIPPIN_OK) return pippin_error_prefix(err, PIPPIN_ERR_ARGUMENT, "the request is not valid JSON");
+    if (json->kind != PIPPIN_JSON_OBJECT)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a request must be an object with state and questions");
+
+    const pippin_json *questions = pippin_json_get(json, "questions");
+    bool valid = pippin_json_is(questions, PIPPIN_JSON_OBJECT) && questions->count;
+    for (size_t i = 0; valid && i < questions->count; i++) valid = questions->members[i].key_size;
+    if (!valid) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "questions must be a nonempty mapping of question IDs");
+    if (questions->count > PIPPIN_DECIDE_MAX_QUESTIONS)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "the request has %zu questions; the limit is %d", questions->count,
+                           PIPPIN_DECIDE_MAX_QUESTIONS);
+    request->state = pippin_json_get(json, "state");
+    if (!is_payload(request->state))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "state must be text, an object, or an array");
+
+    request->questions = pippin_arena_new(&request->arena, pippin_question, questions->count);
+    if (!request->questions) return pippin_fail_nomem(err);
+    for (size_t i = 0; i < questions->count; i++) PIPPIN_TRY(add_question(request, &questions->members[i], err));
+    return PIPPIN_OK;
+}

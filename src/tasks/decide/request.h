@@ -1,0 +1,52 @@
+/* A request's questions, on their way from JSON to answers. */
+#ifndef PIPPIN_TASKS_DECIDE_REQUEST_H
+#define PIPPIN_TASKS_DECIDE_REQUEST_H
+
+#include "models/decision_config.h"
+
+#define PIPPIN_INVALID_QUESTION "invalid_question"
+#define PIPPIN_MAX_LENGTH_EXCEEDED "max_length_exceeded"
+#define PIPPIN_INVALID_MODEL_OUTPUT "invalid_model_output"
+
+typedef struct {
+    const char *key; /* Ends in a NUL, and may hold more. */
+    size_t key_size;
+    const pippin_json *description; /* NULL for a yes or a no that the caller did not describe. */
+    double logit, probability;
+} pippin_option;
+
+typedef struct {
+    const pippin_json_member *source;
+    const char *error;   /* One of the codes above, or NULL. Once it is set, what follows means nothing. */
+    const char *problem; /* The same for a person. */
+    pippin_question_type type;
+    const pippin_json *instructions;
+    pippin_option *options; /* In the order of the prompt. */
+    size_t option_count;
+
+    /* The prompt. The arrays are valid only until the question has its logits. */
+    const int32_t *tokens;
+    size_t token_count;
+    const int32_t *candidates; /* The position of each option's last token; NULL for label tokens. */
+} pippin_question;
+
+typedef struct {
+    pippin_arena arena;
+    const pippin_json *state;
+    pippin_question *questions;
+    size_t count;
+} pippin_request;
+
+/* `request` starts zeroed; the caller frees its arena whatever the result. A bad question is marked, not a failure. */
+pippin_status pippin_request_parse(pippin_request *request, const char *text, size_t size, pippin_error *err);
+
+/* Gives a question an error. Its `problem` stays NULL when out of memory. */
+PIPPIN_PRINTF(4)
+void pippin_question_reject(pippin_request *request, pippin_question *question, const char *code, const char *format,
+                            ...);
+
+/* A string as it is; anything else as JSON, either compact with sorted keys or as Python writes it by default. */
+typedef enum { PIPPIN_PAYLOAD_CANONICAL, PIPPIN_PAYLOAD_SPACED } pippin_payload_style;
+void pippin_payload_write(pippin_buffer *out, const pippin_json *payload, pippin_payload_style style);
+
+#endif
