@@ -81,7 +81,9 @@ typedef struct {
     size_t pending_tokens; /* Of the prompt, still to be computed. */
     size_t decode_passes;  /* Passes of the model after the prompt's, which gave the first token. */
     double prefill_seconds, decode_seconds;
-    uint64_t seed; /* The one in use. */
+    uint64_t seed;                          /* The one in use. */
+    size_t drafted_tokens, accepted_tokens; /* With a drafter: those it proposed, and those of them that were kept. */
+    double draft_seconds;                   /* The drafter's part of `decode_seconds`. */
 } pippin_progress;
 
 /* PIPPIN_ERR_UNSUPPORTED when the model's function is not a known kind of language model. */

@@ -6,6 +6,8 @@
 
 typedef struct pippin_model pippin_model; /* Threads may share one. It outlives its sessions and states. */
 
+enum { PIPPIN_MAX_DRAFT_BLOCK = 32 };
+
 typedef struct {
     size_t size;
     int threads; /* 0: as many as affinity and container limits allow. */
@@ -16,6 +18,12 @@ typedef struct {
     size_t context;
     const char *tokenizer; /* A folder with tokenizer.json, the template and configs. NULL: beside the model. */
     const char *function;  /* The function that generates, and predicts by default. NULL: the package's default. */
+    /* Speculative decoding for every session, which changes no token: "lookup", or the folder of a DFlash drafter's
+     * checkpoint or bundle. NULL: none. A checkpoint drafter is quantised as `quantize` says. */
+    const char *draft;
+    /* Rows in a verifying pass, the chosen token and the drafts after it; up to PIPPIN_MAX_DRAFT_BLOCK. 0: adapts to
+     * the measured acceptance and pass times, down to no drafting. */
+    size_t draft_block;
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT                                                                                      \
     { sizeof(pippin_model_options) }
