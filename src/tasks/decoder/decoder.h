@@ -30,7 +30,8 @@ typedef struct {
     const pippin_function *function;
     const pippin_feature *ids, *mask, *positions, *logits; /* The middle two may be NULL. */
     int row_axis;                                          /* Of the logits. */
-    const pippin_program *program;                         /* The caller sets this before making sequences. */
+    size_t tap_count, tap_width;   /* The function's last outputs, where the caller has added any (taps.h). */
+    const pippin_program *program; /* The caller sets this before making sequences. */
 } pippin_decoder;
 
 /* Chooses the adapter from the function's features. PIPPIN_ERR_UNSUPPORTED lists them when none fits.
@@ -70,6 +71,7 @@ typedef struct {
     size_t count;
     size_t wanted;       /* Logits are computed for this many of the last tokens only; may be 0. */
     const float *logits; /* The result, [wanted, vocab_size], valid until the sequence is fed again. */
+    float *taps;         /* Unless NULL, gets the decoder's taps: [count, tap_count, tap_width]. */
 } pippin_feed;
 
 /* Appends to different sequences of one decoder, which share each pass over the weights. Long feeds are cut into

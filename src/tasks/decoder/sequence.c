@@ -3,6 +3,7 @@
 
 #include "base/pages.h"
 #include "tasks/decoder/adapter.h"
+#include "tasks/decoder/taps.h"
 
 pippin_status pippin_sequence_create(const pippin_decoder *decoder, pippin_sequence **out, pippin_error *err) {
     *out = NULL;
@@ -115,21 +116,28 @@ static pippin_status open_cursor(pippin_feed *feed, cursor *out, pippin_error *e
 static pippin_status prepare_call(cursor *at, pippin_error *err) {
     pippin_sequence *sequence = at->feed->sequence;
     const pippin_decoder *decoder = sequence->decoder;
-    if (!at->feed->wanted && !(decoder->capabilities & PIPPIN_DECODER_CACHES)) sequence->length = at->end;
+    if (!at->feed->wanted && !at->feed->taps && !(decoder->capabilities & PIPPIN_DECODER_CACHES))
+        sequence->length = at->end;
     size_t past = sequence->length, first_row = 0;
     at->count = pippin_min(at->end - past, decoder->chunk);
     if (!at->count) return PIPPIN_OK;
     PIPPIN_TRY(decoder->adapter->prepare(sequence, at->count, &first_row, err));
-    at->rows = 0;
-    for (size_t position = pippin_max(past, at->first_wanted); position < past + at->count; position++)
-        sequence->rows[at->rows++] = (int32_t)(first_row + position - past);
-    pippin_frame_want_rows(sequence->frame, logits_index(decoder), decoder->row_axis, sequence->rows, at->rows);
+    for (size_t i = 0; i < at->count; i++) sequence->rows[i] = (int32_t)(first_row + i);
+    size_t unwanted = pippin_min(pippin_max(past, at->first_wanted) - past, at->count);
+    at->rows = at->count - unwanted;
+    pippin_frame_want_rows(sequence->frame, logits_index(decoder), decoder->row_axis, sequence->rows + unwanted,
+                           at->rows);
+    pippin_taps_want(decoder, decoder->function, sequence->frame, sequence->rows, at->feed->taps ? at->count : 0);
     return PIPPIN_OK;
 }
 
 static pippin_status finish_call(cursor *at, pippin_error *err) {
     pippin_sequence *sequence = at->feed->sequence;
     const pippin_decoder *decoder = sequence->decoder;
+    if (at->count && at->feed->taps) {
+        float *taps = at->feed->taps + (sequence->length - at->begin) * decoder->tap_count * decoder->tap_width;
+        PIPPIN_TRY(pippin_taps_copy(decoder, decoder->function, sequence->frame, at->count, taps, err));
+    }
     sequence->length += at->count;
     if (!at->count || !at->rows) return PIPPIN_OK;
     const pippin_tensor *logits = pippin_frame_output(sequence->frame, logits_index(decoder));
