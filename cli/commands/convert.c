@@ -95,8 +95,8 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
-        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int4)", .choice = &quantize,
-         .min = PIPPIN_QUANTIZE_FP16},
+        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int4; a decision model: fp16)",
+         .choice = &quantize, .min = PIPPIN_QUANTIZE_FP16},
         {"int8-table", NULL, "Keep the embedding table, and so a tied head, in int8", .flag = &chosen.int8_table},
         {"calibrate", "FILE|self", "Round 4-bit weights to suit this text, or the model's own", .text = &calibrate},
         {"calibration-tokens", "N", "How much of it (default: 8192)", .integer = &calibration_tokens, .min = 1,
@@ -105,6 +105,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
          .max = INT32_MAX},
         {"max-query-length", "N", "Tokens in one call (default: 512)", .integer = &query, .min = 1, .max = INT32_MAX},
         {"stateless", NULL, "No cache: every call takes the whole context", .flag = &chosen.stateless},
+        {"functions", "LIST", "A decision model's functions, such as L256_N32,L512_N64", .text = &chosen.functions},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
         {"force", NULL, "Replace existing files that have other content", .flag = &chosen.force},
         {"threads", "N", "Threads (default: one per usable CPU)", .integer = &threads, .max = PIPPIN_MAX_THREADS},

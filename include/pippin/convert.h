@@ -34,6 +34,8 @@ typedef struct {
     int threads;                 /* 0: as many as the machine allows. The result does not depend on it. */
     pippin_convert_progress *progress;
     void *user;
+
+    const char *functions; /* A decision model's, such as "L256_N32,L512_N64". NULL: those of its published port. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT                                                                                    \
     { sizeof(pippin_convert_options) }

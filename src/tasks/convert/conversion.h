@@ -26,6 +26,7 @@ typedef struct {
 } pippin_source_kind;
 
 extern const pippin_source_kind pippin_language_model_source;
+extern const pippin_source_kind pippin_decision_source;
 
 /* Puts the source in the graph's metadata, exports it as `name` in the release, and adds "package", "specification",
  * "functions" and "weights" to the report's current object. The graph is used up. */

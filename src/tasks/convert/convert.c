@@ -8,6 +8,7 @@
 
 /* The first that accepts a source converts it. */
 static const pippin_source_kind *const KINDS[] = {
+    &pippin_decision_source,
     &pippin_language_model_source,
 };
 
@@ -127,6 +128,9 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     const pippin_source_kind *kind;
     pippin_error *err = conversion->err;
     PIPPIN_TRY(choose_kind(conversion, &kind));
+    if (conversion->options.functions && kind != &pippin_decision_source)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
+                           conversion->source);
     PIPPIN_TRY(choose_names(conversion, kind, output));
     char *folder = pippin_path_parent(output);
     pippin_status status = folder ? pippin_release_open(&conversion->release, folder, conversion->options.force, err)
