@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from vocabularies import vocabulary
 
-REVISION = 1  # Part of the cache's names: raise it when a change here alters what is made.
+REVISION = 2  # Part of the cache's names: raise it when a change here alters what is made.
 NAME = "Random-Kai"
 PAD_ID = 151643
 OFFSETS = {"5": [0.039188, 0.203049, 0.079362, -0.15162, -0.169979], "4": [0.3, -0.2, 0.1, -0.4]}
@@ -48,12 +48,12 @@ def checkpoint(cached):
     tokenizer = vocabulary(cached, "qwen3") / "tokenizer.json"
     return cached(
         f"tiny-kai-{REVISION}",
-        lambda folder: write_checkpoint(folder, TINY, tokenizer, head_size=64, sharpness=1.4, head_gain=1.5),
+        lambda folder: write_checkpoint(folder, TINY, tokenizer, head_size=64, sharpness=1.4, head_gain=1.75),
     )
 
 
 def traced_release(cached):
-    """That model as a release folder that coremltools traced and combined, with the functions L512_N32 and L1024_N64."""
+    """That model as a release that coremltools traced and combined, with the functions L512_N32 and L1024_N64."""
     source = checkpoint(cached)
     return cached(f"tiny-kai-traced-{REVISION}", lambda folder: trace(source, folder, [(1024, 64), (512, 32)]))
 
@@ -71,7 +71,8 @@ def many_questions(count=64):
         f"On day {day % 9 + 1} I wrote to you about the {things[day % 8]}, and I have not had a useful reply so far."
         for day in range(14)
     )
-    state += " Please call me back before Friday, or I will close my account and tell all of my friends exactly why I chose to leave you today."
+    state += " Please call me back before Friday, or I will close my account"
+    state += " and tell all of my friends exactly why I chose to leave you today."
     questions = {
         f"q{i}": {"type": "noul", "instructions": f"Does the writer {moods[i // 8 % 8]} the {things[i % 8]}?"}
         for i in range(count)
@@ -93,6 +94,7 @@ def random_values(random, name, shape):
 def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, head_gain=1.0):
     """`config` is the backbone's. As published, projections are bf16 and all else is fp32.
 
+    The fp32 values are ones that fp16 holds, so a package has the same weights as its checkpoint.
     `sharpness` scales the queries and keys, so that a wrong position or mask shows; `head_gain` scales the logits.
     """
     import torch
@@ -107,7 +109,7 @@ def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, he
         values = torch.from_numpy(random_values(random, name, tuple(meta.shape)))
         if name.endswith(("q_norm.weight", "k_norm.weight")):
             values *= sharpness
-        tensors[name] = values.bfloat16() if "proj" in name else values
+        tensors[name] = values.bfloat16() if "proj" in name else values.half().float()
     (folder / "backbone").mkdir(parents=True)
     save_file(tensors, folder / "backbone" / "model.safetensors", {"format": "pt"})
 
@@ -118,7 +120,7 @@ def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, he
     head = {name: torch.from_numpy(random_values(random, name, shape)) for name, shape in shapes.items()}
     for name in ("key.weight", "scalar.weight"):
         head[name] *= head_gain
-    save_file(head, folder / "decision_head.safetensors")
+    save_file({name: values.half().float() for name, values in head.items()}, folder / "decision_head.safetensors")
 
     family = "qwen3" if config["model_type"] == "qwen3" else "qwen3.5"
     shutil.copyfile(tokenizer, folder / "tokenizer.json")
