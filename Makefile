@@ -1,7 +1,10 @@
 # A thin front for CMake and the scripts.
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 QUESTION ?= What is the capital of France?
-export MODEL QUESTION
+# A model this small loses much more in 4 bits; see docs/convert.md.
+QUANTIZE ?= int8
+PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackage
+export MODEL QUESTION QUANTIZE PACKAGE
 
 .PHONY: all deps run test quick lint format clean
 
@@ -13,8 +16,9 @@ deps:
 
 run: deps
 	@scripts/build.sh build pippin_command
-	@printf '> %s\n' "$$QUESTION"
-	@build/pippin run --temperature 0 -- "$$MODEL" "$$QUESTION"
+	@build/pippin convert --quantize "$$QUANTIZE" --force --output "$$PACKAGE" -- "$$MODEL"
+	@printf '\n> %s\n' "$$QUESTION"
+	@build/pippin run --temperature 0 -- "$$PACKAGE" "$$QUESTION"
 
 test quick lint format:
 	@scripts/check.sh $@

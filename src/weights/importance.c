@@ -11,6 +11,9 @@ typedef float direction_row[RANK];
 
 /* A probe is dropped when the earlier ones explain all but this much of it. */
 static const double LEAST_PIVOT = 1e-4;
+/* Other text will differ from this: the directions count a little less than measured, and every input counts for some
+ * share of the mean. The second also protects a tied table's other use, as the embedding. */
+static const float TRUST = 0.9f, FLOOR = 0.05f;
 
 bool pippin_moments_init(pippin_moments *moments, pippin_arena *arena, size_t width) {
     pippin_importance sums = {pippin_arena_new(arena, float, width), pippin_arena_new(arena, float, width),
@@ -33,6 +36,7 @@ pippin_status pippin_moments_add(const pippin_compute *compute, pippin_moments *
     float *scaled = pippin_buffer_extend(scratch, (rows * width + (rows + width) * RANK) * sizeof(float));
     if (!scaled) return pippin_fail_nomem(err);
     float *along = scaled + rows * width, *product = along + rows * RANK, *sketch = *moments->importance.directions;
+    /* Each row counts alike, or the few tokens with huge activations would decide everything. */
     for (size_t row = 0; row < rows; row++) {
         const float *in = x + row * width;
         double sum = 0;
@@ -93,9 +97,9 @@ void pippin_moments_turn(pippin_moments *moments) {
 void pippin_moments_finish(pippin_moments *moments) {
     pippin_importance *sums = &moments->importance;
     whiten(moments->probes, sums->directions, moments->width);
-    float trust = 0.9f, floor = 0.05f, mean = 0;
+    float mean = 0;
     for (size_t j = 0; j < moments->width; j++) mean += sums->squares[j] / (float)moments->rows / (float)moments->width;
-    float factor = sqrtf(trust / (float)moments->sketched_rows);
+    float factor = sqrtf(TRUST / (float)moments->sketched_rows);
     for (size_t j = 0; j < moments->width; j++) {
         float explained = 0;
         for (size_t k = 0; k < RANK; k++) {
@@ -103,8 +107,8 @@ void pippin_moments_finish(pippin_moments *moments) {
             explained += sums->directions[j][k] * sums->directions[j][k];
         }
         float sketched = sums->own[j] / (float)moments->sketched_rows;
-        sums->own[j] = fmaxf(sketched - explained, 0) + floor * mean;
-        sums->squares[j] = sums->squares[j] / (float)moments->rows + floor * mean;
+        sums->own[j] = fmaxf(sketched - explained, 0) + FLOOR * mean;
+        sums->squares[j] = sums->squares[j] / (float)moments->rows + FLOOR * mean;
     }
 }
 

@@ -6,7 +6,8 @@
 #include "weights/palette.h"
 #include "weights/quantize.h"
 
-enum { RUN = 32, MAX_ENTRIES = 256 }; /* RUN divides the width, and its indices fill whole bytes. */
+enum { MAX_ENTRIES = 256, WEIGHTS_PER_BIN = 32 };
+enum { RUN = 32 }; /* RUN divides the width, and its indices fill whole bytes. */
 
 /* Some rows, as one list of weights. */
 typedef struct {
@@ -17,6 +18,15 @@ typedef struct {
 
 static void read_run(const group *g, size_t at, float *out) {
     pippin_decode_row(g->tiles, g->source, at / g->source->columns, at % g->source->columns, RUN, out);
+}
+
+/* With few weights most bins are empty, and the centres would stay where chance put the others. */
+static void smooth(pippin_histogram *histogram, size_t weights) {
+    size_t radius = WEIGHTS_PER_BIN * PIPPIN_HISTOGRAM_BINS / 2 / weights;
+    const pippin_histogram rough = *histogram;
+    for (size_t bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++)
+        for (size_t near = bin - pippin_min(bin, radius); near <= bin + radius && near < PIPPIN_HISTOGRAM_BINS; near++)
+            if (near != bin) histogram->mass[bin] += rough.mass[near];
 }
 
 static bool fit(const group *g, int size, float *entries) {
@@ -34,6 +44,7 @@ static bool fit(const group *g, int size, float *entries) {
             histogram.mass[pippin_min((size_t)((x[i] / histogram.range + 1) * (0.5f * PIPPIN_HISTOGRAM_BINS)),
                                       PIPPIN_HISTOGRAM_BINS - 1)]++;
     }
+    smooth(&histogram, g->end - g->begin);
     double centres[MAX_ENTRIES];
     pippin_palette_centres(&histogram, size, centres);
     for (int i = 0; i < size; i++) entries[i] = pippin_round_to_fp16((float)centres[i]);

@@ -29,6 +29,7 @@ typedef struct {
     const char *target, *staged, *retired; /* The last is where an older target waits until all is in place. */
     bool merged;                           /* It holds what the target held, so it needs no `force`. */
     bool unchanged, was_retired, was_moved;
+    const char *made_parent;
 } entry;
 
 static size_t entry_count(const pippin_release *release) { return release->entries.size / sizeof(entry); }
@@ -97,11 +98,9 @@ void pippin_release_close(pippin_release *release) {
     *release = (pippin_release){0};
 }
 
-static pippin_status make_parent(const char *path, pippin_error *err) {
-    char *parent = pippin_path_parent(path);
-    pippin_status status = parent ? pippin_make_folders(parent, err) : pippin_fail_nomem(err);
-    free(parent);
-    return status;
+/* Of a path that this file joined. */
+static const char *parent_of(pippin_arena *arena, const char *path) {
+    return pippin_arena_copy(arena, path, (size_t)(strrchr(path, '/') - path));
 }
 
 pippin_status pippin_release_stage(pippin_release *release, const char *name, const char **path, pippin_error *err) {
@@ -112,7 +111,8 @@ pippin_status pippin_release_stage(pippin_release *release, const char *name, co
     pippin_buffer_add(&release->entries, &added, sizeof added);
     PIPPIN_TRY(pippin_buffer_status(&release->entries, err));
     *path = added.staged;
-    return make_parent(added.staged, err);
+    const char *parent = parent_of(&release->arena, added.staged);
+    return parent ? pippin_make_folders(parent, err) : pippin_fail_nomem(err);
 }
 
 static pippin_status list_file(pippin_release *release, pippin_file_record record, pippin_error *err) {
@@ -228,9 +228,12 @@ static pippin_status stage_inventory(pippin_release *release, pippin_error *err)
     return status;
 }
 
-static pippin_status move_in(entry *item, pippin_error *err) {
+static pippin_status move_in(pippin_arena *arena, entry *item, pippin_error *err) {
     if (item->unchanged) return PIPPIN_OK;
-    PIPPIN_TRY(make_parent(item->target, err));
+    const char *parent = parent_of(arena, item->target);
+    if (!parent) return pippin_fail_nomem(err);
+    if (!pippin_is_folder(parent)) item->made_parent = parent;
+    PIPPIN_TRY(pippin_make_folders(parent, err));
     item->was_retired = !rename(item->target, item->retired);
     if (!item->was_retired && errno != ENOENT) return fail_path(item->target, err);
     item->was_moved = !rename(item->staged, item->target);
@@ -242,11 +245,13 @@ static pippin_status commit_locked(pippin_release *release, pippin_error *err) {
     size_t count = entry_count(release);
     for (size_t i = 0; i < count; i++) PIPPIN_TRY(check_entry(release, entry_at(release, i), err));
     pippin_status status = PIPPIN_OK;
-    for (size_t i = 0; i < count && status == PIPPIN_OK; i++) status = move_in(entry_at(release, i), err);
+    for (size_t i = 0; i < count && status == PIPPIN_OK; i++)
+        status = move_in(&release->arena, entry_at(release, i), err);
     while (status != PIPPIN_OK && count--) {
         const entry *item = entry_at(release, count);
         if (item->was_moved) rename(item->target, item->staged);
         if (item->was_retired) rename(item->retired, item->target);
+        if (item->made_parent) rmdir(item->made_parent);
     }
     return status;
 }
