@@ -88,4 +88,12 @@ void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *
     frame->observer_context = context;
 }
 
+double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call *call) {
+    const pippin_want *want = &frame->step_wants[call - frame->calls];
+    if (want->extent != PIPPIN_WANT_ROWS) return want->extent == PIPPIN_WANT_ALL;
+    size_t wanted = 0;
+    for (size_t row = 0; row < want->rows; row++) wanted += want->flags[row] != 0;
+    return wanted ? (double)wanted / (double)want->rows : 0;
+}
+
 const pippin_node *pippin_frame_overflow(const pippin_frame *frame) { return frame->overflow; }

@@ -58,6 +58,8 @@ const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t outpu
 /* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. */
 typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);
 void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *context);
+/* For an observer: the part of the op's rows that was computed, from 0 to 1. */
+double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call *call);
 /* Under PIPPIN_MATH_FP16: the first op of the last call whose finite result was too large for fp16, or NULL. */
 const pippin_node *pippin_frame_overflow(const pippin_frame *frame);
 

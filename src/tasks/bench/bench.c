@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "tasks/bench/profile.h"
 #include "tasks/model/model.h"
 
 enum { BLOCK_ROWS = 8, BLOCKS_PER_REPEAT = 5, WARMUP_PROMPT = 32, WARMUP_STEPS = 4, MAX_REPEATS = 10000 };
@@ -15,20 +16,14 @@ typedef enum { PREFILL, DECODE, BLOCK, PHASES } phase;
 static const char *const phase_names[PHASES] = {"prefill", "decode", "block"};
 
 typedef struct {
-    const char *op;
-    size_t calls;
-    double seconds;
-} op_time;
-
-typedef struct {
     pippin_bench_options options;
     const pippin_decoder *decoder;
     const pippin_compute *compute;
     pippin_sequence *sequence;
     int32_t *tokens;
     double *times;
-    size_t sizes[PHASES];  /* In tokens; 0 when skipped. */
-    pippin_buffer profile; /* Of op_time. */
+    size_t sizes[PHASES]; /* In tokens; 0 when skipped. */
+    pippin_profile profiles[PHASES];
     pippin_buffer text;
     pippin_json_writer json;
 } bench;
@@ -81,48 +76,31 @@ static pippin_status measure(bench *work, phase which, const char *key, pippin_e
     return PIPPIN_OK;
 }
 
-static pippin_status record_op(void *context, const pippin_op_call *call, double seconds) {
-    pippin_buffer *profile = context;
-    op_time *ops = (void *)profile->data;
-    for (size_t i = 0; i < profile->size / sizeof *ops; i++) {
-        if (ops[i].op != call->def->name) continue;
-        ops[i].calls++;
-        ops[i].seconds += seconds;
-        return PIPPIN_OK;
-    }
-    pippin_buffer_add(profile, &(op_time){call->def->name, 1, seconds}, sizeof *ops);
-    return PIPPIN_OK;
-}
-
-static int slowest_first(const void *a, const void *b) {
-    return compare_doubles(&((const op_time *)b)->seconds, &((const op_time *)a)->seconds);
-}
-
 static pippin_status profile_phase(bench *work, phase which, pippin_error *err) {
-    pippin_frame *frame = pippin_sequence_frame(work->sequence);
     double seconds;
     PIPPIN_TRY(go_to_depth(work, err));
-    pippin_buffer_truncate(&work->profile, 0);
-    pippin_frame_observe(frame, record_op, &work->profile);
+    pippin_profile_start(&work->profiles[which], pippin_sequence_frame(work->sequence));
     PIPPIN_TRY(time_phase(work, which, work->sizes[which], &seconds, err));
-    pippin_frame_observe(frame, NULL, NULL);
-    PIPPIN_TRY(pippin_buffer_status(&work->profile, err));
+    return pippin_profile_stop(&work->profiles[which], seconds, err);
+}
 
-    op_time *ops = (void *)work->profile.data;
-    size_t count = work->profile.size / sizeof *ops;
-    if (count) qsort(ops, count, sizeof *ops, slowest_first);
+/* Last, because the memory that measures the bandwidth would count in the peak. */
+static pippin_status explain(bench *work, pippin_error *err) {
     pippin_json_writer *json = &work->json;
-    pippin_json_begin_object(json, phase_names[which]);
-    pippin_json_put_float(json, "seconds", seconds);
-    pippin_json_begin_array(json, "ops");
-    for (size_t i = 0; i < count; i++) {
-        pippin_json_begin_object(json, NULL);
-        pippin_json_put_string(json, "op", ops[i].op);
-        pippin_json_put_int(json, "calls", (int64_t)ops[i].calls);
-        pippin_json_put_float(json, "seconds", ops[i].seconds);
+    pippin_limits limits;
+    if (work->options.limits) {
+        PIPPIN_TRY(pippin_limits_measure(work->compute, &limits, err));
+        pippin_json_begin_object(json, "limits");
+        pippin_limits_put(json, work->compute, &limits);
         pippin_json_end_object(json);
     }
-    pippin_json_end_array(json);
+    if (!work->options.profile) return PIPPIN_OK;
+    pippin_json_begin_object(json, "profile");
+    for (phase which = PREFILL; which < PHASES; which++) {
+        if (!work->sizes[which]) continue;
+        PIPPIN_TRY(profile_phase(work, which, err));
+        pippin_profile_put(json, phase_names[which], &work->profiles[which], work->options.limits ? &limits : NULL);
+    }
     pippin_json_end_object(json);
     return PIPPIN_OK;
 }
@@ -154,7 +132,7 @@ static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err)
                            options->depth, context);
     work->sizes[PREFILL] = options->prompt_tokens;
     work->sizes[DECODE] = options->new_tokens;
-    work->sizes[BLOCK] = context - options->depth >= BLOCK_ROWS ? BLOCK_ROWS : 0;
+    work->sizes[BLOCK] = !options->skip_block && context - options->depth >= BLOCK_ROWS ? BLOCK_ROWS : 0;
     work->compute = pippin_engine_compute(model->engine);
 
     size_t count = options->depth + pippin_max(longest, BLOCK_ROWS);
@@ -181,12 +159,7 @@ static pippin_status run(bench *work, pippin_model *model, pippin_error *err) {
     pippin_json_put_int(json, "new_tokens", (int64_t)work->options.new_tokens);
     pippin_json_put_int(json, "depth", (int64_t)work->options.depth);
     pippin_json_put_int(json, "repeats", (int64_t)work->options.repeats);
-    if (work->options.profile) {
-        pippin_json_begin_object(json, "profile");
-        for (phase which = PREFILL; which < PHASES; which++)
-            if (work->sizes[which]) PIPPIN_TRY(profile_phase(work, which, err));
-        pippin_json_end_object(json);
-    }
+    PIPPIN_TRY(explain(work, err));
     pippin_json_end_object(json);
     return PIPPIN_OK;
 }
@@ -199,7 +172,7 @@ pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *opti
     pippin_status status = pippin_model_blame(model, run(&work, model, err), err);
     if (status == PIPPIN_OK) status = pippin_buffer_take(&work.text, json, err);
     pippin_sequence_destroy(work.sequence);
-    pippin_buffer_free(&work.profile);
+    for (phase which = PREFILL; which < PHASES; which++) pippin_profile_free(&work.profiles[which]);
     pippin_buffer_free(&work.text);
     free(work.tokens);
     free(work.times);

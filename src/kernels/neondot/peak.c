@@ -1,0 +1,12 @@
+#include "kernels/neon/floats.h"
+
+enum { CHAINS = 16 };
+
+INLINE words dot(words sum, words a, words b) {
+    __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+}
+
+#include "kernels/peak_template.h"
+
+const pippin_peak_kernels pippin_peak_neondot = PEAK_KERNELS;

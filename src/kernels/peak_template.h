@@ -1,0 +1,52 @@
+/* The peak loops over a level's floats.h. The level first defines CHAINS, enough independent sums to hide the latency
+ * of its instructions, and `dot`, its fastest way to add the products of a register of bytes to a sum. */
+#ifndef PIPPIN_KERNELS_PEAK_TEMPLATE_H
+#define PIPPIN_KERNELS_PEAK_TEMPLATE_H
+
+#include "kernels/peak.h"
+
+static uint32_t word_total(words x) {
+    uint32_t total = 0;
+    for (int lane = 0; lane < LANES; lane++) total += x[lane];
+    return total;
+}
+
+static uint32_t peak_read(const uint8_t *memory, size_t run, size_t streams) {
+    words sum = {0};
+    for (size_t at = 0; at < run; at += PIPPIN_PEAK_LINE) {
+        for (size_t stream = 0; stream < streams; stream++) {
+            words line = {0};
+            UNROLLED for (size_t i = 0; i < PIPPIN_PEAK_LINE / sizeof line; i++) line +=
+                (words)load(memory + stream * run + at + i * sizeof line);
+            sum += line;
+        }
+    }
+    return word_total(sum);
+}
+
+static uint32_t peak_int8(size_t rounds) {
+    words ones = (words){0} + 0x01010101, sums[CHAINS], total = {0};
+    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = (words){0};
+    for (size_t round = 0; round < rounds; round++) {
+        UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = dot(sums[i], ones, ones);
+    }
+    UNROLLED for (int i = 0; i < CHAINS; i++) total += sums[i];
+    return word_total(total);
+}
+
+static float peak_fp32(size_t rounds) {
+    volatile float unknown = 0.5f;
+    floats half = splat(unknown), sums[CHAINS], total = {0};
+    /* Chains that started equal could be merged. */
+    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = splat((float)i);
+    for (size_t round = 0; round < rounds; round++) {
+        UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = fused(half, half, sums[i]);
+    }
+    UNROLLED for (int i = 0; i < CHAINS; i++) total += sums[i];
+    return total[0];
+}
+
+#define PEAK_KERNELS                                                                                                   \
+    { peak_read, peak_int8, peak_fp32, (size_t)CHAINS *LANES * 8, (size_t)CHAINS *LANES * 2 }
+
+#endif
