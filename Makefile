@@ -17,6 +17,7 @@ deps:
 run: deps
 	@scripts/build.sh build pippin_command
 	@build/pippin convert --quantize "$$QUANTIZE" --force --output "$$PACKAGE" -- "$$MODEL"
+	@build/pippin validate --against "$$MODEL" -- "$$PACKAGE"
 	@printf '\n> %s\n' "$$QUESTION"
 	@build/pippin run --temperature 0 -- "$$PACKAGE" "$$QUESTION"
 

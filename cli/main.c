@@ -6,6 +6,7 @@
 static const pippin_cli_command commands[] = {
     {"run", "[MODEL] [PROMPT]", "Answer a prompt, or chat in the terminal", pippin_command_run},
     {"convert", "MODEL --output PATH", "Convert a checkpoint to a Core ML release", pippin_command_convert},
+    {"validate", "PATH", "Check a package, or a folder of them, before it ships", pippin_command_validate},
     {"predict", "PACKAGE --input FILE --output FILE", "Call a function on arrays", pippin_command_predict},
     {"inspect", "MODEL", "Show a model's functions, weights and ops", pippin_command_inspect},
     {"tokenize", "MODEL", "Print the token ids of standard input, or of messages", pippin_command_tokenize},

@@ -52,3 +52,9 @@ pippin_status pippin_cli_open_text_model(pippin_cli *cli, const char *name, cons
     opening.tokenizer = found.folder;
     return pippin_model_open(path, &opening, out, cli->err);
 }
+
+void pippin_cli_close_model(pippin_model *model) {
+    const char *op, *label = model ? pippin_model_overflow(model, &op) : NULL;
+    if (label) pippin_cli_note("%s %s was the first operation to overflow fp16", op, label);
+    pippin_model_close(model);
+}

@@ -37,5 +37,7 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
 /* The same for commands that need text: a package without a tokenizer gets the one that its metadata names. */
 pippin_status pippin_cli_open_text_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                          pippin_model **out);
+/* Closes a model that has computed, and names the first op that overflowed under --math fp16. Accepts NULL. */
+void pippin_cli_close_model(pippin_model *model);
 
 #endif

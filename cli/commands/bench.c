@@ -132,6 +132,6 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
     bench.prompt_tokens = phases & PREFILL ? token_count(prompt_tokens, bench.prompt_tokens, context, bench.depth) : 0;
     bench.new_tokens = phases & DECODE ? token_count(new_tokens, bench.new_tokens, context, bench.depth) : 0;
     pippin_status status = pippin_bench(model, &bench, &json, cli->err);
-    pippin_model_close(model);
+    pippin_cli_close_model(model);
     return status == PIPPIN_OK ? pippin_report_show(cli, json, print_report) : status;
 }

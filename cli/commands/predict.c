@@ -65,6 +65,6 @@ pippin_status pippin_command_predict(pippin_cli *cli) {
     pippin_model *model;
     PIPPIN_TRY(pippin_cli_open_model(cli, name, &opening, &model));
     pippin_status status = call_each(cli, model, inputs, outputs);
-    pippin_model_close(model);
+    pippin_cli_close_model(model);
     return status;
 }

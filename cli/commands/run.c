@@ -116,7 +116,7 @@ pippin_status pippin_command_run(pippin_cli *cli) {
     pippin_status status = read_prompt(cli, &run);
     if (status == PIPPIN_OK) status = pippin_cli_open_text_model(cli, run.model_name, &run.model, &model);
     if (status == PIPPIN_OK) status = answer(cli, &run, model);
-    pippin_model_close(model);
+    pippin_cli_close_model(model);
     pippin_buffer_free(&run.conversation.messages);
     return status;
 }

@@ -55,6 +55,10 @@ PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *mo
 /* The model's tokenizer and template, read on the first call. `*out` belongs to the model. */
 PIPPIN_API pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err);
 
+/* Under PIPPIN_MATH_FP16: the name of the first op, in any call so far, whose finite result was too large for fp16,
+ * with its kind in `*op`. Both live as long as the model. NULL when none was. */
+PIPPIN_API const char *pippin_model_overflow(const pippin_model *model, const char **op);
+
 /* An entry of a package's user-defined metadata, or NULL. */
 PIPPIN_API const char *pippin_model_metadata(const pippin_model *model, const char *key);
 

@@ -217,8 +217,10 @@ pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *
                   pippin_arena_new(&tables, bool, graph->value_count), err};
     pippin_status status = c.program && c.slot_of && c.needed ? PIPPIN_OK : pippin_fail_nomem(err);
     if (status == PIPPIN_OK) {
-        *c.program = (pippin_program){
-            .compute = &engine->compute, .function = function, .first_state = pippin_states_first(graph, function)};
+        *c.program = (pippin_program){.compute = &engine->compute,
+                                      .overflow = &engine->overflow,
+                                      .function = function,
+                                      .first_state = pippin_states_first(graph, function)};
         for (size_t i = 0; i < graph->value_count; i++) c.slot_of[i] = PIPPIN_NO_SLOT;
         status = compile(&c);
     }

@@ -31,3 +31,5 @@ const pippin_compute *pippin_engine_compute(const pippin_engine *engine) { retur
 pippin_status pippin_engine_pack(pippin_engine *engine, pippin_error *err) {
     return pippin_matrix_store_pack(engine->matrices, err);
 }
+
+const pippin_node *pippin_engine_overflow(const pippin_engine *engine) { return engine->overflow; }

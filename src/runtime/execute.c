@@ -1,4 +1,6 @@
 /* Running a call: see runtime/program.h for its three sweeps. */
+#include <stdatomic.h>
+
 #include "base/clock.h"
 #include "runtime/frame.h"
 #include "runtime/states.h"
@@ -149,8 +151,10 @@ static pippin_status finish_step(pippin_frame *frame, size_t at, double started)
     if (want_at(frame, at)->extent != PIPPIN_WANT_NOTHING && !(step->def->flags & PIPPIN_OP_VIEW)) {
         for (size_t i = 0; i < step->out_count && rounds(frame); i++)
             if (pippin_round_declared(&call->out[i], frame->program->slots[step->out + i].only_softmax) &&
-                !frame->overflow)
+                !frame->overflow) {
                 frame->overflow = step->node;
+                atomic_compare_exchange_strong(frame->program->overflow, &(const pippin_node *){NULL}, step->node);
+            }
         if (frame->observer) PIPPIN_TRY(frame->observer(frame->observer_context, call, pippin_seconds() - started));
     }
     for (size_t i = 0; i < step->operand_count; i++) release_if_last(frame, step->operands[i].slot, at);

@@ -39,6 +39,7 @@ typedef struct {
 struct pippin_program {
     pippin_arena arena;
     const pippin_compute *compute;
+    const pippin_node *_Atomic *overflow; /* The engine's. */
     const pippin_function *function;
     pippin_slot *slots;     /* The function's inputs come first, then its states. */
     pippin_tensor *tensors; /* For each slot: complete for a constant or a weight; else only `dtype` is set. */

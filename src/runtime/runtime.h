@@ -62,5 +62,7 @@ void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *
 double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call *call);
 /* Under PIPPIN_MATH_FP16: the first op of the last call whose finite result was too large for fp16, or NULL. */
 const pippin_node *pippin_frame_overflow(const pippin_frame *frame);
+/* The same over all calls of an engine's programs. */
+const pippin_node *pippin_engine_overflow(const pippin_engine *engine);
 
 #endif

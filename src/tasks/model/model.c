@@ -175,6 +175,12 @@ void pippin_model_close(pippin_model *model) {
 
 const pippin_model_info *pippin_model_describe(const pippin_model *model) { return &model->info; }
 
+const char *pippin_model_overflow(const pippin_model *model, const char **op) {
+    const pippin_node *node = pippin_engine_overflow(model->engine);
+    *op = node ? node->op : NULL;
+    return node ? pippin_node_label(node) : NULL;
+}
+
 const char *pippin_model_metadata(const pippin_model *model, const char *key) {
     return pippin_graph_metadata(model->graph, key);
 }

@@ -1,0 +1,161 @@
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands/commands.h"
+#include "model.h"
+#include "options.h"
+#include "report.h"
+
+enum { DETAIL_COLUMN = 26, LINE_WIDTH = 120 };
+
+static volatile sig_atomic_t interrupted;
+
+static void interrupt(int number) { interrupted = number; }
+
+static bool show_progress(void *user, const char *package, const char *check) {
+    (void)package;
+    const char **shown = user;
+    if (check != *shown && isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[Kchecking: %s", check);
+    *shown = check;
+    return !interrupted;
+}
+
+/* Breaks the line between the detail's clauses. */
+static void print_detail(const char *detail) {
+    for (size_t column = DETAIL_COLUMN; *detail;) {
+        const char *end = strstr(detail, "; ");
+        size_t size = end ? (size_t)(end - detail) + 1 : strlen(detail);
+        if (column > DETAIL_COLUMN && column + size >= LINE_WIDTH) {
+            printf("\n%*s", DETAIL_COLUMN, "");
+            column = DETAIL_COLUMN;
+        }
+        column += (size_t)printf("%s%.*s", column > DETAIL_COLUMN ? " " : "", (int)size, detail);
+        detail += size + (end != NULL);
+    }
+    putchar('\n');
+}
+
+static void print_report(const pippin_json *report) {
+    pippin_json checks = pippin_report_part(report, "checks", PIPPIN_JSON_ARRAY);
+    bool colour = isatty(STDOUT_FILENO) && !getenv("NO_COLOR");
+    size_t passed = 0, failed = 0;
+    const char *package = NULL;
+    for (size_t i = 0; i < checks.count; i++) {
+        const pippin_json *check = &checks.items[i];
+        const char *owner = pippin_report_text(check, "package"), *status = pippin_report_text(check, "status");
+        if (!package || strcmp(package, owner) != 0) {
+            if (package) putchar('\n');
+            for (const char *at = owner; *at; at++) putchar((unsigned char)*at < ' ' ? '?' : *at);
+            putchar('\n');
+        }
+        package = owner;
+        bool good = !strcmp(status, "passed"), bad = !strcmp(status, "failed");
+        passed += good;
+        failed += bad;
+        printf("  %s%-9s%s%-15s",
+               !colour ? ""
+               : good  ? "\033[32m"
+               : bad   ? "\033[1;31m"
+                       : "\033[2m",
+               bad ? "FAILED" : status, colour ? "\033[0m" : "", pippin_report_text(check, "name"));
+        print_detail(pippin_report_text(check, "detail"));
+    }
+    printf("\n%s: %zu passed, %zu failed, %zu skipped\n", failed ? "FAILED" : "OK", passed, failed,
+           checks.count - passed - failed);
+}
+
+static const char *check_names(pippin_cli *cli) {
+    const char *list = pippin_validate_check_name(0);
+    for (size_t i = 1; pippin_validate_check_name(i); i++)
+        list = pippin_cli_format(cli, "%s, %s", list, pippin_validate_check_name(i));
+    return list;
+}
+
+/* Each --skip is a name, or several with commas between them. */
+static void read_skips(pippin_cli *cli, const pippin_cli_list *lists, pippin_validate_options *options) {
+    size_t most = 0;
+    for (size_t i = 0; i < lists->count; i++) most += strlen(lists->items[i]) + 1;
+    const char **names = pippin_cli_need(pippin_arena_new(&cli->arena, const char *, most));
+    options->skip = names;
+    for (size_t i = 0; i < lists->count; i++) {
+        char *rest = pippin_cli_format(cli, "%s", lists->items[i]);
+        for (const char *name; (name = strsep(&rest, ","));) {
+            size_t known = 0;
+            while (pippin_validate_check_name(known) && strcmp(pippin_validate_check_name(known), name) != 0) known++;
+            if (!pippin_validate_check_name(known))
+                pippin_cli_wrong_usage(cli, "there is no check named '%s', only %s", name, check_names(cli));
+            names[options->skip_count++] = name;
+        }
+    }
+}
+
+static pippin_status locate(pippin_cli *cli, const char *name, pippin_hub_want want, const char **path) {
+    pippin_hub_result found;
+    if (!name) return PIPPIN_OK;
+    PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){name, .want = want}, &found));
+    *path = found.path;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_command_validate(pippin_cli *cli) {
+    pippin_validate_options validate = PIPPIN_VALIDATE_OPTIONS_INIT;
+    pippin_cli_model_options opening = {.math = PIPPIN_MATH_EXACT};
+    pippin_cli_list skips = {0};
+    const char *against = NULL, *text = NULL, *shown = NULL;
+    int64_t tokens = 0, window = 0;
+    const pippin_cli_option options[] = {
+        {"against", "MODEL", "Compare logits and weights with this source", .text = &against},
+        {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
+        {"tokens", "N", "How much of the text to use (default: 2048)", .integer = &tokens, .min = 1, .max = 1 << 24},
+        {"window", "N", "Tokens in one run from an empty cache (default: 512)", .integer = &window, .min = 1,
+         .max = INT32_MAX},
+        {"max-kl", "X", "The highest mean KL divergence. This and the next four default by weight format",
+         .real = &validate.max_kl, .max = 1e9},
+        {"min-top1", "X", "The lowest share of positions with the same likeliest token", .real = &validate.min_top1,
+         .max = 1},
+        {"max-perplexity-ratio", "X", "The highest perplexity, as a multiple of the source's",
+         .real = &validate.max_perplexity_ratio, .max = 1e9},
+        {"max-weight-error", "X", "A weight's largest relative error beyond rounding",
+         .real = &validate.max_weight_error, .max = 1e9},
+        {"max-probability-difference", "X", "For a decision model", .real = &validate.max_probability_difference,
+         .max = 1},
+        {"skip", "CHECK", pippin_cli_format(cli, "Leave out checks; may repeat: %s", check_names(cli)), .list = &skips},
+        {"report", NULL, "Keep the report under validation/", .flag = &validate.keep_report},
+        PIPPIN_CLI_TOKENIZER_OPTION(&opening),
+        PIPPIN_CLI_PACKAGE_OPTION(&opening),
+        {"threads", "N", "Threads (default: one per usable CPU)", .integer = &opening.threads,
+         .max = PIPPIN_MAX_THREADS},
+        {"math", "fast|exact|fp16", "The package's arithmetic (default: exact)", .choice = &opening.math},
+        {0},
+    };
+    const char *name = pippin_cli_parse(cli, options, 1, 1).items[0];
+    read_skips(cli, &skips, &validate);
+    if (text) PIPPIN_TRY(pippin_cli_read(cli, text, &validate.text, &validate.text_size));
+    pippin_hub_result found;
+    PIPPIN_TRY(pippin_hub_locate(
+        cli, &(pippin_hub_request){name, .package = opening.package, .want = PIPPIN_WANT_PACKAGE}, &found));
+    validate.tokenizer = found.tokenizer;
+    PIPPIN_TRY(locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
+    PIPPIN_TRY(locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));
+    validate.max_tokens = (size_t)tokens;
+    validate.window = (size_t)window;
+    validate.threads = (int)opening.threads;
+    validate.math = (pippin_math)opening.math;
+    validate.progress = show_progress;
+    validate.user = &shown;
+
+    /* The first Ctrl-C lets the compiler's scratch folder be removed; a second one does not wait. */
+    sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART}, NULL);
+    bool ok;
+    char *json;
+    pippin_status status = pippin_validate(found.path, &validate, &ok, &json, cli->err);
+    if (shown && isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
+    if (interrupted) raise(SIGINT);
+    PIPPIN_TRY(status);
+    PIPPIN_TRY(pippin_report_show(cli, json, print_report));
+    fflush(stdout);
+    return ok ? PIPPIN_OK : pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: did not pass validation", name);
+}

@@ -1,0 +1,73 @@
+#include "tasks/validate/decisions.h"
+
+#include "pippin/decide.h"
+
+#define MAX_FP16_DIFFERENCE 0.05
+#define NO_TOKENIZER "there is no tokenizer to ask questions with (--tokenizer)"
+
+typedef struct {
+    int64_t questions, unanswered, differing;
+    double difference;
+} comparison;
+
+static pippin_status compare(pippin_validation *v, pippin_model *model, pippin_model *reference, comparison *out,
+                             pippin_error *err) {
+    char *text;
+    const pippin_json *json;
+    PIPPIN_TRY(pippin_decide_compare(model, reference, v->options->text, v->options->text_size, &text, err));
+    pippin_status status = pippin_json_parse(v->arena, text, strlen(text), &json, err);
+    pippin_free(text);
+    PIPPIN_TRY(status);
+    *out = (comparison){0};
+    pippin_json_int(pippin_json_get(json, "questions"), &out->questions);
+    pippin_json_int(pippin_json_get(json, "unanswered"), &out->unanswered);
+    pippin_json_int(pippin_json_get(json, "answers_differing"), &out->differing);
+    pippin_json_number(pippin_json_get(json, "max_probability_difference"), &out->difference);
+    if (out->unanswered || !out->questions)
+        pippin_check_fault(v, "%d of %d questions got no answer", (int)out->unanswered, (int)out->questions);
+    return PIPPIN_OK;
+}
+
+/* Logits that are not finite leave a question unanswered. */
+pippin_status pippin_check_decision_logits(pippin_validation *v, pippin_error *err) {
+    if (!v->model->info.tokenizer_folder) return pippin_check_skip(v, NO_TOKENIZER);
+    comparison found;
+    PIPPIN_TRY(compare(v, v->model, v->model, &found, err));
+    pippin_json_put_int(&v->figures, "questions", found.questions);
+    if (!v->fault_count) pippin_check_note(v, "finite on %d questions", (int)found.questions);
+    return PIPPIN_OK;
+}
+
+static void judge(pippin_validation *v, const comparison *found, double limit) {
+    if (found->difference > limit) pippin_check_fault(v, "the probabilities are too far apart");
+    pippin_check_note(v, "%d of %d answers differ; probabilities differ by up to %.3g (limit %g)",
+                      (int)found->differing, (int)found->questions, found->difference, limit);
+}
+
+pippin_status pippin_check_decision_fp16(pippin_validation *v, pippin_error *err) {
+    if (!v->model->info.tokenizer_folder) return pippin_check_skip(v, NO_TOKENIZER);
+    pippin_model *rounding;
+    comparison found;
+    PIPPIN_TRY(pippin_validation_open(v, PIPPIN_MATH_FP16, &rounding, err));
+    pippin_status status = compare(v, rounding, v->model, &found, err);
+    const char *op, *label = pippin_model_overflow(rounding, &op);
+    const char *overflow = label ? pippin_arena_format(v->arena, "%s %s", op, label) : NULL;
+    pippin_model_close(rounding);
+    if (label && !overflow) return pippin_fail_nomem(err);
+    pippin_json_put_string(&v->figures, "fp16_overflow", overflow);
+    if (overflow) pippin_check_fault(v, "%s is the first operation that overflows fp16", overflow);
+    PIPPIN_TRY(status);
+    pippin_json_put_float(&v->figures, "fp16_max_probability_difference", found.difference);
+    judge(v, &found, MAX_FP16_DIFFERENCE);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_check_decision_parity(pippin_validation *v, pippin_error *err) {
+    if (!v->model->info.tokenizer_folder) return pippin_check_skip(v, NO_TOKENIZER);
+    comparison found;
+    PIPPIN_TRY(compare(v, v->model, v->release->source, &found, err));
+    pippin_json_put_int(&v->figures, "answers_differing", found.differing);
+    pippin_json_put_float(&v->figures, "max_probability_difference", found.difference);
+    judge(v, &found, pippin_parity_limits_of(v).max_probability_difference);
+    return PIPPIN_OK;
+}

@@ -1,0 +1,101 @@
+/* The package as a whole: its sizes, its version, and whether its graph holds together. */
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "formats/schema.h"
+#include "tasks/validate/validation.h"
+
+enum { FIRST_WITH_FUNCTIONS = 9 };
+
+/* In the order of pippin_opsets. */
+static const pippin_minimum_os systems[PIPPIN_OPSET_COUNT] = {{15, 12}, {16, 13}, {17, 14}, {18, 15}, {26, 26}};
+
+const pippin_minimum_os *pippin_minimum_os_of(const pippin_graph *graph) {
+    for (size_t i = 0; i < PIPPIN_OPSET_COUNT; i++)
+        if (pippin_opsets[i].specification == graph->specification) return &systems[i];
+    return NULL;
+}
+
+static void report_size(pippin_validation *v, const char *key, const char *what, uint64_t bytes) {
+    pippin_json_put_int(&v->figures, key, (int64_t)bytes);
+    if (bytes < 100000)
+        pippin_check_note(v, "%s %" PRIu64 " bytes", what, bytes);
+    else
+        pippin_check_note(v, "%s %.1f MB", what, (double)bytes / 1e6);
+}
+
+/* That it loads has been found by now. */
+pippin_status pippin_check_package(pippin_validation *v, pippin_error *err) {
+    pippin_buffer list = {0};
+    pippin_status status = pippin_validation_list_files(v, &list, err);
+    const char **names = (void *)list.data;
+    uint64_t total = 0, weights = 0;
+    for (size_t i = 0; status == PIPPIN_OK && i < list.size / sizeof *names; i++) {
+        const char *path = pippin_arena_format(v->arena, "%s/%s", v->release->folder, names[i]);
+        struct stat file;
+        if (!path) status = pippin_fail_nomem(err);
+        if (!path || stat(path, &file)) continue;
+        total += (uint64_t)file.st_size;
+        if (strstr(names[i] + strlen(v->name), "/weights/")) weights += (uint64_t)file.st_size;
+    }
+    pippin_buffer_free(&list);
+    PIPPIN_TRY(status);
+    report_size(v, "package_bytes", "in all", total);
+    report_size(v, "weight_bytes", "weights", weights);
+    report_size(v, "state_bytes", "state", v->model->info.state_bytes);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_check_specification(pippin_validation *v, pippin_error *err) {
+    const pippin_graph *graph = v->graph;
+    int version = graph->specification;
+    pippin_json_put_int(&v->figures, "specification", version);
+    for (size_t i = 0; i < graph->function_count; i++)
+        for (const pippin_opset *opset = pippin_opsets; opset < pippin_opsets + PIPPIN_OPSET_COUNT; opset++)
+            if (opset->ios == graph->functions[i].opset && opset->specification > version)
+                pippin_check_fault(v, "function %s uses the opset %s, which needs specification %d",
+                                   graph->functions[i].name, opset->name, opset->specification);
+    if (graph->function_count > 1 && version < FIRST_WITH_FUNCTIONS)
+        pippin_check_fault(v, "several functions need specification %d", FIRST_WITH_FUNCTIONS);
+
+    const pippin_json *report;
+    int64_t claimed;
+    PIPPIN_TRY(pippin_validation_export_report(v, &report, err));
+    if (pippin_json_int(pippin_json_get(report, "specification"), &claimed) && claimed != version)
+        pippin_check_fault(v, "the export report gives version %" PRId64, claimed);
+
+    const pippin_minimum_os *system = pippin_minimum_os_of(graph);
+    if (!system) return pippin_fail(err, PIPPIN_ERR_FORMAT, "%d is no known specification of an ML Program", version);
+    pippin_check_note(v, "version %d, for iOS %d and macOS %d or later", version, system->ios, system->macos);
+    pippin_json_begin_object(&v->figures, "minimum_os");
+    pippin_json_put_int(&v->figures, "ios", system->ios);
+    pippin_json_put_int(&v->figures, "macos", system->macos);
+    pippin_json_end_object(&v->figures);
+    return PIPPIN_OK;
+}
+
+/* Without passes, so that every op is checked as it was written. */
+static pippin_status compile_functions(pippin_validation *v, pippin_engine *engine, pippin_error *err) {
+    size_t ops = 0, count = v->graph->function_count;
+    for (pippin_function *function = v->graph->functions; function < v->graph->functions + count; function++) {
+        pippin_program *program = NULL;
+        pippin_status status = pippin_optimize(v->graph, function, PIPPIN_PASSES_NONE, err);
+        if (status == PIPPIN_OK) status = pippin_program_compile(engine, v->graph, function, &program, err);
+        pippin_program_destroy(program);
+        if (pippin_ends_validation(status)) return status;
+        if (status != PIPPIN_OK) pippin_check_fault(v, "function %s: %s", function->name, err->message);
+        for (const pippin_node *node = function->first; node; node = node->next) ops++;
+    }
+    if (!v->fault_count)
+        pippin_check_note(v, "%zu operations in %zu function%s agree in arguments, types and shapes", ops, count,
+                          count == 1 ? "" : "s");
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_check_graph(pippin_validation *v, pippin_error *err) {
+    pippin_engine *engine;
+    PIPPIN_TRY(pippin_engine_create(1, PIPPIN_MATH_EXACT, &engine, err));
+    pippin_status status = compile_functions(v, engine, err);
+    pippin_engine_destroy(engine);
+    return status;
+}

@@ -1,0 +1,99 @@
+/* One package under validation, as its checks see it. checks.c holds their table. */
+#ifndef PIPPIN_TASKS_VALIDATE_VALIDATION_H
+#define PIPPIN_TASKS_VALIDATE_VALIDATION_H
+
+#include "base/map.h"
+#include "formats/inventory.h"
+#include "pippin/validate.h"
+#include "tasks/model/model.h"
+
+/* What the packages of one call share. */
+typedef struct {
+    pippin_validate_options options;
+    pippin_arena arena;
+    const char *folder;
+    bool whole_folder; /* Otherwise one package was named. */
+    pippin_pool *pool;
+    pippin_map hashed; /* By path from the folder, so that no file is read twice. */
+    pippin_model *source;
+} pippin_release_validation;
+
+typedef struct {
+    pippin_release_validation *release;
+    const pippin_validate_options *options;
+    pippin_arena *arena;
+    const char *name, *path;    /* From the folder, and as it is opened. */
+    pippin_json_writer figures; /* An open object, for the report's members about this package. */
+
+    /* Set before a check whose needs name them. */
+    pippin_model *model;
+    pippin_graph *graph; /* As stored: no pass has seen it. */
+
+    struct pippin_sweep *sweep; /* See sweep.h. */
+
+    const char *check; /* The one that is running, and what it has found. */
+    pippin_buffer notes, faults;
+    size_t fault_count;
+    bool skipped;
+} pippin_validation;
+
+/* A check passes unless it records a fault, skips, or returns a failure, whose message becomes a fault. Only
+ * PIPPIN_ERR_NOMEM and PIPPIN_ERR_CANCELLED end the validation. */
+typedef pippin_status pippin_check(pippin_validation *v, pippin_error *err);
+
+PIPPIN_PRINTF(2) void pippin_check_fault(pippin_validation *v, const char *format, ...);
+PIPPIN_PRINTF(2) void pippin_check_note(pippin_validation *v, const char *format, ...);
+/* Returns PIPPIN_OK. A check with a fault has failed all the same. */
+PIPPIN_PRINTF(2) pippin_status pippin_check_skip(pippin_validation *v, const char *format, ...);
+/* Tells the caller that work goes on; PIPPIN_ERR_CANCELLED when it should not. */
+pippin_status pippin_check_tick(const pippin_validation *v, pippin_error *err);
+
+static inline bool pippin_ends_validation(pippin_status status) {
+    return status == PIPPIN_ERR_NOMEM || status == PIPPIN_ERR_CANCELLED;
+}
+/* Whether the caller left that check in. */
+bool pippin_validation_wants(const pippin_validate_options *options, const char *check);
+/* Opens the package once more, with the tokenizer that the options imply. The caller closes `*out`. */
+pippin_status pippin_validation_open(const pippin_validation *v, pippin_math math, pippin_model **out,
+                                     pippin_error *err);
+/* The package's export report, as an object; NULL when it has none that can be read. */
+pippin_status pippin_validation_export_report(pippin_validation *v, const pippin_json **out, pippin_error *err);
+
+typedef struct {
+    const char *name, *status, *detail;
+} pippin_check_result;
+
+/* Runs the table, and frees what the checks made. `*results` lives in the arena and ends with a NULL name. */
+pippin_status pippin_validation_run(pippin_validation *v, const pippin_check_result **results, bool *ok,
+                                    pippin_error *err);
+
+pippin_check pippin_check_inventory, pippin_check_export_report;                              /* files.c */
+pippin_check pippin_check_package, pippin_check_specification, pippin_check_graph;            /* package.c */
+pippin_check pippin_check_interface;                                                          /* interface.c */
+pippin_check pippin_check_quantization;                                                       /* quantization.c */
+pippin_check pippin_check_rules;                                                              /* rules.c */
+pippin_check pippin_check_logits, pippin_check_cache, pippin_check_fp16, pippin_check_parity; /* run.c */
+pippin_check pippin_check_weights;                                                            /* weights.c */
+pippin_check pippin_check_compile, pippin_check_device;                                       /* apple.c */
+
+/* files.c. Adds the paths, from the release folder, of the package's files to `paths`, as `const char *`. */
+pippin_status pippin_validation_list_files(pippin_validation *v, pippin_buffer *paths, pippin_error *err);
+
+/* package.c. The first releases that run a package; NULL for a specification that is not known. */
+typedef struct {
+    int ios, macos;
+} pippin_minimum_os;
+const pippin_minimum_os *pippin_minimum_os_of(const pippin_graph *graph);
+
+/* quantization.c. The limits of the comparisons: the caller's, or else those of the package's narrowest weights. */
+typedef struct {
+    const char *format;
+    double max_kl, min_top1, max_perplexity_ratio, max_probability_difference;
+} pippin_parity_limits;
+pippin_parity_limits pippin_parity_limits_of(const pippin_validation *v);
+
+static inline bool pippin_node_is_constexpr(const pippin_node *node) {
+    return node && !strncmp(node->op, "constexpr_", strlen("constexpr_"));
+}
+
+#endif
