@@ -33,23 +33,19 @@ pippin_status pippin_moments_add(const pippin_compute *compute, pippin_moments *
                                  pippin_buffer *scratch, pippin_error *err) {
     size_t width = moments->width;
     pippin_buffer_truncate(scratch, 0);
-    float *scaled = pippin_buffer_extend(scratch, (rows * width + (rows + width) * RANK) * sizeof(float));
-    if (!scaled) return pippin_fail_nomem(err);
-    float *along = scaled + rows * width, *product = along + rows * RANK, *sketch = *moments->importance.directions;
-    /* Each row counts alike, or the few tokens with huge activations would decide everything. */
-    for (size_t row = 0; row < rows; row++) {
-        const float *in = x + row * width;
-        double sum = 0;
-        for (size_t j = 0; j < width; j++) sum += (double)in[j] * in[j];
-        float factor = sum > 0 && sum < INFINITY ? (float)(1 / sqrt(sum)) : 0;
+    float *along = pippin_buffer_extend(scratch, (rows + width) * RANK * sizeof(float));
+    if (!along) return pippin_fail_nomem(err);
+    float *product = along + rows * RANK, *sketch = *moments->importance.directions;
+    for (size_t row = 0; row < rows; row++)
         for (size_t j = 0; j < width; j++) {
-            float value = scaled[row * width + j] = factor > 0 ? in[j] * factor : 0;
-            moments->importance.squares[j] += value * value;
-            moments->importance.own[j] += value * value;
+            float square = x[row * width + j] * x[row * width + j];
+            moments->importance.squares[j] += square;
+            moments->importance.own[j] += square;
         }
-    }
-    pippin_gemm_run(compute, &(pippin_gemm){rows, RANK, width, scaled, *moments->probes, .out = along});
-    pippin_gemm_run(compute, &(pippin_gemm){width, RANK, rows, scaled, along, .transpose_a = true, .out = product});
+    if (!(compute->kernels.matrix.largest(moments->importance.squares, width) < INFINITY))
+        return pippin_fail(err, PIPPIN_ERR_NUMERIC, "an activation is not finite on the calibration text");
+    pippin_gemm_run(compute, &(pippin_gemm){rows, RANK, width, x, *moments->probes, .out = along});
+    pippin_gemm_run(compute, &(pippin_gemm){width, RANK, rows, x, along, .transpose_a = true, .out = product});
     compute->kernels.vector.add(sketch, product, sketch, width * RANK);
     moments->rows += rows;
     moments->sketched_rows += rows;

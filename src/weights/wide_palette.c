@@ -22,7 +22,7 @@ static void read_run(const group *g, size_t at, float *out) {
 
 /* With few weights most bins are empty, and the centres would stay where chance put the others. */
 static void smooth(pippin_histogram *histogram, size_t weights) {
-    size_t radius = WEIGHTS_PER_BIN * PIPPIN_HISTOGRAM_BINS / 2 / weights;
+    size_t radius = WEIGHTS_PER_BIN * PIPPIN_HISTOGRAM_BINS / 2 / pippin_max(weights, 1);
     const pippin_histogram rough = *histogram;
     for (size_t bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++)
         for (size_t near = bin - pippin_min(bin, radius); near <= bin + radius && near < PIPPIN_HISTOGRAM_BINS; near++)

@@ -42,11 +42,9 @@ static pippin_status quantize_rows(const pippin_compute *compute, const pippin_s
     unsigned bits = pippin_dtype_bits(matrix->stored.data.dtype);
     if (matrix->stored.palette.rows && bits > 4)
         return pippin_palettize_wide(compute, &part, matrix->name, bits, codes, table, err);
-    if (!importance || matrix->stored.data.dtype != PIPPIN_INT4)
-        return pippin_quantize_matrix(compute, &part, matrix->name, importance ? importance->squares : NULL, codes,
-                                      table, err);
-    /* The scales need only serve the errors that refining cannot cancel. */
-    PIPPIN_TRY(pippin_quantize_matrix(compute, &part, matrix->name, importance->own, codes, table, err));
+    const float *squares = importance ? importance->squares : NULL;
+    PIPPIN_TRY(pippin_quantize_matrix(compute, &part, matrix->name, squares, codes, table, err));
+    if (!importance || matrix->stored.data.dtype != PIPPIN_INT4) return PIPPIN_OK;
     return pippin_refine_int4(&compute->kernels.matrix, &part, importance, codes, table, err);
 }
 
