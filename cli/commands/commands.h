@@ -6,6 +6,8 @@
 
 pippin_cli_action pippin_command_bench;
 pippin_cli_action pippin_command_convert;
+pippin_cli_action pippin_command_decide;
+pippin_cli_action pippin_command_eval;
 pippin_cli_action pippin_command_inspect;
 pippin_cli_action pippin_command_predict;
 pippin_cli_action pippin_command_pull;

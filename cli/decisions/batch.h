@@ -1,0 +1,44 @@
+/* A run over a file of rows, as `decide` and `eval` share it: the input, progress, Ctrl-C and the count of bad rows. */
+#ifndef PIPPIN_CLI_DECISIONS_BATCH_H
+#define PIPPIN_CLI_DECISIONS_BATCH_H
+
+#include "cli.h"
+#include "tables/table.h"
+
+/* Zeroed at first. It must not move once it is open. */
+typedef struct {
+    pippin_cli *cli;
+    const char *name;
+    int descriptor;
+    uint64_t size; /* 0 for a pipe. */
+    pippin_table *table;
+
+    pippin_table_row row; /* The current one. */
+    pippin_arena arena;   /* Lasts as long as `row`. */
+    pippin_buffer faults; /* What went wrong with it. */
+    uint64_t rows, bad_rows;
+    double started_at, shown_at;
+} pippin_batch;
+
+/* `path` may be "-". A known extension sets the format, unless the options do. */
+pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char *path, pippin_table_options options);
+void pippin_batch_close(pippin_batch *batch);
+
+/* From here on, Ctrl-C makes the calls below return PIPPIN_ERR_CANCELLED. A second one kills. */
+void pippin_batch_start(pippin_batch *batch);
+/* Moves to the next row that starts at `from_line` or later. `row.line` is 0 past the last. */
+pippin_status pippin_batch_next(pippin_batch *batch, uint64_t from_line);
+/* Marks the row as bad, and says why on standard error. */
+PIPPIN_PRINTF(2) void pippin_batch_fault(pippin_batch *batch, const char *format, ...);
+
+/* Answers `request`, an object. One that is refused is a fault of the row, and gives a NULL reply; so is each question
+ * that fails, but beside a reply. `temperature` may be 0. */
+pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, const pippin_json *request,
+                               double temperature, const pippin_json **reply);
+
+/* Takes the progress off the terminal, before something else is written there. */
+void pippin_batch_clear_progress(void);
+/* Fails when there was no row, or a bad one. */
+pippin_status pippin_batch_verdict(const pippin_batch *batch);
+
+#endif

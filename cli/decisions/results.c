@@ -1,0 +1,197 @@
+#include "decisions/results.h"
+
+#include <string.h>
+
+#include "decisions/printable.h"
+#include "decisions/rows.h"
+#include "report.h"
+#include "tables/csv.h"
+
+enum { BAR_WIDTH = 24, LEGEND_BYTES = 44 };
+
+static void put_members(pippin_json_writer *json, const pippin_json *object) {
+    for (size_t i = 0; i < object->count; i++) {
+        pippin_json_put_key(json, object->members[i].key, object->members[i].key_size);
+        pippin_json_put_value(json, NULL, &object->members[i].value);
+    }
+}
+
+void pippin_result_json(pippin_buffer *out, const pippin_result *result) {
+    pippin_json_writer json = {.out = out};
+    pippin_json_begin_object(&json, NULL);
+    put_members(&json, &result->ids);
+    if (result->reply) {
+        put_members(&json, result->reply);
+    } else {
+        pippin_json_put_int(&json, "line", (int64_t)result->line);
+        pippin_json_put_string(&json, "error", result->faults);
+    }
+    pippin_json_end_object(&json);
+    pippin_buffer_add_byte(out, '\n');
+}
+
+/* Every cell but a row's last, the error, is followed by its comma. */
+static void put_text(pippin_buffer *out, const char *text, size_t size) {
+    pippin_csv_put_text(out, text, size);
+    pippin_buffer_add_byte(out, ',');
+}
+
+static void put_and_free(pippin_buffer *out, pippin_buffer *text) {
+    put_text(out, pippin_buffer_text(text), text->size);
+    out->failed |= text->failed;
+    pippin_buffer_free(text);
+}
+
+static void put_cell(pippin_buffer *out, const pippin_json *value) {
+    pippin_buffer text = {0};
+    if (pippin_json_is(value, PIPPIN_JSON_STRING))
+        pippin_buffer_add(&text, value->text, value->count);
+    else if (pippin_json_is_set(value))
+        pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
+    put_and_free(out, &text);
+}
+
+static void put_ids(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
+    for (size_t i = 0; i < columns->ids.count; i++)
+        put_cell(out, pippin_rows_member(&result->ids, &columns->ids.members[i]));
+}
+
+static void end_row(pippin_buffer *out, uint64_t line, const char *fault) {
+    if (*fault) {
+        pippin_buffer text = {0};
+        pippin_buffer_format(&text, "line %llu: %s", (unsigned long long)line, fault);
+        put_and_free(out, &text);
+        if (!out->failed) pippin_buffer_truncate(out, out->size - 1);
+    }
+    pippin_buffer_add_byte(out, '\n');
+}
+
+/* A choice's options or a score's levels; none for yes/no, whose answer is its one probability. */
+static pippin_json listed_options(const pippin_json *question) {
+    const char *type = pippin_report_text(question, "type");
+    if (!strcmp(type, "choice")) return pippin_report_part(question, "criteria", PIPPIN_JSON_OBJECT);
+    return pippin_report_part(strcmp(type, "score") ? NULL : question, "criteria", PIPPIN_JSON_ARRAY);
+}
+
+static void put_question_names(pippin_buffer *out, const pippin_json_member *question) {
+    pippin_json options = listed_options(&question->value);
+    put_text(out, question->key, question->key_size);
+    if (!options.count) return;
+    pippin_buffer name = {0};
+    pippin_buffer_format(&name, "%s.confidence", question->key);
+    put_and_free(out, &name);
+    for (size_t i = 0; i < options.count; i++) {
+        name = (pippin_buffer){0};
+        if (options.kind == PIPPIN_JSON_OBJECT)
+            pippin_buffer_format(&name, "%s.probabilities.%s", question->key, options.members[i].key);
+        else
+            pippin_buffer_format(&name, "%s.probabilities.%zu", question->key, i);
+        put_and_free(out, &name);
+    }
+}
+
+void pippin_result_csv_header(pippin_buffer *out, const pippin_result_columns *columns) {
+    for (size_t i = 0; i < columns->ids.count; i++)
+        put_text(out, columns->ids.members[i].key, columns->ids.members[i].key_size);
+    if (!columns->questions) pippin_buffer_add_text(out, "line,question,type,answer,confidence,probabilities,");
+    for (size_t i = 0; columns->questions && i < columns->questions->count; i++)
+        put_question_names(out, &columns->questions->members[i]);
+    pippin_buffer_add_text(out, "error\n");
+}
+
+/* The member that is named after the type. */
+static const pippin_json *value_of(const pippin_json *answer) {
+    return pippin_json_get(answer, "error") ? NULL : pippin_json_get(answer, pippin_report_text(answer, "type"));
+}
+
+static void put_wide_row(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
+    pippin_json answers = pippin_report_part(result->reply, "answers", PIPPIN_JSON_OBJECT);
+    put_ids(out, columns, result);
+    for (size_t i = 0; i < columns->questions->count; i++) {
+        const pippin_json *answer = i < answers.count ? &answers.members[i].value : NULL;
+        pippin_json probabilities = pippin_report_part(answer, "probabilities", PIPPIN_JSON_OBJECT);
+        size_t options = listed_options(&columns->questions->members[i].value).count;
+        put_cell(out, value_of(answer));
+        if (options) put_cell(out, pippin_json_get(answer, "confidence"));
+        for (size_t k = 0; k < options; k++)
+            put_cell(out, k < probabilities.count ? &probabilities.members[k].value : NULL);
+    }
+    end_row(out, result->line, result->faults);
+}
+
+static void put_long_row(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result,
+                         const pippin_json_member *answer) {
+    put_ids(out, columns, result);
+    pippin_buffer_format(out, "%llu,", (unsigned long long)result->line);
+    put_text(out, answer->key, answer->key_size);
+    put_cell(out, pippin_json_get(&answer->value, "type"));
+    put_cell(out, value_of(&answer->value));
+    put_cell(out, pippin_json_get(&answer->value, "confidence"));
+    put_cell(out, pippin_json_get(&answer->value, "probabilities"));
+    end_row(out, result->line, result->reply ? pippin_report_text(&answer->value, "error") : result->faults);
+}
+
+void pippin_result_csv(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
+    if (columns->questions) {
+        put_wide_row(out, columns, result);
+        return;
+    }
+    pippin_json answers = pippin_report_part(result->reply, "answers", PIPPIN_JSON_OBJECT);
+    if (!result->reply) put_long_row(out, columns, result, &(pippin_json_member){""});
+    for (size_t i = 0; i < answers.count; i++) put_long_row(out, columns, result, &answers.members[i]);
+}
+
+/* The label comes last, so that bars line up whatever its width. */
+static void put_bar(pippin_buffer *out, double probability, const char *label, size_t size, const pippin_json *legend) {
+    int filled = (int)(probability * BAR_WIDTH + 0.5);
+    pippin_buffer_add_text(out, "  ");
+    for (int i = 0; i < BAR_WIDTH; i++) pippin_buffer_add_byte(out, i < filled ? '#' : '.');
+    pippin_buffer_format(out, " %5.1f%%  ", 100 * probability);
+    pippin_add_printable(out, label, size, false);
+    if (pippin_json_is(legend, PIPPIN_JSON_STRING)) {
+        size_t shown = legend->count > LEGEND_BYTES ? LEGEND_BYTES - strlen("...") : legend->count;
+        while (shown && (legend->text[shown] & 0xc0) == 0x80) shown--;
+        pippin_buffer_add_text(out, ": ");
+        pippin_add_printable(out, legend->text, shown, false);
+        if (shown < legend->count) pippin_buffer_add_text(out, "...");
+    }
+    pippin_buffer_add_byte(out, '\n');
+}
+
+static void put_answer(pippin_buffer *out, const pippin_json *answer) {
+    const pippin_json *value = value_of(answer);
+    pippin_json probabilities = pippin_report_part(answer, "probabilities", PIPPIN_JSON_OBJECT);
+    double number = 0;
+    pippin_json_number(value, &number);
+    if (!value) {
+        pippin_buffer_format(out, "not answered (%s)\n", pippin_report_text(answer, "error"));
+        return;
+    }
+    if (!probabilities.count) {
+        pippin_buffer_add_text(out, number > 0.5 ? "yes\n" : "no\n");
+        put_bar(out, number, "yes", strlen("yes"), NULL);
+        put_bar(out, 1 - number, "no", strlen("no"), NULL);
+        return;
+    }
+    if (value->kind == PIPPIN_JSON_STRING)
+        pippin_add_printable(out, value->text, value->count, false);
+    else
+        pippin_buffer_format(out, "%.2f from 0 to %zu", number, probabilities.count - 1);
+    pippin_buffer_format(out, " (confidence %.2f)\n", pippin_report_number(answer, "confidence"));
+    for (size_t i = 0; i < probabilities.count; i++) {
+        const pippin_json_member *option = &probabilities.members[i];
+        pippin_json_number(&option->value, &number);
+        put_bar(out, number, option->key, option->key_size,
+                pippin_rows_member(pippin_json_get(answer, "legend"), option));
+    }
+}
+
+void pippin_result_bars(pippin_buffer *out, const pippin_json *reply) {
+    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
+    for (size_t i = 0; i < answers.count; i++) {
+        if (i) pippin_buffer_add_byte(out, '\n');
+        pippin_add_printable(out, answers.members[i].key, answers.members[i].key_size, false);
+        pippin_buffer_add_text(out, ": ");
+        put_answer(out, &answers.members[i].value);
+    }
+}

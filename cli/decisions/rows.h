@@ -1,0 +1,27 @@
+/* From a batch's current row to a request. What these return lasts as long as the row. */
+#ifndef PIPPIN_CLI_DECISIONS_ROWS_H
+#define PIPPIN_CLI_DECISIONS_ROWS_H
+
+#include "decisions/batch.h"
+#include "options.h"
+
+/* Names match in either case. An empty list asks for the default. */
+typedef struct {
+    pippin_cli_list state, ids;
+    const pippin_json *questions; /* Asked of every row; NULL when each row is a request. */
+} pippin_row_plan;
+
+/* Checks the plan against the table's columns, and says on standard error what the defaults chose. */
+pippin_status pippin_rows_check(pippin_batch *batch, const pippin_row_plan *plan);
+
+/* An object of the id members of `row`, which may be NULL, or the table's columns. */
+pippin_json pippin_rows_ids(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *row);
+/* NULL once the row has a fault. */
+const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_plan *plan);
+/* A member of the row. Data sets hold objects as JSON inside strings, which this reads. */
+const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key);
+
+/* By a key that may hold NULs. NULL when `object` is none, or lacks it. */
+const pippin_json *pippin_rows_member(const pippin_json *object, const pippin_json_member *like);
+
+#endif
