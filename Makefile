@@ -6,7 +6,7 @@ QUANTIZE ?= int8
 PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackage
 export MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: all deps run test quick lint format clean
+.PHONY: all deps run test quick lint format bench clean
 
 all:
 	@scripts/build.sh build pippin_command
@@ -23,6 +23,12 @@ run: deps
 
 test quick lint format:
 	@scripts/check.sh $@
+
+# docs/performance.md lists what ARGS may hold.
+bench:
+	@scripts/install-packages.sh test
+	@scripts/build.sh build all -DPIPPIN_TESTS=ON
+	@venv=$$(scripts/python-env.sh full) && "$$venv/bin/python" bench/run.py $(ARGS)
 
 clean:
 	rm -rf build build-sanitize

@@ -26,7 +26,8 @@ static size_t visible_keys(const pippin_mask_row *row) {
 
 static void add_attention(pippin_cost *cost, const pippin_op_call *call, bool cached) {
     const pippin_tensor *key = operand(call, "key"), *scanned = operand(call, "scanned");
-    const int64_t *query = operand(call, "query")->shape.dims; /* Batch, tokens, heads, size. */
+    const int64_t *query = call->out->shape.dims; /* Batch, tokens, heads, size. */
+    if (!key) return;
     size_t pairs = 0, widest = 0;
     for (int64_t row = 0; row < query[0] * query[1]; row++) {
         if (call->wanted && !call->wanted[row % query[1]]) continue;

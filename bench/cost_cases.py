@@ -1,0 +1,64 @@
+"""What a model costs besides its speed: memory, the wait for the first token, and the time to convert it."""
+
+import tempfile
+from pathlib import Path
+
+from model_files import CONTEXT
+from results import Record
+from setting import Setting
+from shapes import SHAPES
+
+FIRST_PROMPT = 16
+
+
+def files_in(path: Path) -> list[Path]:
+    return [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
+
+
+def warm_disk_cache(*paths: Path) -> None:
+    chunk = bytearray(1 << 24)
+    for name in (file for path in paths for file in files_in(path)):
+        with name.open("rb", buffering=0) as file:
+            while file.readinto(chunk):
+                pass
+
+
+def one_prompt(tokens: int) -> list[object]:
+    return ["--phases", "prefill", "--prompt-tokens", tokens, "--warmups", 0, "--repeats", 1]
+
+
+def memory(setting: Setting, record: Record) -> None:
+    """With the whole context filled, since slots that were never written cost nothing."""
+    for name in ["dolphin", "smol360"]:
+        model = setting.model(name)
+        package = setting.files.package(model, "int4")
+        report, _ = setting.bench(package, *one_prompt(setting.tokens(CONTEXT)))
+        record.add(name, "peak_bytes", report["peak_rss_bytes"])
+        record.add(name, "weight_bytes", sum(file.stat().st_size for file in package.rglob("*.bin")))
+        record.add(name, "state_bytes", SHAPES[model].bytes_read(0, CONTEXT))
+
+
+def first_token(setting: Setting, record: Record) -> None:
+    """A whole process that loads the model and computes the logits after a short prompt."""
+    model, tokens = setting.model("dolphin"), setting.tokens(FIRST_PROMPT)
+    package, gguf = setting.files.package(model, "int4"), setting.files.gguf(model, "q4_0")
+    warm_disk_cache(package, gguf)
+    for _ in setting.rounds(3):
+        report, seconds = setting.bench(package, *one_prompt(tokens))
+        record.add("pippin", "seconds", seconds)
+        record.add("pippin", "load_seconds", report["load_seconds"])
+        _, seconds = setting.peer.bench(gguf, "auto", "-p", tokens, "-n", 0, "-r", 1, "--no-warmup")
+        record.add("peer", "seconds", seconds)
+
+
+def convert(setting: Setting, record: Record) -> None:
+    """From 16 bits to 4. Each source is read beforehand, since both together may not fit the disk cache."""
+    model = setting.model("dolphin")
+    checkpoint, gguf = setting.files.checkpoint(model), setting.files.gguf(model, "f16")
+    for _ in setting.rounds(1):
+        with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
+            warm_disk_cache(checkpoint)
+            record.add("pippin", "seconds", setting.files.convert(model, Path(folder, "m.mlpackage"), "int4").seconds)
+        with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
+            warm_disk_cache(gguf)
+            record.add("peer", "seconds", setting.peer.quantize(gguf, Path(folder, "m.gguf"), "q4_0").seconds)

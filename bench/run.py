@@ -1,0 +1,134 @@
+"""Measures this machine, pippin and its peers side by side, and writes the results into docs/performance.md."""
+
+import argparse
+import datetime
+import os
+import platform
+import re
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import cost_cases
+import report
+import results
+import script_cases
+from llama_cpp import LlamaCpp
+from model_files import ModelFiles
+from processes import BenchError, note, run
+from results import Record
+from setting import ROOT, Setting
+from speed_cases import SPEED_CASES
+from tokenizer_case import tokenizer
+
+CASES: dict[str, Callable[[Setting, Record], None]] = {
+    **SPEED_CASES,
+    "memory": cost_cases.memory,
+    "first-token": cost_cases.first_token,
+    "tokenizer": tokenizer,
+    "decisions": script_cases.decisions,
+    "speculation": script_cases.speculation,
+    "server": script_cases.server,
+    "convert": cost_cases.convert,  # Last, because the system goes on writing its files for a while.
+}
+SLOW_CASES = ("decisions", "speculation", "server")
+LIMIT_KEYS = {"read": "read_bytes", "int8": "int8_operations", "fp32": "fp32_operations"}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    home = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--only", nargs="*", choices=CASES, metavar="CASE", help=f"of {', '.join(CASES)}; none only rewrites the page")
+    add("--all", action="store_true", help=f"also the cases that take minutes: {', '.join(SLOW_CASES)}")
+    add("--threads", type=positive, default=2)
+    add("--rounds", type=positive, help="turns of each contender (default: 1 to 3, by case)")
+    add("--pippin", type=Path, default=ROOT / "build/pippin")
+    cache = os.environ.get("PIPPIN_BENCH_CACHE", home / "pippin-bench")
+    add("--cache", type=Path, default=cache, help="keeps the model files, about 30 GB (or PIPPIN_BENCH_CACHE)")
+    venv = os.environ.get("PIPPIN_LLAMA_VENV")
+    add("--llama-venv", type=Path, default=venv, help="one that has llama-cpp-bin already (or PIPPIN_LLAMA_VENV)")
+    add("--coremltools-package", type=Path, help="its INT4 export of SmolLM2-135M (default: the tests', if made)")
+    add("--requests", type=Path, help="decision requests, one per line")
+    add("--output", type=Path, help="the folder of performance.md, .svg and .json (default: docs)")
+    add("--trial", action="store_true", help="check the harness on the smallest model and a few tokens")
+    arguments = parser.parse_args()
+    if arguments.trial and not arguments.output:
+        parser.error("--trial needs --output, since its figures mean nothing")
+    return arguments
+
+
+def make_setting(arguments: argparse.Namespace) -> Setting:
+    cache, pippin, threads = arguments.cache.resolve(), arguments.pippin.resolve(), arguments.threads
+    cache.mkdir(parents=True, exist_ok=True)
+    peer = LlamaCpp(arguments.llama_venv or cache / "llama-venv", threads, may_install=not arguments.llama_venv)
+    tests = Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache/pippin-tests"))
+    exported = arguments.coremltools_package or max(tests.glob("smollm-135m-int4-*/int4/model.mlpackage"), default=None)
+    files = ModelFiles(cache, pippin, peer, threads)
+    return Setting(pippin, peer, files, threads, arguments.trial, arguments.rounds, exported, arguments.requests)
+
+
+def processor() -> str:
+    if sys.platform == "darwin":
+        return run("sysctl", "-n", "machdep.cpu.brand_string").output.strip()
+    fields = dict(re.findall(r"^(.+?)\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    name = str(fields.get("model name", platform.machine())).strip()
+    # A virtual machine's name often hides the generation.
+    return f"{name} (family {fields['cpu family']}, model {fields['model']})" if "cpu family" in fields else name
+
+
+def measure_machine(setting: Setting) -> tuple[str, dict[str, float]]:
+    reports = [setting.bench("--limits")[0] for _ in range(1 if setting.trial else 2)]
+    limits = {kind: max(each[f"{key}_per_second"] for each in reports) for kind, key in LIMIT_KEYS.items()}
+    return f"{processor()}, {reports[0]['kernels']} kernels, {setting.threads} threads", limits
+
+
+def run_cases(setting: Setting, names: list[str], kept: results.Results, path: Path) -> list[str]:
+    """Saves after each case, and returns those that failed. Their earlier results stay."""
+    machine, limits = measure_machine(setting)
+    for name in [name for name, record in kept.items() if record.machine != machine]:
+        note(f"{name}: dropping the results from {kept.pop(name).machine}")
+    failed = []
+    for name in names:
+        started = time.monotonic()
+        record = Record(datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"), machine, limits)
+        try:
+            CASES[name](setting, record)
+        except BenchError as error:
+            note(f"{name}: {error}")
+            failed.append(name)
+            continue
+        kept[name] = record
+        results.save(path, kept)
+        note(f"{name}: {time.monotonic() - started:.0f} s")
+    return failed
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    folder = arguments.output or ROOT / "docs"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "performance.json"
+    kept = results.load(path)
+    usual = [name for name in CASES if arguments.all or name not in SLOW_CASES]
+    names = usual if arguments.only is None else [name for name in CASES if name in arguments.only]
+    failed = run_cases(make_setting(arguments), names, kept, path) if names else []
+    if kept:
+        report.write(folder / "performance.md", kept)
+        print(report.target_table(kept))
+    if failed:
+        raise BenchError(f"these cases failed: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchError as failure:
+        sys.exit(f"bench: {failure}")

@@ -1,0 +1,61 @@
+"""The benchmarks that are programs of their own. Their reports go into the page as they are."""
+
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from processes import run
+from report import table
+from results import Record
+from setting import Setting
+
+
+def cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(cell, value))
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return "" if value is None else str(value)
+
+
+def figures(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """The leaves of nested objects, each named by the keys on the way."""
+    if not isinstance(value, dict):
+        yield name, value
+        return
+    for key, member in value.items():
+        yield from figures(member, f"{name}: " * bool(name) + key.replace("_", " "))
+
+
+def markdown(report: dict[str, Any]) -> str:
+    """A table of the single figures, then one for each list of objects."""
+    singles, tables = [], []
+    for name, value in figures(report):
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            rows = [dict(figures(row)) for row in value]
+            columns = list(dict.fromkeys(column for row in rows for column in row))
+            tables.append(table(columns, ([cell(row.get(column)) for column in columns] for row in rows)))
+        else:
+            singles.append([name, cell(value)])
+    return "\n\n".join([table(["Figure", "Value"], singles)] * bool(singles) + tables)
+
+
+def run_script(setting: Setting, name: str, *arguments: object) -> str:
+    common = ["--pippin", setting.pippin, "--cache", setting.files.cache, "--threads", setting.threads]
+    return run(sys.executable, Path(__file__).with_name(name), *common, *arguments).output
+
+
+def decisions(setting: Setting, record: Record) -> None:
+    requests = ["--requests", setting.requests] if setting.requests else []
+    record.text = run_script(setting, "decisions.py", *requests, *["--tiny"] * setting.trial)
+
+
+def speculation(setting: Setting, record: Record) -> None:
+    record.text = markdown(json.loads(run_script(setting, "speculation.py", "--json")))
+
+
+def server(setting: Setting, record: Record) -> None:
+    peer = ["--gguf", setting.files.gguf("smol360", "q4_0"), "--llama-bin", setting.peer.folder]
+    record.text = markdown(json.loads(run_script(setting, "server.py", *peer, "--json")))
