@@ -8,6 +8,7 @@
 #include "base/cpu.h"
 #include "base/pool.h"
 #include "kernels/attention_tiles.h"
+#include "kernels/delta_tiles.h"
 #include "kernels/matrix_tiles.h"
 #include "kernels/vector.h"
 
@@ -16,6 +17,7 @@ typedef struct {
     pippin_vector_kernels vector;
     pippin_matrix_tiles matrix;
     pippin_attention_tiles attention;
+    pippin_delta_tiles delta;
 } pippin_kernels;
 
 /* The level is an argument, so one binary can test every level that the CPU supports. */

@@ -42,4 +42,18 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
 pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,
                                      pippin_value *down);
 
+/* A Gated DeltaNet layer between its projections; kernels/delta.h gives the shapes and their meaning. Rows and states
+ * have a leading axis of 1. Weights and states are fp32. */
+typedef struct {
+    pippin_value *x, *a, *b, *gate;
+    pippin_value *taps, *rates, *biases, *gain, *epsilon;
+    int32_t key_heads;
+    pippin_value *history, *state; /* Both NULL for zeros. */
+    pippin_value *length;          /* int32 [1]; NULL when the trunk has no padding. */
+    pippin_value *trunk, *starts;  /* An int32 and int32 [1, tokens]; both NULL when there are no branches. */
+} pippin_delta_operands;
+
+/* Its results are rows like the gate's, and the history and the state after the trunk. */
+pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delta_operands *in);
+
 #endif

@@ -118,6 +118,9 @@ struct pippin_op_def {
      * one pass over the weights for any rows. */
     size_t (*batch_scratch)(const pippin_op_call *call, size_t rows);
     void (*run_batch)(const pippin_op_call *call, const pippin_row_batch *rows);
+    /* For an op whose further results are a recurrent state: after `run`, with its operands and scratch still there,
+     * writes those results again as the first `rows` rows alone would have left them. */
+    void (*replay)(const pippin_op_call *call, size_t rows);
 
     /* A composite's two directions, as rewrite rules (graph/rewrite.h). `fuse` is shown every node, and replaces the
      * last one of its pattern. `lower` spells one of its own nodes in MIL ops that are safe in true fp16. */

@@ -27,6 +27,8 @@
     X(cache) \
     X(gated_mlp) \
     X(quantize) \
+    X(gated_delta) \
+    X(columns) \
     /* Each is the `pippin_ops_<family>` that ends a file. */
 /* clang-format on */
 

@@ -15,7 +15,9 @@ pippin_pass pippin_merge_equal;
 pippin_pass pippin_canonicalize;
 /* Makes reading and writing a slice of a state cost what the slice costs. */
 pippin_pass pippin_states_in_place;
-/* Finds the composites. */
+/* Finds the composites that we lowered ourselves and that have no pattern. It needs the ops as they were written. */
+pippin_pass pippin_fuse_regions;
+/* Finds the other composites. */
 pippin_pass pippin_fuse;
 /* Joins `linear` nodes that read one value. */
 pippin_pass pippin_group_linears;

@@ -20,6 +20,10 @@ static pippin_status acquire(pippin_frame *frame, size_t size, void **out, pippi
 }
 
 static pippin_status hold(pippin_frame *frame, size_t slot, size_t elements, pippin_error *err) {
+    if (frame->places[slot].memory && frame->places[slot].count == elements) {
+        frame->tensors[slot].data = frame->places[slot].memory;
+        return PIPPIN_OK;
+    }
     PIPPIN_TRY(acquire(frame, elements * sizeof(float), &frame->held[slot], err));
     frame->tensors[slot].data = frame->held[slot];
     return PIPPIN_OK;
@@ -68,8 +72,24 @@ static pippin_status run_plain(pippin_frame *frame, size_t at, pippin_error *err
     if (call->scratch_size) PIPPIN_TRY(acquire(frame, call->scratch_size, &call->scratch, err));
     bool cut = want->extent == PIPPIN_WANT_ROWS && !step->def->demand;
     pippin_status status = cut ? run_pieces(call, want) : step->def->run(call);
-    pippin_buffers_release(&frame->buffers, call->scratch);
+    if (frame->records && step->def->replay) {
+        /* Buffers that no slot holds are not reused before the next call. */
+        for (size_t i = 0; i < step->operand_count; i++)
+            frame->held[frame->program->slots[step->operands[i].slot].root] = NULL;
+    } else {
+        pippin_buffers_release(&frame->buffers, call->scratch);
+    }
     return status;
+}
+
+void pippin_frame_replay(pippin_frame *frame, size_t rows) {
+    const pippin_program *program = frame->program;
+    for (size_t at = 0; at < program->step_count; at++) {
+        const pippin_step *step = &program->steps[at];
+        bool kept = step->def->replay && want_at(frame, at)->extent != PIPPIN_WANT_NOTHING;
+        for (size_t i = 1; kept && i < step->out_count; i++) kept = program->slots[step->out + i].last_reader < 0;
+        if (kept) step->def->replay(&frame->calls[at], rows);
+    }
 }
 
 static size_t width_of(const pippin_tensor *tensor) { return (size_t)pippin_shape_from_end(&tensor->shape, 1); }
@@ -212,12 +232,23 @@ static pippin_status prepare(pippin_frame *frame, pippin_error *err) {
     return pippin_frame_find_demand(frame, err);
 }
 
+static pippin_status deliver(const pippin_frame *frame, size_t output, pippin_tensor *tensor, pippin_error *err) {
+    const pippin_place *place = &frame->places[frame->program->outputs[output]];
+    if (!place->memory || place->memory == tensor->data) return PIPPIN_OK;
+    if (pippin_count(tensor) != place->count)
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "the output '%s' has the shape %s, not %zu elements",
+                           frame->program->function->outputs.items[output].name,
+                           pippin_shape_format(&tensor->shape).text, place->count);
+    tensor->data = memcpy(place->memory, tensor->data, place->count * sizeof(float));
+    return PIPPIN_OK;
+}
+
 static pippin_status collect(pippin_frame *frame, size_t output, pippin_error *err) {
     pippin_frame_result *result = &frame->results[output];
     const pippin_tensor *whole = &frame->tensors[frame->program->outputs[output]];
     bool direct = result->tensor.data != NULL;
     result->tensor = *whole;
-    if (!result->rows) return PIPPIN_OK;
+    if (!result->rows) return deliver(frame, output, &result->tensor, err);
     result->tensor.shape.dims[result->axis] = (int64_t)result->count;
     if (direct || (int64_t)result->count == whole->shape.dims[result->axis]) return PIPPIN_OK;
     size_t width = pippin_shape_product(&whole->shape, result->axis + 1, whole->shape.rank);

@@ -12,11 +12,12 @@ static bool allocate_tables(pippin_frame *frame) {
     frame->results = pippin_arena_new(arena, pippin_frame_result, program->function->outputs.count);
     frame->tensors = pippin_arena_copy(arena, program->tensors, program->slot_count * sizeof(pippin_tensor));
     frame->held = pippin_arena_new(arena, void *, program->slot_count);
+    frame->places = pippin_arena_new(arena, pippin_place, program->slot_count);
     frame->slot_wants = pippin_arena_new(arena, pippin_want, program->slot_count);
     frame->calls = pippin_arena_new(arena, pippin_op_call, program->step_count);
     frame->step_wants = pippin_arena_new(arena, pippin_want, program->step_count);
     if (!frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants || !frame->calls ||
-        !frame->step_wants)
+        !frame->step_wants || !frame->places)
         return false;
     for (size_t i = 0; i < program->step_count; i++)
         if (!pippin_step_bind(program, &program->steps[i], frame->tensors, arena, &frame->calls[i])) return false;
@@ -68,10 +69,20 @@ pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pi
                                      pippin_error *err) {
     const pippin_feature *feature = &frame->program->function->inputs.items[input];
     if (!shape_is_allowed(feature, shape)) return refuse_shape(feature, shape, err);
-    frame->tensors[input].shape = *shape;
-    frame->inputs[input] = data;
+    pippin_frame_force_input(frame, input, shape, data);
     return PIPPIN_OK;
 }
+
+void pippin_frame_force_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data) {
+    frame->tensors[input].shape = *shape;
+    frame->inputs[input] = data;
+}
+
+void pippin_frame_place_output(pippin_frame *frame, size_t output, void *memory, size_t count) {
+    frame->places[frame->program->outputs[output]] = (pippin_place){memory, count};
+}
+
+void pippin_frame_record(pippin_frame *frame, bool record) { frame->records = record; }
 
 void pippin_frame_set_states(pippin_frame *frame, pippin_states *states) { frame->states = states; }
 

@@ -19,6 +19,12 @@ typedef struct {
     pippin_tensor tensor; /* The result. */
 } pippin_frame_result;
 
+/* The caller's memory for an output. */
+typedef struct {
+    void *memory;
+    size_t count;
+} pippin_place;
+
 struct pippin_frame {
     pippin_arena arena;
     const pippin_program *program;
@@ -29,12 +35,14 @@ struct pippin_frame {
 
     pippin_tensor *tensors; /* By slot. */
     void **held;            /* By slot: the buffer that a root has now. */
+    pippin_place *places; /* By slot. */
     pippin_want *slot_wants;
     pippin_op_call *calls; /* By step. */
     pippin_want *step_wants;
     uint8_t *flags; /* The memory of all wants. */
     size_t flags_used, flags_capacity;
 
+    bool records;
     pippin_observer *observer;
     void *observer_context;
     const pippin_node *overflow;

@@ -48,12 +48,24 @@ void pippin_frame_set_states(pippin_frame *frame, pippin_states *states);
  * size 1. The output then has `count` rows, and work that only the others need is skipped. NULL rows: the whole output.
  */
 void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count);
+/* Like pippin_frame_set_input for any concrete shape of the feature's rank, for a function that is known not to depend
+ * on the sizes that it declares. The ops still check their operands. */
+void pippin_frame_force_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data);
+/* Has a whole output of `count` elements left in the caller's memory, which overlaps no input. The op that makes it
+ * writes it there, so nothing is copied unless the output is a view. */
+void pippin_frame_place_output(pippin_frame *frame, size_t output, void *memory, size_t count);
 
 /* Runs frames of one program, with different states, in step: they share one pass over the weights, and each gets the
  * bits that it would get alone. After a failure the states may have been written in part. */
 pippin_status pippin_execute(pippin_frame *const *frames, size_t count, pippin_error *err);
 /* Valid until the frame runs again. */
 const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t output);
+
+/* While set, a call keeps the operands of its recurrent ops (`replay` in ops/op.h) until the next call. */
+void pippin_frame_record(pippin_frame *frame, bool record);
+/* After such a call, whose inputs are unchanged: writes the outputs that are the states of those ops again, as the
+ * first `rows` rows would have left them. Nothing else is computed. */
+void pippin_frame_replay(pippin_frame *frame, size_t rows);
 
 /* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. */
 typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);

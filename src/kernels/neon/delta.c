@@ -1,0 +1,3 @@
+#include "kernels/neon/floats.h"
+
+#include "kernels/delta_template.h"
