@@ -18,10 +18,10 @@ typedef struct {
     const int32_t *starts; /* [rows], read from `trunk` on: not 0 where a new branch starts. */
     const uint8_t *wanted; /* [rows], or NULL for all. A branch stops after its last wanted row. */
 
-    const float *x;              /* [rows, channels]: queries, keys and values before the convolution. */
-    const float *a, *b;          /* [rows, value_heads]: decay = exp(rate * softplus(a + bias)), strength = sigmoid(b). */
-    const float *gate;           /* [rows, value_heads, value_size] */
-    const float *taps;           /* [PIPPIN_DELTA_TAPS, channels] */
+    const float *x;     /* [rows, channels]: queries, keys and values before the convolution. */
+    const float *a, *b; /* [rows, value_heads]: decay = exp(rate * softplus(a + bias)), strength = sigmoid(b). */
+    const float *gate;  /* [rows, value_heads, value_size] */
+    const float *taps;  /* [PIPPIN_DELTA_TAPS, channels] */
     const float *rates, *biases; /* [value_heads] */
     const float *gain;           /* [value_size] */
     float epsilon;

@@ -6,7 +6,7 @@
 #include "kernels/delta_tiles.h"
 
 enum { NARROW = 2, WIDE = LANES == 8 ? 4 : 8 }; /* In registers. */
-_Static_assert(NARROW * LANES <= PIPPIN_DELTA_STRIP, "a narrow strip must fit the scratch");
+_Static_assert(NARROW *LANES <= PIPPIN_DELTA_STRIP, "a narrow strip must fit the scratch");
 
 static void convolve(const float *const rows[PIPPIN_DELTA_TAPS], const float *weights, size_t stride, float *out,
                      size_t n) {

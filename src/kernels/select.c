@@ -21,5 +21,5 @@ pippin_kernels pippin_kernels_select(pippin_cpu_level level) {
                             .vector = pippin_vector_kernels_select(level),
                             .matrix = pippin_matrix_tiles_select(level),
                             .attention = pippin_attention_tiles_select(level),
-.delta = FOR_LEVEL(pippin_delta_tiles, level)};
+                            .delta = FOR_LEVEL(pippin_delta_tiles, level)};
 }

@@ -43,8 +43,31 @@ pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *modu
     return pippin_build_linear(backbone->builder, x, weight, offsets);
 }
 
+pippin_value *pippin_backbone_derived(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
+                                      pippin_shape shape, const float *values) {
+    pippin_builder *builder = backbone->builder;
+    pippin_value *derived = pippin_build_constant(builder, (pippin_type){PIPPIN_FP32, shape}, values);
+    if (!derived) return NULL;
+    derived->name = pippin_arena_format(&builder->graph->arena, "%s.%s", tensor->name, suffix);
+    builder->failed |= !derived->name;
+    return derived;
+}
+
+pippin_value *pippin_backbone_mapped(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
+                                     float (*change)(float)) {
+    if (!tensor) return NULL;
+    size_t count = pippin_shape_count(&tensor->type.shape);
+    float *values = pippin_arena_new(&backbone->builder->graph->arena, float, count);
+    for (size_t i = 0; values && i < count; i++)
+        values[i] = change((float)pippin_array_float(pippin_value_array(tensor), i));
+    return pippin_backbone_derived(backbone, tensor, suffix, tensor->type.shape, values);
+}
+
+static float plus_one(float weight) { return 1 + weight; }
+
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x) {
     pippin_value *gain = pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(width_of(x)));
+    if (backbone->config->offset_gains) gain = pippin_backbone_mapped(backbone, gain, "plus_one", plus_one);
     return pippin_build_rms_norm(backbone->builder, x, gain, backbone->config->epsilon);
 }
 
@@ -66,11 +89,18 @@ pippin_value *pippin_backbone_embed(pippin_backbone *backbone, pippin_value *tab
     return rows;
 }
 
+/* The op is not told the number of tokens, so that a fused function can take any. */
+static pippin_value *reshape_rows(pippin_builder *builder, pippin_value *x, pippin_shape shape) {
+    pippin_value *result = pippin_build_reshape(builder, x, shape);
+    if (result) result->type.shape.dims[1] = tokens_of(x);
+    return result;
+}
+
 /* [1, tokens, heads, size] */
-static pippin_value *project_heads(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t heads) {
-    const pippin_model_config *config = backbone->config;
-    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * config->head_size, config->qkv_bias);
-    return pippin_build_reshape(backbone->builder, flat, PIPPIN_SHAPE(1, tokens_of(x), heads, config->head_size));
+static pippin_value *project_heads(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t heads,
+                                   int64_t size) {
+    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * size, backbone->config->qkv_bias);
+    return reshape_rows(backbone->builder, flat, PIPPIN_SHAPE(1, PIPPIN_UNKNOWN, heads, size));
 }
 
 static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pippin_value *key, pippin_value *value) {
@@ -87,9 +117,13 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pipp
 pippin_value *pippin_backbone_attention(pippin_backbone *backbone, pippin_value *x) {
     const pippin_model_config *config = backbone->config;
     pippin_builder *builder = backbone->builder;
-    pippin_value *query = project_heads(backbone, "self_attn.q_proj", x, config->heads);
-    pippin_value *key = project_heads(backbone, "self_attn.k_proj", x, config->kv_heads);
-    pippin_value *value = project_heads(backbone, "self_attn.v_proj", x, config->kv_heads);
+    int32_t size = config->head_size;
+    pippin_value *query =
+        project_heads(backbone, "self_attn.q_proj", x, config->heads, config->gated_attention ? 2 * size : size);
+    pippin_value *gate = config->gated_attention ? pippin_build_slice(builder, query, -1, size, 2 * size) : NULL;
+    if (gate) query = pippin_build_slice(builder, query, -1, 0, size);
+    pippin_value *key = project_heads(backbone, "self_attn.k_proj", x, config->kv_heads, size);
+    pippin_value *value = project_heads(backbone, "self_attn.v_proj", x, config->kv_heads, size);
     if (config->head_norms) {
         query = pippin_backbone_norm(backbone, "self_attn.q_norm", query);
         key = pippin_backbone_norm(backbone, "self_attn.k_norm", key);
@@ -97,8 +131,9 @@ pippin_value *pippin_backbone_attention(pippin_backbone *backbone, pippin_value 
     enter(backbone, "self_attn");
     query = pippin_build_rope(builder, query, backbone->rotation);
     key = pippin_build_rope(builder, key, backbone->rotation);
-    pippin_shape joined = PIPPIN_SHAPE(1, tokens_of(x), (int64_t)config->heads * config->head_size);
-    pippin_value *mixed = pippin_build_reshape(builder, attend(backbone, query, key, value), joined);
+    pippin_value *mixed = attend(backbone, query, key, value);
+    if (gate) mixed = pippin_build_binary(builder, "mul", mixed, pippin_build_unary(builder, "sigmoid", gate));
+    mixed = reshape_rows(builder, mixed, PIPPIN_SHAPE(1, PIPPIN_UNKNOWN, (int64_t)config->heads * size));
     return pippin_backbone_linear(backbone, "self_attn.o_proj", mixed, config->hidden, config->output_bias);
 }
 
@@ -130,6 +165,7 @@ static pippin_value *add_to_stream(pippin_backbone *backbone, const char *label,
 }
 
 pippin_value *pippin_backbone_layer(pippin_backbone *backbone, int32_t index, pippin_mixer *mixer, pippin_value *x) {
+    backbone->layer = index;
     backbone->scope = pippin_arena_format(&backbone->checkpoint->arena, "layers.%d.", index);
     backbone->builder->failed |= !backbone->scope;
     x = add_to_stream(backbone, "residual", x, mixer(backbone, pippin_backbone_norm(backbone, "input_layernorm", x)));
@@ -141,7 +177,9 @@ pippin_value *pippin_backbone_layer(pippin_backbone *backbone, int32_t index, pi
 
 pippin_value *pippin_backbone_layers(pippin_backbone *backbone, pippin_value *x, pippin_value **taps) {
     for (int32_t index = 0; index < backbone->config->layers; index++) {
-        x = pippin_backbone_layer(backbone, index, pippin_backbone_attention, x);
+        bool recurrent = backbone->config->recurrent[index];
+        x = pippin_backbone_layer(backbone, index, recurrent ? pippin_backbone_gated_delta : pippin_backbone_attention,
+                                  x);
         if (taps) taps[index] = x;
     }
     return pippin_backbone_norm(backbone, "norm", x);

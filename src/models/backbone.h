@@ -14,7 +14,7 @@ typedef struct {
     pippin_builder *builder;
     pippin_checkpoint *checkpoint;
     const pippin_model_config *config;
-    const char *prefix; /* Of the tensors' names: "model." or "". */
+    const char *prefix; /* Of the tensors' names: "model.", for example, or "". */
     pippin_quantize quantize;
     pippin_error *err;
 
@@ -27,6 +27,13 @@ typedef struct {
         int32_t layers_used;
     } cache;
 
+    /* What recurrent layers see; as in pippin_delta_operands. */
+    struct {
+        bool carried; /* Each layer's states are inputs and outputs of the function. Else they start as zeros. */
+        pippin_value *length, *trunk, *starts;
+    } recurrence;
+
+    int32_t layer;
     const char *scope; /* "layers.3." inside a layer, else NULL. */
     pippin_status status;
 } pippin_backbone;
@@ -35,7 +42,7 @@ pippin_status pippin_backbone_status(const pippin_backbone *backbone);
 
 /* The part of a layer through which tokens see each other. It gets the normalised stream; its result is added to it. */
 typedef pippin_value *pippin_mixer(pippin_backbone *backbone, pippin_value *x);
-pippin_mixer pippin_backbone_attention;
+pippin_mixer pippin_backbone_attention, pippin_backbone_gated_delta;
 
 /* Sets the rotation from int32 `positions` [1, tokens], all below `limit`. */
 void pippin_backbone_set_positions(pippin_backbone *backbone, pippin_value *positions, int32_t limit);
@@ -53,5 +60,11 @@ pippin_value *pippin_backbone_matrix(pippin_backbone *backbone, const char *modu
 pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t outputs,
                                      bool bias);
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x);
+/* An fp32 constant made from a tensor, and named after it with `suffix`. `values` is in the graph's arena. */
+pippin_value *pippin_backbone_derived(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
+                                      pippin_shape shape, const float *values);
+/* The same, made by applying `change` to each element. */
+pippin_value *pippin_backbone_mapped(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
+                                     float (*change)(float));
 
 #endif

@@ -165,10 +165,15 @@ pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *
     return *out ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
-void pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix) {
-    for (tensor *item = checkpoint->first; item; item = item->next)
-        item->skipped |=
-            !strncmp(item->stored->name, prefix, strlen(prefix)) && pippin_ends_with(item->stored->name, suffix);
+size_t pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix) {
+    size_t count = 0;
+    for (tensor *item = checkpoint->first; item; item = item->next) {
+        const char *name = item->stored->name;
+        if (strncmp(name, prefix, strlen(prefix)) != 0 || !pippin_ends_with(name, suffix)) continue;
+        item->skipped = true;
+        count++;
+    }
+    return count;
 }
 
 pippin_status pippin_checkpoint_check_all_used(const pippin_checkpoint *checkpoint, pippin_error *err) {

@@ -37,8 +37,8 @@ bool pippin_checkpoint_equal(const pippin_checkpoint *checkpoint, const char *na
 /* A float tensor of that shape, as a named constant of the graph; the same one each time. */
 pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *name, pippin_shape shape,
                                      pippin_value **out, pippin_error *err);
-/* Marks the tensors whose names start with `prefix` and end in `suffix` as left out on purpose. */
-void pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix);
+/* Marks the tensors whose names start with `prefix` and end in `suffix` as left out on purpose, and counts them. */
+size_t pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix);
 /* Fails, with a name, when a tensor was neither taken nor skipped. */
 pippin_status pippin_checkpoint_check_all_used(const pippin_checkpoint *checkpoint, pippin_error *err);
 

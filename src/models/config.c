@@ -5,18 +5,22 @@
 #include <string.h>
 #include <strings.h>
 
+#include "kernels/delta_tiles.h"
+
 typedef struct {
     const char *model_type; /* Also the start of its classes' names, but for case. */
     int32_t default_positions;
     bool head_norms;
     bool fixed_qkv_bias; /* In place of the `attention_bias` switch. */
     bool has_mlp_bias_switch, has_window_switch;
+    bool hybrid;
 } family;
 
 static const family families[] = {
     {"llama", 2048, .has_mlp_bias_switch = true},
     {"qwen2", 32768, .fixed_qkv_bias = true, .has_window_switch = true},
     {"qwen3", 32768, .head_norms = true, .has_window_switch = true},
+    {"qwen3_5", 32768, .head_norms = true, .hybrid = true},
 };
 
 /* The objects in which a key is looked for, in order; any may be NULL. A null value counts as absent. */
@@ -67,10 +71,11 @@ static pippin_status read_name(const scope *where, const char *key, const char *
 static pippin_status find_family(const scope *where, const family **out, pippin_error *err) {
     const char *type = NULL;
     PIPPIN_TRY(read_name(where, "model_type", &type, err));
+    if (!strcmp(type, "qwen3_5_text")) type = "qwen3_5";
     for (*out = families; strcmp((*out)->model_type, type) != 0;)
         if (++*out == families + PIPPIN_COUNT(families))
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
-                               "model_type \"%.80s\" is not supported, only llama, qwen2 and qwen3", type);
+                               "model_type \"%.80s\" is not supported, only llama, qwen2, qwen3 and qwen3_5", type);
     /* Another class under a known type means code of the publisher's own. */
     const pippin_json *classes = look_up(where, "architectures");
     const char *name =
@@ -108,7 +113,7 @@ static pippin_status read_llama3_scaling(const scope *where, pippin_rope_config 
 }
 
 /* transformers 5 writes rope_parameters; before, the base was at the top and the rest in rope_scaling. */
-static pippin_status read_rope(const scope *outer, pippin_model_config *config, pippin_error *err) {
+static pippin_status read_rope(const scope *outer, const family *kind, pippin_model_config *config, pippin_error *err) {
     static const char *const keys[] = {"rope_scaling", "rope_parameters"};
     scope own = {0};
     for (size_t i = 0; i < PIPPIN_COUNT(keys); i++) {
@@ -122,12 +127,16 @@ static pippin_status read_rope(const scope *outer, pippin_model_config *config, 
     scope all = {{own.objects[0], own.objects[1], outer->objects[0], outer->objects[1]}};
     pippin_rope_config *rope = &config->rope;
     *rope = (pippin_rope_config){.size = config->head_size, .theta = 10000};
-    double rotated_share = 1;
+    double rotated_share = kind->hybrid ? 0.25 : 1;
     PIPPIN_TRY(read_positive(&all, "rope_theta", &rope->theta, err));
     PIPPIN_TRY(read_positive(&all, "partial_rotary_factor", &rotated_share, err));
-    if (rotated_share != 1)
+    if (rotated_share != 1 && !kind->hybrid)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "partial_rotary_factor is not supported for %s",
                            config->family);
+    rope->size = rotated_share > 1 ? 0 : (int32_t)(config->head_size * rotated_share);
+    if (!rope->size || rope->size % 2)
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "partial_rotary_factor %g does not give an even part of head_dim",
+                           rotated_share);
 
     const char *type = "default";
     for (size_t i = PIPPIN_COUNT(keys); i--;) { /* The last one read wins. */
@@ -166,6 +175,53 @@ static pippin_status check_full_attention(const scope *where, const family *kind
     return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "use_sliding_window is set, and a sliding window is not supported");
 }
 
+static pippin_status read_layer_types(const scope *where, pippin_model_config *config, pippin_error *err) {
+    const pippin_json *types = look_up(where, "layer_types");
+    int32_t interval = 4;
+    PIPPIN_TRY(read_size(where, "full_attention_interval", PIPPIN_MAX_LAYERS, &interval, err));
+    if (types && (types->kind != PIPPIN_JSON_ARRAY || types->count != (size_t)config->layers))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "layer_types is not a list of %d names", config->layers);
+    for (int32_t i = 0; i < config->layers; i++) {
+        const char *type = types                ? pippin_json_string(&types->items[i])
+                           : (i + 1) % interval ? "linear_attention"
+                                                : "full_attention";
+        config->recurrent[i] = type && !strcmp(type, "linear_attention");
+        config->recurrent_layers += config->recurrent[i];
+        if (!config->recurrent[i] && (!type || strcmp(type, "full_attention") != 0))
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                               "layer_types: layer %d has %.80s, neither full_attention nor linear_attention", i,
+                               type ? type : "no name");
+    }
+    if (config->recurrent_layers < config->layers) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "layer_types: a model without full_attention is not supported");
+}
+
+static pippin_status read_hybrid(const scope *where, pippin_model_config *config, pippin_error *err) {
+    pippin_delta_config *delta = &config->delta;
+    int32_t taps = PIPPIN_DELTA_TAPS;
+    PIPPIN_TRY(read_size(where, "linear_num_key_heads", PIPPIN_MAX_HEADS, &delta->key_heads, err));
+    PIPPIN_TRY(read_size(where, "linear_num_value_heads", PIPPIN_MAX_HEADS, &delta->value_heads, err));
+    PIPPIN_TRY(read_size(where, "linear_key_head_dim", PIPPIN_MAX_HEAD_SIZE, &delta->key_size, err));
+    PIPPIN_TRY(read_size(where, "linear_value_head_dim", PIPPIN_MAX_HEAD_SIZE, &delta->value_size, err));
+    PIPPIN_TRY(read_size(where, "linear_conv_kernel_dim", INT32_MAX, &taps, err));
+    if (taps != PIPPIN_DELTA_TAPS)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "linear_conv_kernel_dim is %d; only %d is supported", taps,
+                           PIPPIN_DELTA_TAPS);
+    if (delta->value_heads % delta->key_heads)
+        return pippin_fail(err, PIPPIN_ERR_FORMAT,
+                           "linear_num_value_heads (%d) is not a multiple of linear_num_key_heads (%d)",
+                           delta->value_heads, delta->key_heads);
+    config->offset_gains = config->gated_attention = true;
+    PIPPIN_TRY(read_switch(where, "attn_output_gate", &config->gated_attention, err));
+    if (!config->gated_attention)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "attn_output_gate is false, which is not supported");
+    /* The published files say this at either level, or at neither. */
+    bool outer_tied = !look_up(where, "tie_word_embeddings");
+    PIPPIN_TRY(read_switch(&(scope){{where->objects[1]}}, "tie_word_embeddings", &outer_tied, err));
+    config->tied |= outer_tied;
+    return read_layer_types(where, config, err);
+}
+
 static pippin_status read_layer_options(const scope *where, const family *kind, pippin_model_config *config,
                                         pippin_error *err) {
     const char *activation = "silu";
@@ -179,7 +235,7 @@ static pippin_status read_layer_options(const scope *where, const family *kind, 
     if (!kind->fixed_qkv_bias) PIPPIN_TRY(read_switch(where, "attention_bias", &config->output_bias, err));
     config->qkv_bias = kind->fixed_qkv_bias || config->output_bias;
     if (kind->has_mlp_bias_switch) PIPPIN_TRY(read_switch(where, "mlp_bias", &config->mlp_bias, err));
-    return check_full_attention(where, kind, config->layers, err);
+    return kind->hybrid ? read_hybrid(where, config, err) : check_full_attention(where, kind, config->layers, err);
 }
 
 pippin_status pippin_model_config_read(const pippin_json *json, pippin_model_config *out, pippin_error *err) {
@@ -191,7 +247,7 @@ pippin_status pippin_model_config_read(const pippin_json *json, pippin_model_con
                            "quantization_config is set, and checkpoints that are already quantised are not supported");
     *out = (pippin_model_config){.family = kind->model_type, .max_positions = kind->default_positions};
     PIPPIN_TRY(read_sizes(&where, out, err));
-    PIPPIN_TRY(read_rope(&where, out, err));
+    PIPPIN_TRY(read_rope(&where, kind, out, err));
     PIPPIN_TRY(read_switch(&where, "tie_word_embeddings", &out->tied, err));
     return read_layer_options(&where, kind, out, err);
 }

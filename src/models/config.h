@@ -13,6 +13,11 @@ typedef struct {
     double low_frequency_factor, high_frequency_factor, original_context; /* Llama 3's. */
 } pippin_rope_config;
 
+/* Of Gated DeltaNet layers. */
+typedef struct {
+    int32_t key_heads, key_size, value_heads, value_size;
+} pippin_delta_config;
+
 typedef struct {
     const char *family; /* The model_type. */
     int32_t vocabulary, layers, hidden, mlp;
@@ -23,6 +28,11 @@ typedef struct {
     bool tied;       /* The embedding is also the head. */
     bool head_norms; /* Each head of the queries and keys is normalised. */
     bool qkv_bias, output_bias, mlp_bias;
+    bool offset_gains;    /* A norm's gain is 1 plus its weight. */
+    bool gated_attention; /* Each query head is followed by a gate for its result. */
+    int32_t recurrent_layers;
+    bool recurrent[PIPPIN_MAX_LAYERS]; /* The layer has a Gated DeltaNet in place of attention. */
+    pippin_delta_config delta;
 } pippin_model_config;
 
 /* Whatever would change the model's results and is not understood is refused. Messages name the key, not the file. */

@@ -1,5 +1,7 @@
 #include "models/decoder.h"
 
+#include <stdio.h>
+
 #include "models/backbone.h"
 
 enum { OPSET = 18, SPECIFICATION = 9 }; /* The first with states. */
@@ -22,7 +24,7 @@ static pippin_status choose_lengths(const pippin_model_config *config, pippin_ch
 }
 
 static pippin_shape cache_shape(const pippin_model_config *config, int32_t context) {
-    return PIPPIN_SHAPE(config->layers, 1, config->kv_heads, context, config->head_size);
+    return PIPPIN_SHAPE(config->layers - config->recurrent_layers, 1, config->kv_heads, context, config->head_size);
 }
 
 static pippin_value *count_up(pippin_builder *builder, pippin_value *begin, pippin_value *end, int64_t length) {
@@ -30,23 +32,41 @@ static pippin_value *count_up(pippin_builder *builder, pippin_value *begin, pipp
                         PIPPIN_ARGS({"start", begin}, {"end", end}, {"step", pippin_build_int(builder, 1)}));
 }
 
+/* As many as `ids`, in a form whose shape follows theirs both in a graph's types and while running. */
+static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, pippin_value *begin) {
+    pippin_value *ones = pippin_build(builder, "fill_like", pippin_type_of(ids),
+                                      PIPPIN_ARGS({"ref_tensor", ids}, {"value", pippin_build_int(builder, 1)}));
+    pippin_value *counted = pippin_build(builder, "cumsum", pippin_type_of(ids),
+                                         PIPPIN_ARGS({"x", ones}, {"axis", pippin_build_int(builder, 1)},
+                                                     {"exclusive", pippin_build_bool(builder, true)}));
+    return pippin_build_binary(builder, "add", counted, begin);
+}
+
 /* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
-static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context, int32_t query) {
+static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context, int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
+    int32_t least = fixed ? query : 1;
     pippin_value *ids =
-        pippin_build_input(builder, "inputIds", PIPPIN_INT32, PIPPIN_SHAPE(1, 1), PIPPIN_SHAPE(1, query));
-    backbone->mask = pippin_build_input(builder, "causalMask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, 1, 1),
+        pippin_build_input(builder, "inputIds", PIPPIN_INT32, PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
+    backbone->mask = pippin_build_input(builder, "causalMask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
                                         PIPPIN_SHAPE(1, 1, query, context));
     backbone->cache.keys = pippin_build_state(builder, "keyCache", PIPPIN_FP16, cache_shape(backbone->config, context));
     backbone->cache.values =
         pippin_build_state(builder, "valueCache", PIPPIN_FP16, cache_shape(backbone->config, context));
+    backbone->cache.layers_used = 0;
+    backbone->recurrence.carried = true;
+    if (fixed)
+        backbone->recurrence.length =
+            pippin_build_input(builder, "valid_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
 
     builder->label = "positions";
     pippin_value *end = backbone->cache.end = pippin_build_size(builder, backbone->mask, -1);
     pippin_value *begin = backbone->cache.begin =
         pippin_build_binary(builder, "sub", end, pippin_build_size(builder, ids, -1));
-    pippin_value *positions = count_up(builder, begin, end, pippin_type_of(ids).shape.dims[1]);
-    pippin_backbone_set_positions(backbone, pippin_build_expand_dims(builder, positions, 0), context);
+    pippin_value *positions =
+        fixed ? positions_like(builder, ids, begin)
+              : pippin_build_expand_dims(builder, count_up(builder, begin, end, pippin_type_of(ids).shape.dims[1]), 0);
+    pippin_backbone_set_positions(backbone, positions, context);
     return ids;
 }
 
@@ -84,7 +104,8 @@ static pippin_value *head_matrix(pippin_backbone *backbone) {
 static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     const pippin_model_config *config = backbone->config;
     pippin_checkpoint *checkpoint = backbone->checkpoint;
-    const char *table_name = *backbone->prefix ? "model.embed_tokens.weight" : "embed_tokens.weight";
+    char table_name[64];
+    snprintf(table_name, sizeof table_name, "%sembed_tokens.weight", backbone->prefix);
     bool has_head = pippin_checkpoint_has(checkpoint, HEAD_TENSOR);
     bool head_only = config->tied && has_head && !pippin_checkpoint_has(checkpoint, table_name);
     bool tied =
@@ -98,6 +119,37 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     pippin_value *head = tied ? table : head_matrix(backbone);
     backbone->builder->label = "lm_head";
     pippin_build_output(backbone->builder, "logits", pippin_build_linear(backbone->builder, hidden, head, NULL));
+}
+
+/* Qwen3.5 is published with a vision tower, and with a layer that drafts the next token. */
+static bool skip_other_models(pippin_checkpoint *checkpoint, pippin_graph *graph) {
+    static const char *const prefixes[] = {"model.visual.", "mtp."};
+    const char *list = "";
+    for (size_t i = 0; list && i < PIPPIN_COUNT(prefixes); i++) {
+        size_t count = pippin_checkpoint_skip(checkpoint, prefixes[i], "");
+        if (count)
+            list =
+                pippin_arena_format(&checkpoint->arena, "%s%s%s* (%zu)", list, *list ? ", " : "", prefixes[i], count);
+    }
+    return list && (!*list || pippin_graph_set_metadata(graph, PIPPIN_SKIPPED_KEY, list));
+}
+
+static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_options *options) {
+    pippin_builder *builder = backbone->builder;
+    int32_t context = options->context, query = options->max_query_length;
+    if (options->stateless || !options->fixed || !backbone->config->recurrent_layers) {
+        pippin_build_function(builder, "main", OPSET);
+        if (builder->failed) return;
+        build_logits(backbone, options->stateless ? stateless_inputs(backbone, context)
+                                                  : stateful_inputs(backbone, context, query, false));
+        return;
+    }
+    builder->failed |= !pippin_graph_set_metadata(builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
+    for (int decode = 0; decode <= 1; decode++) {
+        pippin_build_function(builder, decode ? "decode" : "prefill", OPSET);
+        if (builder->failed) return;
+        build_logits(backbone, stateful_inputs(backbone, context + query - 1, decode ? 1 : query, true));
+    }
 }
 
 static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoint_options options, pippin_graph *graph,
@@ -116,11 +168,13 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
     graph->specification = SPECIFICATION;
     graph->path = pippin_arena_copy(&graph->arena, checkpoint->folder, strlen(checkpoint->folder));
     pippin_builder builder = {graph, .failed = !graph->path};
-    pippin_build_function(&builder, "main", OPSET);
-    const char *prefix = pippin_checkpoint_has(checkpoint, "norm.weight") ? "" : "model.";
+    if (config.offset_gains) builder.failed |= !skip_other_models(checkpoint, graph);
+    const char *prefix = pippin_checkpoint_has(checkpoint, "norm.weight") ? ""
+                         : pippin_checkpoint_has(checkpoint, "model.language_model.norm.weight")
+                             ? "model.language_model."
+                             : "model.";
     pippin_backbone backbone = {&builder, checkpoint, &config, prefix, options.quantize, err};
-    build_logits(&backbone, options.stateless ? stateless_inputs(&backbone, options.context)
-                                              : stateful_inputs(&backbone, options.context, options.max_query_length));
+    build_functions(&backbone, &options);
     PIPPIN_TRY(pippin_backbone_status(&backbone));
     return pippin_checkpoint_check_all_used(checkpoint, err);
 }

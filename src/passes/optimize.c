@@ -5,18 +5,10 @@
 static pippin_pass *const unfused[] = {pippin_lower, pippin_states_in_place, pippin_remove_dead, NULL};
 
 /* Fusion turns layouts around; the second round cancels those and merges what the layers then share. */
-static pippin_pass *const all[] = {pippin_fuse_regions,
-pippin_canonicalize,
-                                   pippin_merge_equal,
-                                   pippin_states_in_place,
-                                   pippin_fuse,
-                                   pippin_canonicalize,
-                                   pippin_remove_dead,
-                                   pippin_merge_equal,
-                                   pippin_remove_dead,
-                                   pippin_group_linears,
-                                   pippin_remove_dead,
-                                   NULL};
+static pippin_pass *const all[] = {pippin_fuse_regions,    pippin_canonicalize, pippin_merge_equal,
+                                   pippin_states_in_place, pippin_fuse,         pippin_canonicalize,
+                                   pippin_remove_dead,     pippin_merge_equal,  pippin_remove_dead,
+                                   pippin_group_linears,   pippin_remove_dead,  NULL};
 
 pippin_status pippin_optimize(pippin_graph *graph, pippin_function *function, pippin_passes passes, pippin_error *err) {
     for (const pippin_node *node = function->first; node; node = node->next) {

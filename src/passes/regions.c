@@ -12,7 +12,7 @@ typedef struct {
     struct twin {
         pippin_value *value;
         size_t attempt;
-    } *twins;
+    } * twins;
     size_t attempt;
 } finder;
 
@@ -71,8 +71,8 @@ static void replace_region(pippin_builder *builder, pippin_node *last, void *con
             operand->data ? pippin_build_int(builder, *(const int32_t *)operand->data) : f->twins[operand->id].value;
     }
     for (size_t i = 0; i < f->composite->output_count; i++) types[i] = f->composite->outputs[i]->type;
-    const pippin_node *fused = pippin_build_node(builder, f->composite->op, (pippin_args){args, f->composite->arg_count},
-                                                 types, f->composite->output_count);
+    const pippin_node *fused = pippin_build_node(
+        builder, f->composite->op, (pippin_args){args, f->composite->arg_count}, types, f->composite->output_count);
     for (size_t i = 0; fused && i < form->outputs.count; i++)
         pippin_replace(f->twins[form->outputs.items[i].value->id].value, fused->outputs[i]);
 }

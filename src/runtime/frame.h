@@ -35,7 +35,7 @@ struct pippin_frame {
 
     pippin_tensor *tensors; /* By slot. */
     void **held;            /* By slot: the buffer that a root has now. */
-    pippin_place *places; /* By slot. */
+    pippin_place *places;   /* By slot. */
     pippin_want *slot_wants;
     pippin_op_call *calls; /* By step. */
     pippin_want *step_wants;

@@ -14,14 +14,13 @@ pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delt
     pippin_type types[RESULTS] = {in->gate->type,
                                   {PIPPIN_FP32, PIPPIN_SHAPE(1, PIPPIN_DELTA_HISTORY, channels)},
                                   {PIPPIN_FP32, PIPPIN_SHAPE(1, heads, key_size, value_size)}};
-    return pippin_build_node(builder, "gated_delta",
-                             PIPPIN_ARGS({"x", in->x}, {"a", in->a}, {"b", in->b}, {"gate", in->gate},
-                                         {"taps", in->taps}, {"rates", in->rates}, {"biases", in->biases},
-                                         {"gain", in->gain}, {"epsilon", in->epsilon},
-                                         {"key_heads", pippin_build_int(builder, in->key_heads)},
-                                         {"history", in->history}, {"state", in->state}, {"length", in->length},
-                                         {"trunk", in->trunk}, {"starts", in->starts}),
-                             types, RESULTS);
+    return pippin_build_node(
+        builder, "gated_delta",
+        PIPPIN_ARGS({"x", in->x}, {"a", in->a}, {"b", in->b}, {"gate", in->gate}, {"taps", in->taps},
+                    {"rates", in->rates}, {"biases", in->biases}, {"gain", in->gain}, {"epsilon", in->epsilon},
+                    {"key_heads", pippin_build_int(builder, in->key_heads)}, {"history", in->history},
+                    {"state", in->state}, {"length", in->length}, {"trunk", in->trunk}, {"starts", in->starts}),
+        types, RESULTS);
 }
 
 /* The sizes alone, which may be nonsense until `infer` has passed. */
@@ -79,9 +78,9 @@ static pippin_delta arrange(const pippin_op_call *call) {
 
 static pippin_delta describe(const pippin_op_call *call) {
     pippin_delta d = arrange(call);
-    const float **operands[] = {[X] = &d.x,       [A] = &d.a,         [B] = &d.b,           [GATE] = &d.gate,
-                                [TAPS] = &d.taps, [RATES] = &d.rates, [BIASES] = &d.biases, [GAIN] = &d.gain,
-                                [HISTORY] = &d.history, [STATE] = &d.state};
+    const float **operands[] = {
+        [X] = &d.x,         [A] = &d.a,           [B] = &d.b,       [GATE] = &d.gate,       [TAPS] = &d.taps,
+        [RATES] = &d.rates, [BIASES] = &d.biases, [GAIN] = &d.gain, [HISTORY] = &d.history, [STATE] = &d.state};
     for (size_t i = 0; i < PIPPIN_COUNT(operands); i++)
         if (operands[i] && call->in[i]) *operands[i] = pippin_floats(call->in[i]);
     d.epsilon = *pippin_floats(call->in[EPSILON]);

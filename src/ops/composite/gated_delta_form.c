@@ -20,10 +20,14 @@ void pippin_delta_form_note(pippin_builder *builder, const pippin_delta_form *fo
 }
 
 bool pippin_delta_form_read(const pippin_graph *graph, const pippin_function *function, pippin_delta_form *out) {
-    static const long limits[FIELDS][2] = {{1, PIPPIN_DELTA_MAX_LOWERED_ROWS}, {1, PIPPIN_DELTA_MAX_LOWERED_ROWS},
-                                           {1, PIPPIN_DELTA_MAX_HEADS},        {1, PIPPIN_DELTA_MAX_SIZE},
-                                           {1, PIPPIN_DELTA_MAX_HEADS},        {1, PIPPIN_DELTA_MAX_SIZE},
-                                           {0, 1},                             {0, 1}};
+    static const long limits[FIELDS][2] = {{1, PIPPIN_DELTA_MAX_LOWERED_ROWS},
+                                           {1, PIPPIN_DELTA_MAX_LOWERED_ROWS},
+                                           {1, PIPPIN_DELTA_MAX_HEADS},
+                                           {1, PIPPIN_DELTA_MAX_SIZE},
+                                           {1, PIPPIN_DELTA_MAX_HEADS},
+                                           {1, PIPPIN_DELTA_MAX_SIZE},
+                                           {0, 1},
+                                           {0, 1}};
     char key[KEY_SIZE], *end;
     const char *text = pippin_graph_metadata(graph, key_for(function, key));
     if (!text) return false;

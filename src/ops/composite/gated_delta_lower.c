@@ -130,7 +130,7 @@ static pippin_value *unit_heads(pippin_builder *b, const span *s, pippin_value *
 
 /* [1, 1, size, size]: below the diagonal, the highest bit in which row and column differ; 0 on it, and -1 above. */
 static pippin_value *pair_levels(pippin_builder *b, int64_t size) {
-    float *levels = pippin_arena_new(&b->graph->arena, float, size * size);
+    float *levels = pippin_arena_new(&b->graph->arena, float, size *size);
     for (int64_t i = 0; levels && i < size; i++)
         for (int64_t j = 0; j < size; j++)
             levels[i * size + j] = j > i ? -1 : j == i ? 0 : (float)(1u << (31 - __builtin_clz((unsigned)(i ^ j))));
@@ -205,7 +205,8 @@ static chunk_terms find_terms(pippin_builder *b, const span *s, pippin_value *x)
     return t;
 }
 
-/* Rows times the state that each comes from: the one before the chunk, or the trunk's for a branch that starts in it. */
+/* Rows times the state that each comes from: the one before the chunk, or the trunk's for a branch that starts in it.
+ */
 static pippin_value *recalled(pippin_builder *b, const span *s, pippin_value *rows, pippin_value *state,
                               pippin_value *continues) {
     pippin_value *carried = product(b, rows, state, PLAIN);
@@ -271,10 +272,14 @@ static bool form_of(const pippin_node *node, pippin_delta_form *out) {
     if (!pippin_match_number(pippin_node_arg(node, "key_heads"), &key_heads) ||
         (trunk && !pippin_match_number(trunk, &trunk_rows)))
         return false;
-    *out = (pippin_delta_form){(int32_t)size_of(x, 1),  (int32_t)trunk_rows,
-                               (int32_t)key_heads,      (int32_t)state->dims[2],
-                               (int32_t)state->dims[1], (int32_t)state->dims[3],
-                               pippin_node_arg(node, "length") != NULL, pippin_node_arg(node, "state") != NULL};
+    *out = (pippin_delta_form){(int32_t)size_of(x, 1),
+                               (int32_t)trunk_rows,
+                               (int32_t)key_heads,
+                               (int32_t)state->dims[2],
+                               (int32_t)state->dims[1],
+                               (int32_t)state->dims[3],
+                               pippin_node_arg(node, "length") != NULL,
+                               pippin_node_arg(node, "state") != NULL};
     return trunk_rows >= 1 && trunk_rows <= rows && rows <= PIPPIN_DELTA_MAX_LOWERED_ROWS && key_heads >= 1 &&
            out->value_heads >= out->key_heads && out->has_state == (pippin_node_arg(node, "history") != NULL) &&
            (!trunk || pippin_node_arg(node, "starts"));

@@ -42,6 +42,7 @@ static pippin_status feed(bench *work, const int32_t *tokens, size_t count, size
 
 static pippin_status go_to_depth(bench *work, pippin_error *err) {
     size_t kept = pippin_sequence_rewind(work->sequence, work->options.depth);
+    pippin_sequence_keep(work->sequence, work->options.depth);
     return feed(work, work->tokens + kept, work->options.depth - kept, 0, NULL, err);
 }
 

@@ -44,12 +44,15 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
     size_t usual =
         pippin_min(options->stateless ? PIPPIN_DEFAULT_STATELESS_CONTEXT : DEFAULT_CONTEXT, lm->config.max_positions);
     size_t context = pippin_min(options->max_context_length ? options->max_context_length : usual, INT32_MAX);
-    size_t query = options->max_query_length ? options->max_query_length : PIPPIN_DEFAULT_QUERY_LENGTH;
+    size_t query = options->max_query_length     ? options->max_query_length
+                   : lm->config.recurrent_layers ? PIPPIN_DEFAULT_HYBRID_BLOCK
+                                                 : PIPPIN_DEFAULT_QUERY_LENGTH;
     lm->shape = (pippin_checkpoint_options){.quantize = format,
                                             .context = (int32_t)context,
                                             .max_query_length =
                                                 (int32_t)(options->stateless ? context : pippin_min(query, context)),
-                                            .stateless = options->stateless};
+                                            .stateless = options->stateless,
+                                            .fixed = true};
     return PIPPIN_OK;
 }
 

@@ -1,7 +1,8 @@
 /* Choosing an adapter, and reading limits from features. */
 #include "tasks/decoder/adapter.h"
 
-static const pippin_adapter *const adapters[] = {&pippin_stateful_adapter, &pippin_stateless_adapter};
+static const pippin_adapter *const adapters[] = {&pippin_stateful_adapter, &pippin_hybrid_adapter,
+                                                 &pippin_stateless_adapter};
 
 const pippin_feature *pippin_feature_either(const pippin_features *features, const char *name, const char *other) {
     const pippin_feature *feature = pippin_features_find(features, name);
@@ -35,7 +36,10 @@ pippin_status pippin_sequence_set_input(pippin_sequence *sequence, const pippin_
     for (int axis = 0; axis < shape.rank; axis++)
         shape.dims[axis] = axis == shape.rank - 1 ? (int64_t)columns : axis == shape.rank - 2 ? (int64_t)rows : 1;
     size_t index = (size_t)(feature - sequence->decoder->function->inputs.items);
-    return pippin_frame_set_input(sequence->frame, index, &shape, data, err);
+    if (!sequence->decoder->valid_length || sequence->padded_rows)
+        return pippin_frame_set_input(sequence->frame, index, &shape, data, err);
+    pippin_frame_force_input(sequence->frame, index, &shape, data); /* The function takes any length: see hybrid.c. */
+    return PIPPIN_OK;
 }
 
 /* What every convention has: a row of ids in, and a row of logits out for each. */

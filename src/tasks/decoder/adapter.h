@@ -3,7 +3,7 @@
 #define PIPPIN_TASKS_DECODER_ADAPTER_H
 
 #include "base/buffer.h"
-#include "tasks/decoder/decoder.h"
+#include "tasks/decoder/recurrent.h"
 
 struct pippin_sequence {
     const pippin_decoder *decoder;
@@ -11,7 +11,11 @@ struct pippin_sequence {
     pippin_states *states;
     int32_t *tokens; /* Room for the context. */
     size_t length;
-    size_t mark;            /* The length before a tentative feed. */
+    size_t mark; /* The length before a tentative feed. */
+    bool tentative;
+    pippin_recurrent *recurrent; /* NULL without recurrent layers. */
+    size_t padded_rows;          /* What the adapter's function of that name says. */
+    int32_t valid_length;
     int32_t *rows;          /* The wanted rows of a call. */
     pippin_buffer gathered; /* Logits that took more than one call. */
     void *inputs;           /* The adapter's: `input_bytes`, zeroed at first. */
@@ -26,9 +30,19 @@ typedef struct pippin_adapter {
      * logits the first of them gets. */
     pippin_status (*prepare)(pippin_sequence *sequence, size_t count, size_t *first_row, pippin_error *err);
     void (*copy_states)(pippin_sequence *to, const pippin_sequence *from); /* NULL when there are none. */
+    /* Once the function is compiled: the rows that every call must have, or 0. May be NULL. */
+    size_t (*padded_rows)(const pippin_decoder *decoder);
 } pippin_adapter;
 
-extern const pippin_adapter pippin_stateful_adapter, pippin_stateless_adapter;
+extern const pippin_adapter pippin_stateful_adapter, pippin_hybrid_adapter, pippin_stateless_adapter;
+
+/* The parts of the stateful adapter that the hybrid one shares. This `bind` does not mind further inputs. */
+bool pippin_stateful_bind(pippin_decoder *decoder);
+size_t pippin_stateful_input_bytes(const pippin_decoder *decoder);
+/* For a call of `rows` at the position `begin`, of which the first `real` are the sequence's tokens. */
+pippin_status pippin_stateful_set_inputs(pippin_sequence *sequence, size_t begin, size_t real, size_t rows,
+                                         pippin_error *err);
+void pippin_stateful_copy_states(pippin_sequence *to, const pippin_sequence *from);
 
 /* The feature with either spelling, or NULL. */
 const pippin_feature *pippin_feature_either(const pippin_features *features, const char *name, const char *other);

@@ -9,12 +9,14 @@ enum {
     PIPPIN_DECODER_CHUNK = 512,           /* More rows a call would cost memory and gain no speed. */
     PIPPIN_DECODER_MAX_CONTEXT = 1 << 22, /* A package that allows more is given this. */
     PIPPIN_DECODER_MAX_BATCH = 64,        /* Sequences in one feed. */
+    PIPPIN_DECODER_KEPT_STATES = 4,       /* Earlier lengths that a sequence with recurrent layers can go back to. */
     PIPPIN_DECODER_MAX_TENTATIVE = 64     /* Tokens between a mark and its commit. */
 };
 
 enum {
-    PIPPIN_DECODER_CACHES = 1 << 0, /* Earlier tokens are not computed again. */
-    PIPPIN_DECODER_REWINDS = 1 << 1 /* A sequence can go back to any length, not only to 0. */
+    PIPPIN_DECODER_CACHES = 1 << 0,  /* Earlier tokens are not computed again. */
+    PIPPIN_DECODER_REWINDS = 1 << 1, /* A sequence can go back to any length, not only to 0. */
+    PIPPIN_DECODER_RECURS = 1 << 2   /* It has recurrent layers, and goes back only to lengths that were kept. */
 };
 
 /* Immutable once it has its program, so threads may share one. */
@@ -29,6 +31,8 @@ typedef struct {
     const pippin_graph *graph;
     const pippin_function *function;
     const pippin_feature *ids, *mask, *positions, *logits; /* The middle two may be NULL. */
+    const pippin_feature *valid_length;                    /* Of a hybrid's function of fixed size; else NULL. */
+    size_t mask_columns;                                   /* The most that a stateful call has. */
     int row_axis;                                          /* Of the logits. */
     size_t tap_count, tap_width;   /* The function's last outputs, where the caller has added any (taps.h). */
     const pippin_program *program; /* The caller sets this before making sequences. */
@@ -53,6 +57,11 @@ pippin_frame *pippin_sequence_frame(pippin_sequence *sequence); /* To observe, o
 size_t pippin_sequence_reusable(const pippin_sequence *sequence, const int32_t *tokens, size_t count);
 /* Keeps at most `length` tokens, and returns how many: fewer where the decoder cannot go back to that point. */
 size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length);
+/* Where the decoder cannot go back to any length, lets it go back to this one: the present one, or one to come. */
+void pippin_sequence_keep(pippin_sequence *sequence, size_t length);
+/* Goes back to what can be reused of a prompt but for its last token, and returns that length. Keeps the lengths that
+ * later prompts are likely to share with this one. */
+size_t pippin_sequence_start_prompt(pippin_sequence *sequence, const int32_t *tokens, size_t count);
 /* Makes `to` continue as `from` would. Both belong to one decoder. The work grows with the length, not the context. */
 void pippin_sequence_fork(pippin_sequence *to, const pippin_sequence *from);
 
@@ -75,7 +84,8 @@ typedef struct {
 } pippin_feed;
 
 /* Appends to different sequences of one decoder, which share each pass over the weights. Long feeds are cut into
- * chunks. After a failure each sequence is rewound to where it was. A feed of one token allocates nothing here. */
+ * chunks. After a failure each sequence is rewound to where it was, as pippin_sequence_rewind does it. A feed of one
+ * token allocates nothing here. */
 pippin_status pippin_decoder_feed(pippin_feed *feeds, size_t count, pippin_error *err);
 
 #endif

@@ -8,12 +8,12 @@ typedef struct {
     int32_t ids[];        /* A chunk of them, then the mask. */
 } inputs;
 
-static bool bind(pippin_decoder *decoder) {
+bool pippin_stateful_bind(pippin_decoder *decoder) {
     const pippin_function *function = decoder->function;
     const pippin_feature *mask = pippin_feature_either(&function->inputs, "causalMask", "causal_mask");
     const pippin_feature *caches[] = {pippin_feature_either(&function->states, "keyCache", "key_cache"),
                                       pippin_feature_either(&function->states, "valueCache", "value_cache")};
-    if (function->inputs.count != 2 || function->states.count != 2) return false;
+    if (function->states.count != 2) return false;
     if (!mask || mask->lower.rank < 2 || !pippin_dtype_is_float(mask->dtype)) return false;
 
     decoder->capacity = pippin_feature_largest(mask, 1);
@@ -25,13 +25,18 @@ static bool bind(pippin_decoder *decoder) {
     most = pippin_min(most, decoder->capacity);
     decoder->chunk = most ? pippin_feature_fit(decoder->ids, 1, pippin_min(most, PIPPIN_DECODER_CHUNK)) : 0;
     decoder->mask = mask;
+    decoder->mask_columns = decoder->capacity;
     decoder->convention = "stateful";
     decoder->capabilities = PIPPIN_DECODER_CACHES | PIPPIN_DECODER_REWINDS;
     return true;
 }
 
-static size_t input_bytes(const pippin_decoder *decoder) {
-    return sizeof(inputs) + decoder->chunk * (sizeof(int32_t) + decoder->capacity * sizeof(float));
+static bool bind(pippin_decoder *decoder) {
+    return decoder->function->inputs.count == 2 && pippin_stateful_bind(decoder);
+}
+
+size_t pippin_stateful_input_bytes(const pippin_decoder *decoder) {
+    return sizeof(inputs) + decoder->chunk * (sizeof(int32_t) + decoder->mask_columns * sizeof(float));
 }
 
 static void fill_future(float *mask, size_t rows, size_t columns, float value) {
@@ -49,9 +54,15 @@ static pippin_status prepare(pippin_sequence *sequence, size_t count, size_t *fi
     if (!rows || rows > end || rows > decoder->chunk || end > decoder->capacity)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "no allowed shapes of %s and %s take %zu tokens after %zu",
                            decoder->ids->name, decoder->mask->name, count, past);
+    *first_row = past - (end - rows);
+    return pippin_stateful_set_inputs(sequence, end - rows, *first_row + count, rows, err);
+}
 
+pippin_status pippin_stateful_set_inputs(pippin_sequence *sequence, size_t begin, size_t real, size_t rows,
+                                         pippin_error *err) {
+    const pippin_decoder *decoder = sequence->decoder;
     inputs *in = sequence->inputs;
-    size_t begin = end - rows, real = past + count - begin;
+    size_t end = begin + rows;
     memcpy(in->ids, sequence->tokens + begin, real * sizeof *in->ids);
     memset(in->ids + real, 0, (rows - real) * sizeof *in->ids);
     float *mask = (void *)(in->ids + decoder->chunk);
@@ -59,13 +70,11 @@ static pippin_status prepare(pippin_sequence *sequence, size_t count, size_t *fi
     in->rows = rows;
     in->columns = end;
     fill_future(mask, rows, end, -PIPPIN_FP16_MAX);
-
-    *first_row = past - begin;
     PIPPIN_TRY(pippin_sequence_set_input(sequence, decoder->ids, 1, rows, in->ids, err));
     return pippin_sequence_set_input(sequence, decoder->mask, rows, end, mask, err);
 }
 
-static void copy_states(pippin_sequence *to, const pippin_sequence *from) {
+void pippin_stateful_copy_states(pippin_sequence *to, const pippin_sequence *from) {
     const pippin_features *states = &from->decoder->function->states;
     for (size_t i = 0; i < states->count; i++) {
         const pippin_tensor *source = pippin_states_find(from->states, states->items[i].name);
@@ -78,4 +87,5 @@ static void copy_states(pippin_sequence *to, const pippin_sequence *from) {
     }
 }
 
-const pippin_adapter pippin_stateful_adapter = {bind, input_bytes, prepare, copy_states};
+const pippin_adapter pippin_stateful_adapter = {bind, pippin_stateful_input_bytes, prepare,
+                                                pippin_stateful_copy_states};

@@ -145,8 +145,7 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     progress->finish = PIPPIN_FINISH_NONE;
     progress->tokens = session->tokens + count;
     progress->prompt_tokens = count;
-    progress->cached_tokens =
-        pippin_sequence_rewind(session->sequence, pippin_session_cached(session, session->tokens, count));
+    progress->cached_tokens = pippin_sequence_start_prompt(session->sequence, session->tokens, count);
     progress->pending_tokens = count - progress->cached_tokens;
     progress->seed = options.seed;
     return PIPPIN_OK;
