@@ -1,7 +1,10 @@
 #include "model.h"
 
+#include <string.h>
+
 static pippin_status locate(pippin_cli *cli, const char *name, const pippin_cli_model_options *given, const char **path,
                             pippin_model_options *options) {
+    if (given->draft_block && !given->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
     pippin_hub_request request = {name, .package = given->package, .want = given->want};
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
@@ -15,7 +18,13 @@ static pippin_status locate(pippin_cli *cli, const char *name, const pippin_cli_
         .context = (size_t)given->context,
         .tokenizer = found.tokenizer,
         .function = given->function,
+        .draft = given->draft,
+        .draft_block = (size_t)given->draft_block,
     };
+    if (given->draft && strcmp(given->draft, "lookup") != 0) {
+        PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){given->draft, .want = PIPPIN_WANT_EVERYTHING}, &found));
+        options->draft = found.folder;
+    }
     if (!given->tokenizer) return PIPPIN_OK;
     PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){given->tokenizer, .want = PIPPIN_WANT_TOKENIZER}, &found));
     options->tokenizer = found.folder;

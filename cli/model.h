@@ -7,9 +7,9 @@
 
 /* Zero is the default of each. */
 typedef struct {
-    int64_t threads, context;
+    int64_t threads, context, draft_block;
     int math, quantize;
-    const char *tokenizer, *function, *package;
+    const char *tokenizer, *function, *package, *draft;
     bool no_passes;
     pippin_hub_want want;
 } pippin_cli_model_options;
@@ -20,6 +20,11 @@ typedef struct {
     {"package", "NAME", "Which of several packages: its name, or a part of it", .text = &(to)->package}
 #define PIPPIN_CLI_TOKENIZER_OPTION(to) \
     {"tokenizer", "DIR", "The tokenizer's folder or hub name (default: beside the model)", .text = &(to)->tokenizer}
+#define PIPPIN_CLI_DRAFT_OPTIONS(to) \
+    {"draft", "DRAFTER|lookup", "Decode faster, to the same tokens: a DFlash drafter, or repeats in the text", \
+     .text = &(to)->draft}, \
+    {"draft-block", "N", "Rows in a verifying pass (default: adapts, down to no drafting)", \
+     .integer = &(to)->draft_block, .min = 1, .max = PIPPIN_MAX_DRAFT_BLOCK}
 #define PIPPIN_CLI_MODEL_OPTIONS(to) \
     PIPPIN_CLI_PACKAGE_OPTION(to), \
     {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \

@@ -15,6 +15,7 @@
 #include "pippin/convert.h"
 #include "pippin/core.h"
 #include "pippin/decide.h"
+#include "pippin/drafter.h"
 #include "pippin/generate.h"
 #include "pippin/model.h"
 #include "pippin/predict.h"

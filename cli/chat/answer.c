@@ -15,7 +15,7 @@ static pippin_status stream(pippin_cli *cli, const pippin_text *text, bool to_te
     return fflush(stdout) ? pippin_cli_fail_errno(cli, "standard output") : PIPPIN_OK;
 }
 
-static pippin_status print_json(pippin_cli *cli, const int32_t *prompt, const pippin_progress *answer) {
+static pippin_status print_json(const pippin_answerer *answerer, const int32_t *prompt, const pippin_progress *answer) {
     pippin_buffer text = {0};
     pippin_json_writer json = {.out = &text};
     pippin_json_begin_object(&json, NULL);
@@ -26,8 +26,14 @@ static pippin_status print_json(pippin_cli *cli, const int32_t *prompt, const pi
     pippin_json_put_int(&json, "cached_tokens", (int64_t)answer->cached_tokens);
     pippin_json_put_float(&json, "prefill_seconds", answer->prefill_seconds);
     pippin_json_put_float(&json, "decode_seconds", answer->decode_seconds);
+    if (answerer->drafts) {
+        pippin_json_put_int(&json, "target_passes", (int64_t)answer->decode_passes);
+        pippin_json_put_int(&json, "drafted_tokens", (int64_t)answer->drafted_tokens);
+        pippin_json_put_int(&json, "accepted_tokens", (int64_t)answer->accepted_tokens);
+        pippin_json_put_float(&json, "draft_seconds", answer->draft_seconds);
+    }
     pippin_json_end_object(&json);
-    return pippin_cli_print_buffer(cli, &text);
+    return pippin_cli_print_buffer(answerer->cli, &text);
 }
 
 static void print_speed(const pippin_answerer *answerer, const pippin_progress *answer) {
@@ -39,6 +45,9 @@ static void print_speed(const pippin_answerer *answerer, const pippin_progress *
     size_t chosen = answer->token_count + (answer->stop_id >= 0); /* The first came with the prompt. */
     if (chosen > 1 && answer->decode_seconds > 0)
         fprintf(stderr, ", %.1f/s", (double)(chosen - 1) / answer->decode_seconds);
+    if (answerer->drafts && answer->decode_passes)
+        fprintf(stderr, "; %zu of %zu drafts accepted, %.2f tokens a pass", answer->accepted_tokens,
+                answer->drafted_tokens, (double)(chosen - 1) / (double)answer->decode_passes);
     if (answer->finish == PIPPIN_FINISH_CANCELLED) fputs("; interrupted", stderr);
     if (answer->finish == PIPPIN_FINISH_LENGTH)
         fputs(answer->token_count == answerer->options.max_tokens ? "; cut at --max-new-tokens"
@@ -64,7 +73,7 @@ pippin_status pippin_answer_tokens(const pippin_answerer *answerer, const int32_
     if (!cli->json && (status == PIPPIN_OK || answer->content.size)) putchar('\n');
     fflush(stdout);
     PIPPIN_TRY(status);
-    if (cli->json) PIPPIN_TRY(print_json(cli, prompt, answer));
+    if (cli->json) PIPPIN_TRY(print_json(answerer, prompt, answer));
     print_speed(answerer, answer);
     return PIPPIN_OK;
 }

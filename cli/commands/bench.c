@@ -65,6 +65,8 @@ static void print_report(const pippin_json *report) {
     if (decode > 0)
         printf("decode       %.1f tokens/s over %.0f\n", decode, pippin_report_number(report, "new_tokens"));
     if (block > 0) printf("block of 8   %.2f ms\n", 1e3 * block);
+    if (pippin_json_is_set(pippin_json_get(report, "draft_seconds")))
+        printf("draft        %.2f ms\n", 1e3 * pippin_report_number(report, "draft_seconds"));
     printf("load         %.2f s\n", pippin_report_number(report, "load_seconds"));
     printf("peak memory  %s\n", pippin_cli_size_text((uint64_t)pippin_report_number(report, "peak_rss_bytes"), size));
     pippin_json limits = pippin_report_part(report, "limits", PIPPIN_JSON_OBJECT);
@@ -110,6 +112,7 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
         {"repeats", "N", "Timed runs; the median counts (default: 3)", .integer = &repeats, .min = 1, .max = 1000},
         {"profile", NULL, "Also time every kind of op, against the limits", .flag = &bench.profile},
         {"limits", NULL, "Measure this machine's limits; needs no MODEL", .flag = &bench.limits},
+        PIPPIN_CLI_DRAFT_OPTIONS(&opening),
         PIPPIN_CLI_MODEL_OPTIONS(&opening),
         {0},
     };

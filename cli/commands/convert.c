@@ -58,6 +58,8 @@ static void print_report(const pippin_json *report) {
     const char *revision = pippin_report_text(source, "revision");
     printf("source       %s%s%s\n", pippin_report_text(source, "name"), *revision ? "@" : "", revision);
     print_package(report);
+    pippin_json components = pippin_report_part(report, "components", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < components.count; i++) print_package(&components.items[i]);
     if (pippin_json_get(report, "max_query_length"))
         printf("context      %.0f tokens, %.0f a call\n", pippin_report_number(report, "max_context_length"),
                pippin_report_number(report, "max_query_length"));
@@ -92,6 +94,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
     const char *output = NULL, *calibrate = NULL;
     int64_t context = 0, query = 0, calibration_tokens = 0, threads = 0;
+    int64_t block_size = 0, sink = -1, window = 0, lut_bits = 0;
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
@@ -106,6 +109,14 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
         {"max-query-length", "N", "Tokens in one call (default: 512)", .integer = &query, .min = 1, .max = INT32_MAX},
         {"stateless", NULL, "No cache: every call takes the whole context", .flag = &chosen.stateless},
         {"functions", "LIST", "A decision model's functions, such as L256_N32,L512_N64", .text = &chosen.functions},
+        {"block-size", "N", "A drafter's rows: the last token and its drafts (default: 8)", .integer = &block_size,
+         .min = 2, .max = PIPPIN_MAX_DRAFT_BLOCK},
+        {"sink", "N", "The first positions that a drafter's cache keeps (default: 64)", .integer = &sink,
+         .max = INT32_MAX},
+        {"window", "N", "The last positions that it keeps (default: 1024)", .integer = &window, .min = 1,
+         .max = INT32_MAX},
+        {"lut-bits", "N", "A drafter's palettes: 4, 6 or 8 bits (default: 0, plain fp16)", .integer = &lut_bits,
+         .max = 8},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
         {"force", NULL, "Replace existing files that have other content", .flag = &chosen.force},
         {"threads", "N", "Threads (default: one per usable CPU)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
@@ -117,6 +128,11 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     if (calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
     chosen.quantize = quantize;
     chosen.math = math;
+    chosen.block_size = (size_t)block_size;
+    chosen.sink = sink > 0 ? (size_t)sink : 0;
+    chosen.no_sink = !sink;
+    chosen.window = (size_t)window;
+    chosen.lut_bits = (size_t)lut_bits;
     chosen.threads = (int)threads;
     chosen.max_context_length = (size_t)context;
     chosen.max_query_length = (size_t)query;

@@ -113,12 +113,36 @@ static void print_report(const pippin_json *report) {
         print_function(&functions.items[i], pippin_report_text(report, "default_function"));
 }
 
+static void print_bundle(const pippin_json *report) {
+    const pippin_json *manifest = pippin_json_get(report, "manifest"), *cache = pippin_json_get(manifest, "cache");
+    char size[16];
+    printf("bundle     %s\n", pippin_report_text(report, "path"));
+    printf("block      %.0f rows; a prompt in calls of %.0f\n", pippin_report_number(manifest, "block_size"),
+           pippin_report_number(manifest, "context_update_block_size"));
+    printf("cache      the first %.0f and the last %.0f positions\ntaps       after layers",
+           pippin_report_number(cache, "sink"), pippin_report_number(cache, "window"));
+    pippin_json taps = pippin_report_part(manifest, "target_layer_ids", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < taps.count; i++) printf(" %lld", (long long)dimension(taps, i));
+    printf("\nweights    %s\n", size_of(report, "weight_bytes", size));
+    if (*pippin_report_text(report, "problem")) printf("problem    %s\n", pippin_report_text(report, "problem"));
+    pippin_json components = pippin_report_part(report, "components", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < components.count; i++) {
+        putchar('\n');
+        print_report(pippin_json_get(&components.items[i], "package"));
+    }
+}
+
 pippin_status pippin_command_inspect(pippin_cli *cli) {
     pippin_cli_model_options opening = {0};
     const pippin_cli_option options[] = {PIPPIN_CLI_MODEL_OPTIONS(&opening), {0}};
-    pippin_model *model;
-    PIPPIN_TRY(pippin_cli_open_model(cli, pippin_cli_parse(cli, options, 1, 1).items[0], &opening, &model));
+    const char *name = pippin_cli_parse(cli, options, 1, 1).items[0];
     char *json;
+    if (pippin_is_bundle(name) && !opening.package) {
+        PIPPIN_TRY(pippin_bundle_inspect(name, &json, cli->err));
+        return pippin_report_show(cli, json, print_bundle);
+    }
+    pippin_model *model;
+    PIPPIN_TRY(pippin_cli_open_model(cli, name, &opening, &model));
     pippin_status status = pippin_model_inspect(model, &json, cli->err);
     pippin_model_close(model);
     return status == PIPPIN_OK ? pippin_report_show(cli, json, print_report) : status;

@@ -47,6 +47,7 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
         {"repetition-penalty", "R", "Make tokens already seen less likely; 1 is off",
          .real = &generate->repetition_penalty, .min = 0.001, .max = 1000},
         {"seed", "N", "Make sampling repeatable", .integer = &seed, .max = (double)INT64_MAX},
+        PIPPIN_CLI_DRAFT_OPTIONS(&run->model),
         PIPPIN_CLI_TOKENIZER_OPTION(&run->model),
         PIPPIN_CLI_MODEL_OPTIONS(&run->model),
         {0},
@@ -97,7 +98,8 @@ static pippin_status continue_text(const pippin_answerer *answerer, const char *
 }
 
 static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *model) {
-    pippin_answerer answerer = {cli, .context = pippin_model_describe(model)->context, .options = run->generate};
+    pippin_answerer answerer = {cli, .context = pippin_model_describe(model)->context, .options = run->generate,
+                                .drafts = run->model.draft};
     PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
     PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));
     pippin_status status = pippin_model_prepare(model, cli->err);

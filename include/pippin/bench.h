@@ -19,7 +19,8 @@ typedef struct {
     { sizeof(pippin_bench_options), 512, 128, 0, false, 1, 3, false, false }
 
 /* Needs no tokenizer. Decoding includes the greedy choice; a block is one pass of 8 rows with all their logits.
- * A skipped phase's figure is null. Free `*json` with pippin_free.
+ * With a drafter there is also draft_seconds, for a whole block after 8 new rows of context. A skipped phase's figure
+ * is null. Free `*json` with pippin_free.
  *
  *   {prefill_tokens_per_second, decode_tokens_per_second, block_seconds, load_seconds, peak_rss_bytes, kernels,
  *    threads, prompt_tokens, new_tokens, depth, repeats, limits?,

@@ -36,6 +36,13 @@ typedef struct {
     void *user;
 
     const char *functions; /* A decision model's, such as "L256_N32,L512_N64". NULL: those of its published port. */
+
+    /* A drafter's. Its output is the bundle's folder, and its weights are fp16 unless `quantize` or `lut_bits` is set.
+     */
+    size_t block_size;   /* 0: 8. */
+    size_t sink, window; /* Its cache keeps so many of the first and of the last positions. 0: 64 and 1024. */
+    size_t lut_bits;     /* 4, 6 or 8 stores the matrices as palettes. */
+    bool no_sink;
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT                                                                                    \
     { sizeof(pippin_convert_options) }

@@ -25,16 +25,29 @@ static bool end_hash(EVP_MD_CTX *hasher, pippin_sha256 *out) {
     return true;
 }
 
-static pippin_status hash_pieces(pippin_bytes rest, bool mapped, pippin_sha256 *out, pippin_error *err) {
-    EVP_MD_CTX *hasher = start_hash();
-    bool ok = hasher;
-    for (pippin_bytes piece; ok && rest.size && pippin_take_bytes(&rest, pippin_min(rest.size, PIECE), &piece);) {
-        ok = EVP_DigestUpdate(hasher, piece.data, piece.size);
+pippin_hasher pippin_hasher_start(void) {
+    EVP_MD_CTX *context = start_hash();
+    return (pippin_hasher){context, !context};
+}
+
+void pippin_hasher_add(pippin_hasher *hasher, pippin_bytes bytes, bool mapped) {
+    for (pippin_bytes piece;
+         !hasher->failed && bytes.size && pippin_take_bytes(&bytes, pippin_min(bytes.size, PIECE), &piece);) {
+        hasher->failed = !EVP_DigestUpdate(hasher->context, piece.data, piece.size);
         if (mapped) pippin_release_mapped(piece.data, piece.size);
     }
-    ok = ok && end_hash(hasher, out);
-    EVP_MD_CTX_free(hasher);
+}
+
+pippin_status pippin_hasher_finish(pippin_hasher *hasher, pippin_sha256 *out, pippin_error *err) {
+    bool ok = !hasher->failed && end_hash(hasher->context, out);
+    EVP_MD_CTX_free(hasher->context);
     return ok ? PIPPIN_OK : pippin_fail_nomem(err);
+}
+
+static pippin_status hash_pieces(pippin_bytes bytes, bool mapped, pippin_sha256 *out, pippin_error *err) {
+    pippin_hasher hasher = pippin_hasher_start();
+    pippin_hasher_add(&hasher, bytes, mapped);
+    return pippin_hasher_finish(&hasher, out, err);
 }
 
 pippin_status pippin_sha256_of(const void *data, size_t size, pippin_sha256 *out, pippin_error *err) {

@@ -2,6 +2,7 @@
 #ifndef PIPPIN_FORMATS_DIGEST_H
 #define PIPPIN_FORMATS_DIGEST_H
 
+#include "base/bytes.h"
 #include "base/status.h"
 
 typedef struct {
@@ -15,6 +16,17 @@ typedef struct {
     uint64_t bytes; /* PIPPIN_SIZE_UNKNOWN where an inventory gives none. */
     pippin_sha256 sha256;
 } pippin_file_record;
+
+/* A hash of several pieces. A failure is sticky, and finishing frees the hasher whatever the result. */
+typedef struct {
+    void *context;
+    bool failed;
+} pippin_hasher;
+
+pippin_hasher pippin_hasher_start(void);
+/* Bytes that are `mapped` leave resident memory as they are read. */
+void pippin_hasher_add(pippin_hasher *hasher, pippin_bytes bytes, bool mapped);
+pippin_status pippin_hasher_finish(pippin_hasher *hasher, pippin_sha256 *out, pippin_error *err);
 
 pippin_status pippin_sha256_of(const void *data, size_t size, pippin_sha256 *out, pippin_error *err);
 /* Reads a regular file in pieces. The record borrows `path`. */

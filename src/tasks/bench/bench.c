@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "tasks/bench/profile.h"
-#include "tasks/model/model.h"
+#include "tasks/speculate/speculator.h"
 
 enum { BLOCK_ROWS = 8, BLOCKS_PER_REPEAT = 5, WARMUP_PROMPT = 32, WARMUP_STEPS = 4, MAX_REPEATS = 10000 };
 
@@ -20,6 +20,7 @@ typedef struct {
     const pippin_decoder *decoder;
     const pippin_compute *compute;
     pippin_sequence *sequence;
+    pippin_speculator speculator;
     int32_t *tokens;
     double *times;
     size_t sizes[PHASES]; /* In tokens; 0 when skipped. */
@@ -62,6 +63,11 @@ static int compare_doubles(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+static double median_of(double *times, size_t count) {
+    qsort(times, count, sizeof *times, compare_doubles);
+    return (times[(count - 1) / 2] + times[count / 2]) / 2;
+}
+
 static pippin_status measure(bench *work, phase which, const char *key, pippin_error *err) {
     size_t size = work->sizes[which], runs = work->options.repeats * (which == BLOCK ? BLOCKS_PER_REPEAT : 1);
     if (!size) {
@@ -71,9 +77,43 @@ static pippin_status measure(bench *work, phase which, const char *key, pippin_e
     size_t warmup = which == BLOCK ? size : pippin_min(size, which == PREFILL ? WARMUP_PROMPT : WARMUP_STEPS);
     for (size_t i = 0; i < work->options.warmups; i++) PIPPIN_TRY(time_phase(work, which, warmup, work->times, err));
     for (size_t i = 0; i < runs; i++) PIPPIN_TRY(time_phase(work, which, size, &work->times[i], err));
-    qsort(work->times, runs, sizeof *work->times, compare_doubles);
-    double median = (work->times[(runs - 1) / 2] + work->times[runs / 2]) / 2;
+    double median = median_of(work->times, runs);
     pippin_json_put_float(&work->json, key, which == BLOCK ? median : (double)size / median);
+    return PIPPIN_OK;
+}
+
+/* Feeds the target and the drafter from the start. */
+static pippin_status feed_both(bench *work, size_t end, pippin_error *err) {
+    for (size_t at = pippin_sequence_rewind(work->sequence, 0); at < end;) {
+        pippin_feed item = {work->sequence, work->tokens + at, pippin_min(end - at, PIPPIN_DECODER_CHUNK),
+                            .taps = pippin_speculator_taps(&work->speculator, at)};
+        PIPPIN_TRY(pippin_decoder_feed(&item, 1, err));
+        PIPPIN_TRY(pippin_speculator_keep(&work->speculator, item.count, end, err));
+        at += item.count;
+    }
+    return PIPPIN_OK;
+}
+
+/* Each draft follows a block of new context, as after a pass in which all was accepted. */
+static pippin_status measure_draft(bench *work, const pippin_model *model, pippin_error *err) {
+    size_t depth = work->options.depth, end = depth + work->sizes[BLOCK],
+           runs = work->options.repeats * BLOCKS_PER_REPEAT, count;
+    if (end == depth || end == work->decoder->context) {
+        pippin_json_put_null(&work->json, "draft_seconds");
+        return PIPPIN_OK;
+    }
+    PIPPIN_TRY(pippin_speculator_init(&work->speculator, model, err));
+    work->speculator.fixed = true;
+    PIPPIN_TRY(feed_both(work, end, err));
+    for (size_t i = 0; i <= runs; i++) { /* The first is a warm-up. */
+        double start = pippin_seconds();
+        PIPPIN_TRY(pippin_speculator_draft(&work->speculator, work->tokens, end + 1, SIZE_MAX, 1, &count, err));
+        work->times[i % runs] = pippin_seconds() - start;
+        /* Fresh taps would cost a pass of the target, and their values do not change a draft's time. */
+        pippin_speculator_taps(&work->speculator, depth);
+        PIPPIN_TRY(pippin_speculator_keep(&work->speculator, end - depth, end, err));
+    }
+    pippin_json_put_float(&work->json, "draft_seconds", median_of(work->times, runs));
     return PIPPIN_OK;
 }
 
@@ -136,7 +176,7 @@ static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err)
     work->sizes[BLOCK] = !options->skip_block && context - options->depth >= BLOCK_ROWS ? BLOCK_ROWS : 0;
     work->compute = pippin_engine_compute(model->engine);
 
-    size_t count = options->depth + pippin_max(longest, BLOCK_ROWS);
+    size_t count = options->depth + pippin_max(longest, BLOCK_ROWS + 1 + PIPPIN_MAX_DRAFT_BLOCK);
     work->tokens = calloc(count, sizeof *work->tokens);
     work->times = calloc(options->repeats * BLOCKS_PER_REPEAT, sizeof *work->times);
     if (!work->tokens || !work->times) return pippin_fail_nomem(err);
@@ -152,6 +192,7 @@ static pippin_status run(bench *work, pippin_model *model, pippin_error *err) {
     PIPPIN_TRY(measure(work, PREFILL, "prefill_tokens_per_second", err));
     PIPPIN_TRY(measure(work, DECODE, "decode_tokens_per_second", err));
     PIPPIN_TRY(measure(work, BLOCK, "block_seconds", err));
+    if (model->drafter) PIPPIN_TRY(measure_draft(work, model, err));
     pippin_json_put_float(json, "load_seconds", pippin_model_load_seconds(model));
     pippin_json_put_int(json, "peak_rss_bytes", peak_resident_bytes());
     pippin_json_put_string(json, "kernels", model->info.kernels);
@@ -172,6 +213,7 @@ pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *opti
     PIPPIN_TRY(pippin_options_merge(&work.options, sizeof work.options, options, err));
     pippin_status status = pippin_model_blame(model, run(&work, model, err), err);
     if (status == PIPPIN_OK) status = pippin_buffer_take(&work.text, json, err);
+    pippin_speculator_free(&work.speculator);
     pippin_sequence_destroy(work.sequence);
     for (phase which = PREFILL; which < PHASES; which++) pippin_profile_free(&work.profiles[which]);
     pippin_buffer_free(&work.text);

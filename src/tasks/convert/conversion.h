@@ -27,9 +27,13 @@ typedef struct {
 
 extern const pippin_source_kind pippin_language_model_source;
 extern const pippin_source_kind pippin_decision_source;
+extern const pippin_source_kind pippin_drafter_source;
 
 /* Puts the source in the graph's metadata, exports it as `name` in the release, and adds "package", "specification",
  * "functions" and "weights" to the report's current object. The graph is used up. */
 pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name);
+/* The same for a package inside a folder that the caller has staged; `path` is where it is written. */
+pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pippin_graph *graph, const char *name,
+                                              const char *path);
 
 #endif

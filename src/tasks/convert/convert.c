@@ -9,6 +9,7 @@
 /* The first that accepts a source converts it. */
 static const pippin_source_kind *const KINDS[] = {
     &pippin_decision_source,
+    &pippin_drafter_source,
     &pippin_language_model_source,
 };
 
@@ -60,12 +61,11 @@ static void put_weights(pippin_json_writer *json, const pippin_export_result *re
     pippin_json_end_object(json);
 }
 
-pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name) {
+pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pippin_graph *graph, const char *name,
+                                              const char *path) {
     pippin_error *err = conversion->err;
     if (!put_source_metadata(conversion, graph)) return pippin_fail_nomem(err);
-    const char *path;
     pippin_export_result result;
-    PIPPIN_TRY(pippin_release_stage(&conversion->release, name, &path, err));
     PIPPIN_TRY(pippin_export_package(graph, path, &conversion->export, &result, err));
     uint64_t bytes = 0;
     for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) {
@@ -79,6 +79,12 @@ pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippi
     put_functions(json, graph);
     put_weights(json, &result, conversion->export.palette_bits);
     return PIPPIN_OK;
+}
+
+pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name) {
+    const char *path;
+    PIPPIN_TRY(pippin_release_stage(&conversion->release, name, &path, conversion->err));
+    return pippin_conversion_write_package(conversion, graph, name, path);
 }
 
 static const char *last_part(pippin_arena *arena, const char *path) {
@@ -146,6 +152,12 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
                            conversion->source);
     PIPPIN_TRY(choose_names(conversion, kind, output));
+    const pippin_convert_options *options = &conversion->options;
+    if (kind != &pippin_drafter_source &&
+        (options->block_size || options->sink || options->no_sink || options->window || options->lut_bits))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "%s: is no drafter, and takes no block size, sink, window or palette bits",
+                           conversion->source);
     char *folder = pippin_path_parent(output);
     pippin_status status = folder ? pippin_release_open(&conversion->release, folder, conversion->options.force, err)
                                   : pippin_fail_nomem(err);

@@ -25,8 +25,9 @@ static void clear_request(pippin_session *session) {
 
 static pippin_status set_up(pippin_session *session, pippin_error *err) {
     PIPPIN_TRY(pippin_model_decoder(session->model, &session->decoder, err));
-    PIPPIN_TRY(pippin_model_config(session->model, &session->config, err));
+    PIPPIN_TRY(pippin_model_generation_config(session->model, &session->config, err));
     PIPPIN_TRY(pippin_sequence_create(session->decoder, &session->sequence, err));
+    PIPPIN_TRY(pippin_speculator_init(&session->speculator, session->model, err));
     session->tokens = calloc(session->decoder->context, sizeof *session->tokens);
     if (!session->tokens) return pippin_fail_nomem(err);
     session->sampler = (pippin_sampler){.kernels = &pippin_engine_compute(session->model->engine)->kernels.vector,
@@ -52,6 +53,7 @@ void pippin_session_destroy(pippin_session *session) {
     if (!session) return;
     clear_request(session);
     pippin_sampler_free(&session->sampler);
+    pippin_speculator_free(&session->speculator);
     pippin_sequence_destroy(session->sequence);
     free(session->tokens);
     free(session);
@@ -69,6 +71,7 @@ pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_se
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the sessions belong to different models");
     pippin_session_cancel(session);
     pippin_sequence_fork(session->sequence, from->sequence);
+    pippin_speculator_fork(&session->speculator, &from->speculator);
     return PIPPIN_OK;
 }
 
@@ -148,6 +151,7 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     progress->cached_tokens = pippin_sequence_start_prompt(session->sequence, session->tokens, count);
     progress->pending_tokens = count - progress->cached_tokens;
     progress->seed = options.seed;
+    pippin_speculator_restart(&session->speculator);
     return PIPPIN_OK;
 }
 

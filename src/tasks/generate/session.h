@@ -4,15 +4,16 @@
 
 #include "tasks/generate/sampler.h"
 #include "tasks/generate/transcript.h"
-#include "tasks/model/model.h"
+#include "tasks/speculate/speculator.h"
 
 struct pippin_session {
     pippin_model *model;
     const pippin_decoder *decoder;
     const pippin_generation_config *config;
     pippin_sequence *sequence; /* While a request runs, it holds a proper prefix of `tokens`. */
-    int32_t *tokens;           /* The prompt, then the output; room for the context. */
+    int32_t *tokens;           /* The prompt, then the output; during a step, drafts follow. Room for the context. */
     pippin_sampler sampler;    /* Has the request's options, with the defaults filled in. */
+    pippin_speculator speculator;
     pippin_transcript transcript;
     pippin_buffer logprobs, top_logprobs;
     pippin_progress progress;

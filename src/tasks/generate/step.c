@@ -31,10 +31,39 @@ static void fail(batch *work, pippin_session *session, pippin_status status) {
     if (work->status == PIPPIN_OK) work->status = pippin_fail(work->err, status, "%s", session->error.message);
 }
 
+/* Chooses a token from each row in turn, as plain decoding would, for as long as the choice is the draft that the next
+ * row was fed. The random draws go by position, so this holds when sampling too. `*used` counts the rows. */
+static pippin_status choose_tokens(pippin_session *session, const pippin_feed *feed, size_t *used) {
+    for (*used = 0; *used < feed->wanted && pippin_session_running(session);) {
+        size_t row = (*used)++, position = pippin_session_length(session);
+        int32_t draft = *used < feed->wanted ? session->tokens[position] : -1;
+        PIPPIN_TRY(pippin_session_advance(session, feed->logits + row * session->decoder->vocab_size));
+        if (pippin_session_length(session) == position || session->tokens[position] != draft) break;
+        session->progress.accepted_tokens++;
+    }
+    return PIPPIN_OK;
+}
+
+static pippin_status take_results(pippin_session *session, const pippin_feed *feed) {
+    size_t used;
+    pippin_status status = choose_tokens(session, feed, &used);
+    if (feed->wanted > 1) pippin_sequence_commit(session->sequence, used);
+    PIPPIN_TRY(status);
+    size_t kept = feed->count - (feed->wanted - used), horizon = pippin_session_length(session) - 1;
+    return pippin_speculator_keep(&session->speculator, kept, horizon, &session->error);
+}
+
 static void run(batch *work) {
     double start = pippin_seconds();
     pippin_error error;
     pippin_status fed = pippin_decoder_feed(work->feeds, work->count, &error);
+    double pass_seconds = pippin_seconds() - start;
+    size_t rows = 0;
+    bool all_decoding = true;
+    for (size_t i = 0; i < work->count; i++) {
+        rows += work->feeds[i].count;
+        all_decoding &= !work->sessions[i]->progress.pending_tokens;
+    }
     for (size_t i = 0; i < work->count; i++) {
         pippin_session *session = work->sessions[i];
         const pippin_feed *feed = &work->feeds[i];
@@ -44,8 +73,10 @@ static void run(batch *work) {
             fail(work, session, fed);
             continue;
         }
-        pippin_status status = feed->wanted ? pippin_session_advance(session, feed->logits) : PIPPIN_OK;
+        pippin_status status = take_results(session, feed);
         if (status != PIPPIN_OK) fail(work, session, status);
+        if (all_decoding && session->speculator.drafter)
+            pippin_pace_passed(&session->speculator.pace, rows, pass_seconds);
         if (progress->pending_tokens) {
             progress->pending_tokens -= feed->count;
             progress->prefill_seconds += pippin_seconds() - start;
@@ -57,23 +88,53 @@ static void run(batch *work) {
     work->count = 0;
 }
 
+/* Puts drafts after the one token that a decoding session feeds. Each could yield a token, so the limit on the output,
+ * which lies within the context, also keeps them inside the cache. */
+static pippin_status add_drafts(pippin_session *session, size_t decoding, pippin_feed *feed) {
+    pippin_progress *progress = &session->progress;
+    size_t room = session->sampler.options.max_tokens - progress->token_count - 1, count;
+    double start = pippin_seconds();
+    PIPPIN_TRY(pippin_speculator_draft(&session->speculator, session->tokens, pippin_session_length(session), room,
+                                       decoding, &count, &session->error));
+    double seconds = pippin_seconds() - start;
+    progress->draft_seconds += seconds;
+    progress->decode_seconds += seconds;
+    progress->drafted_tokens += count;
+    feed->wanted = feed->count += count;
+    if (count) pippin_sequence_mark(session->sequence);
+    return PIPPIN_OK;
+}
+
+static size_t count_decoding(pippin_session *const *sessions, size_t count) {
+    size_t decoding = 0;
+    for (size_t i = 0; i < count; i++)
+        decoding += pippin_session_running(sessions[i]) && !sessions[i]->progress.pending_tokens;
+    return pippin_min(decoding, PIPPIN_DECODER_MAX_BATCH);
+}
+
 pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count, size_t slice, pippin_error *err) {
     PIPPIN_TRY(check_sessions(sessions, count, err));
     batch work = {.err = err};
-    size_t budget = slice ? slice : PIPPIN_DECODER_CHUNK;
+    size_t budget = slice ? slice : PIPPIN_DECODER_CHUNK, decoding = count_decoding(sessions, count);
     for (size_t i = 0; i < count; i++) {
         pippin_session *session = sessions[i];
         pippin_session_mark_fresh(session);
         if (!pippin_session_running(session)) continue;
         size_t done = pippin_sequence_length(session->sequence), left = pippin_session_length(session) - done;
-        size_t taken = left;
+        pippin_feed feed = {session->sequence, session->tokens + done, left, 1};
         if (session->progress.pending_tokens) {
-            taken = pippin_min(left, budget);
-            budget -= taken;
+            feed.count = pippin_min(left, budget);
+            if (session->decoder->tap_count) feed.count = pippin_min(feed.count, PIPPIN_DECODER_CHUNK);
+            feed.wanted = feed.count == left;
+            budget -= feed.count;
+        } else if (session->speculator.drafter && left == 1) {
+            pippin_status status = add_drafts(session, decoding, &feed);
+            if (status != PIPPIN_OK) fail(&work, session, status);
         }
-        if (!taken) continue;
+        if (!feed.count || !pippin_session_running(session)) continue;
+        feed.taps = pippin_speculator_taps(&session->speculator, done);
         work.sessions[work.count] = session;
-        work.feeds[work.count++] = (pippin_feed){session->sequence, session->tokens + done, taken, taken == left};
+        work.feeds[work.count++] = feed;
         if (work.count == PIPPIN_DECODER_MAX_BATCH) run(&work);
     }
     if (work.count) run(&work);

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "formats/bundle.h"
 #include "formats/package.h"
 #include "models/checkpoint.h"
 
@@ -35,6 +36,9 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     *out = (pippin_location){pippin_arena_copy(arena, path, strlen(path)), pippin_is_package(path)};
     if (!out->path) return pippin_fail_nomem(err);
     if (access(path, F_OK)) return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
+    if (pippin_holds_bundle(path))
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "%s: is a drafter's bundle, which only drafts for another model (--draft)", path);
     if (out->is_package) return PIPPIN_OK;
     if (!pippin_is_folder(path))
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,

@@ -11,6 +11,7 @@
 #include "models/decoder.h"
 #include "pippin/decide.h"
 #include "tasks/model/locate.h"
+#include "tasks/speculate/drafter.h"
 
 typedef struct pippin_model_function {
     const pippin_feature_info *features[PIPPIN_FEATURE_KINDS];
@@ -121,11 +122,22 @@ static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pipp
     return pippin_model_blame(model, status, err);
 }
 
+/* Only a language model drafts, and only one that can take tokens back. */
+static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
+    pippin_decoder decoder;
+    if (!model->options.draft) return pippin_drafter_open(model, err);
+    PIPPIN_TRY(bind_decoder(model, &decoder, err));
+    if (pippin_decoder_max_tentative(&decoder) > 1) return pippin_drafter_open(model, err);
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: cannot check several tokens in one pass, which drafting needs",
+                       model->info.path);
+}
+
 static pippin_status load(pippin_model *model, const char *path, pippin_error *err) {
     PIPPIN_TRY(check_options(&model->options, err));
     PIPPIN_TRY(locate(model, path, err));
     PIPPIN_TRY(pippin_model_read_graph(model, &model->graph, err));
     PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
+    PIPPIN_TRY(open_drafter(model, err));
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
@@ -136,7 +148,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     model->info.threads = pippin_pool_threads(compute->pool);
     model->info.tokenizer_name = pippin_graph_metadata(model->graph, "co.huggingface.exporters.name");
     model->info.context = model->decoder.context;
-    model->options.tokenizer = model->options.function = NULL;
+    model->options.tokenizer = model->options.function = model->options.draft = NULL;
     return PIPPIN_OK;
 }
 
@@ -165,7 +177,10 @@ void pippin_model_close(pippin_model *model) {
     if (!model) return;
     for (size_t i = 0; model->functions && i < model->graph->function_count; i++)
         pippin_program_destroy(model->functions[i].program);
+    pippin_drafter *drafter = model->drafter;
+    if (drafter && drafter->kind->unprepare) drafter->kind->unprepare(drafter);
     pippin_engine_destroy(model->engine);
+    if (drafter && drafter->kind->close) drafter->kind->close(drafter);
     pippin_graph_destroy(model->graph);
     pippin_chat_close(model->chat);
     pthread_mutex_destroy(&model->lock);
@@ -200,6 +215,8 @@ const pippin_feature_info *pippin_model_feature(const pippin_model *model, const
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
     PIPPIN_TRY(pippin_optimize(model->graph, function, pippin_model_passes(model), err));
     PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, out, err));
+    if (function == model->function && model->drafter && model->drafter->kind->prepare)
+        PIPPIN_TRY(model->drafter->kind->prepare(model->drafter, model, err));
     return pippin_engine_pack(model->engine, err);
 }
 
@@ -274,7 +291,8 @@ static pippin_status read_config(pippin_model *model, pippin_error *err) {
     return pippin_generation_config_read(&model->config, model->info.path, tokenizer, err);
 }
 
-pippin_status pippin_model_config(pippin_model *model, const pippin_generation_config **out, pippin_error *err) {
+pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
+                                             pippin_error *err) {
     pthread_mutex_lock(&model->lock);
     pippin_status status = model->has_config ? PIPPIN_OK : read_config(model, err);
     model->has_config = status == PIPPIN_OK;

@@ -17,6 +17,7 @@ struct pippin_model {
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;
+    struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
 
     pthread_mutex_t lock; /* For the rest. */
     struct pippin_model_function *functions;
@@ -38,7 +39,8 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
                                    pippin_error *err);
 pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err);
-pippin_status pippin_model_config(pippin_model *model, const pippin_generation_config **out, pippin_error *err);
+pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
+                                             pippin_error *err);
 double pippin_model_load_seconds(pippin_model *model);
 
 #endif

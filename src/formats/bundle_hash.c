@@ -1,0 +1,71 @@
+/* One hash for all the files of a package. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "formats/bundle.h"
+
+/* A package has three files in five folders. The limit also ends a walk through links that form a loop. */
+enum { MAX_ENTRIES = 1024 };
+
+typedef struct {
+    pippin_arena arena;
+    const char *paths[MAX_ENTRIES];
+    size_t count;
+} listing;
+
+static int compare_paths(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static pippin_status list_tree(const char *root, listing *tree, pippin_error *err) {
+    tree->paths[tree->count++] = root;
+    for (size_t at = 0; at < tree->count; at++) {
+        if (at && !pippin_is_folder(tree->paths[at])) continue;
+        const char **names;
+        size_t count;
+        PIPPIN_TRY(pippin_list_folder(&tree->arena, tree->paths[at], &names, &count, err));
+        if (count > MAX_ENTRIES - tree->count)
+            return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: holds more than %d files and folders", root, MAX_ENTRIES);
+        for (size_t i = 0; i < count; i++) {
+            tree->paths[tree->count] = pippin_arena_format(&tree->arena, "%s/%s", tree->paths[at], names[i]);
+            if (!tree->paths[tree->count++]) return pippin_fail_nomem(err);
+        }
+    }
+    qsort((void *)tree->paths, tree->count, sizeof *tree->paths, compare_paths);
+    return PIPPIN_OK;
+}
+
+static void add_size(pippin_hasher *hasher, uint64_t size) {
+    uint8_t bytes[sizeof size];
+    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(size >> 8 * i);
+    pippin_hasher_add(hasher, (pippin_bytes){bytes, sizeof bytes}, false);
+}
+
+static pippin_status add_file(pippin_hasher *hasher, const char *path, const char *relative, pippin_hash_scheme scheme,
+                              pippin_error *err) {
+    if (scheme == PIPPIN_HASH_WEIGHTS && !pippin_ends_with(path, "/weight.bin")) return PIPPIN_OK;
+    pippin_bytes content;
+    PIPPIN_TRY(pippin_map_file(path, &content, err));
+    bool terminated = scheme == PIPPIN_HASH_NUL_AFTER_PATH || scheme == PIPPIN_HASH_NUL_AFTER_BOTH;
+    pippin_bytes name = {(const uint8_t *)relative, strlen(relative) + terminated};
+    if (scheme == PIPPIN_HASH_WITH_SIZES) add_size(hasher, name.size);
+    if (scheme != PIPPIN_HASH_CONTENT && scheme != PIPPIN_HASH_WEIGHTS) pippin_hasher_add(hasher, name, false);
+    if (scheme == PIPPIN_HASH_WITH_SIZES) add_size(hasher, content.size);
+    pippin_hasher_add(hasher, content, true);
+    if (scheme == PIPPIN_HASH_NUL_AFTER_BOTH) pippin_hasher_add(hasher, (pippin_bytes){(const uint8_t *)"", 1}, false);
+    pippin_unmap_file(&content);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_package_hash(const char *path, pippin_hash_scheme scheme, pippin_sha256 *out, pippin_error *err) {
+    listing tree = {0};
+    pippin_hasher hasher = pippin_hasher_start();
+    pippin_status status = list_tree(path, &tree, err);
+    for (size_t i = 1; status == PIPPIN_OK && i < tree.count; i++)
+        if (pippin_is_file(tree.paths[i]))
+            status = add_file(&hasher, tree.paths[i], tree.paths[i] + strlen(path) + 1, scheme, err);
+    pippin_arena_free(&tree.arena);
+    pippin_status hashed = pippin_hasher_finish(&hasher, out, status == PIPPIN_OK ? err : NULL);
+    return status == PIPPIN_OK ? hashed : status;
+}
