@@ -74,14 +74,41 @@ pippin_status pippin_check_specification(pippin_validation *v, pippin_error *err
     return PIPPIN_OK;
 }
 
+/* The compiler leaves out what no output needs, but Apple's parser does not. So such results become outputs too. */
+static void list_ends(const pippin_function *function, bool *read, pippin_buffer *ends) {
+    pippin_buffer_add(ends, function->outputs.items, function->outputs.count * sizeof(pippin_feature));
+    for (size_t i = 0; i < function->outputs.count; i++) read[function->outputs.items[i].value->id] = true;
+    for (const pippin_node *node = function->last; node; node = node->previous) {
+        for (size_t i = 0; i < node->arg_count; i++) read[node->args[i].value->id] = true;
+        if (!node->output_count || read[node->outputs[0]->id] || pippin_node_is_constexpr(node)) continue;
+        pippin_feature end = {node->outputs[0]->name, node->outputs[0], node->outputs[0]->type.dtype};
+        pippin_buffer_add(ends, &end, sizeof end);
+    }
+}
+
+static pippin_status compile_all_ops(const pippin_graph *graph, pippin_function *function, pippin_engine *engine,
+                                     bool *read, pippin_error *err) {
+    pippin_buffer ends = {0};
+    list_ends(function, read, &ends);
+    pippin_features declared = function->outputs;
+    function->outputs = (pippin_features){(void *)ends.data, ends.size / sizeof(pippin_feature)};
+    pippin_program *program = NULL;
+    pippin_status status =
+        ends.failed ? pippin_fail_nomem(err) : pippin_program_compile(engine, graph, function, &program, err);
+    pippin_program_destroy(program);
+    function->outputs = declared;
+    pippin_buffer_free(&ends);
+    return status;
+}
+
 /* Without passes, so that every op is checked as it was written. */
 static pippin_status compile_functions(pippin_validation *v, pippin_engine *engine, pippin_error *err) {
+    bool *read = pippin_arena_new(v->arena, bool, v->graph->value_count);
+    if (!read) return pippin_fail_nomem(err);
     size_t ops = 0, count = v->graph->function_count;
     for (pippin_function *function = v->graph->functions; function < v->graph->functions + count; function++) {
-        pippin_program *program = NULL;
         pippin_status status = pippin_optimize(v->graph, function, PIPPIN_PASSES_NONE, err);
-        if (status == PIPPIN_OK) status = pippin_program_compile(engine, v->graph, function, &program, err);
-        pippin_program_destroy(program);
+        if (status == PIPPIN_OK) status = compile_all_ops(v->graph, function, engine, read, err);
         if (pippin_ends_validation(status)) return status;
         if (status != PIPPIN_OK) pippin_check_fault(v, "function %s: %s", function->name, err->message);
         for (const pippin_node *node = function->first; node; node = node->next) ops++;
