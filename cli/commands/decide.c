@@ -28,6 +28,7 @@ typedef struct {
     pippin_model *model;
     pippin_decider *decider;
     pippin_result_columns columns;
+    bool lost_id;
     pippin_buffer text;
     uint64_t written_line; /* Where the last finished row starts. */
 } job;
@@ -69,6 +70,20 @@ static pippin_status choose_format(job *j) {
     return PIPPIN_OK;
 }
 
+static void add_csv(job *j, const pippin_result *result) {
+    if (!j->written_line) {
+        if (j->bom) pippin_buffer_add_text(&j->text, "\xef\xbb\xbf");
+        pippin_result_csv_header(&j->text, &j->columns);
+    }
+    for (size_t i = 0; i < result->ids.count && !j->lost_id; i++) {
+        j->lost_id = !pippin_rows_member(&j->columns.ids, &result->ids.members[i]);
+        if (j->lost_id)
+            pippin_note_printable("the first row had no '%s', so the CSV has none (see --id-column)",
+                                  result->ids.members[i].key);
+    }
+    pippin_result_csv(&j->text, &j->columns, result);
+}
+
 static pippin_status answer_row(job *j) {
     pippin_batch *batch = &j->batch;
     if (j->format == FORMAT_AUTO) PIPPIN_TRY(choose_format(j));
@@ -78,16 +93,13 @@ static pippin_status answer_row(job *j) {
     if (j->plan.questions) PIPPIN_TRY(check_questions(j, result.reply));
     result.faults = pippin_buffer_text(&batch->faults);
 
-    if (j->format == FORMAT_CSV && !j->written_line) {
-        if (j->bom) pippin_buffer_add_text(&j->text, "\xef\xbb\xbf");
-        pippin_result_csv_header(&j->text, &j->columns);
-    }
+    if (j->format == FORMAT_BARS && j->written_line) pippin_buffer_add_byte(&j->text, '\n');
     if (j->format == FORMAT_CSV)
-        pippin_result_csv(&j->text, &j->columns, &result);
+        add_csv(j, &result);
     else if (j->format == FORMAT_JSONL)
         pippin_result_json(&j->text, &result);
     else
-        pippin_result_bars(&j->text, result.reply);
+        pippin_result_bars(&j->text, &result);
     PIPPIN_TRY(pippin_sink_write(&j->sink, &j->text));
     j->written_line = result.line;
     return PIPPIN_OK;
@@ -108,7 +120,7 @@ static pippin_status run(job *j) {
     if (j->questions_path) PIPPIN_TRY(read_questions(j));
     PIPPIN_TRY(pippin_batch_open(&j->batch, cli, j->input_path, j->reading));
     PIPPIN_TRY(pippin_rows_check(&j->batch, &j->plan));
-    j->columns.ids = pippin_rows_ids(&cli->arena, &j->plan, pippin_table_columns(j->batch.table));
+    j->columns.ids = pippin_rows_id_columns(&j->batch, &j->plan);
     j->columns.questions = j->plan.questions;
     PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
     PIPPIN_TRY(pippin_decider_create(j->model, &j->decider, cli->err));
@@ -154,6 +166,7 @@ static void parse_arguments(job *j) {
         {"header-line", "N", "The line of the column names (default: detected)", .integer = &j->reading.header_line,
          .min = 1, .max = INT32_MAX},
         {"no-header", NULL, "The table has none: its columns are column_1, column_2, ...", .flag = &no_header},
+        {"trim", NULL, "Drop the spaces around unquoted cells", .flag = &j->reading.trim},
         PIPPIN_CLI_TOKENIZER_OPTION(&j->opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j->opening),
         {0},

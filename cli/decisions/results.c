@@ -186,8 +186,16 @@ static void put_answer(pippin_buffer *out, const pippin_json *answer) {
     }
 }
 
-void pippin_result_bars(pippin_buffer *out, const pippin_json *reply) {
-    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
+void pippin_result_bars(pippin_buffer *out, const pippin_result *result) {
+    pippin_json answers = pippin_report_part(result->reply, "answers", PIPPIN_JSON_OBJECT);
+    if (result->ids.count) {
+        pippin_buffer ids = {0};
+        pippin_json_put_value(&(pippin_json_writer){.out = &ids, .spaced = true}, NULL, &result->ids);
+        pippin_buffer_add_byte(&ids, '\n');
+        pippin_add_printable(out, ids.data, ids.size, true);
+        out->failed |= ids.failed;
+        pippin_buffer_free(&ids);
+    }
     for (size_t i = 0; i < answers.count; i++) {
         if (i) pippin_buffer_add_byte(out, '\n');
         pippin_add_printable(out, answers.members[i].key, answers.members[i].key_size, false);

@@ -20,6 +20,6 @@ typedef struct {
 void pippin_result_json(pippin_buffer *out, const pippin_result *result);
 void pippin_result_csv_header(pippin_buffer *out, const pippin_result_columns *columns);
 void pippin_result_csv(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result);
-void pippin_result_bars(pippin_buffer *out, const pippin_json *reply);
+void pippin_result_bars(pippin_buffer *out, const pippin_result *result);
 
 #endif

@@ -70,6 +70,19 @@ static const pippin_json *header_of(const pippin_batch *batch) {
     return pippin_table_is_json(batch->table) ? NULL : pippin_table_columns(batch->table);
 }
 
+pippin_json pippin_rows_id_columns(const pippin_batch *batch, const pippin_row_plan *plan) {
+    pippin_arena *arena = &batch->cli->arena;
+    pippin_json found = pippin_rows_ids(arena, plan, pippin_table_columns(batch->table));
+    pippin_json_member *all =
+        pippin_cli_need(pippin_arena_new(arena, pippin_json_member, found.count + plan->ids.count));
+    if (found.count) memcpy(all, found.members, found.count * sizeof *all);
+    found.members = all;
+    for (size_t i = 0; i < plan->ids.count; i++) /* Later JSON rows may have what the first lacks. */
+        if (!has_column(&found, plan->ids.items[i]))
+            all[found.count++] = (pippin_json_member){plan->ids.items[i], strlen(plan->ids.items[i])};
+    return found;
+}
+
 static const char *list_names(pippin_cli *cli, const pippin_json *columns) {
     const char *text = columns->count ? "" : "none";
     for (size_t i = 0; i < columns->count; i++) {
@@ -81,10 +94,13 @@ static const char *list_names(pippin_cli *cli, const pippin_json *columns) {
 
 static pippin_status check_present(pippin_batch *batch, pippin_cli_list names) {
     const pippin_json *columns = pippin_table_columns(batch->table);
-    for (size_t i = 0; i < names.count; i++)
-        if (columns->count && !has_column(columns, names.items[i]))
+    for (size_t i = 0; i < names.count; i++) {
+        if (has_column(columns, names.items[i])) continue;
+        if (header_of(batch))
             return pippin_fail(batch->cli->err, PIPPIN_ERR_ARGUMENT, "%s: no column is named '%s'; there are: %s",
                                batch->name, names.items[i], list_names(batch->cli, columns));
+        pippin_note_printable("%s: the first row has no '%s'", batch->name, names.items[i]);
+    }
     return PIPPIN_OK;
 }
 
@@ -111,7 +127,7 @@ pippin_status pippin_rows_check(pippin_batch *batch, const pippin_row_plan *plan
         if (is_listed(plan->ids, taken[i]))
             return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "'%s' cannot be an id column: results use that name",
                                taken[i]);
-    if (header) PIPPIN_TRY(check_present(batch, plan->state)); /* In JSON the first row alone may be at fault. */
+    PIPPIN_TRY(check_present(batch, plan->state));
     PIPPIN_TRY(check_present(batch, plan->ids));
     if (!plan->questions) {
         if (!header || has_column(header, "questions")) return PIPPIN_OK;

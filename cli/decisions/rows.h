@@ -14,7 +14,9 @@ typedef struct {
 /* Checks the plan against the table's columns, and says on standard error what the defaults chose. */
 pippin_status pippin_rows_check(pippin_batch *batch, const pippin_row_plan *plan);
 
-/* An object of the id members of `row`, which may be NULL, or the table's columns. */
+/* An object whose keys are the id columns. */
+pippin_json pippin_rows_id_columns(const pippin_batch *batch, const pippin_row_plan *plan);
+/* An object of the id members of `row`, which may be NULL. */
 pippin_json pippin_rows_ids(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *row);
 /* NULL once the row has a fault. */
 const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_plan *plan);

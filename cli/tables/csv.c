@@ -37,8 +37,9 @@ static void end_cell(parser *p) {
 static const char *take_plain(parser *p, const char *at) {
     size_t length = strcspn(at, (char[]){p->csv->delimiter, 0}), size = length;
     const char *text = at;
-    if (p->csv->trim) pippin_csv_trim(&text, &size);
-    pippin_buffer_add(&p->csv->cells, text, size);
+    pippin_csv_trim(&text, &size);
+    p->record->padded |= !p->csv->trim && size < length;
+    pippin_buffer_add(&p->csv->cells, p->csv->trim ? text : at, p->csv->trim ? size : length);
     return at + length;
 }
 

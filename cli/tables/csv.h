@@ -21,6 +21,7 @@ typedef struct {
     size_t lines;    /* 0 past the last record. */
     size_t bytes;
     size_t count, width; /* Cells: all, and up to the last that is not blank. */
+    bool padded;         /* Whether spaces were kept around an unquoted cell. */
     const char *fault;
 } pippin_csv_record;
 

@@ -17,11 +17,13 @@ static bool follow_brackets(const char *at, int64_t *depth) {
     return !in_string;
 }
 
-/* A value goes on until its brackets close. One that was cut short ends before the next line that opens like it. */
+/* A value goes on until its brackets close. One that was cut short ends before the next unindented object, or line that
+ * opens like it. Only after a bracket on its own line can such objects be items. */
 static pippin_status gather(pippin_lines *lines, size_t ahead, pippin_buffer *text, pippin_table_row *out,
                             size_t *count, pippin_error *err) {
     int64_t depth = 0;
     char opening = 0;
+    bool lone_bracket = false;
     do {
         pippin_line line;
         PIPPIN_TRY(pippin_lines_peek(lines, ahead + *count, &line, err));
@@ -29,7 +31,8 @@ static pippin_status gather(pippin_lines *lines, size_t ahead, pippin_buffer *te
         if (!*count) {
             out->line = line.number;
             opening = line.text[strspn(line.text, " \t")];
-        } else if (*line.text == opening) {
+            lone_bracket = strspn(line.text, "[ \t") == line.size;
+        } else if (*line.text == opening || (*line.text == '{' && !lone_bracket)) {
             break;
         } else {
             pippin_buffer_add_byte(text, '\n');

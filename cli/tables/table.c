@@ -13,7 +13,7 @@ enum { LOOK_AHEAD_LINES = 256, LOOK_AHEAD_BYTES = 1 << 20 };
 struct pippin_table {
     pippin_lines lines;
     pippin_csv csv;
-    bool json, has_header;
+    bool json, has_header, saw_padding;
     pippin_json columns;
     pippin_arena arena, row_arena;
 };
@@ -71,6 +71,7 @@ static pippin_status start(pippin_table *table, const pippin_table_options *opti
     table->json = options->format ? options->format == PIPPIN_TABLE_JSON : *text == '{' || *text == '[';
     if (table->json) return read_json_columns(table, err);
     table->has_header = options->header_line != PIPPIN_TABLE_NO_HEADER;
+    table->csv.trim = options->trim;
     PIPPIN_TRY(pippin_layout_find(&table->lines, options, &table->csv.delimiter, err));
     return read_header(table, err);
 }
@@ -131,6 +132,10 @@ static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, 
     *row = (pippin_json){PIPPIN_JSON_OBJECT, count, .members = cells};
     out->value = row;
     if (out->fault) return PIPPIN_OK;
+    if (record.padded && !table->saw_padding)
+        pippin_lines_notice(&table->lines, "line %llu has spaces around a cell; they are kept (see --trim)",
+                            (unsigned long long)record.number);
+    table->saw_padding |= record.padded;
     if (record.width > count) {
         out->fault = pippin_arena_format(&table->row_arena,
                                          "%zu cells under %zu columns; a cell that holds the delimiter needs quotes",

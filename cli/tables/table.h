@@ -18,6 +18,7 @@ typedef struct {
     int delimiter;       /* An ASCII character, or PIPPIN_TABLE_ONE_COLUMN. */
     int64_t header_line; /* From 1, or PIPPIN_TABLE_NO_HEADER. */
     const char *column;  /* A name that the header holds. */
+    bool trim;           /* Drops the spaces around unquoted cells, whatever the header is like. */
 } pippin_table_options;
 
 /* It lasts until the next row is read. */
