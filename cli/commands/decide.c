@@ -205,7 +205,7 @@ pippin_status pippin_command_decide(pippin_cli *cli) {
     pippin_sink_close(&j.sink, j.written_line);
     pippin_buffer_free(&j.text);
     pippin_decider_destroy(j.decider);
-    pippin_model_close(j.model);
+    pippin_cli_close_model(j.model);
     if (status != PIPPIN_OK) pippin_make_printable(cli->err);
     return status;
 }

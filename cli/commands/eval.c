@@ -26,7 +26,7 @@ static pippin_status open_contestant(pippin_cli *cli, contestant *c) {
 
 static void close_contestant(contestant *c) {
     pippin_decider_destroy(c->decider);
-    pippin_model_close(c->model);
+    pippin_cli_close_model(c->model);
 }
 
 static pippin_status score_row(job *j) {

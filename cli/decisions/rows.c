@@ -36,7 +36,7 @@ static bool has_column(const pippin_json *row, const char *name) {
 /* id, ticket_id, "Ticket ID" and ticketId, but not "paid". */
 static bool is_like_id(const char *name) {
     size_t size = strlen(name);
-    if (size < 2 || strcasecmp(name + size - 2, "id")) return false;
+    if (size < 2 || strcasecmp(name + size - 2, "id") != 0) return false;
     return size == 2 || strchr("_- .", name[size - 3]) || (name[size - 2] == 'I' && islower((uint8_t)name[size - 3]));
 }
 

@@ -65,7 +65,8 @@ static int find_option(int type, const pippin_json *options, const char *key) {
 static void count_label(pippin_scores *scores, pippin_batch *batch, const pippin_json_member *question,
                         const char *label, int answer, int reference) {
     int type = 0;
-    while (type < PIPPIN_QUESTION_TYPES && strcmp(TYPES[type], pippin_report_text(&question->value, "type"))) type++;
+    while (type < PIPPIN_QUESTION_TYPES && strcmp(TYPES[type], pippin_report_text(&question->value, "type")) != 0)
+        type++;
     if (type == PIPPIN_QUESTION_TYPES) return; /* The model has refused it already. */
     pippin_json options =
         pippin_report_part(&question->value, "criteria", type == CHOICE ? PIPPIN_JSON_OBJECT : PIPPIN_JSON_ARRAY);

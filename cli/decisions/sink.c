@@ -29,7 +29,7 @@ static pippin_status open_file(pippin_sink *sink, const char *path, const struct
 pippin_status pippin_sink_open(pippin_sink *sink, pippin_cli *cli, const char *path, int input) {
     *sink = (pippin_sink){cli, stdout, "standard output"};
     struct stat old;
-    bool named = path && strcmp(path, "-"), exists = named && !stat(path, &old);
+    bool named = path && strcmp(path, "-") != 0, exists = named && !stat(path, &old);
     if (named && !(exists && is_open_as(&old, STDOUT_FILENO))) {
         if (!exists) return open_file(sink, path, NULL);
         if (S_ISREG(old.st_mode) && is_open_as(&old, input))

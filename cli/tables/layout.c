@@ -162,7 +162,7 @@ static pippin_status take_sep_line(pippin_lines *lines, int *delimiter, pippin_e
     PIPPIN_TRY(pippin_lines_peek(lines, 0, &line, err));
     if (!line.text) return PIPPIN_OK;
     const char *text = line.text + (*line.text == '"');
-    if (strncasecmp(text, "sep=", 4) || !text[4] || text[4] == '"' || (uint8_t)text[4] >= 0x80) return PIPPIN_OK;
+    if (strncasecmp(text, "sep=", 4) != 0 || !text[4] || text[4] == '"' || (uint8_t)text[4] >= 0x80) return PIPPIN_OK;
     if (text[5 + strspn(text + 5, (char[]){text[4], '"', ' ', 0})]) return PIPPIN_OK;
     if (!*delimiter) *delimiter = (uint8_t)text[4];
     pippin_lines_drop(lines, 1);

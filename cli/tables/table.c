@@ -106,7 +106,8 @@ const pippin_json *pippin_table_columns(const pippin_table *table) { return &tab
 static bool repeats_header(const pippin_table *table, const pippin_json *row) {
     for (size_t i = 0; i < row->count; i++) {
         const pippin_json_member *column = &table->columns.members[i];
-        if (strcmp(row->members[i].value.text, pippin_json_is_set(&column->value) ? column->key : "")) return false;
+        if (strcmp(row->members[i].value.text, pippin_json_is_set(&column->value) ? column->key : "") != 0)
+            return false;
     }
     return table->has_header && row->count > 1;
 }
