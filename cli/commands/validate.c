@@ -136,7 +136,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     if (text) PIPPIN_TRY(pippin_cli_read(cli, text, &validate.text, &validate.text_size));
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(
-        cli, &(pippin_hub_request){name, .package = opening.package, .want = PIPPIN_WANT_PACKAGE}, &found));
+        cli, &(pippin_hub_request){name, .package = opening.package, .want = PIPPIN_WANT_RELEASE}, &found));
     validate.tokenizer = found.tokenizer;
     PIPPIN_TRY(locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
     PIPPIN_TRY(locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));

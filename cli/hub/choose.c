@@ -155,6 +155,13 @@ static pippin_status want_package(pippin_hub_repository *repository, package_lis
     return PIPPIN_OK;
 }
 
+static void want_release_files(pippin_hub_repository *repository) {
+    static const char *const weights[] = {"*.mlpackage/*", "*.mlmodelc/*", "*.safetensors", "*.bin",
+                                          "*.gguf",        "*.onnx",       "*.zip",         NULL};
+    for (size_t i = 0; i < repository->file_count; i++)
+        repository->files[i].wanted |= !matches(weights, repository->files[i].path);
+}
+
 pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_hub_request *request,
                                 const char **package) {
     pippin_error *err = repository->cli->err;
@@ -164,6 +171,7 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
         if (!request->package) return PIPPIN_OK;
     }
     want_companions(repository, "");
+    if (want == PIPPIN_WANT_RELEASE) want_release_files(repository);
     if (want == PIPPIN_WANT_TOKENIZER)
         return pippin_hub_find(repository, "tokenizer.json")
                    ? PIPPIN_OK

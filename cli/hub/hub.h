@@ -7,6 +7,7 @@
 typedef enum {
     PIPPIN_WANT_MODEL, /* A package or a checkpoint, whichever the repository is about. */
     PIPPIN_WANT_PACKAGE,
+    PIPPIN_WANT_RELEASE, /* A package, and whatever else its inventory may list. */
     PIPPIN_WANT_CHECKPOINT,
     PIPPIN_WANT_TOKENIZER, /* No weights. */
     PIPPIN_WANT_EVERYTHING

@@ -9,6 +9,7 @@ from pathlib import Path
 import decision_models
 import numpy as np
 import pytest
+from mock_hub import NAME, MockHub
 from validation import RUN_CHECKS, WEIGHTS, validate
 
 import models
@@ -143,6 +144,15 @@ def test_another_publishers_inventory(pippin, cached, tmp_path):
     assert "arbitrary ids" in report.details["logits"]
     (tmp_path / "coreml_artifacts.json").write_text("{")
     assert set(validate(pippin, tmp_path).failed) == {"inventory"}
+
+
+def test_a_release_on_a_hub_comes_with_its_reports(pippin, release, llama, tmp_path):
+    pippin("convert", llama, "--output", release / "b.mlpackage")
+    with MockHub() as hub:
+        hub.publish({str(f.relative_to(release)): f.read_bytes() for f in release.rglob("*") if f.is_file()})
+        report = validate(pippin, NAME, "--package", "a.mlpackage", env=hub.environment(tmp_path / "home"))
+    assert report["ok"] and report.statuses["inventory"] == report.statuses["export-report"] == "passed"
+    assert not (Path(report["path"]).parent / "b.mlpackage").exists()
 
 
 def test_the_report_is_kept_and_spoils_nothing(pippin, release):
