@@ -39,6 +39,12 @@ target_include_directories(pippin PUBLIC include src)
 target_compile_definitions(pippin PRIVATE PIPPIN_VERSION_TEXT="${PROJECT_VERSION}")
 target_link_libraries(pippin PUBLIC PkgConfig::ENGINE_DEPS Threads::Threads m)
 
+# The same objects again. Hidden visibility leaves only the PIPPIN_API functions exported.
+add_library(pippin_shared SHARED $<TARGET_OBJECTS:pippin>)
+set_target_properties(pippin_shared PROPERTIES OUTPUT_NAME pippin VERSION ${PROJECT_VERSION} SOVERSION 0)
+target_link_libraries(pippin_shared PRIVATE PkgConfig::ENGINE_DEPS Threads::Threads m)
+add_dependencies(pippin_shared pippin)
+
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
 if(command_sources)
   add_executable(pippin_command ${command_sources})

@@ -1,0 +1,1 @@
+"""Converts, runs and checks Core ML models on any CPU."""
