@@ -79,6 +79,8 @@ test)
     tidy
     build build-sanitize -DPIPPIN_SANITIZE=address,undefined
     c_tests build-sanitize
+    step "Kernel levels that this processor may lack"
+    scripts/test-levels.sh
     python_tests
     ;;
 *)

@@ -27,6 +27,12 @@ if [[ $1 == test ]]; then
     program clang-format clang-format
     program run-clang-tidy clang-tidy
     program shellcheck shellcheck
+    if [[ $(uname -sm) == "Linux x86_64" ]]; then
+        program qemu-aarch64 qemu-user
+        program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu
+        [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] || missing+=(libc6-dev-arm64-cross)
+        [[ -d /usr/include/simde ]] || missing+=(libsimde-dev)
+    fi
     python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
 fi
 
