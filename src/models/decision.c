@@ -28,7 +28,7 @@ pippin_value *pippin_decision_embed(const pippin_decision_parts *parts, pippin_v
     return pippin_backbone_embed(backbone, table, ids);
 }
 
-static pippin_status build_kai(const pippin_decision_parts *parts, const char *name) {
+static pippin_status build_masked(const pippin_decision_parts *parts, const char *name) {
     pippin_backbone *backbone = parts->backbone;
     pippin_builder *builder = backbone->builder;
     int32_t limit = parts->config->max_tokens ? (int32_t)parts->config->max_tokens : KAI_MAX_TOKENS;
@@ -44,9 +44,20 @@ static pippin_status build_kai(const pippin_decision_parts *parts, const char *n
     pippin_value *positions = pippin_build_input(builder, "position_ids", PIPPIN_INT32, lower, upper);
     backbone->mask = pippin_build_input(builder, "mask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
                                         PIPPIN_SHAPE(1, 1, most, most));
+    if (backbone->config->recurrent_layers) {
+        pippin_value *prefix =
+            pippin_build_input(builder, "prefix_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
+        backbone->recurrence.trunk = prefix;
+        backbone->recurrence.starts =
+            pippin_build_cast(builder, pippin_build_binary(builder, "equal", positions, prefix), PIPPIN_INT32);
+    }
     pippin_backbone_set_positions(backbone, positions, sizes[0]);
-    pippin_decision_head(parts, pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids), NULL), sizes[1]);
+    pippin_decision_head(parts, pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids), NULL), 0, sizes[1]);
     return pippin_backbone_status(backbone);
+}
+
+static pippin_status build_hybrid(const pippin_decision_parts *parts, const char *name) {
+    return parts->options->fixed ? pippin_decision_build_segmented(parts, name) : build_masked(parts, name);
 }
 
 typedef struct {
@@ -54,10 +65,13 @@ typedef struct {
     const char *functions; /* Those of the published port. */
     /* Fills the builder's current function. */
     pippin_status (*build)(const pippin_decision_parts *parts, const char *name);
+    bool recurrent;
 } backbone_kind;
 
 static const backbone_kind kinds[] = {
-    {"qwen3-text-endpoints-global-query-shared-bilinear-mlp", "L256_N32,L512_N64,L1024_N128,L2048_N256", build_kai},
+    {"qwen3-text-endpoints-global-query-shared-bilinear-mlp", "L256_N32,L512_N64,L1024_N128,L2048_N256", build_masked},
+    {"qwen3.5-text-endpoints-global-query-shared-bilinear-mlp",
+     "S128_C256_N32,S256_C512_N64,S512_C768_N96,S512_C1024_N128,S1024_C1024_N128", build_hybrid, true},
 };
 
 static pippin_status find_kind(const pippin_decision_config *config, const backbone_kind **out, pippin_error *err) {
@@ -100,12 +114,19 @@ static pippin_status build_graph(const char *folder, const pippin_decision_optio
     pippin_model_config shape;
     pippin_status status = pippin_model_config_read(weights->config, &shape, err);
     if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", weights->config_path);
+    if (kind->recurrent != (shape.recurrent_layers > 0))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: a %s backbone does not suit the architecture '%s'",
+                           weights->config_path, shape.family, kind->architecture);
     PIPPIN_TRY(pippin_checkpoint_map(weights, graph, err));
     PIPPIN_TRY(pippin_checkpoint_map_file(head, graph, config.head_name, err));
 
     graph->specification = SPECIFICATION;
     graph->path = pippin_arena_copy(&graph->arena, folder, strlen(folder));
     pippin_builder builder = {graph, .failed = !graph->path};
+    if (kind->recurrent && options->fixed) {
+        const char *theta = pippin_arena_format(&graph->arena, "%.17g", shape.rope.theta);
+        builder.failed |= !theta || !pippin_graph_set_metadata(graph, PIPPIN_ROPE_THETA_KEY, theta);
+    }
     const char *prefix = pippin_checkpoint_has(weights, "model.norm.weight") ? "model." : "";
     pippin_backbone backbone = {&builder, weights, &shape, prefix, options->quantize, err};
     PIPPIN_TRY(build_functions(&(pippin_decision_parts){&config, options, &backbone, head}, kind, err));

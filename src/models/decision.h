@@ -1,13 +1,19 @@
 /* A Decision 2.0 checkpoint as a graph, with the interface of its Core ML port. For a Qwen3 backbone (Kai):
  *
- *   input_ids, position_ids [1, L]; mask [1, 1, L, L], additive; cand_idx, query_idx [N]; logits [N], fp32 */
+ *   input_ids, position_ids [1, L]; mask [1, 1, L, L], additive; cand_idx, query_idx [N]; logits [N], fp32
+ *
+ * A Qwen3.5 backbone (Eos) adds prefix_length [1] to those when it is flexible. Its fixed functions are another matter:
+ * see decision_hybrid.c. */
 #ifndef PIPPIN_MODELS_DECISION_H
 #define PIPPIN_MODELS_DECISION_H
 
 #include "graph/graph.h"
 #include "models/decision_config.h"
 
+#define PIPPIN_ROPE_THETA_KEY "pippin.rope_theta" /* Metadata, where the caller has to supply cos and sin. */
+
 enum { PIPPIN_DECISION_MAX_SLOTS = 4096, PIPPIN_DECISION_MAX_FUNCTIONS = 64 };
+enum { PIPPIN_DECISION_BLOCK = 64 }; /* The tokens in a chunk of Eos's port. */
 
 typedef struct {
     pippin_quantize quantize; /* Never the head; the embedding only with `fixed`. */

@@ -41,7 +41,7 @@ static pippin_value *mlp_term(pippin_backbone *head, pippin_value *candidates, p
     return pippin_backbone_linear(head, "scalar", active, 1, false);
 }
 
-void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidden, int32_t slots) {
+void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidden, int32_t first_row, int32_t slots) {
     pippin_backbone *backbone = parts->backbone;
     pippin_builder *builder = backbone->builder;
     if (builder->failed) return;
@@ -49,6 +49,10 @@ void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidd
                  upper = PIPPIN_SHAPE(slots ? slots : PIPPIN_DECISION_MAX_SLOTS);
     pippin_value *candidate_rows = pippin_build_input(builder, "cand_idx", PIPPIN_INT32, lower, upper);
     pippin_value *query_rows = pippin_build_input(builder, "query_idx", PIPPIN_INT32, lower, upper);
+    if (first_row) {
+        candidate_rows = pippin_build_binary(builder, "add", candidate_rows, pippin_build_int(builder, first_row));
+        query_rows = pippin_build_binary(builder, "add", query_rows, pippin_build_int(builder, first_row));
+    }
 
     pippin_backbone head = {builder, parts->head, backbone->config, "", PIPPIN_QUANTIZE_NONE, backbone->err};
     pippin_value *candidates = normalised_rows(&head, "candidate_norm", hidden, candidate_rows);

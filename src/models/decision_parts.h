@@ -17,8 +17,11 @@ typedef struct {
 bool pippin_decision_sizes(const char *name, const char *letters, int32_t *sizes);
 
 pippin_value *pippin_decision_embed(const pippin_decision_parts *parts, pippin_value *ids);
-/* Adds the inputs cand_idx and query_idx, which index the normalised states `hidden` [1, tokens, width], and the output
- * logits. 0 `slots` makes their size flexible. Failure is kept in the backbone. */
-void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidden, int32_t slots);
+/* Adds the inputs cand_idx and query_idx, which index the normalised states `hidden` [1, tokens, width] from
+ * `first_row` on, and the output logits. 0 `slots` makes their size flexible. Failure is kept in the backbone. */
+void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidden, int32_t first_row, int32_t slots);
+
+/* Fills the builder's current function, whose name is like "S128_C256_N32". */
+pippin_status pippin_decision_build_segmented(const pippin_decision_parts *parts, const char *name);
 
 #endif

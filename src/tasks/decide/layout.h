@@ -22,7 +22,7 @@ typedef struct {
                           pippin_error *err);
 } pippin_packed_layout;
 
-extern const pippin_packed_layout pippin_masked_layout;
+extern const pippin_packed_layout pippin_masked_layout, pippin_branched_layout, pippin_segmented_layout;
 
 /* The function has an input of that name. */
 static inline pippin_status pippin_packed_set_input(const pippin_packed_call *call, const char *name,

@@ -6,7 +6,8 @@
 #include "tasks/decide/layout.h"
 #include "tasks/decide/prompt.h"
 
-static const pippin_packed_layout *const layouts[] = {&pippin_masked_layout};
+static const pippin_packed_layout *const layouts[] = {&pippin_masked_layout, &pippin_branched_layout,
+                                                      &pippin_segmented_layout};
 
 typedef struct {
     const pippin_function *function;
