@@ -43,31 +43,12 @@ pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *modu
     return pippin_build_linear(backbone->builder, x, weight, offsets);
 }
 
-pippin_value *pippin_backbone_derived(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
-                                      pippin_shape shape, const float *values) {
-    pippin_builder *builder = backbone->builder;
-    pippin_value *derived = pippin_build_constant(builder, (pippin_type){PIPPIN_FP32, shape}, values);
-    if (!derived) return NULL;
-    derived->name = pippin_arena_format(&builder->graph->arena, "%s.%s", tensor->name, suffix);
-    builder->failed |= !derived->name;
-    return derived;
-}
-
-pippin_value *pippin_backbone_mapped(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
-                                     float (*change)(float)) {
-    if (!tensor) return NULL;
-    size_t count = pippin_shape_count(&tensor->type.shape);
-    float *values = pippin_arena_new(&backbone->builder->graph->arena, float, count);
-    for (size_t i = 0; values && i < count; i++)
-        values[i] = change((float)pippin_array_float(pippin_value_array(tensor), i));
-    return pippin_backbone_derived(backbone, tensor, suffix, tensor->type.shape, values);
-}
-
-static float plus_one(float weight) { return 1 + weight; }
-
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x) {
     pippin_value *gain = pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(width_of(x)));
-    if (backbone->config->offset_gains) gain = pippin_backbone_mapped(backbone, gain, "plus_one", plus_one);
+    /* Left as an op, since fp16 holds a small weight more exactly than its sum with 1. */
+    if (backbone->config->offset_gains)
+        gain =
+            pippin_build_binary(backbone->builder, "add", pippin_build_float(backbone->builder, PIPPIN_FP16, 1), gain);
     return pippin_build_rms_norm(backbone->builder, x, gain, backbone->config->epsilon);
 }
 

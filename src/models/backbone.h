@@ -60,11 +60,5 @@ pippin_value *pippin_backbone_matrix(pippin_backbone *backbone, const char *modu
 pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t outputs,
                                      bool bias);
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x);
-/* An fp32 constant made from a tensor, and named after it with `suffix`. `values` is in the graph's arena. */
-pippin_value *pippin_backbone_derived(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
-                                      pippin_shape shape, const float *values);
-/* The same, made by applying `change` to each element. */
-pippin_value *pippin_backbone_mapped(pippin_backbone *backbone, const pippin_value *tensor, const char *suffix,
-                                     float (*change)(float));
 
 #endif

@@ -4,7 +4,24 @@
 #include "kernels/delta.h"
 #include "models/backbone.h"
 
-static float take_log_rate(float log_rate) { return -expf(log_rate); }
+/* An fp32 constant whose `values` were made from a tensor, and which is named after that. */
+static pippin_value *derived(pippin_builder *builder, const pippin_value *tensor, const char *suffix,
+                             pippin_shape shape, const float *values) {
+    pippin_value *constant = pippin_build_constant(builder, (pippin_type){PIPPIN_FP32, shape}, values);
+    if (!tensor || !constant) return NULL;
+    constant->name = pippin_arena_format(&builder->graph->arena, "%s.%s", tensor->name, suffix);
+    builder->failed |= !constant->name;
+    return constant;
+}
+
+static pippin_value *rates_of(pippin_backbone *backbone, int64_t heads) {
+    pippin_builder *builder = backbone->builder;
+    const pippin_value *stored = pippin_backbone_tensor(backbone, "linear_attn", "A_log", PIPPIN_SHAPE(heads));
+    float *rates = stored ? pippin_arena_new(&builder->graph->arena, float, heads) : NULL;
+    for (int64_t i = 0; rates && i < heads; i++)
+        rates[i] = -expf((float)pippin_array_float(pippin_value_array(stored), (size_t)i));
+    return derived(builder, stored, "as_rate", PIPPIN_SHAPE(heads), rates);
+}
 
 /* Channels last, as the rows have them. */
 static pippin_value *taps_of(pippin_backbone *backbone, int64_t channels) {
@@ -15,7 +32,7 @@ static pippin_value *taps_of(pippin_backbone *backbone, int64_t channels) {
     for (int64_t i = 0; taps && i < channels * PIPPIN_DELTA_TAPS; i++)
         taps[i % PIPPIN_DELTA_TAPS * channels + i / PIPPIN_DELTA_TAPS] =
             (float)pippin_array_float(pippin_value_array(stored), (size_t)i);
-    return pippin_backbone_derived(backbone, stored, "by_tap", PIPPIN_SHAPE(PIPPIN_DELTA_TAPS, channels), taps);
+    return derived(builder, stored, "by_tap", PIPPIN_SHAPE(PIPPIN_DELTA_TAPS, channels), taps);
 }
 
 static pippin_value *in_fp32(pippin_backbone *backbone, const char *module, const char *member, int64_t size) {
@@ -58,9 +75,7 @@ pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_valu
     in.taps = taps_of(backbone, channels);
     in.gain = in_fp32(backbone, "linear_attn.norm", "weight", sizes->value_size);
     in.biases = in_fp32(backbone, "linear_attn", "dt_bias", heads);
-    in.rates =
-        pippin_backbone_mapped(backbone, pippin_backbone_tensor(backbone, "linear_attn", "A_log", PIPPIN_SHAPE(heads)),
-                               "as_rate", take_log_rate);
+    in.rates = rates_of(backbone, heads);
     in.epsilon = pippin_build_float(builder, PIPPIN_FP32, backbone->config->epsilon);
     if (backbone->recurrence.carried) {
         in.history = state_input(backbone, "conv_state", PIPPIN_SHAPE(1, PIPPIN_DELTA_HISTORY, channels));

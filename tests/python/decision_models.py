@@ -91,7 +91,7 @@ def random_values(random, name, shape):
     return values
 
 
-def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, head_gain=1.0):
+def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, head_gain=1.0, draw=random_values):
     """`config` is the backbone's. As published, projections are bf16 and all else is fp32.
 
     The fp32 values are ones that fp16 holds, so a package has the same weights as its checkpoint.
@@ -106,7 +106,7 @@ def write_checkpoint(folder, config, tokenizer, head_size=256, sharpness=1.0, he
         shapes = AutoModel.from_config(AutoConfig.for_model(**json.loads(json.dumps(config)))).state_dict()
     tensors = {}
     for name, meta in shapes.items():
-        values = torch.from_numpy(random_values(random, name, tuple(meta.shape)))
+        values = torch.from_numpy(draw(random, name, tuple(meta.shape)))
         if name.endswith(("q_norm.weight", "k_norm.weight")):
             values *= sharpness
         tensors[name] = values.bfloat16() if "proj" in name else values.half().float()

@@ -5,8 +5,11 @@ Their heads forget at very different rates, so that both the newest token and th
 
 import json
 
-import models
+import decision_models
 import numpy as np
+from vocabularies import vocabulary
+
+import models
 
 REVISION = 1  # Part of the cache's names: raise it when a change here alters what is made.
 
@@ -50,6 +53,22 @@ def checkpoint(cached, layout="text"):
     return cached(f"tiny-hybrids-{REVISION}", make_checkpoints) / layout
 
 
+def eos(cached):
+    """A tiny Eos, with Qwen3.5's whole vocabulary. Its projections are large enough for the integer kernels."""
+    config = CONFIG | {"model_type": "qwen3_5_text", "vocab_size": 248320, "hidden_size": 128, "intermediate_size": 544}
+    config |= {"num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    config |= {"linear_key_head_dim": 32, "linear_value_head_dim": 128}
+    tokenizer = vocabulary(cached, "qwen3.5") / "tokenizer.json"
+
+    def make(folder):
+        decision_models.write_checkpoint(folder, config, tokenizer, head_size=64, head_gain=1.75, draw=draw)
+
+    def draw(random, name, shape):
+        return (decision_models.random_values if len(shape) == 2 else random_values)(random, name, shape)
+
+    return cached(f"tiny-eos-{REVISION}", make)
+
+
 def load_oracle(folder):
     import torch
     from transformers import Qwen3_5ForConditionalGeneration
@@ -59,25 +78,26 @@ def load_oracle(folder):
     return Qwen3_5ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32).eval()
 
 
-def randomise(model, seed=1):
+def random_values(random, name, shape):
+    if name.endswith("A_log"):
+        return np.linspace(-5, 2, shape[0])
+    if name.endswith("dt_bias"):
+        return random.normal(0, 1, shape)
+    if name.endswith("linear_attn.norm.weight"):
+        return random.uniform(0.6, 1.4, shape)
+    if len(shape) == 1:
+        return random.uniform(-0.4, 0.4, shape) + (0.5 if "q_norm" in name or "k_norm" in name else 0)
+    if "conv1d" in name:
+        return random.normal(0, 0.6, shape)
+    return random.normal(0, (2 if "embed_tokens" in name or "lm_head" in name else 1) / shape[1] ** 0.5, shape)
+
+
+def randomise(model):
     import torch
 
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(1)
     for name, parameter in model.named_parameters():
-        shape = parameter.shape
-        if name.endswith("A_log"):
-            values = np.linspace(-5, 2, shape[0])
-        elif name.endswith("dt_bias"):
-            values = random.normal(0, 1, shape)
-        elif name.endswith("linear_attn.norm.weight"):
-            values = random.uniform(0.6, 1.4, shape)
-        elif parameter.ndim == 1:
-            values = random.uniform(-0.4, 0.4, shape) + (0.5 if "q_norm" in name or "k_norm" in name else 0)
-        elif "conv1d" in name:
-            values = random.normal(0, 0.6, shape)
-        else:
-            values = random.normal(0, (2 if "embed_tokens" in name or "lm_head" in name else 1) / shape[1] ** 0.5, shape)
-        parameter.data = torch.from_numpy(values).float()
+        parameter.data = torch.from_numpy(random_values(random, name, parameter.shape)).float()
     return model.eval()
 
 
@@ -101,6 +121,8 @@ def make_checkpoints(folder):
 
     file = folder / "published" / "model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in load_file(file).items()}
-    tensors |= {name: tensor.float() for name, tensor in tensors.items() if name.endswith(("A_log", "attn.norm.weight"))}
+    tensors |= {
+        name: tensor.float() for name, tensor in tensors.items() if name.endswith(("A_log", "attn.norm.weight"))
+    }
     tensors |= {"mtp.fc.weight": torch.ones(96, 192), "mtp.norm.weight": torch.ones(96)}
     save_file(tensors, file, {"format": "pt"})

@@ -21,12 +21,13 @@ RECURRENT = [i for i, kind in enumerate(hybrid_models.CONFIG["layer_types"]) if 
 
 each_layout = pytest.mark.parametrize("layout", ["text", "published"])
 each_kind = pytest.mark.parametrize("kind", ["checkpoint", "package"])
+with_int4 = pytest.mark.parametrize("kind", ["checkpoint", "package", "int4"])
 each_math = pytest.mark.parametrize("math", ["exact", "fast"])
 
 
 @pytest.fixture(scope="module")
 def tiny(pippin, cached, tmp_path_factory):
-    """A checkpoint, or an fp16 package of it that was converted with these options."""
+    """A checkpoint, or a package of it (fp16, or "int4") that was converted with these options."""
 
     @functools.cache
     def make(kind="checkpoint", layout="text", *options):
@@ -34,7 +35,7 @@ def tiny(pippin, cached, tmp_path_factory):
         if kind == "checkpoint":
             return source
         output = tmp_path_factory.mktemp("hybrid") / "model.mlpackage"
-        pippin("convert", source, "--output", output, "--quantize", "fp16", *options)
+        pippin("convert", source, "--output", output, "--quantize", "int4" if kind == "int4" else "fp16", *options)
         return output
 
     return make
@@ -105,7 +106,7 @@ def test_the_oracle_feels_its_recurrent_state(tiny, expected):
 
 
 @each_math
-@each_kind
+@with_int4
 def test_bits_ignore_chunks_threads_and_batches(drive, tiny, kind, math):
     whole = drive(tiny(kind), feeds([100]), math)[0]
     assert_same_bits(whole, drive(tiny(kind), feeds([1, 1, 2, 33, 1, 62]), math, threads=2)[0])
@@ -114,7 +115,7 @@ def test_bits_ignore_chunks_threads_and_batches(drive, tiny, kind, math):
 
 
 @each_math
-@each_kind
+@with_int4
 def test_rejected_tokens_leave_no_trace(drive, tiny, kind, math):
     script, rows, done, fed = [], [], 0, 0
     for kept, count in [(2, 8), (0, 8), (1, 8), (4, 8), (8, 8), (1, 1), (33, 64), (3, 4)]:
@@ -138,7 +139,7 @@ def test_a_later_turn_does_not_recompute_the_history(drive, tiny, kind):
     third = TOKENS[:580] + OTHER[:6]
     script = [("prompt", 0, *first), ("feed", 0, *OTHER[6:90]), ("prompt", 0, *second), ("prompt", 0, *third)]
     logits, reused = drive(tiny(kind), [*script, ("fork", 1), ("prompt", 1, *third), ("prompt", 0, *first)])
-    assert reused == [0, 474, 484, 554, 474]
+    assert reused == [0, 474, 484, 554, 484]
     cold = [drive(tiny(kind), [("prompt", 0, *prompt)])[0] for prompt in (second, third, third, first)]
     assert_same_bits(np.concatenate(cold), logits[-4:])
 
@@ -226,13 +227,22 @@ def test_an_app_can_drive_both_functions(pippin, tiny, expected, tmp_path, passe
         assert not call("prefill", 64, 0)[f"new_{name}"].any()
 
 
+@each_layout
+@pytest.mark.parametrize("kind", ["package", "int4"])
+def test_validate(pippin, tiny, layout, kind):
+    against = ["--against", tiny("checkpoint", layout)] if kind == "package" else []  # Random weights resent 4 bits.
+    report = pippin.json("validate", tiny(kind, layout), "--threads", 1, *against)
+    assert report["ok"] and sum(check["status"] == "passed" for check in report["checks"]) >= 5
+
+
 def test_coremltools_rebuilds_the_package(drive, tiny, expected, tmp_path):
     import coremltools as ct
 
     functions = ct.utils.MultiFunctionDescriptor(str(tiny("package")))
     functions.default_function_name = "prefill"
     ct.utils.save_multifunction(functions, str(tmp_path / "rebuilt.mlpackage"))
-    assert_close(expected()[:100], drive(tmp_path / "rebuilt.mlpackage", feeds([99, 1]))[0], "exact")
+    # It folds each 1 + weight into an fp16 constant, so the gains are no longer quite the checkpoint's.
+    assert models.mean_kl(expected()[:100], drive(tmp_path / "rebuilt.mlpackage", feeds([99, 1]))[0]) < 1e-4
 
 
 def test_an_edited_region_is_not_mistaken_for_ours(pippin, drive, tiny, tmp_path):
@@ -252,7 +262,9 @@ def test_an_edited_region_is_not_mistaken_for_ours(pippin, drive, tiny, tmp_path
 @pytest.mark.parametrize("hint", ["", "64 64 2 24 4 40 0 1", "64 64 1 48 4 40 1 1", "64 99999999999 2 24 4 40 1 1"])
 def test_a_wrong_hint_only_costs_speed(pippin, drive, tiny, expected, tmp_path, hint):
     edited = shutil.copytree(tiny("package"), tmp_path / "edited.mlpackage")
-    models.edit_spec(edited, lambda spec: spec.description.metadata.userDefined.update({"pippin.gated_delta.prefill": hint}))
+    models.edit_spec(
+        edited, lambda spec: spec.description.metadata.userDefined.update({"pippin.gated_delta.prefill": hint})
+    )
     assert "gated_delta" not in pippin.json("inspect", edited)["functions"][0]["ops_after"]
     assert_close(expected()[:71], drive(edited, feeds([70, 1]))[0], "exact")
 
@@ -272,7 +284,9 @@ def test_vision_and_mtp_tensors_are_listed_and_others_refused(pippin, tiny, tmp_
     published = tiny("checkpoint", "published")
     assert pippin.json("inspect", published)["metadata"]["pippin.skipped_tensors"] == "model.visual.* (21), mtp.* (2)"
     name = "model.language_model.layers.0.linear_attn.conv1d.bias"
-    assert name in pippin.fails("inspect", edited_checkpoint(published, tmp_path / "a", tensors={name: torch.ones(256)}))
+    assert name in pippin.fails(
+        "inspect", edited_checkpoint(published, tmp_path / "a", tensors={name: torch.ones(256)})
+    )
 
 
 def test_a_zero_weight_is_a_gain_of_one_except_in_the_gated_norm(drive, tiny, tmp_path):

@@ -86,15 +86,21 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
         {"pippin.calibration", options->calibrate_self     ? "self"
                                : options->calibration_file ? "file"
                                                            : "none"},
-        {"pippin.convention", options->stateless ? "stateless" : "stateful"},
+        {"pippin.convention", options->stateless            ? "stateless"
+                              : lm->config.recurrent_layers ? "hybrid"
+                                                            : "stateful"},
         {"pippin.max_context_length", pippin_arena_format(arena, "%d", lm->shape.context)},
         {"pippin.max_query_length", pippin_arena_format(arena, "%d", lm->shape.max_query_length)},
         {"pippin.stop_ids", list_stop_ids(arena, &generation)},
         {"pippin.contract",
          options->stateless ? "Pass the whole prefix, padded on the right. attention_mask is 1 for a token and 0 for "
                               "padding; cache_position counts from 0."
-                            : "causalMask is [1, 1, Q, E], where E counts all tokens so far. Row r is 0 up to column "
-                              "E - Q + r and -65504 after it. A new conversation takes a new state."}};
+         : lm->config.recurrent_layers
+             ? "Pad inputIds on the right to the function's Q; valid_length counts its real tokens. causalMask is [1, "
+               "1, Q, E], where E is Q plus the real tokens before. Row r is 0 up to column E - Q + r and -65504 after "
+               "it. Pass each output new_NAME as the input NAME of the next call, and zeros at first."
+             : "causalMask is [1, 1, Q, E], where E counts all tokens so far. Row r is 0 up to column "
+               "E - Q + r and -65504 after it. A new conversation takes a new state."}};
     for (size_t i = 0; i < PIPPIN_COUNT(entries); i++)
         if (!entries[i][1] || !pippin_graph_set_metadata(lm->graph, entries[i][0], entries[i][1]))
             return pippin_fail_nomem(err);
@@ -102,6 +108,8 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     pippin_json_writer *json = &lm->conversion->report;
     pippin_json_put_string(json, "architecture", lm->config.family);
     pippin_json_put_string(json, "quantize", FORMAT_NAMES[lm->shape.quantize]);
+    const char *skipped = pippin_graph_metadata(lm->graph, PIPPIN_SKIPPED_KEY);
+    if (skipped) pippin_json_put_string(json, "skipped_tensors", skipped);
     pippin_json_put_bool(json, "stateless", options->stateless);
     pippin_json_put_int(json, "max_context_length", lm->shape.context);
     pippin_json_put_int(json, "max_query_length", lm->shape.max_query_length);

@@ -92,7 +92,8 @@ static void check_caches(pippin_validation *v, const pippin_decoder *decoder, co
             pippin_check_fault(v, "%s reaches position %" PRId64 ", but %s has %" PRId64 " slots", decoder->mask->name,
                                end, cache->name, slots);
         if (cache->shape.rank != 5) continue;
-        compare_config(v, config, "num_hidden_layers", cache->name, cache->shape.dims[0]);
+        if (!(decoder->capabilities & PIPPIN_DECODER_RECURS)) /* Its recurrent layers have no cache. */
+            compare_config(v, config, "num_hidden_layers", cache->name, cache->shape.dims[0]);
         compare_config(v, config, "num_key_value_heads", cache->name, cache->shape.dims[2]);
         compare_config(v, config, "head_dim", cache->name, cache->shape.dims[4]);
     }
@@ -103,10 +104,11 @@ static pippin_status check_language_model(pippin_validation *v, pippin_error *er
     const char *path = pippin_arena_format(v->arena, "%s/config.json", v->release->folder);
     if (!path) return pippin_fail_nomem(err);
     if (pippin_is_file(path)) PIPPIN_TRY(pippin_json_read_file(v->arena, path, &config, err));
+    if (pippin_json_get(config, "text_config")) config = pippin_json_get(config, "text_config");
     for (size_t i = 0; i < v->graph->function_count; i++) {
         pippin_decoder decoder;
         if (pippin_decoder_bind(v->graph, &v->graph->functions[i], 0, &decoder, NULL) != PIPPIN_OK) continue;
-        if (!strcmp(decoder.convention, "stateful")) check_caches(v, &decoder, config);
+        if (decoder.capabilities & PIPPIN_DECODER_CACHES) check_caches(v, &decoder, config);
         compare_config(v, config, "vocab_size", decoder.logits->name, (int64_t)decoder.vocab_size);
     }
     if (!v->model->info.tokenizer_folder) return PIPPIN_OK;

@@ -67,6 +67,39 @@ static uint16_t *add_tensor(weights *all, const char *name, int64_t rows, int64_
     return data;
 }
 
+/* Qwen3.5's mixers. Recurrent layers have two key heads of 8 and four value heads of 16. */
+static void add_hybrid_mixer(weights *all, int layer) {
+    enum { CHANNELS = 2 * 16 + HIDDEN, HEAD_SIZE = HIDDEN / HEADS, TAPS = 4 };
+    static const struct {
+        const char *name;
+        int rows, columns;
+    } parts[] = {
+        {"linear_attn.in_proj_qkv.weight", CHANNELS, HIDDEN},
+        {"linear_attn.in_proj_z.weight", HIDDEN, HIDDEN},
+        {"linear_attn.in_proj_a.weight", HEADS, HIDDEN},
+        {"linear_attn.in_proj_b.weight", HEADS, HIDDEN},
+        {"linear_attn.out_proj.weight", HIDDEN, HIDDEN},
+        {"linear_attn.conv1d.weight", CHANNELS, TAPS},
+        {"linear_attn.norm.weight", HEAD_SIZE},
+        {"linear_attn.dt_bias", HEADS},
+        {"linear_attn.A_log", HEADS},
+        {"self_attn.q_proj.weight", 2 * HIDDEN, HIDDEN},
+        {"self_attn.k_proj.weight", KV_WIDTH, HIDDEN},
+        {"self_attn.v_proj.weight", KV_WIDTH, HIDDEN},
+        {"self_attn.o_proj.weight", HIDDEN, HIDDEN},
+        {"self_attn.q_norm.weight", HEAD_SIZE},
+        {"self_attn.k_norm.weight", HEAD_SIZE},
+    };
+    for (size_t i = 0; i < PIPPIN_COUNT(parts); i++) {
+        if (!strstr(parts[i].name, layer % 2 ? "self_attn" : "linear_attn")) continue;
+        const char *name = pippin_arena_format(&all->arena, "model.layers.%d.%s", layer, parts[i].name);
+        uint16_t *data = add_tensor(all, name, parts[i].rows, parts[i].columns, 1);
+        if (strstr(name, "conv1d")) all->tensors[all->count - 1].shape = PIPPIN_SHAPE(CHANNELS, 1, TAPS);
+        for (int head = 0; strstr(name, "A_log") && head < HEADS; head++)
+            data[head] = pippin_float_to_fp16((float)(-2 * head));
+    }
+}
+
 static void write_weights(const char *folder, tiny_model_options options) {
     /* Large queries and keys make attention sharp, so that a wrong position or mask shows. */
     static const struct {
@@ -86,24 +119,30 @@ static void write_weights(const char *folder, tiny_model_options options) {
     };
     int layers = options.layers ? options.layers : 2;
     weights all = {.seed = options.seed};
-    all.tensors = pippin_arena_new(&all.arena, pippin_stored_tensor, 3 + layers * PIPPIN_COUNT(parts));
+    all.tensors = pippin_arena_new(&all.arena, pippin_stored_tensor, 3 + 2 * PIPPIN_COUNT(parts) * layers);
     require(all.tensors);
     uint16_t *table = add_tensor(&all, "model.embed_tokens.weight", TINY_VOCAB_SIZE, HIDDEN, 2);
     if (options.poisoned) table[TINY_POISON * HIDDEN] = pippin_float_to_fp16(NAN);
-    for (int layer = 0; layer < layers; layer++)
+    for (int layer = 0; layer < layers; layer++) {
+        if (options.hybrid) add_hybrid_mixer(&all, layer);
         for (size_t i = 0; i < PIPPIN_COUNT(parts); i++)
-            add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.%s.weight", layer, parts[i].name),
-                       parts[i].rows, parts[i].columns, parts[i].gain);
+            if (!options.hybrid || !strstr(parts[i].name, "self_attn"))
+                add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.%s.weight", layer, parts[i].name),
+                           parts[i].rows, parts[i].columns, parts[i].gain);
+    }
     add_tensor(&all, "model.norm.weight", HIDDEN, 0, 1);
     add_tensor(&all, "lm_head.weight", TINY_VOCAB_SIZE, HIDDEN, 2);
 
     const char *path = pippin_arena_format(&all.arena, "%s/model.safetensors", folder);
     const char *config = pippin_arena_format(
         &all.arena,
-        "{\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\", \"hidden_act\": \"silu\", "
+        "{%s, \"hidden_act\": \"silu\", "
         "\"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, \"num_attention_heads\": %d, "
         "\"num_key_value_heads\": %d, \"vocab_size\": %d, \"max_position_embeddings\": %d, \"eos_token_id\": %d, "
         "\"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
+        options.hybrid ? "\"model_type\": \"qwen3_5_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": "
+                         "2, \"linear_key_head_dim\": 8, \"linear_num_value_heads\": 4, \"linear_value_head_dim\": 16"
+                       : "\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\"",
         layers, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START);
     pippin_error err;
     require(path && config);
