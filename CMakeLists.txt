@@ -45,12 +45,14 @@ set_target_properties(pippin_shared PROPERTIES OUTPUT_NAME pippin VERSION ${PROJ
 target_link_libraries(pippin_shared PRIVATE PkgConfig::ENGINE_DEPS Threads::Threads m)
 add_dependencies(pippin_shared pippin)
 
+include(cmake/server.cmake)
+
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS cli/*.c)
 if(command_sources)
   add_executable(pippin_command ${command_sources})
   set_target_properties(pippin_command PROPERTIES OUTPUT_NAME pippin)
   target_include_directories(pippin_command PRIVATE cli)
-  target_link_libraries(pippin_command PRIVATE pippin PkgConfig::COMMAND_DEPS)
+  target_link_libraries(pippin_command PRIVATE pippin_server PkgConfig::COMMAND_DEPS)
 endif()
 
 file(GLOB example_sources CONFIGURE_DEPENDS examples/*.c)

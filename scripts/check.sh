@@ -81,6 +81,8 @@ test)
     c_tests build-sanitize
     step "Kernel levels that this processor may lack"
     scripts/test-levels.sh
+    step "Building the server under ThreadSanitizer"
+    scripts/build.sh build pippin_tsan
     python_tests
     ;;
 *)

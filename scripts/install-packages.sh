@@ -33,6 +33,8 @@ if [[ $1 == test ]]; then
         [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] || missing+=(libc6-dev-arm64-cross)
         [[ -d /usr/include/simde ]] || missing+=(libsimde-dev)
     fi
+    # Elsewhere than on Debian the package may be a snap; the tests of the page then skip without it.
+    if grep -qsx ID=debian /etc/os-release; then program chromium chromium; fi
     python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
 fi
 

@@ -12,6 +12,7 @@ pippin_cli_action pippin_command_inspect;
 pippin_cli_action pippin_command_predict;
 pippin_cli_action pippin_command_pull;
 pippin_cli_action pippin_command_run;
+pippin_cli_action pippin_command_serve;
 pippin_cli_action pippin_command_tokenize;
 pippin_cli_action pippin_command_validate;
 

@@ -90,6 +90,9 @@ typedef struct {
 PIPPIN_API pippin_status pippin_session_create(pippin_model *model, pippin_session **out, pippin_error *err);
 PIPPIN_API void pippin_session_destroy(pippin_session *session);
 
+/* The memory that the session keeps besides the model's `state_bytes`. It grows with the largest step so far. */
+PIPPIN_API uint64_t pippin_session_working_bytes(const pippin_session *session);
+
 /* How many of a prompt's tokens the session would not have to compute; for choosing among idle sessions. */
 PIPPIN_API size_t pippin_session_cached(const pippin_session *session, const int32_t *prompt, size_t count);
 /* Ends the session's request and gives it a copy of the cache of `from`, another session of its model. */

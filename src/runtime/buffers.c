@@ -31,6 +31,7 @@ void *pippin_buffers_acquire(pippin_buffers *buffers, size_t size) {
     if (!buffer) return NULL;
     *buffer = (header){.next = buffers->all, .size_class = size_class};
     buffers->all = buffer;
+    buffers->bytes += bytes;
     return buffer + 1;
 }
 

@@ -9,6 +9,7 @@
 typedef struct {
     struct pippin_buffer_header *all, *idle[64];
     uint64_t idle_classes; /* A bit for each list that is not empty. */
+    size_t bytes;          /* Of all. */
 } pippin_buffers;
 
 void *pippin_buffers_acquire(pippin_buffers *buffers, size_t size); /* Aligned to 64; NULL when out of memory. */

@@ -108,3 +108,7 @@ double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call
 }
 
 const pippin_node *pippin_frame_overflow(const pippin_frame *frame) { return frame->overflow; }
+
+size_t pippin_frame_bytes(const pippin_frame *frame) {
+    return frame->arena.total + frame->buffers.bytes + frame->flags_capacity;
+}

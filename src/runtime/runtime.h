@@ -36,6 +36,7 @@ const pippin_tensor *pippin_states_find(const pippin_states *states, const char 
 
 pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **out, pippin_error *err);
 void pippin_frame_destroy(pippin_frame *frame);
+size_t pippin_frame_bytes(const pippin_frame *frame); /* The memory that it keeps. */
 
 /* Inputs and outputs go by their index in the function's features. All settings last until they are set again.
  * `data` has 4-byte elements (ops/op.h), is not copied and is never written. The shape is checked against the feature.

@@ -1,0 +1,16 @@
+# The server is a library of its own, so that tests can link its parts. The files of server/web/ go inside it.
+pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
+file(GLOB server_sources CONFIGURE_DEPENDS server/*.c)
+file(GLOB web_files CONFIGURE_DEPENDS server/web/*)
+foreach(input ${web_files})
+  get_filename_component(name ${input} NAME)
+  string(MAKE_C_IDENTIFIER pippin_asset_${name} symbol)
+  set(output ${CMAKE_CURRENT_BINARY_DIR}/assets/${symbol}.c)
+  set(script ${CMAKE_CURRENT_LIST_DIR}/embed.cmake)
+  add_custom_command(OUTPUT ${output} DEPENDS ${input} ${script} VERBATIM
+                     COMMAND ${CMAKE_COMMAND} -DINPUT=${input} -DOUTPUT=${output} -DSYMBOL=${symbol} -P ${script})
+  list(APPEND asset_sources ${output})
+endforeach()
+add_library(pippin_server STATIC ${server_sources} ${asset_sources})
+target_include_directories(pippin_server INTERFACE server)
+target_link_libraries(pippin_server PUBLIC pippin PkgConfig::SERVER_DEPS)

@@ -1,0 +1,52 @@
+#include "access.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+#include <strings.h>
+
+enum { MAX_HOST_NAME = 255 };
+
+static bool is_listed(const char *const *list, size_t count, const char *text) {
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(list[i], "*") || !strcasecmp(list[i], text)) return true;
+    return false;
+}
+
+static bool names_loopback(const char *name) {
+    unsigned char address[4];
+    if (inet_pton(AF_INET, name, address) == 1) return address[0] == 127;
+    return !strcasecmp(name, "localhost") || !strcmp(name, "[::1]");
+}
+
+bool pippin_access_allows_host(const pippin_access *access, const char *host) {
+    if (!host || (!access->loopback && !access->host_count)) return true;
+    const char *colon = strrchr(host, ':');
+    size_t size = colon && !strchr(colon, ']') ? (size_t)(colon - host) : strlen(host);
+    if (size > MAX_HOST_NAME) return false;
+    char name[MAX_HOST_NAME + 1];
+    memcpy(name, host, size);
+    name[size] = 0;
+    return names_loopback(name) || is_listed(access->hosts, access->host_count, name);
+}
+
+bool pippin_access_lists_origin(const pippin_access *access, const char *origin) {
+    return origin && is_listed(access->origins, access->origin_count, origin);
+}
+
+bool pippin_access_allows_origin(const pippin_access *access, const char *origin, const char *host) {
+    if (!origin || pippin_access_lists_origin(access, origin)) return true;
+    const char *authority = strstr(origin, "://");
+    return authority && host && !strcasecmp(authority + 3, host);
+}
+
+bool pippin_access_allows_key(const pippin_access *access, const char *authorization) {
+    static const char scheme[] = "Bearer ";
+    if (!access->key) return true;
+    if (!authorization || strncasecmp(authorization, scheme, strlen(scheme)) != 0) return false;
+    const char *given = authorization + strlen(scheme);
+    size_t size = strlen(given), key_size = strlen(access->key);
+    /* The time taken does not depend on which bytes match. */
+    volatile unsigned char difference = size != key_size;
+    for (size_t i = 0; i < size; i++) difference |= (unsigned char)(given[i] ^ access->key[i % (key_size + 1)]);
+    return !difference;
+}

@@ -1,0 +1,110 @@
+#include "catalog.h"
+
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+pippin_status pippin_catalog_add(pippin_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
+    pippin_served *served = &catalog->models[catalog->count++];
+    *served = (pippin_served){name, model, .is_decision = pippin_model_is_decision(model)};
+    struct stat file;
+    if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
+    return pippin_model_chat(model, &served->chat, err);
+}
+
+void pippin_catalog_close(pippin_catalog *catalog) {
+    while (catalog->count) pippin_model_close(catalog->models[--catalog->count].model);
+}
+
+const pippin_served *pippin_catalog_find(const pippin_catalog *catalog, const char *name, bool want_decision) {
+    for (const pippin_served *at = catalog->models; at < catalog->models + catalog->count; at++)
+        if (name ? !strcmp(at->name, name) : at->is_decision == want_decision) return at;
+    return !name || catalog->count == 1 ? catalog->models : NULL;
+}
+
+static void put_summary(pippin_json_writer *json, const pippin_served *served) {
+    size_t context = pippin_model_describe(served->model)->context;
+    pippin_json_put_string(json, "id", served->name);
+    pippin_json_put_string(json, "object", "model");
+    pippin_json_put_int(json, "created", served->created);
+    pippin_json_put_string(json, "owned_by", "pippin");
+    pippin_json_put_string(json, "kind", served->is_decision ? "decision" : "chat");
+    if (context) pippin_json_put_int(json, "context_length", (int64_t)context);
+}
+
+static void put_typesafe_entry(pippin_json_writer *json, const pippin_served *served) {
+    char date[32] = "1970-01-01";
+    struct tm parts;
+    if (gmtime_r(&(time_t){(time_t)served->created}, &parts)) strftime(date, sizeof date, "%Y-%m-%d", &parts);
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "name", served->name);
+    pippin_json_put_string(json, "description",
+                           served->is_decision ? "A decision model" : "A chat model, which decides by label tokens");
+    pippin_json_put_string(json, "release_date", date);
+    pippin_json_end_object(json);
+}
+
+void pippin_catalog_write(const pippin_catalog *catalog, pippin_buffer *out) {
+    pippin_json_writer json = {.out = out};
+    pippin_json_begin_object(&json, NULL);
+    pippin_json_put_string(&json, "object", "list");
+    pippin_json_begin_array(&json, "data");
+    for (size_t i = 0; i < catalog->count; i++) {
+        pippin_json_begin_object(&json, NULL);
+        put_summary(&json, &catalog->models[i]);
+        pippin_json_end_object(&json);
+    }
+    pippin_json_end_array(&json);
+    pippin_json_begin_array(&json, "models");
+    for (size_t i = 0; i < catalog->count; i++) put_typesafe_entry(&json, &catalog->models[i]);
+    pippin_json_end_array(&json);
+    pippin_json_end_object(&json);
+}
+
+static void put_sizes(pippin_json_writer *json, const char *key, const int64_t *sizes, size_t rank) {
+    if (!sizes) return;
+    pippin_json_begin_array(json, key);
+    for (size_t axis = 0; axis < rank; axis++) pippin_json_put_int(json, NULL, sizes[axis]);
+    pippin_json_end_array(json);
+}
+
+static void put_features(pippin_json_writer *json, const char *key, const pippin_model *model, const char *function,
+                         pippin_feature_kind kind) {
+    static const char *const types[] = {"other", "fp16",  "bf16",  "fp32",   "fp64",   "int8",   "int16",
+                                        "int32", "int64", "uint8", "uint16", "uint32", "uint64", "bool"};
+    pippin_json_begin_array(json, key);
+    const pippin_feature_info *feature;
+    for (size_t i = 0; (feature = pippin_model_feature(model, function, kind, i)); i++) {
+        pippin_json_begin_object(json, NULL);
+        pippin_json_put_string(json, "name", feature->name);
+        pippin_json_put_string(json, "dtype", types[(size_t)feature->type < PIPPIN_COUNT(types) ? feature->type : 0]);
+        put_sizes(json, "shape", feature->shape, feature->rank);
+        put_sizes(json, "lower", feature->lower, feature->rank);
+        put_sizes(json, "upper", feature->upper, feature->rank);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}
+
+void pippin_catalog_write_model(const pippin_served *served, pippin_buffer *out) {
+    const pippin_model_info *info = pippin_model_describe(served->model);
+    pippin_json_writer json = {.out = out};
+    pippin_json_begin_object(&json, NULL);
+    put_summary(&json, served);
+    pippin_json_put_string(&json, "format", info->is_package ? "package" : "checkpoint");
+    pippin_json_put_string(&json, "kernels", info->kernels);
+    pippin_json_put_int(&json, "threads", info->threads);
+    pippin_json_put_int(&json, "state_bytes", (int64_t)info->state_bytes);
+    pippin_json_begin_array(&json, "functions");
+    const char *function;
+    for (size_t i = 0; (function = pippin_model_function(served->model, i)); i++) {
+        pippin_json_begin_object(&json, NULL);
+        pippin_json_put_string(&json, "name", function);
+        put_features(&json, "inputs", served->model, function, PIPPIN_FEATURE_INPUT);
+        put_features(&json, "states", served->model, function, PIPPIN_FEATURE_STATE);
+        put_features(&json, "outputs", served->model, function, PIPPIN_FEATURE_OUTPUT);
+        pippin_json_end_object(&json);
+    }
+    pippin_json_end_array(&json);
+    pippin_json_end_object(&json);
+}

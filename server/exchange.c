@@ -1,0 +1,258 @@
+#include "exchange.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "assets.h"
+#include "base/clock.h"
+
+#define JSON "application/json"
+
+typedef struct pippin_route {
+    const char *method, *path; /* A path that ends in {model} matches any ending. */
+    void (*answer)(pippin_exchange *exchange);
+    const char *content_type;
+    bool open; /* Needs no key. */
+    const char *asset;
+    pippin_task_kind task;
+} route;
+
+static const char MODEL_PATH[] = "/v1/models/";
+
+static void answer_asset(pippin_exchange *exchange) { pippin_buffer_add_text(&exchange->text, exchange->route->asset); }
+
+static void answer_health(pippin_exchange *exchange) {
+    bool draining = pippin_scheduler_read_stats(exchange->service->scheduler).draining;
+    if (draining) exchange->status = 503;
+    pippin_buffer_format(&exchange->text, "{\"status\":\"%s\"}", draining ? "stopping" : "ok");
+}
+
+static void answer_metrics(pippin_exchange *exchange) {
+    pippin_scheduler_stats stats = pippin_scheduler_read_stats(exchange->service->scheduler);
+    pippin_metrics_write(&exchange->service->metrics, &stats, &exchange->text);
+}
+
+static void answer_models(pippin_exchange *exchange) {
+    pippin_catalog_write(exchange->service->catalog, &exchange->text);
+}
+
+static void answer_model(pippin_exchange *exchange) {
+    const char *name = exchange->head.path + strlen(MODEL_PATH);
+    const pippin_served *served = pippin_catalog_find(exchange->service->catalog, name, false);
+    if (served)
+        pippin_catalog_write_model(served, &exchange->text);
+    else
+        pippin_refusal_set(&exchange->refusal, 404, "model_not_found", "model", "there is no model '%.200s'", name);
+}
+
+static void collect(pippin_exchange *exchange, pippin_job_event event) {
+    pippin_job_wait(exchange->job, event, &exchange->output);
+    exchange->refusal = exchange->output.refusal;
+}
+
+/* A stream's status is sent only once the job has started, so that its refusals are still HTTP errors. */
+static bool run_task(pippin_exchange *exchange) {
+    pippin_service *service = exchange->service;
+    pippin_buffer *body = &exchange->body;
+    if (body->failed) return pippin_refuse_nomem(&exchange->refusal);
+    if (pippin_task_request_read(service->catalog, exchange->route->task, pippin_buffer_text(body), body->size,
+                                 &exchange->request, &exchange->refusal))
+        exchange->job =
+            pippin_job_submit(service->scheduler, &exchange->request, exchange->head.client, &exchange->refusal);
+    pippin_buffer_free(body);
+    if (!exchange->job) return false;
+    exchange->request.arena = (pippin_arena){0};
+    collect(exchange, exchange->request.stream ? PIPPIN_UNTIL_STARTED : PIPPIN_UNTIL_DONE);
+    return !exchange->refusal.status;
+}
+
+static void answer_generation(pippin_exchange *exchange) {
+    if (!run_task(exchange)) return;
+    exchange->reply = (pippin_reply){&exchange->request, exchange->id, time(NULL)};
+    exchange->streaming = exchange->request.stream;
+    if (exchange->streaming) {
+        exchange->content_type = "text/event-stream";
+        pippin_reply_write_events(&exchange->reply, &exchange->output, &exchange->text);
+    } else {
+        pippin_reply_write_whole(&exchange->reply, &exchange->output, &exchange->text);
+    }
+}
+
+static void refuse_first_problem(pippin_exchange *exchange, const pippin_json *answers) {
+    const char *error = NULL, *message = exchange->output.problem.message;
+    for (size_t i = 0; pippin_json_is(answers, PIPPIN_JSON_OBJECT) && i < answers->count && !error; i++)
+        error = pippin_json_string(pippin_json_get(&answers->members[i].value, "error"));
+    if (error && !strcmp(error, "invalid_question"))
+        pippin_refusal_set(&exchange->refusal, 422, "invalid_question", "questions", "%s", message);
+    else if (error && !strcmp(error, "max_length_exceeded"))
+        pippin_refusal_set(&exchange->refusal, 400, "max_length_exceeded", "questions", "%s", message);
+    else
+        pippin_refusal_set(&exchange->refusal, 500, "invalid_model_output", NULL, "%s", message);
+}
+
+static void decide(pippin_exchange *exchange, bool all_or_nothing) {
+    if (!run_task(exchange)) return;
+    pippin_output *output = &exchange->output;
+    pippin_arena arena = {0};
+    const pippin_json *reply;
+    int64_t tokens;
+    if (pippin_json_parse(&arena, pippin_buffer_text(&output->content), output->content.size, &reply, NULL) !=
+        PIPPIN_OK)
+        (void)pippin_refuse_nomem(&exchange->refusal);
+    else if (all_or_nothing && *output->problem.message)
+        refuse_first_problem(exchange, pippin_json_get(reply, "answers"));
+    else if (pippin_json_int(pippin_json_get(pippin_json_get(reply, "usage"), "input_tokens"), &tokens))
+        output->prompt_tokens = (size_t)tokens;
+    pippin_arena_free(&arena);
+    pippin_buffer_add(&exchange->text, pippin_buffer_text(&output->content), output->content.size);
+}
+
+/* TypeSafe's clients cannot read an answer that is an error. */
+static void answer_systemone(pippin_exchange *exchange) { decide(exchange, true); }
+static void answer_decisions(pippin_exchange *exchange) { decide(exchange, false); }
+
+static const route routes[] = {
+    {"POST", "/v1/chat/completions", answer_generation, JSON, .task = PIPPIN_TASK_CHAT},
+    {"POST", "/v1/completions", answer_generation, JSON, .task = PIPPIN_TASK_COMPLETION},
+    {"POST", "/v1/systemone", answer_systemone, JSON, .task = PIPPIN_TASK_DECISION},
+    {"POST", "/v1/decisions", answer_decisions, JSON, .task = PIPPIN_TASK_DECISION},
+    {"GET", "/v1/models", answer_models, JSON},
+    {"GET", "/v1/models/{model}", answer_model, JSON},
+    {"GET", "/metrics", answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},
+    {"GET", "/health", answer_health, JSON, true},
+    {"GET", "/openapi.json", answer_asset, JSON, true, pippin_asset_openapi_json},
+    {"GET", "/", answer_asset, "text/html; charset=utf-8", true, pippin_asset_index_html},
+    {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", true, pippin_asset_app_js},
+    {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", true, pippin_asset_style_css},
+};
+
+static const route *find_route(const char *path) {
+    for (const route *at = routes; at < routes + PIPPIN_COUNT(routes); at++)
+        if (at->answer == answer_model ? !strncmp(path, MODEL_PATH, strlen(MODEL_PATH)) : !strcmp(path, at->path))
+            return at;
+    return NULL;
+}
+
+static const char *known_method(const char *method) {
+    static const char *const methods[] = {"GET", "HEAD", "POST", "OPTIONS", "PUT", "DELETE", "PATCH"};
+    for (size_t i = 0; i < PIPPIN_COUNT(methods); i++)
+        if (!strcmp(method, methods[i])) return methods[i];
+    return "other";
+}
+
+static bool is_preflight(const pippin_exchange *exchange) { return !strcmp(exchange->method, "OPTIONS"); }
+
+static bool check_size(pippin_exchange *exchange, uint64_t size) {
+    size_t limit = exchange->service->options.max_body;
+    return size <= limit || pippin_refuse(&exchange->refusal, 413, "request_too_large", NULL,
+                                          "the body is larger than the limit of %zu bytes", limit);
+}
+
+static bool check_head(pippin_exchange *exchange) {
+    const pippin_request_head *head = &exchange->head;
+    const pippin_access *access = &exchange->service->options.access;
+    pippin_refusal *refusal = &exchange->refusal;
+    const route *found = exchange->route;
+    if (!pippin_access_allows_host(access, head->host))
+        return pippin_refuse(refusal, 403, "host_not_allowed", NULL, "this Host is not allowed; see --allow-host");
+    if (!pippin_access_allows_origin(access, head->origin, head->host))
+        return pippin_refuse(refusal, 403, "origin_not_allowed", NULL,
+                             "this Origin is not allowed; see --allow-origin");
+    if (!found) return pippin_refuse(refusal, 404, "not_found", NULL, "there is no such route; see /openapi.json");
+    if (is_preflight(exchange)) return check_size(exchange, head->content_length);
+    if (strcmp(strcmp(head->method, "HEAD") ? head->method : "GET", found->method) != 0)
+        return pippin_refuse(refusal, 405, "method_not_allowed", NULL, "%s takes %s", found->path, found->method);
+    if (!found->open && !pippin_access_allows_key(access, head->authorization))
+        return pippin_refuse(refusal, 401, "invalid_api_key", NULL, "send the API key as 'Authorization: Bearer KEY'");
+    if (head->content_encoding && strcasecmp(head->content_encoding, "identity") != 0)
+        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "a Content-Encoding is not supported");
+    if (head->content_type && !strncasecmp(head->content_type, "multipart/", strlen("multipart/")))
+        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "send JSON; assets are not supported");
+    return check_size(exchange, head->content_length);
+}
+
+pippin_exchange *pippin_exchange_begin(pippin_service *service, const pippin_request_head *head) {
+    static atomic_uint serial;
+    pippin_exchange *exchange = malloc(sizeof *exchange);
+    if (!exchange) return NULL;
+    *exchange = (pippin_exchange){service, *head, find_route(head->path), known_method(head->method),
+                                  .began = pippin_seconds()};
+    snprintf(exchange->id, sizeof exchange->id, "req-%08" PRIx64 "%08x", (uint64_t)time(NULL), ++serial);
+    if (exchange->route) exchange->allow = exchange->route->task ? "POST, OPTIONS" : "GET, HEAD, OPTIONS";
+    check_head(exchange);
+    return exchange;
+}
+
+void pippin_exchange_receive(pippin_exchange *exchange, const char *data, size_t size) {
+    exchange->received += size;
+    if (!exchange->refusal.status && check_size(exchange, exchange->received))
+        pippin_buffer_add(&exchange->body, data, size);
+    else
+        pippin_buffer_free(&exchange->body);
+}
+
+bool pippin_exchange_answer(pippin_exchange *exchange) {
+    if (!exchange->refusal.status && is_preflight(exchange)) {
+        exchange->status = 204;
+    } else if (!exchange->refusal.status) {
+        exchange->status = 200;
+        exchange->content_type = exchange->route->content_type;
+        exchange->route->answer(exchange);
+        if (exchange->text.failed) (void)pippin_refuse_nomem(&exchange->refusal);
+    }
+    if (!exchange->refusal.status) return true;
+    exchange->status = exchange->refusal.status;
+    exchange->content_type = JSON;
+    exchange->streaming = false;
+    pippin_buffer_free(&exchange->text);
+    pippin_refusal_write(&exchange->refusal, &exchange->text);
+    return !exchange->text.failed;
+}
+
+size_t pippin_exchange_read(pippin_exchange *exchange, char *to, size_t room) {
+    pippin_buffer *text = &exchange->text;
+    while (exchange->sent == text->size && !exchange->output.done && !text->failed) {
+        pippin_buffer_truncate(text, exchange->sent = 0);
+        collect(exchange, PIPPIN_UNTIL_NEWS);
+        pippin_reply_write_events(&exchange->reply, &exchange->output, text);
+    }
+    size_t size = text->failed ? 0 : text->size - exchange->sent;
+    if (size > room) size = room;
+    memcpy(to, pippin_buffer_text(text) + exchange->sent, size);
+    exchange->sent += size;
+    return size;
+}
+
+/* Only the server's own words and numbers: a path, a model name or a message could all quote the client. */
+static void log_line(const pippin_exchange *exchange, const char *path, unsigned status, double seconds) {
+    char now[32] = "";
+    struct tm parts;
+    if (gmtime_r(&(time_t){time(NULL)}, &parts)) strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", &parts);
+    pippin_buffer line = {0};
+    pippin_buffer_format(&line, "%s %s %s %s %u %.3fs", now, exchange->id, exchange->method, path, status, seconds);
+    const pippin_output *output = &exchange->output;
+    if (exchange->job)
+        pippin_buffer_format(&line, " model=%s prompt=%zu cached=%zu generated=%zu", exchange->request.served->name,
+                             output->prompt_tokens, output->cached_tokens, output->tokens);
+    if (exchange->refusal.status) pippin_buffer_format(&line, " error=%s", exchange->refusal.code);
+    fprintf(stderr, "%s\n", pippin_buffer_text(&line));
+    pippin_buffer_free(&line);
+}
+
+void pippin_exchange_end(pippin_exchange *exchange, bool delivered) {
+    const char *path = exchange->route ? exchange->route->path : "other";
+    unsigned status = exchange->refusal.status ? exchange->refusal.status : delivered ? exchange->status : 499;
+    double seconds = pippin_seconds() - exchange->began;
+    pippin_metrics_record(&exchange->service->metrics, path, status, seconds, exchange->job ? &exchange->output : NULL);
+    if (!exchange->service->options.quiet) log_line(exchange, path, status, seconds);
+    pippin_job_release(exchange->job);
+    pippin_output_free(&exchange->output);
+    pippin_arena_free(&exchange->request.arena);
+    pippin_buffer_free(&exchange->body);
+    pippin_buffer_free(&exchange->text);
+    free(exchange);
+}

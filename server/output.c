@@ -1,0 +1,48 @@
+#include "output.h"
+
+static void add_fresh(pippin_buffer *to, const pippin_text *text) {
+    if (text->size > text->fresh) pippin_buffer_add(to, text->data + text->fresh, text->size - text->fresh);
+}
+
+void pippin_output_add(pippin_output *output, const pippin_progress *progress, bool logprobs) {
+    add_fresh(&output->content, &progress->content);
+    add_fresh(&output->reasoning, &progress->reasoning);
+    size_t top = progress->top_count;
+    for (size_t i = progress->fresh_token; logprobs && i < progress->token_count; i++) {
+        pippin_token_value chosen = {progress->tokens[i], progress->logprobs[i]};
+        pippin_buffer_add(&output->logprobs, &chosen, sizeof chosen);
+        if (top) pippin_buffer_add(&output->logprobs, progress->top_logprobs + i * top, top * sizeof chosen);
+    }
+    output->top_count = top;
+    output->prompt_tokens = progress->prompt_tokens;
+    output->cached_tokens = progress->cached_tokens;
+    output->tokens = progress->token_count;
+    output->decode_passes = progress->decode_passes;
+    output->prefill_seconds = progress->prefill_seconds;
+    output->decode_seconds = progress->decode_seconds;
+    output->seed = progress->seed;
+    output->finish = progress->finish;
+    if (progress->finish == PIPPIN_FINISH_ERROR)
+        pippin_refusal_set(&output->refusal, 500, "internal_error", NULL, "%s", progress->error);
+    else if (output->content.failed || output->reasoning.failed || output->logprobs.failed)
+        (void)pippin_refuse_nomem(&output->refusal);
+}
+
+static pippin_buffer emptied(pippin_buffer buffer) {
+    pippin_buffer_truncate(&buffer, 0);
+    return buffer;
+}
+
+void pippin_output_move(pippin_output *to, pippin_output *from) {
+    pippin_buffer content = emptied(to->content), reasoning = emptied(to->reasoning), logprobs = emptied(to->logprobs);
+    *to = *from;
+    from->content = content;
+    from->reasoning = reasoning;
+    from->logprobs = logprobs;
+}
+
+void pippin_output_free(pippin_output *output) {
+    pippin_buffer_free(&output->content);
+    pippin_buffer_free(&output->reasoning);
+    pippin_buffer_free(&output->logprobs);
+}

@@ -1,0 +1,33 @@
+/* What a job has produced, on its way from the scheduler's thread to a connection's. */
+#ifndef PIPPIN_SERVER_OUTPUT_H
+#define PIPPIN_SERVER_OUTPUT_H
+
+#include <pippin.h>
+
+#include "refusal.h"
+
+typedef struct {
+    /* Since it was last taken. A decision's reply is its `content`. */
+    pippin_buffer content, reasoning;
+    pippin_buffer logprobs; /* Of pippin_token_value: each token, followed by its `top_count` alternatives. */
+
+    /* Since the start. */
+    size_t top_count, prompt_tokens, cached_tokens, tokens, decode_passes;
+    double queue_seconds, prefill_seconds, decode_seconds, first_token_seconds;
+    uint64_t seed;
+    bool started, done;
+    pippin_finish finish;
+    pippin_refusal refusal;
+    pippin_error problem; /* Why a decision's first unanswered question failed, or empty. */
+} pippin_output;
+
+/* Adds what the session's last step gave. */
+void pippin_output_add(pippin_output *output, const pippin_progress *progress, bool logprobs);
+static inline bool pippin_output_has_news(const pippin_output *output) {
+    return output->done || output->content.size || output->reasoning.size || output->logprobs.size;
+}
+/* `to` becomes what `from` was; `from` keeps its totals, and gets the emptied buffers of `to`. */
+void pippin_output_move(pippin_output *to, pippin_output *from);
+void pippin_output_free(pippin_output *output);
+
+#endif

@@ -1,0 +1,204 @@
+#include "reply.h"
+
+#include <math.h>
+
+#include "base/utf8.h"
+
+static const double LOWEST_LOGPROB = -9999; /* OpenAI's stand-in for minus infinity, which JSON lacks. */
+
+static bool is_chat(const pippin_reply *reply) { return reply->request->kind == PIPPIN_TASK_CHAT; }
+
+static const pippin_tokenizer *tokenizer_of(const pippin_reply *reply) {
+    return pippin_chat_tokenizer(reply->request->served->chat);
+}
+
+/* A part of a character is spelled as OpenAI does, so that different tokens never look the same. */
+static void put_spelling(pippin_json_writer *json, const pippin_reply *reply, int32_t id, bool as_key) {
+    size_t size;
+    const char *bytes = pippin_tokenizer_token_bytes(tokenizer_of(reply), id, &size);
+    pippin_buffer text = {0};
+    if (!bytes) {
+        pippin_buffer_format(&text, "token_id:%d", id);
+    } else if (pippin_utf8_valid_prefix(bytes, size) == size) {
+        pippin_buffer_add(&text, bytes, size);
+    } else {
+        pippin_buffer_add_text(&text, "bytes:");
+        for (size_t i = 0; i < size; i++) pippin_buffer_format(&text, "\\x%02x", (unsigned char)bytes[i]);
+    }
+    if (as_key)
+        pippin_json_put_key(json, pippin_buffer_text(&text), text.size);
+    else
+        pippin_json_put_text(json, is_chat(reply) ? "token" : NULL, pippin_buffer_text(&text), text.size);
+    json->out->failed |= text.failed;
+    pippin_buffer_free(&text);
+}
+
+static void put_logprob(pippin_json_writer *json, const char *key, float value) {
+    pippin_json_put_float(json, key, fmax(value, LOWEST_LOGPROB));
+}
+
+static void put_chat_token(pippin_json_writer *json, const pippin_reply *reply, pippin_token_value token) {
+    put_spelling(json, reply, token.id, false);
+    put_logprob(json, "logprob", token.value);
+    size_t size;
+    const char *bytes = pippin_tokenizer_token_bytes(tokenizer_of(reply), token.id, &size);
+    pippin_json_begin_array(json, "bytes");
+    for (size_t i = 0; i < size; i++) pippin_json_put_int(json, NULL, (unsigned char)bytes[i]);
+    pippin_json_end_array(json);
+}
+
+/* Records of `stride` values each: a token, then its alternatives. */
+typedef struct {
+    const pippin_token_value *values;
+    size_t count, stride;
+} token_list;
+
+static void put_chat_logprobs(pippin_json_writer *json, const pippin_reply *reply, token_list list) {
+    pippin_json_begin_array(json, "content");
+    for (size_t at = 0; at < list.count; at += list.stride) {
+        pippin_json_begin_object(json, NULL);
+        put_chat_token(json, reply, list.values[at]);
+        pippin_json_begin_array(json, "top_logprobs");
+        for (size_t i = 1; i < list.stride; i++) {
+            pippin_json_begin_object(json, NULL);
+            put_chat_token(json, reply, list.values[at + i]);
+            pippin_json_end_object(json);
+        }
+        pippin_json_end_array(json);
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+}
+
+static size_t characters_begun(const pippin_tokenizer *tokenizer, int32_t id) {
+    size_t size, count = 0;
+    const char *bytes = pippin_tokenizer_token_bytes(tokenizer, id, &size);
+    for (size_t i = 0; i < size; i++) count += (bytes[i] & 0xC0) != 0x80;
+    return pippin_tokenizer_is_special(tokenizer, id) ? 0 : count;
+}
+
+static void put_legacy_logprobs(pippin_json_writer *json, pippin_reply *reply, token_list list) {
+    pippin_json_begin_array(json, "tokens");
+    for (size_t at = 0; at < list.count; at += list.stride) put_spelling(json, reply, list.values[at].id, false);
+    pippin_json_end_array(json);
+    pippin_json_begin_array(json, "token_logprobs");
+    for (size_t at = 0; at < list.count; at += list.stride) put_logprob(json, NULL, list.values[at].value);
+    pippin_json_end_array(json);
+    pippin_json_begin_array(json, "top_logprobs");
+    for (size_t at = 0; at < list.count; at += list.stride) {
+        pippin_json_begin_object(json, NULL);
+        for (size_t i = 1; i < list.stride; i++) {
+            put_spelling(json, reply, list.values[at + i].id, true);
+            put_logprob(json, NULL, list.values[at + i].value);
+        }
+        pippin_json_end_object(json);
+    }
+    pippin_json_end_array(json);
+    pippin_json_begin_array(json, "text_offset");
+    for (size_t at = 0; at < list.count; at += list.stride) {
+        pippin_json_put_int(json, NULL, (int64_t)reply->text_offset);
+        reply->text_offset += characters_begun(tokenizer_of(reply), list.values[at].id);
+    }
+    pippin_json_end_array(json);
+}
+
+static void put_logprobs(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output) {
+    if (!reply->request->generate.logprobs) {
+        pippin_json_put_null(json, "logprobs");
+        return;
+    }
+    token_list list = {(const void *)output->logprobs.data, output->logprobs.size / sizeof(pippin_token_value),
+                       output->top_count + 1};
+    pippin_json_begin_object(json, "logprobs");
+    if (is_chat(reply))
+        put_chat_logprobs(json, reply, list);
+    else
+        put_legacy_logprobs(json, reply, list);
+    pippin_json_end_object(json);
+}
+
+static void put_buffer(pippin_json_writer *json, const char *key, const pippin_buffer *text) {
+    pippin_json_put_text(json, key, pippin_buffer_text(text), text->size);
+}
+
+static void put_choice(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output) {
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_int(json, "index", 0);
+    if (is_chat(reply)) {
+        pippin_json_begin_object(json, reply->request->stream ? "delta" : "message");
+        if (!reply->opened) pippin_json_put_string(json, "role", "assistant");
+        if (!reply->opened || output->content.size) put_buffer(json, "content", &output->content);
+        if (output->reasoning.size) put_buffer(json, "reasoning_content", &output->reasoning);
+        pippin_json_end_object(json);
+    } else {
+        put_buffer(json, "text", &output->content);
+    }
+    put_logprobs(json, reply, output);
+    pippin_json_put_string(json, "finish_reason", output->done ? pippin_finish_name(output->finish) : NULL);
+    pippin_json_end_object(json);
+    reply->opened = true;
+}
+
+static void put_usage(pippin_json_writer *json, const pippin_output *output) {
+    pippin_json_begin_object(json, "usage");
+    pippin_json_put_int(json, "prompt_tokens", (int64_t)output->prompt_tokens);
+    pippin_json_put_int(json, "completion_tokens", (int64_t)output->tokens);
+    pippin_json_put_int(json, "total_tokens", (int64_t)(output->prompt_tokens + output->tokens));
+    pippin_json_begin_object(json, "prompt_tokens_details");
+    pippin_json_put_int(json, "cached_tokens", (int64_t)output->cached_tokens);
+    pippin_json_end_object(json);
+    pippin_json_end_object(json);
+
+    pippin_json_put_int(json, "seed", (int64_t)output->seed);
+    pippin_json_begin_object(json, "timings");
+    pippin_json_put_float(json, "queue_seconds", output->queue_seconds);
+    pippin_json_put_float(json, "first_token_seconds", output->first_token_seconds);
+    pippin_json_put_float(json, "prefill_seconds", output->prefill_seconds);
+    pippin_json_put_float(json, "decode_seconds", output->decode_seconds);
+    pippin_json_put_int(json, "decode_passes", (int64_t)output->decode_passes);
+    pippin_json_end_object(json);
+}
+
+enum { WITH_CHOICE = 1, WITH_USAGE = 2 };
+
+static void write_object(pippin_reply *reply, const pippin_output *output, unsigned parts, pippin_buffer *out) {
+    const char *chat_object = reply->request->stream ? "chat.completion.chunk" : "chat.completion";
+    pippin_json_writer json = {.out = out};
+    pippin_json_begin_object(&json, NULL);
+    pippin_json_put_string(&json, "id", reply->id);
+    pippin_json_put_string(&json, "object", is_chat(reply) ? chat_object : "text_completion");
+    pippin_json_put_int(&json, "created", reply->created);
+    pippin_json_put_string(&json, "model", reply->request->served->name);
+    pippin_json_begin_array(&json, "choices");
+    if (parts & WITH_CHOICE) put_choice(&json, reply, output);
+    pippin_json_end_array(&json);
+    if (parts & WITH_USAGE)
+        put_usage(&json, output);
+    else if (reply->request->stream_usage)
+        pippin_json_put_null(&json, "usage");
+    pippin_json_end_object(&json);
+}
+
+void pippin_reply_write_whole(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+    write_object(reply, output, WITH_CHOICE | WITH_USAGE, out);
+}
+
+static void write_event(pippin_reply *reply, const pippin_output *output, unsigned parts, pippin_buffer *out) {
+    pippin_buffer_add_text(out, "data: ");
+    if (output->refusal.status)
+        pippin_refusal_write(&output->refusal, out);
+    else
+        write_object(reply, output, parts, out);
+    pippin_buffer_add_text(out, "\n\n");
+}
+
+void pippin_reply_write_events(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+    /* Some clients stop reading at the finish reason, so it never shares an event with text. */
+    pippin_output text = *output;
+    text.done = false;
+    if (output->refusal.status || pippin_output_has_news(&text)) write_event(reply, &text, WITH_CHOICE, out);
+    if (!output->done || output->refusal.status) return;
+    write_event(reply, &(pippin_output){.done = true, .finish = output->finish}, WITH_CHOICE, out);
+    if (reply->request->stream_usage) write_event(reply, output, WITH_USAGE, out);
+    pippin_buffer_add_text(out, "data: [DONE]\n\n");
+}

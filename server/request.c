@@ -1,0 +1,49 @@
+#include "request.h"
+
+enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's. */
+
+static bool choose_model(const pippin_catalog *catalog, const pippin_json *root, pippin_task_request *request,
+                         pippin_refusal *refusal) {
+    const pippin_json *model = pippin_json_get(root, "model");
+    const char *name = pippin_json_string(model);
+    if (pippin_json_is_set(model) && !name)
+        return pippin_refuse(refusal, 400, "invalid_value", "model", "model must be a string");
+    request->served = pippin_catalog_find(catalog, name, request->kind == PIPPIN_TASK_DECISION);
+    if (!request->served)
+        return pippin_refuse(refusal, 404, "model_not_found", "model", "there is no model '%.200s'; see /v1/models",
+                             name);
+    if (request->served->is_decision && request->kind != PIPPIN_TASK_DECISION)
+        return pippin_refuse(refusal, 400, "unsupported_value", "model",
+                             "%s is a decision model, and cannot write text; ask it at /v1/systemone",
+                             request->served->name);
+    return true;
+}
+
+static bool read_object(const pippin_catalog *catalog, pippin_arena *scratch, const char *body, size_t size,
+                        pippin_task_request *request, pippin_refusal *refusal) {
+    const pippin_json *root;
+    pippin_error err;
+    pippin_status status = pippin_json_parse(scratch, body, size, &root, &err);
+    if (status == PIPPIN_ERR_NOMEM) return pippin_refuse_nomem(refusal);
+    if (status != PIPPIN_OK)
+        return pippin_refuse(refusal, 400, "invalid_json", NULL, "the body is not valid JSON: %s", err.message);
+    if (root->kind != PIPPIN_JSON_OBJECT)
+        return pippin_refuse(refusal, 400, "invalid_json", NULL, "the body must be a JSON object");
+    if (!choose_model(catalog, root, request, refusal) || !pippin_task_request_read_fields(root, request, refusal))
+        return false;
+    if (request->kind != PIPPIN_TASK_DECISION) return pippin_task_request_read_prompt(root, request, refusal);
+    request->body = pippin_arena_copy(&request->arena, body, size);
+    request->body_size = size;
+    return request->body || pippin_refuse_nomem(refusal);
+}
+
+bool pippin_task_request_read(const pippin_catalog *catalog, pippin_task_kind kind, const char *body, size_t size,
+                              pippin_task_request *out, pippin_refusal *refusal) {
+    *out = (pippin_task_request){.kind = kind, .generate = PIPPIN_GENERATE_OPTIONS_INIT};
+    out->generate.split_reasoning = kind == PIPPIN_TASK_CHAT;
+    if (kind == PIPPIN_TASK_COMPLETION) out->generate.max_tokens = DEFAULT_COMPLETION_TOKENS;
+    pippin_arena scratch = {0};
+    bool good = read_object(catalog, &scratch, body, size, out, refusal);
+    pippin_arena_free(&scratch);
+    return good;
+}

@@ -1,0 +1,33 @@
+/* A request's body, checked and turned into the library's terms. Knows nothing of connections. */
+#ifndef PIPPIN_SERVER_REQUEST_H
+#define PIPPIN_SERVER_REQUEST_H
+
+#include "catalog.h"
+#include "refusal.h"
+
+typedef enum { PIPPIN_TASK_CHAT = 1, PIPPIN_TASK_COMPLETION = 2, PIPPIN_TASK_DECISION = 4 } pippin_task_kind;
+
+typedef struct {
+    pippin_arena arena; /* Holds all that the fields point to. */
+    pippin_task_kind kind;
+    const pippin_served *served;
+
+    const int32_t *prompt;
+    size_t prompt_count;
+    pippin_generate_options generate;
+    bool stream, stream_usage;
+
+    const char *body; /* Of a decision. */
+    size_t body_size;
+    double temperature;
+} pippin_task_request;
+
+/* Free `out->arena`, whatever the result. */
+bool pippin_task_request_read(const pippin_catalog *catalog, pippin_task_kind kind, const char *body, size_t size,
+                              pippin_task_request *out, pippin_refusal *refusal);
+
+/* The parts of that: `root` is the body's object. */
+bool pippin_task_request_read_fields(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal);
+bool pippin_task_request_read_prompt(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal);
+
+#endif

@@ -1,0 +1,34 @@
+/* The HTTP server behind `pippin serve`.
+ *
+ *   http.c       libmicrohttpd, a thread for each connection
+ *   exchange.c   one request and its reply: access.c admits it, request.c reads it, reply.c writes the answer
+ *   scheduler.c  the one thread that computes, on sessions from slots.c */
+#ifndef PIPPIN_SERVER_SERVER_H
+#define PIPPIN_SERVER_SERVER_H
+
+#include "access.h"
+#include "catalog.h"
+#include "scheduler.h"
+
+typedef struct pippin_server pippin_server;
+
+typedef struct {
+    const char *host;
+    unsigned port; /* 0: any free one. */
+    pippin_access access;
+    pippin_scheduler_limits limits;
+    size_t max_body;
+    unsigned idle_seconds;
+    bool quiet;
+} pippin_server_options;
+
+/* The catalog, and the text in `options`, outlive the server. The caller ignores SIGPIPE. */
+pippin_status pippin_server_start(const pippin_catalog *catalog, const pippin_server_options *options,
+                                  pippin_server **out, pippin_error *err);
+const char *pippin_server_url(const pippin_server *server);
+unsigned pippin_server_port(const pippin_server *server);
+bool pippin_server_is_loopback(const pippin_server *server);
+/* Refuses new work, waits until running requests have been answered, and frees the server. Accepts NULL. */
+void pippin_server_stop(pippin_server *server);
+
+#endif

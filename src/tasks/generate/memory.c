@@ -1,0 +1,14 @@
+/* What a session holds besides its states. */
+#include "tasks/decoder/adapter.h"
+#include "tasks/generate/session.h"
+
+uint64_t pippin_session_working_bytes(const pippin_session *session) {
+    const pippin_decoder *decoder = session->decoder;
+    const pippin_sampler *sampler = &session->sampler;
+    size_t per_id = sizeof *sampler->weights + sizeof *sampler->ranked + sizeof *sampler->uses + sizeof *sampler->seen;
+    size_t tokens = decoder->context * (sizeof *session->tokens + sizeof *session->sequence->tokens);
+    size_t results = session->logprobs.capacity + session->top_logprobs.capacity +
+                     session->transcript.content.capacity + session->transcript.reasoning.capacity;
+    return pippin_frame_bytes(pippin_sequence_frame(session->sequence)) + decoder->adapter->input_bytes(decoder) +
+           decoder->vocab_size * per_id + tokens + results;
+}
