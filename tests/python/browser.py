@@ -60,7 +60,9 @@ class Browser:
         return [event["params"] for event in self.events if event.get("method") == method]
 
     def open(self, url, width=1100, height=800):
-        self.call("Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=width < 600)
+        self.call(
+            "Emulation.setDeviceMetricsOverride", width=width, height=height, deviceScaleFactor=1, mobile=width < 600
+        )
         self.events.clear()
         self.call("Page.navigate", url=url)
         while not self.seen("Page.loadEventFired"):

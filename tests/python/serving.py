@@ -28,7 +28,9 @@ def chat_model(checkpoint, folder):
     shutil.copytree(checkpoint, folder)
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     for token, text in [(END_THINK, "</think>"), (MARKUP_TOKEN, MARKUP)]:
-        tokenizer["added_tokens"].append({**tokenizer["added_tokens"][0], "id": token, "content": text, "special": False})
+        tokenizer["added_tokens"].append(
+            {**tokenizer["added_tokens"][0], "id": token, "content": text, "special": False}
+        )
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     config = json.loads((folder / "tokenizer_config.json").read_text())
     config["chat_template"] += "{% if enable_thinking %}<think>\n{% endif %}"

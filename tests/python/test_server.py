@@ -8,9 +8,10 @@ import sys
 import time
 from pathlib import Path
 
-import models
 import pytest
 from serving import CHAT, COMPLETE, DECIDE, QUESTIONS, Server, events, read_reply, user, wait_until
+
+import models
 
 # With so long a context, these go on until their client leaves.
 ROOMY = ["--context", 400_000, "--cache-memory", 100_000]
@@ -95,7 +96,12 @@ def test_sessions_stay_within_the_memory_bound(pippin, model):
 
 @pytest.mark.parametrize(
     ("path", "body"),
-    [(COMPLETE, ENDLESS), (COMPLETE, {**ENDLESS, "stream": True}), (COMPLETE, ENDLESS_PROMPT), (DECIDE, ENDLESS_DECISION)],
+    [
+        (COMPLETE, ENDLESS),
+        (COMPLETE, {**ENDLESS, "stream": True}),
+        (COMPLETE, ENDLESS_PROMPT),
+        (DECIDE, ENDLESS_DECISION),
+    ],
     ids=["decoding", "streaming", "prefill", "decision"],
 )
 def test_long_work_lets_others_through_and_stops_when_its_client_leaves(pippin, model, server, path, body):
@@ -203,7 +209,9 @@ def test_chunks_continue_keep_alive_and_surrogates(server):
         assert json.loads(read_reply(connection)[1])["choices"] == expected
 
 
-@pytest.mark.parametrize("body", [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "a"} x', b"[" * 50_000], ids=len)
+@pytest.mark.parametrize(
+    "body", [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "a"} x', b"[" * 50_000], ids=len
+)
 def test_broken_json(server, body):
     assert server.json(COMPLETE, body, status=400)["error"]["code"] == "invalid_json"
 

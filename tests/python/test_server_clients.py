@@ -4,13 +4,16 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import decision_models
-import models
 import numpy as np
 import openai
 import pytest
 import typesafe_sdk
 from serving import CHAT, COMPLETE, END_THINK, QUESTIONS, Server, chat_model, events, user
 from tokenizers import Tokenizer
+
+import models
+
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's word on /v1/completions.
 
 KEY = "a-test-key"
 AUTHORIZED = {"Authorization": f"Bearer {KEY}"}
@@ -89,7 +92,7 @@ def test_a_stream_ends_with_one_finish_reason_then_usage(client, server):
     assert usage["choices"] == [] and usage["usage"]["completion_tokens"] == 9
     with client.chat.completions.stream(model="chat", messages=user(PROMPT), max_tokens=9, logprobs=True) as stream:
         whole = chat(client, max_tokens=9, logprobs=True).choices[0]
-        gathered = stream.get_final_completion().choices[0]
+        gathered = stream.until_done().current_completion_snapshot.choices[0]
     assert gathered.message.content == whole.message.content
     assert [token.logprob for token in gathered.logprobs.content] == [token.logprob for token in whole.logprobs.content]
 

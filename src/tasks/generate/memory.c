@@ -2,6 +2,11 @@
 #include "tasks/decoder/adapter.h"
 #include "tasks/generate/session.h"
 
+static size_t draft_bytes(const pippin_speculator *speculator) {
+    return speculator->state && speculator->drafter->kind->bytes ? speculator->drafter->kind->bytes(speculator->state)
+                                                                 : 0;
+}
+
 uint64_t pippin_session_working_bytes(const pippin_session *session) {
     const pippin_decoder *decoder = session->decoder;
     const pippin_sampler *sampler = &session->sampler;
@@ -10,5 +15,5 @@ uint64_t pippin_session_working_bytes(const pippin_session *session) {
     size_t results = session->logprobs.capacity + session->top_logprobs.capacity +
                      session->transcript.content.capacity + session->transcript.reasoning.capacity;
     return pippin_frame_bytes(pippin_sequence_frame(session->sequence)) + decoder->adapter->input_bytes(decoder) +
-           decoder->vocab_size * per_id + tokens + results;
+           decoder->vocab_size * per_id + tokens + results + draft_bytes(&session->speculator);
 }

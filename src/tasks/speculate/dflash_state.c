@@ -68,6 +68,13 @@ static pippin_status create(const pippin_drafter *drafter, size_t context, pippi
     return allocate(h, err);
 }
 
+static size_t held_bytes(const pippin_draft_state *state) {
+    const host *h = (const host *)state;
+    size_t bytes = h->arena.total + h->scratch_size + pending_bytes(h) + pippin_ring_bytes(&h->ring);
+    for (size_t i = 0; i < h->dflash->components.count; i++) bytes += pippin_frame_bytes(h->frames[i]);
+    return bytes;
+}
+
 static void destroy(pippin_draft_state *state) {
     host *h = (host *)state;
     for (size_t i = 0; i < h->dflash->components.count; i++) pippin_frame_destroy(h->frames[i]);
@@ -285,6 +292,7 @@ const pippin_drafter_kind pippin_dflash_kind = {.prepare = pippin_dflash_prepare
                                                 .close = pippin_dflash_close,
                                                 .create = create,
                                                 .destroy = destroy,
+                                                .bytes = held_bytes,
                                                 .fork = copy,
                                                 .taps = taps,
                                                 .keep = keep,

@@ -25,7 +25,8 @@ typedef struct pippin_drafter_kind {
     /* The caller destroys `*out`, unless it is NULL, whatever the result. */
     pippin_status (*create)(const pippin_drafter *drafter, size_t context, pippin_draft_state **out, pippin_error *err);
     void (*destroy)(pippin_draft_state *state);
-    void (*restart)(pippin_draft_state *state); /* A request begins. */
+    size_t (*bytes)(const pippin_draft_state *state); /* The memory that it keeps. */
+    void (*restart)(pippin_draft_state *state);       /* A request begins. */
     void (*fork)(pippin_draft_state *to, const pippin_draft_state *from);
 
     /* Room for the target's taps of up to PIPPIN_DECODER_CHUNK tokens from `position` on; whatever came from there on

@@ -8,7 +8,7 @@
 
 static size_t head_floats(const pippin_ring *ring) { return pippin_ring_slots(ring) * ring->head_size; }
 
-static size_t data_bytes(const pippin_ring *ring) {
+size_t pippin_ring_bytes(const pippin_ring *ring) {
     return ring->planes * ring->heads * head_floats(ring) * sizeof(float);
 }
 
@@ -17,7 +17,7 @@ static size_t slot_of(const pippin_ring *ring, size_t position) {
 }
 
 pippin_status pippin_ring_create(pippin_ring *ring, pippin_error *err) {
-    ring->data = pippin_pages_alloc(data_bytes(ring), false);
+    ring->data = pippin_pages_alloc(pippin_ring_bytes(ring), false);
     ring->positions = calloc(pippin_ring_slots(ring), sizeof *ring->positions);
     if (!ring->data || !ring->positions) return pippin_fail_nomem(err);
     for (size_t slot = 0; slot < pippin_ring_slots(ring); slot++) ring->positions[slot] = PIPPIN_RING_EMPTY;
@@ -25,7 +25,7 @@ pippin_status pippin_ring_create(pippin_ring *ring, pippin_error *err) {
 }
 
 void pippin_ring_free(pippin_ring *ring) {
-    pippin_pages_free(ring->data, data_bytes(ring));
+    pippin_pages_free(ring->data, pippin_ring_bytes(ring));
     free(ring->positions);
 }
 
