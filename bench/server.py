@@ -70,7 +70,8 @@ class Server:
         reply = connection.getresponse()
         if reply.status != 200:
             raise BenchError(f"HTTP {reply.status}: {reply.read().decode()}")
-        text, first, usage = "", 0.0, {}
+        text, first = "", 0.0
+        usage: dict[str, Any] = {}
         for line in reply:
             event = json.loads(line[6:]) if line.startswith(b"data: {") else {}
             usage = event.get("usage") or usage

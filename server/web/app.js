@@ -116,7 +116,7 @@ async function showAnswer(response, node) {
       thinking.hidden = false;
       thinking.lastChild.append(delta.reasoning_content);
     }
-    if (finish_reason === "length") cut = " · reached the token limit";
+    if (finish_reason === "length") cut = " · at the limit";
     note.textContent = event.usage ? speeds(event) + cut : "Writing…";
     if (following) scrollToEnd();
   }
@@ -233,7 +233,7 @@ async function decide() {
     const reply = await (await call("v1/systemone", { model: $("model").value, state: $("state").value, questions })).json();
     cards.forEach((card, i) => showDecision(card, reply.answers[i + 1]));
     const seconds = (performance.now() - began) / 1000;
-    $("decide-status").textContent = `${reply.usage.input_tokens} tokens in ${seconds.toFixed(2)} s`;
+    $("decide-status").textContent = `${seconds.toFixed(2)} s`;
   } catch (error) {
     $("decide-status").textContent = "";
     throw error;

@@ -15,7 +15,7 @@ import models
 
 # With so long a context, these go on until their client leaves.
 ROOMY = ["--context", 400_000, "--cache-memory", 100_000]
-ENDLESS = {"prompt": "Go on", "max_tokens": 399_000, "ignore_eos": True}
+ENDLESS = {"prompt": [7, 8, 9], "max_tokens": 399_000, "ignore_eos": True}
 ENDLESS_PROMPT = {"prompt": [5] * 399_000}
 ENDLESS_DECISION = {"state": "\x01" * 300_000, "questions": {"urgent": QUESTIONS["urgent"]}}
 SHORT = {"prompt": "Hello", "max_tokens": 5}
@@ -167,9 +167,8 @@ def test_a_client_that_does_not_read_stalls_nobody(server):
 def test_sigterm_finishes_what_is_running(pippin, model):
     with Server(pippin, model, *ROOMY, "--parallel", 2) as server:
         blocker = server.begin(COMPLETE, ENDLESS)
-        server.wait_for(requests_running=1)
         running = server.begin(COMPLETE, {**ENDLESS, "max_tokens": 2500})
-        server.wait_for(requests_running=2)
+        server.wait_for(prompt_tokens_total=2 * len(ENDLESS["prompt"]))  # Both have started.
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: server.call("/health").status == 503)
         assert server.json(COMPLETE, SHORT, status=503)["error"]["code"] == "shutting_down"
