@@ -1,11 +1,11 @@
-"""Trains a small DFlash drafter for SmolLM2-135M-Instruct, in about four minutes of one core.
+"""Trains a small DFlash drafter for SmolLM2-135M-Instruct, in about three minutes of one core.
 
 A wrong drafter still yields right text, so only a trained one shows that drafts are computed as DFlash means them.
-This one knows a single kind of text, the thank-you notes that the target writes. It is no use for anything else.
+This one knows a single kind of text, the small Python classes that the target writes. It is no use for anything else.
 
     python tests/tools/train_drafter.py [--output FOLDER]
 
-The folder gets a checkpoint, and prompts.json with prompts whose names and gifts were both left out of training.
+The folder gets a checkpoint, and prompts.json with prompts whose class names were left out of training.
 By default it lies in the tests' cache, where tests/python/test_trained_drafter.py looks for it.
 """
 
@@ -31,19 +31,22 @@ CACHE_NAME = "smollm-135m-drafter-1"
 TAPS = [1, 14, 27]
 MASK_TOKEN = 16  # <empty_output>, which no text holds.
 BLOCK = 8
-TEXTS, NEW_TOKENS = 96, 72
+TEXTS, NEW_TOKENS = 80, 72
 TEXTS_A_STEP, ANCHORS = 4, 12
 RATE, DECAY = 2e-3, 4.0
 MINING_INTERVAL = 40
+DROPOUT = 0.4  # Of the taps. Without it the drafter learns each text by heart, and fails on the next.
 
-NAMES = "Anna Ben Clara David Emma Frank Grace Henry Julia Kevin Laura Mark Nina Oscar Paul Rachel Sam Tom".split()
-GIFTS = "book flowers cake scarf watch tickets dinner lamp mug camera painting candle blanket plant tea wine".split()
-UNSEEN_NAMES = "Alice George Helen Peter Susan Victor".split()
-UNSEEN_GIFTS = "gloves chocolates vase pen cookies necklace".split()
+NAMES = (
+    "Dog Cat Car Book Person Student Animal House Player User Product City Movie Song Robot Tree Bird Fish Horse Ship "
+    "Train Phone Table Chair Team Game School Shop Farm River Island Doctor Teacher Pilot Artist Order Account Event"
+).split()
+UNSEEN_NAMES = ["Planet", "Ticket", "Garden", "Camera", "Hotel", "Rabbit"]
+FIELDS = ["color", "size", "price", "weight"]
 
 
-def prompt_for(name: str, gift: str) -> str:
-    return f"Write a short email to thank {name} for the {gift}."
+def prompt_for(name: str, field: str) -> str:
+    return f"Write a Python class named {name} with a name and a {field}."
 
 
 @dataclass
@@ -60,7 +63,7 @@ class Corpus:
 @torch.no_grad()
 def write_corpus(target: Any, tokenizer: Any) -> Corpus:
     """Greedy answers in one batch. The taps fall out of the same passes."""
-    pairs = random.sample([(name, gift) for name in NAMES for gift in GIFTS], TEXTS)
+    pairs = random.sample([(name, field) for name in NAMES for field in FIELDS], TEXTS)
     chats = [[{"role": "user", "content": prompt_for(*pair)}] for pair in pairs]
     tokenizer.padding_side = "left"
     batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
@@ -110,7 +113,7 @@ def draft_blocks(drafter: Any, table: torch.Tensor, corpus: Corpus) -> tuple[tor
         position_ids=torch.cat([positions[:, :length], positions.gather(1, places)], 1),
         attention_mask=torch.cat([before & corpus.present[texts, None, :length], own], 2)[:, None],
         noise_embedding=table[labels.where(is_anchor, MASK_TOKEN)],
-        target_hidden=corpus.taps[texts],
+        target_hidden=torch.nn.functional.dropout(corpus.taps[texts], DROPOUT),
     )
     return hidden[:, ~is_anchor].flatten(0, 1), labels[:, ~is_anchor].flatten()
 
@@ -148,20 +151,19 @@ def save(drafter: Any, folder: Path) -> None:
     shutil.rmtree(partial, ignore_errors=True)
     drafter.config.save_pretrained(partial)
     save_file({name: value.bfloat16() for name, value in drafter.state_dict().items()}, partial / "model.safetensors")
-    prompts = [prompt_for(*pair) for pair in zip(UNSEEN_NAMES, UNSEEN_GIFTS, strict=True)]
+    prompts = [prompt_for(name, FIELDS[i % len(FIELDS)]) for i, name in enumerate(UNSEEN_NAMES)]
     (partial / "prompts.json").write_text(json.dumps(prompts, indent=1))
     partial.rename(folder)
 
 
 def default_folder() -> Path:
-    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("PIPPIN_TEST_CACHE") or home / "pippin-tests") / CACHE_NAME
+    return Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests")) / CACHE_NAME
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=default_folder())
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=500)
     arguments = parser.parse_args()
     if not arguments.output.exists():
         random.seed(0)

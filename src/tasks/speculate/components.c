@@ -89,7 +89,8 @@ pippin_status pippin_components_from_checkpoint(pippin_components *components, c
 
 /* The format leaves the mask token and the sliding window to the host. We add the config to the manifest; another
  * exporter's bundle may have it beside that. */
-static pippin_status read_bundle_config(pippin_components *components, const pippin_bundle *bundle, pippin_error *err) {
+static pippin_status read_bundle_config(pippin_components *components, const pippin_bundle *bundle, size_t shown,
+                                        pippin_error *err) {
     const pippin_json *json = pippin_json_get(bundle->manifest, "source_config");
     if (json) return pippin_drafter_config_read(json, bundle->manifest_path, &components->config, err);
     char *folder = pippin_path_parent(bundle->manifest_path);
@@ -97,7 +98,7 @@ static pippin_status read_bundle_config(pippin_components *components, const pip
     free(folder);
     if (!path) return pippin_fail_nomem(err);
     if (pippin_is_file(path)) return read_config_file(components, path, err);
-    return refuse(components->parts, bundle->packages[0].path,
+    return refuse(&components->parts[shown], bundle->packages[shown].path,
                   " without the drafter's config.json beside the manifest, for the mask token", err);
 }
 
@@ -108,21 +109,23 @@ static const char *first_difference(const pippin_drafter_config *config, const p
     return config->model.rope.theta != bundle->rope_theta ? "rope_theta" : NULL;
 }
 
-pippin_status pippin_components_from_bundle(pippin_components *components, const pippin_bundle *bundle,
+pippin_status pippin_components_from_bundle(pippin_components *components, const pippin_bundle *bundle, size_t only,
                                             pippin_error *err) {
     components->layout = bundle->layout;
     PIPPIN_TRY(make_parts(components, bundle->outline.layers, err));
-    for (size_t i = 0; i < components->count; i++) {
+    size_t begin = only == PIPPIN_ALL_COMPONENTS ? 0 : only,
+           end = only == PIPPIN_ALL_COMPONENTS ? components->count : only + 1;
+    for (size_t i = begin; i < end; i++) {
         pippin_draft_part *part = &components->parts[i];
         PIPPIN_TRY(pippin_package_read(bundle->packages[i].path, &part->graph, err));
         part->function = pippin_graph_function(part->graph, NULL);
     }
-    PIPPIN_TRY(read_bundle_config(components, bundle, err));
+    PIPPIN_TRY(read_bundle_config(components, bundle, begin, err));
     const char *difference = first_difference(&components->config, bundle);
     if (difference)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: disagrees with the drafter's config on %s",
                            bundle->manifest_path, difference);
-    for (size_t i = 0; i < components->count; i++) PIPPIN_TRY(bind_part(components, i, bundle->packages[i].path, err));
+    for (size_t i = begin; i < end; i++) PIPPIN_TRY(bind_part(components, i, bundle->packages[i].path, err));
     return PIPPIN_OK;
 }
 

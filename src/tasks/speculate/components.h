@@ -25,8 +25,9 @@ typedef struct {
 /* A `block` of 0 is the trained one, within reason. */
 pippin_status pippin_components_from_checkpoint(pippin_components *components, const char *folder, size_t block,
                                                 pippin_quantize quantize, pippin_error *err);
-/* PIPPIN_ERR_UNSUPPORTED, with a list of what was found, for packages with other inputs or outputs than ours. */
-pippin_status pippin_components_from_bundle(pippin_components *components, const pippin_bundle *bundle,
+/* PIPPIN_ERR_UNSUPPORTED, with a list of what was found, for packages with other inputs or outputs than ours.
+ * `only` is one component, whose neighbours then stay unread, or PIPPIN_ALL_COMPONENTS. */
+pippin_status pippin_components_from_bundle(pippin_components *components, const pippin_bundle *bundle, size_t only,
                                             pippin_error *err);
 void pippin_components_free(pippin_components *components);
 

@@ -16,7 +16,7 @@ static pippin_status read_components(pippin_components *components, const pippin
     if (options->draft_block > (size_t)bundle.layout.block)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a draft block of %zu was asked for, but it was built for %d",
                            path, options->draft_block, bundle.layout.block);
-    return pippin_components_from_bundle(components, &bundle, err);
+    return pippin_components_from_bundle(components, &bundle, PIPPIN_ALL_COMPONENTS, err);
 }
 
 static pippin_status check_size(const char *what, int32_t expected, size_t found, pippin_error *err) {

@@ -25,7 +25,7 @@ static pippin_status report(pippin_components *components, const char *path, pip
     pippin_bundle bundle;
     PIPPIN_TRY(pippin_bundle_read(&components->arena, path, &bundle, err));
     pippin_error problem;
-    pippin_status bound = pippin_components_from_bundle(components, &bundle, &problem);
+    pippin_status bound = pippin_components_from_bundle(components, &bundle, PIPPIN_ALL_COMPONENTS, &problem);
     if (bound != PIPPIN_OK && bound != PIPPIN_ERR_UNSUPPORTED) return pippin_fail(err, bound, "%s", problem.message);
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "path", path);

@@ -12,8 +12,9 @@ enum { MAX_FAULTS_SHOWN = 24, MAX_REMARK = 2048 };
 enum {
     NEEDS_GRAPH = 1 << 0, /* `model` and `graph`. */
     NEEDS_SOURCE = 1 << 1,
-    NEEDS_RUN = 1 << 2, /* A language or decision model whose graph has not been found faulty. */
-    GUARDS_RUN = 1 << 3 /* Its failure is such a finding. */
+    NEEDS_RUN = 1 << 2,   /* A language or decision model whose graph has not been found faulty. */
+    GUARDS_RUN = 1 << 3,  /* Its failure is such a finding. */
+    BUNDLES_ONLY = 1 << 4 /* Other packages' reports do not name it. */
 };
 
 static const struct {
@@ -23,6 +24,8 @@ static const struct {
 } checks[] = {
     {"inventory", pippin_check_inventory},
     {"export-report", pippin_check_export_report},
+    {"bundle", pippin_check_bundle, BUNDLES_ONLY},
+    {"bundle-hash", pippin_check_bundle_hash, BUNDLES_ONLY},
     {"package", pippin_check_package, NEEDS_GRAPH},
     {"specification", pippin_check_specification, NEEDS_GRAPH},
     {"interface", pippin_check_interface, NEEDS_GRAPH},
@@ -143,6 +146,7 @@ static pippin_status conclude(pippin_validation *v, pippin_check_result *out, pi
 static pippin_status run_checks(pippin_validation *v, pippin_check_result *results, bool *ok, pippin_error *err) {
     standing so_far = {0};
     for (size_t i = 0; i < PIPPIN_COUNT(checks); i++) {
+        if (checks[i].needs & BUNDLES_ONLY && !pippin_validation_in_bundle(v)) continue;
         pippin_buffer_truncate(&v->notes, 0);
         pippin_buffer_truncate(&v->faults, 0);
         v->check = checks[i].name;
@@ -152,7 +156,7 @@ static pippin_status run_checks(pippin_validation *v, pippin_check_result *resul
         pippin_status status = run_check(v, i, &so_far, &why);
         if (pippin_ends_validation(status)) return pippin_fail(err, status, "%s", why.message);
         if (status != PIPPIN_OK) pippin_check_fault(v, "%s", why.message);
-        PIPPIN_TRY(conclude(v, &results[i], err));
+        PIPPIN_TRY(conclude(v, results++, err));
         if (!v->fault_count) continue;
         *ok = false;
         if (checks[i].needs & GUARDS_RUN) so_far.broken = true;

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/utf8.h"
+#include "formats/bundle.h"
 #include "formats/package.h"
 #include "tasks/validate/validation.h"
 
@@ -88,10 +89,31 @@ static pippin_status split_package_path(job *work, const char *given, pippin_err
     return add_package(work, name, strlen(name), err);
 }
 
+/* The packages that the manifest lists. The inventory of a bundle that was converted here is in the folder above. */
+static pippin_status find_in_bundle(job *work, const char *path, pippin_error *err) {
+    pippin_release_validation *release = &work->release;
+    pippin_bundle bundle;
+    pippin_status status = pippin_bundle_read(&release->arena, path, &bundle, NULL);
+    if (status != PIPPIN_OK) return find_in_folder(work, path, err); /* The check "bundle" says what is wrong. */
+    PIPPIN_TRY(split_package_path(work, path, err));
+    const char *name = work->packages[--work->count].name;
+    const char *report = pippin_report_name(&release->arena, name, "export");
+    if (!report) return pippin_fail_nomem(err);
+    bool above = pippin_folder_has(release->folder, report);
+    if (!above) release->folder = path;
+    for (size_t i = 0; i < pippin_component_count(bundle.outline.layers); i++) {
+        const char *inner = pippin_arena_format(&release->arena, "%s%s%s", above ? name : "", above ? "/" : "",
+                                                bundle.packages[i].path + strlen(path) + 1);
+        PIPPIN_TRY(inner ? add_package(work, inner, strlen(inner), err) : pippin_fail_nomem(err));
+    }
+    return PIPPIN_OK;
+}
+
 static pippin_status find_packages(job *work, const char *path, pippin_error *err) {
     if (access(path, F_OK)) return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
     if (!pippin_is_folder(path))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is a file, and a package or a release is a folder", path);
+    if (pippin_holds_bundle(path)) return find_in_bundle(work, path, err);
     if (!pippin_is_package(path)) return find_in_folder(work, path, err);
     PIPPIN_TRY(split_package_path(work, path, err));
     if (work->packages->name[strspn(work->packages->name, ".")]) return PIPPIN_OK;

@@ -75,6 +75,10 @@ pippin_check pippin_check_rules;                                                
 pippin_check pippin_check_logits, pippin_check_cache, pippin_check_fp16, pippin_check_parity; /* run.c */
 pippin_check pippin_check_weights;                                                            /* weights.c */
 pippin_check pippin_check_compile, pippin_check_device;                                       /* apple.c */
+pippin_check pippin_check_bundle, pippin_check_bundle_hash;                                   /* bundle.c */
+
+/* bundle.c. Whether the package lies in a drafter's bundle. */
+bool pippin_validation_in_bundle(const pippin_validation *v);
 
 /* files.c. Adds the paths, from the release folder, of the package's files to `paths`, as `const char *`. */
 pippin_status pippin_validation_list_files(pippin_validation *v, pippin_buffer *paths, pippin_error *err);
