@@ -96,10 +96,10 @@ def safetensors_header(shapes: dict[str, list[int]]) -> bytes:
     return struct.pack("<Q", len(text)) + text
 
 
-def write_checkpoint(folder: Path, config: dict[str, Any]) -> None:
+def write_checkpoint(folder: Path, config: dict[str, Any], shapes: dict[str, list[int]] | None = None) -> None:
     random = np.random.default_rng(0)
     pool = to_bf16(random.standard_normal(POOL_SIZE, np.float32) * 0.02)
-    shapes = tensor_shapes(config)
+    shapes = shapes or tensor_shapes(config)
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / "model.safetensors.partial"
     with partial.open("wb") as file:

@@ -53,7 +53,7 @@ def decisions(setting: Setting, record: Record) -> None:
 
 
 def speculation(setting: Setting, record: Record) -> None:
-    record.text = markdown(json.loads(run_script(setting, "speculation.py", "--json")))
+    record.text = markdown(json.loads(run_script(setting, "speculation.py", "--json", *["--tiny"] * setting.trial)))
 
 
 def server(setting: Setting, record: Record) -> None:

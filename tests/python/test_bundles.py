@@ -6,9 +6,10 @@ import shutil
 import struct
 
 import drafter_models
-import models
 import numpy as np
 import pytest
+
+import models
 
 MANIFEST = "dflash_manifest.json"
 

@@ -6,9 +6,10 @@ import shutil
 
 import drafter_models
 import hybrid_models
-import models
 import numpy as np
 import pytest
+
+import models
 
 MAX_KL = 1e-4
 TARGETS = ["llama", "qwen3", "llama-int4", "qwen3-stateless", "hybrid", "hybrid-package"]

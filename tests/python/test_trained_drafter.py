@@ -4,8 +4,9 @@ import json
 import time
 
 import drafter_models
-import models
 import pytest
+
+import models
 
 NEW_TOKENS, BLOCK, PROMPTS = 48, 8, 4
 

@@ -37,10 +37,10 @@ RATE, DECAY = 2e-3, 4.0
 MINING_INTERVAL = 40
 DROPOUT = 0.4  # Of the taps. Without it the drafter learns each text by heart, and fails on the next.
 
-NAMES = (
-    "Dog Cat Car Book Person Student Animal House Player User Product City Movie Song Robot Tree Bird Fish Horse Ship "
-    "Train Phone Table Chair Team Game School Shop Farm River Island Doctor Teacher Pilot Artist Order Account Event"
-).split()
+NAMES = ["Dog", "Cat", "Car", "Book", "Person", "Student", "Animal", "House", "Player", "User"]
+NAMES += ["Product", "City", "Movie", "Song", "Robot", "Tree", "Bird", "Fish", "Horse", "Ship"]
+NAMES += ["Train", "Phone", "Table", "Chair", "Team", "Game", "School", "Shop", "Farm", "River"]
+NAMES += ["Island", "Doctor", "Teacher", "Pilot", "Artist", "Order", "Account", "Event"]
 UNSEEN_NAMES = ["Planet", "Ticket", "Garden", "Camera", "Hotel", "Rabbit"]
 FIELDS = ["color", "size", "price", "weight"]
 
