@@ -79,6 +79,18 @@ typedef enum {
     PIPPIN_ELEMENT_BOOL = 13 /* A byte each. */
 } pippin_element_type;
 
+/* What a feature stands for. pippin_predict takes and gives each as an array. An image is [1, channels, height, width],
+ * with the channels in the order of the name and, but for FLOAT16, values from 0 to 255. */
+typedef enum {
+    PIPPIN_FORM_ARRAY,
+    PIPPIN_FORM_GRAYSCALE,
+    PIPPIN_FORM_GRAYSCALE_FLOAT16,
+    PIPPIN_FORM_RGB,
+    PIPPIN_FORM_BGR,
+    PIPPIN_FORM_CLASS,              /* One index into the labels. */
+    PIPPIN_FORM_CLASS_PROBABILITIES /* One for each label. */
+} pippin_feature_form;
+
 typedef enum { PIPPIN_FEATURE_INPUT = 0, PIPPIN_FEATURE_STATE = 1, PIPPIN_FEATURE_OUTPUT = 2 } pippin_feature_kind;
 
 /* The library owns this and may append fields. */
@@ -88,7 +100,11 @@ typedef struct {
     size_t rank;                  /* 0 also for an output whose shape is not described. */
     const int64_t *shape;         /* The default. In these three, -1 means unknown or unbounded. */
     const int64_t *lower, *upper; /* Inclusive. */
-    bool optional;
+    bool optional;                /* When it is left out, it has the default shape and the model's default value. */
+    pippin_feature_form form;
+    const char *const *labels; /* Of a classifier's outputs; else NULL. */
+    size_t label_count;
+    bool integer_labels; /* They are numbers, spelled in decimal. */
 } pippin_feature_info;
 
 /* Both give NULL past the last index. A NULL `function` means the one chosen at opening. */
@@ -101,7 +117,7 @@ PIPPIN_API const pippin_feature_info *pippin_model_feature(const pippin_model *m
  *   {path, kind: "package" | "checkpoint", specification, default_function, tokenizer, metadata: {key: value},
  *    weight_bytes, state_bytes, weights: [{format, tensors, elements, bytes}],
  *    functions: [{name, opset, decoder: null | {convention, context, chunk, vocab_size},
- *                 inputs, states, outputs: [{name, dtype, shape, lower?, upper?, choices?, optional?}],
+ *                 inputs, states, outputs: [{name, dtype, shape, lower?, upper?, choices?, form?, optional?}],
  *                 ops_before: {op: count}, ops_after: {op: count}, unfused: [{kind, count, first}]}]} */
 PIPPIN_API pippin_status pippin_model_inspect(const pippin_model *model, char **json, pippin_error *err);
 

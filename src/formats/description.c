@@ -4,6 +4,8 @@
 
 #include "formats/schema.h"
 
+const pippin_type pippin_classify_types[2] = {{PIPPIN_INT32}, {PIPPIN_FP32, {1, {PIPPIN_UNKNOWN}}}};
+
 typedef enum { INPUT, STATE, OUTPUT, ROLE_COUNT } role;
 static const char *const role_names[ROLE_COUNT] = {"input", "state", "output"};
 
@@ -26,17 +28,29 @@ static pippin_status read_shape(pippin_proto message, uint32_t field, pippin_sha
     return pippin_fail(err, PIPPIN_ERR_FORMAT, "the shape %s is negative or too large", pippin_shape_format(out).text);
 }
 
+static pippin_status read_range(pippin_proto range, int axis, pippin_feature *feature, pippin_error *err) {
+    int64_t lower = pippin_proto_int(range, PB_RANGE_LOWER), upper = pippin_proto_int(range, PB_RANGE_UPPER);
+    if (lower < 0 || (upper >= 0 && upper < lower))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "axis %d ranges from %" PRId64 " to %" PRId64, axis, lower, upper);
+    feature->lower.dims[axis] = lower;
+    feature->upper.dims[axis] = upper < 0 ? PIPPIN_UNKNOWN : upper;
+    return PIPPIN_OK;
+}
+
+static pippin_status read_image_size(pippin_proto size, const pippin_feature *feature, pippin_shape *out,
+                                     pippin_error *err) {
+    bool colored = feature->presentation == PIPPIN_AS_RGB || feature->presentation == PIPPIN_AS_BGR;
+    *out = PIPPIN_SHAPE(1, colored ? 3 : 1, pippin_proto_int(size, PB_IMAGE_HEIGHT),
+                        pippin_proto_int(size, PB_IMAGE_WIDTH));
+    if (pippin_shape_is_concrete(out)) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_FORMAT, "an image cannot have the shape %s", pippin_shape_format(out).text);
+}
+
 static pippin_status read_ranges(pippin_proto ranges, pippin_feature *feature, pippin_error *err) {
     PIPPIN_TRY(check_count(pippin_proto_count(ranges, PB_ITEMS), PIPPIN_MAX_RANK, "axes", err));
     int axis = 0;
-    for (pippin_proto range; pippin_proto_next(&ranges, PB_ITEMS, &range); axis++) {
-        int64_t lower = pippin_proto_int(range, PB_RANGE_LOWER), upper = pippin_proto_int(range, PB_RANGE_UPPER);
-        if (lower < 0 || (upper >= 0 && upper < lower))
-            return pippin_fail(err, PIPPIN_ERR_FORMAT, "axis %d ranges from %" PRId64 " to %" PRId64, axis, lower,
-                               upper);
-        feature->lower.dims[axis] = lower;
-        feature->upper.dims[axis] = upper < 0 ? PIPPIN_UNKNOWN : upper;
-    }
+    for (pippin_proto range; pippin_proto_next(&ranges, PB_ITEMS, &range); axis++)
+        PIPPIN_TRY(read_range(range, axis, feature, err));
     feature->lower.rank = feature->upper.rank = axis;
     feature->ranged = true;
     if (pippin_shape_is_concrete(&feature->lower)) return PIPPIN_OK;
@@ -52,7 +66,8 @@ static pippin_status read_choices(pippin_arena *arena, pippin_proto list, pippin
     feature->choices = choices;
     for (pippin_proto item; pippin_proto_next(&list, PB_ITEMS, &item);) {
         pippin_shape *choice = &choices[feature->choice_count++];
-        PIPPIN_TRY(read_shape(item, PB_ITEMS, choice, err));
+        PIPPIN_TRY(feature->presentation ? read_image_size(item, feature, choice, err)
+                                         : read_shape(item, PB_ITEMS, choice, err));
         if (choice == choices) feature->lower = feature->upper = *choice;
         if (choice->rank != choices->rank)
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "enumerated shapes of different ranks are not supported");
@@ -76,10 +91,41 @@ static bool default_is_allowed(const pippin_feature *feature) {
     return true;
 }
 
+static double read_filler(pippin_proto array) {
+    uint64_t bits;
+    double filler = (int32_t)pippin_proto_int(array, PB_ARRAY_DEFAULT_INT);
+    if (pippin_proto_next_number(&(pippin_proto_numbers){array, PB_ARRAY_DEFAULT_FLOAT, PIPPIN_WIRE_FIXED32}, &bits))
+        filler = pippin_float_from_bits((uint32_t)bits);
+    if (pippin_proto_next_number(&(pippin_proto_numbers){array, PB_ARRAY_DEFAULT_DOUBLE, PIPPIN_WIRE_FIXED64}, &bits))
+        memcpy(&filler, &bits, sizeof filler);
+    return filler;
+}
+
+static pippin_status read_image(pippin_arena *arena, pippin_proto image, pippin_feature *feature, pippin_error *err) {
+    int64_t colors = pippin_proto_int(image, PB_IMAGE_COLORS);
+    switch (colors) {
+    case PB_COLORS_GRAYSCALE: feature->presentation = PIPPIN_AS_GRAYSCALE; break;
+    case PB_COLORS_GRAYSCALE_FP16: feature->presentation = PIPPIN_AS_GRAYSCALE_FP16; break;
+    case PB_COLORS_RGB: feature->presentation = PIPPIN_AS_RGB; break;
+    case PB_COLORS_BGR: feature->presentation = PIPPIN_AS_BGR; break;
+    default:
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "colour space number %" PRId64 " is not supported", colors);
+    }
+    feature->dtype = colors == PB_COLORS_GRAYSCALE_FP16 ? PIPPIN_FP16 : PIPPIN_FP32;
+    PIPPIN_TRY(read_image_size(image, feature, &feature->shape, err));
+    feature->lower = feature->upper = feature->shape;
+    pippin_proto flexible;
+    if (pippin_proto_find(image, PB_ARRAY_ENUMERATED, &flexible)) return read_choices(arena, flexible, feature, err);
+    if (!(feature->ranged = pippin_proto_find(image, PB_ARRAY_RANGES, &flexible))) return PIPPIN_OK;
+    PIPPIN_TRY(read_range(pippin_proto_child(flexible, PB_IMAGE_HEIGHT), 2, feature, err));
+    return read_range(pippin_proto_child(flexible, PB_IMAGE_WIDTH), 3, feature, err);
+}
+
 static pippin_status read_array(pippin_arena *arena, pippin_proto array, pippin_feature *feature, pippin_error *err) {
     int64_t code = pippin_proto_int(array, PB_ARRAY_DTYPE);
     if (!(feature->dtype = pippin_dtype_from_code(PIPPIN_NUMBERING_FEATURE, code)))
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "element type number %" PRId64 " is not supported", code);
+    feature->filler = read_filler(array);
     PIPPIN_TRY(read_shape(array, PB_ARRAY_SHAPE, &feature->shape, err));
     feature->lower = feature->upper = feature->shape;
     pippin_proto flexible;
@@ -102,11 +148,24 @@ static pippin_status read_feature_type(pippin_arena *arena, pippin_proto type, r
     };
     pippin_proto content;
     uint32_t kind = pippin_proto_choice(type, PB_FEATURE_TYPE_OPTIONAL, &content);
+    feature->optional = pippin_proto_int(type, PB_FEATURE_TYPE_OPTIONAL) != 0;
+    if (kind == PB_FEATURE_TYPE_IMAGE && which != STATE) {
+        PIPPIN_TRY(read_image(arena, content, feature, err));
+        if (which == OUTPUT && feature->ranged) feature->shape = feature->lower = feature->upper = (pippin_shape){0};
+        return PIPPIN_OK;
+    }
+    bool label = kind == PB_FEATURE_TYPE_INT64 || kind == PB_FEATURE_TYPE_STRING;
+    if (which == OUTPUT && (label || kind == PB_FEATURE_TYPE_DICTIONARY)) {
+        feature->presentation = label ? PIPPIN_AS_CLASS : PIPPIN_AS_PROBABILITIES;
+        feature->dtype = pippin_classify_types[!label].dtype;
+        return PIPPIN_OK;
+    }
     if (kind < PIPPIN_COUNT(others) && others[kind])
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "it is %s; only multi-arrays are supported", others[kind]);
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "it is %s; only multi-arrays, images and a classifier's outputs are supported",
+                           others[kind]);
     if (kind != (which == STATE ? PB_FEATURE_TYPE_STATE : PB_FEATURE_TYPE_ARRAY))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "its type is not %s", which == STATE ? "a state" : "a multi-array");
-    feature->optional = pippin_proto_int(type, PB_FEATURE_TYPE_OPTIONAL) != 0;
     PIPPIN_TRY(
         read_array(arena, which == STATE ? pippin_proto_child(content, PB_STATE_WRAPPED) : content, feature, err));
     if (which != STATE || pippin_shape_equal(&feature->lower, &feature->upper)) return PIPPIN_OK;
@@ -226,7 +285,11 @@ static pippin_status bind_feature(pippin_function *function, role which, pippin_
                            fixed ? "" : " to ", fixed ? "" : pippin_shape_format(&feature->upper).text);
     }
     feature->value = value;
-    return PIPPIN_OK;
+    if (feature->presentation != PIPPIN_AS_CLASS && feature->presentation != PIPPIN_AS_PROBABILITIES) return PIPPIN_OK;
+    feature->labels = pippin_node_arg(value->producer, "classes");
+    if (feature->labels && feature->labels->data) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "output %s is no multi-array, and does not come from classify",
+                       value->name);
 }
 
 pippin_status pippin_description_bind_input(pippin_function *function, pippin_value *value, pippin_error *err) {

@@ -12,6 +12,9 @@ enum {
     PIPPIN_MAX_METADATA = 4096
 };
 
+/* The types that classify's label and dictionary have in a graph (see pippin_presentation). */
+extern const pippin_type pippin_classify_types[2];
+
 /* Gives an empty graph its metadata and its functions. They have no nodes yet, and their features no values. */
 pippin_status pippin_description_read(pippin_graph *graph, pippin_proto description, pippin_error *err);
 

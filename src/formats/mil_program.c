@@ -6,13 +6,15 @@
 #include "formats/description.h"
 #include "formats/mil_value.h"
 #include "formats/schema.h"
+#include "graph/blocks.h"
 
 typedef struct {
     pippin_graph *graph;
     pippin_blobs blobs;
     size_t operation_count;
     pippin_function *function;
-    pippin_map scope;         /* The function's values so far, by name. */
+    pippin_map scopes[PIPPIN_MAX_NESTING + 1]; /* The values so far by name: the function's, then its open blocks'. */
+    size_t depth;
     pippin_buffer parameters; /* Of the operation being read. */
 } reader;
 
@@ -28,10 +30,11 @@ static pippin_status read_text(reader *r, pippin_proto message, uint32_t field, 
 
 static pippin_status define(reader *r, pippin_proto named, pippin_value *value, pippin_error *err) {
     PIPPIN_TRY(read_text(r, named, PB_NAMED_NAME, &value->name, err));
-    size_t size = strlen(value->name), count = r->scope.count;
+    pippin_map *scope = &r->scopes[r->depth];
+    size_t size = strlen(value->name), count = scope->count;
     if (!size) return pippin_fail(err, PIPPIN_ERR_FORMAT, "a value has no name");
-    if (!pippin_map_put(&r->scope, value->name, size, value)) return pippin_fail_nomem(err);
-    return r->scope.count > count ? PIPPIN_OK : pippin_fail(err, PIPPIN_ERR_FORMAT, "%s is defined twice", value->name);
+    if (!pippin_map_put(scope, value->name, size, value)) return pippin_fail_nomem(err);
+    return scope->count > count ? PIPPIN_OK : pippin_fail(err, PIPPIN_ERR_FORMAT, "%s is defined twice", value->name);
 }
 
 static pippin_status declare(reader *r, pippin_proto named, pippin_value **out, pippin_error *err) {
@@ -42,7 +45,8 @@ static pippin_status declare(reader *r, pippin_proto named, pippin_value **out, 
 }
 
 static pippin_status look_up(const reader *r, pippin_proto name, pippin_value **out, pippin_error *err) {
-    if ((*out = pippin_map_get(&r->scope, name.bytes.data, name.bytes.size))) return PIPPIN_OK;
+    for (size_t depth = r->depth + 1; depth-- > 0;)
+        if ((*out = pippin_map_get(&r->scopes[depth], name.bytes.data, name.bytes.size))) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_FORMAT, "%.*s is not defined before its use", PIPPIN_PROTO_SHOW(name));
 }
 
@@ -126,11 +130,60 @@ static pippin_status read_arguments(reader *r, pippin_node *node, pippin_error *
     return PIPPIN_OK;
 }
 
+static pippin_status read_result(reader *r, pippin_proto named, pippin_node *node, size_t index, pippin_error *err) {
+    pippin_value **out = &node->outputs[index];
+    if (!strcmp(node->op, "classify") && index < PIPPIN_COUNT(pippin_classify_types))
+        PIPPIN_TRY((*out = pippin_value_create(r->graph, pippin_classify_types[index])) ? define(r, named, *out, err)
+                                                                                        : pippin_fail_nomem(err));
+    else
+        PIPPIN_TRY(declare(r, named, out, err));
+    (*out)->producer = node;
+    return (*out)->type.state ? pippin_fail(err, PIPPIN_ERR_FORMAT, "its result is declared a state") : PIPPIN_OK;
+}
+
+// NOLINTBEGIN(misc-no-recursion): blocks nest PIPPIN_MAX_NESTING deep at most.
+static pippin_status read_operations(reader *r, pippin_proto block, pippin_error *err);
+
+/* A nested block's inputs, which it declares, or its outputs, which it names. */
+static pippin_status read_ends(reader *r, pippin_proto block, uint32_t field, pippin_features *out, pippin_error *err) {
+    size_t count = pippin_proto_count(block, field);
+    if (count > PIPPIN_MAX_OPERANDS) return fail_operands(err);
+    if (!(out->items = pippin_arena_new(&r->graph->arena, pippin_feature, count))) return pippin_fail_nomem(err);
+    for (pippin_proto item; pippin_proto_next(&block, field, &item);) {
+        pippin_value *value;
+        PIPPIN_TRY(field == PB_BLOCK_INPUT ? declare(r, item, &value, err) : look_up(r, item, &value, err));
+        if (value->type.state) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "a block cannot take or give a state");
+        out->items[out->count++] = pippin_block_feature(value);
+    }
+    return PIPPIN_OK;
+}
+
+static pippin_status read_blocks(reader *r, pippin_proto operation, pippin_node *node, pippin_error *err) {
+    size_t count = pippin_proto_count(operation, PB_OPERATION_BLOCK);
+    if (!count) return PIPPIN_OK;
+    if (count > PIPPIN_MAX_BLOCKS) return pippin_fail(err, PIPPIN_ERR_FORMAT, "it has %zu nested blocks", count);
+    if (r->depth == PIPPIN_MAX_NESTING)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "blocks are nested more than %d deep", PIPPIN_MAX_NESTING);
+    if (!(node->blocks = pippin_arena_new(&r->graph->arena, pippin_function, count))) return pippin_fail_nomem(err);
+    pippin_function *outer = r->function;
+    uint32_t first_inner = r->graph->value_count;
+    r->depth++;
+    for (pippin_proto block; pippin_proto_next(&operation, PB_OPERATION_BLOCK, &block);) {
+        pippin_function *inner = r->function = &node->blocks[node->block_count++];
+        *inner = (pippin_function){outer->name, outer->opset};
+        PIPPIN_TRY(read_ends(r, block, PB_BLOCK_INPUT, &inner->inputs, err));
+        PIPPIN_TRY(read_operations(r, block, err));
+        PIPPIN_TRY(read_ends(r, block, PB_BLOCK_OUTPUT, &inner->outputs, err));
+        pippin_map_free(&r->scopes[r->depth]);
+    }
+    r->depth--;
+    r->function = outer;
+    return pippin_blocks_close(r->graph, node, first_inner, err);
+}
+
 static pippin_status read_node(reader *r, pippin_proto operation, pippin_error *err) {
     const char *op;
     PIPPIN_TRY(read_text(r, operation, PB_OPERATION_TYPE, &op, err));
-    if (pippin_proto_count(operation, PB_OPERATION_BLOCK))
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "operations with nested blocks are not supported");
     size_t arg_count = 0, output_count = pippin_proto_count(operation, PB_OPERATION_OUTPUT);
     if (output_count > PIPPIN_MAX_OPERANDS) return fail_operands(err);
     pippin_buffer_truncate(&r->parameters, 0);
@@ -141,12 +194,10 @@ static pippin_status read_node(reader *r, pippin_proto operation, pippin_error *
     pippin_node *node = pippin_node_create(r->graph, op, arg_count, output_count);
     if (!node) return pippin_fail_nomem(err);
     PIPPIN_TRY(read_arguments(r, node, err));
-    pippin_value **output = node->outputs;
-    for (pippin_proto rest = operation, named; pippin_proto_next(&rest, PB_OPERATION_OUTPUT, &named); output++) {
-        PIPPIN_TRY(declare(r, named, output, err));
-        if ((*output)->type.state) return pippin_fail(err, PIPPIN_ERR_FORMAT, "its result is declared a state");
-        (*output)->producer = node;
-    }
+    PIPPIN_TRY(read_blocks(r, operation, node, err));
+    size_t index = 0;
+    for (pippin_proto rest = operation, named; pippin_proto_next(&rest, PB_OPERATION_OUTPUT, &named);)
+        PIPPIN_TRY(read_result(r, named, node, index++, err));
     pippin_proto label;
     if (find_entry(operation, PB_OPERATION_ATTRIBUTE, "name", &label) && (label = pippin_mil_string(label)).bytes.size)
         PIPPIN_TRY(pippin_proto_text(&r->graph->arena, label, &node->label, err));
@@ -164,11 +215,17 @@ static pippin_status read_operation(reader *r, pippin_proto operation, pippin_er
     return pippin_error_prefix(err, status, "%.*s \"%.*s\"", PIPPIN_PROTO_SHOW(op), PIPPIN_PROTO_SHOW(label));
 }
 
-static pippin_status read_block(reader *r, pippin_proto block, pippin_error *err) {
+static pippin_status read_operations(reader *r, pippin_proto block, pippin_error *err) {
     if ((r->operation_count += pippin_proto_count(block, PB_BLOCK_OPERATION)) > PIPPIN_MAX_OPERATIONS)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "the program has more than %d operations", PIPPIN_MAX_OPERATIONS);
     for (pippin_proto rest = block, item; pippin_proto_next(&rest, PB_BLOCK_OPERATION, &item);)
         PIPPIN_TRY(read_operation(r, item, err));
+    return PIPPIN_OK;
+}
+// NOLINTEND(misc-no-recursion)
+
+static pippin_status read_block(reader *r, pippin_proto block, pippin_error *err) {
+    PIPPIN_TRY(read_operations(r, block, err));
     if (pippin_proto_count(block, PB_BLOCK_OUTPUT) > PIPPIN_MAX_FEATURES)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "it has more than %d outputs", PIPPIN_MAX_FEATURES);
     for (pippin_proto name; pippin_proto_next(&block, PB_BLOCK_OUTPUT, &name);) {
@@ -190,7 +247,7 @@ static pippin_status read_function(reader *r, pippin_proto function, pippin_erro
     if (!find_entry(function, PB_FUNCTION_BLOCK, opset->name, &block))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "it has no block for its opset, %s", opset->name);
 
-    pippin_map_free(&r->scope);
+    pippin_map_free(&r->scopes[0]);
     for (pippin_proto named; pippin_proto_next(&function, PB_FUNCTION_INPUT, &named);) {
         pippin_value *input;
         pippin_status status = declare(r, named, &input, err);
@@ -225,7 +282,7 @@ pippin_status pippin_mil_read_program(pippin_graph *graph, pippin_proto program,
     reader r = {.graph = graph, .blobs = {graph, folder}};
     pippin_status status = read_functions(&r, program, err);
     pippin_blobs_free(&r.blobs);
-    pippin_map_free(&r.scope);
+    for (size_t depth = 0; depth <= r.depth; depth++) pippin_map_free(&r.scopes[depth]);
     pippin_buffer_free(&r.parameters);
     return status;
 }

@@ -7,7 +7,7 @@
 static pippin_status read_dimensions(pippin_proto tensor, pippin_shape *out, pippin_error *err) {
     int64_t rank = pippin_proto_int(tensor, PB_TENSOR_RANK);
     if (rank < 0) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "tensors of unknown rank are not supported");
-    if (rank > PIPPIN_MAX_RANK)
+    if (rank > PIPPIN_MAX_RANK - out->rank)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "rank %" PRId64 " is past the limit of %d", rank, PIPPIN_MAX_RANK);
     size_t count = pippin_proto_count(tensor, PB_TENSOR_DIMENSION);
     if (count != (size_t)rank)
@@ -27,11 +27,15 @@ static pippin_status read_dimensions(pippin_proto tensor, pippin_shape *out, pip
 
 pippin_status pippin_mil_read_type(pippin_proto message, pippin_type *out, pippin_error *err) {
     static const char *const others[] = {
-        [PB_TYPE_LIST] = "lists", [PB_TYPE_TUPLE] = "tuples", [PB_TYPE_DICTIONARY] = "dictionaries"};
+        [PB_TYPE_LIST] = "nested lists", [PB_TYPE_TUPLE] = "tuples", [PB_TYPE_DICTIONARY] = "dictionaries"};
     pippin_proto content;
     uint32_t kind = pippin_proto_choice(message, UINT32_MAX, &content);
     *out = (pippin_type){.state = kind == PB_TYPE_STATE};
     if (out->state) kind = pippin_proto_choice(pippin_proto_child(content, PB_STATE_WRAPPED), UINT32_MAX, &content);
+    if (kind == PB_TYPE_LIST && !out->state) { /* A list is a tensor with one more axis, in front. */
+        out->shape = PIPPIN_SHAPE(PIPPIN_UNKNOWN);
+        kind = pippin_proto_choice(pippin_proto_child(content, PB_LIST_ELEMENT), UINT32_MAX, &content);
+    }
     if (kind < PIPPIN_COUNT(others) && others[kind])
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s are not supported, only tensors", others[kind]);
     if (kind != PB_TYPE_TENSOR) return pippin_fail(err, PIPPIN_ERR_FORMAT, "a value's type is missing or no tensor");
@@ -106,10 +110,32 @@ static pippin_status read_immediate(pippin_arena *arena, pippin_proto immediate,
     return (field == PB_ELEMENTS_STRINGS ? read_strings : read_numbers)(arena, list, constant, err);
 }
 
+/* A classifier's labels. */
+static pippin_status read_list(pippin_graph *graph, pippin_proto list, pippin_type type, pippin_value **out,
+                               pippin_error *err) {
+    if (type.shape.rank != 1 || pippin_dtype_bits(type.dtype) % 8)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "a constant list can only hold numbers or strings");
+    size_t count = pippin_proto_count(list, PB_ITEMS);
+    size_t size = type.dtype == PIPPIN_STRING ? sizeof(const char *) : pippin_dtype_bytes(type.dtype, 1);
+    type.shape.dims[0] = (int64_t)count;
+    char *next = pippin_arena_alloc(&graph->arena, count, size);
+    if (!next || !(*out = pippin_value_create(graph, type))) return pippin_fail_nomem(err);
+    (*out)->data = next;
+    for (pippin_proto item; pippin_proto_next(&list, PB_ITEMS, &item); next += size) {
+        pippin_value element = {.type = {type.dtype}};
+        PIPPIN_TRY(read_immediate(&graph->arena, pippin_proto_child(item, PB_VALUE_IMMEDIATE), &element, err));
+        memcpy(next, element.data, size);
+    }
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_mil_read_constant(pippin_blobs *blobs, pippin_proto message, pippin_value **out,
                                        pippin_error *err) {
     pippin_type type;
     PIPPIN_TRY(pippin_mil_read_type(pippin_proto_child(message, PB_VALUE_TYPE), &type, err));
+    pippin_proto list;
+    if (!type.state && pippin_proto_find(pippin_proto_child(message, PB_VALUE_IMMEDIATE), PB_IMMEDIATE_LIST, &list))
+        return read_list(blobs->graph, list, type, out, err);
     if (type.state || !pippin_shape_is_concrete(&type.shape))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "a constant must be a tensor of known shape");
     if (!(*out = pippin_value_create(blobs->graph, type))) return pippin_fail_nomem(err);

@@ -7,6 +7,7 @@
 #include "graph/shape.h"
 
 typedef struct pippin_node pippin_node;
+typedef struct pippin_function pippin_function;
 
 /* A function's input, a node's output or a constant. Constants belong to no node: a file's `const` ops exist only in
  * its reader and writer. */
@@ -34,7 +35,21 @@ struct pippin_node {
     pippin_value **outputs;
     size_t output_count;
     pippin_node *previous, *next;
+    pippin_function *blocks; /* See graph/blocks.h. */
+    size_t block_count;
 };
+
+/* What a feature is to Core ML's callers. Inside it is always a tensor: an image is [1, channels, height, width], a
+ * class is its index among the labels, and a dictionary of probabilities is a vector in their order. */
+typedef enum {
+    PIPPIN_AS_ARRAY,
+    PIPPIN_AS_GRAYSCALE,
+    PIPPIN_AS_GRAYSCALE_FP16,
+    PIPPIN_AS_RGB,
+    PIPPIN_AS_BGR,
+    PIPPIN_AS_CLASS,
+    PIPPIN_AS_PROBABILITIES
+} pippin_presentation;
 
 /* An input, state or output, as callers see it. */
 typedef struct {
@@ -47,6 +62,9 @@ typedef struct {
     const pippin_shape *choices; /* Enumerated shapes, which `lower` and `upper` then enclose. */
     size_t choice_count;
     bool optional;
+    double filler; /* Every element of an optional input that is left out. */
+    pippin_presentation presentation;
+    const pippin_value *labels; /* A classifier's: a constant vector of strings or integers. */
 } pippin_feature;
 
 typedef struct {
@@ -54,12 +72,12 @@ typedef struct {
     size_t count;
 } pippin_features;
 
-typedef struct {
+struct pippin_function {
     const char *name;
     int opset; /* By iOS version: 15 for CoreML5, up to 18 for CoreML8 and 26 for CoreML9. */
     pippin_features inputs, states, outputs;
     pippin_node *first, *last; /* In the order of execution. */
-} pippin_function;
+};
 
 typedef struct {
     const char *key, *value;

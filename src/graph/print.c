@@ -84,6 +84,7 @@ static void print_parameters(pippin_buffer *out, const pippin_features *features
     }
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): readers limit the nesting of blocks.
 void pippin_print_function(pippin_buffer *out, const pippin_function *function) {
     pippin_buffer_format(out, "func %s<ios%d>(", function->name, function->opset);
     print_parameters(out, &function->inputs, false);
@@ -93,6 +94,7 @@ void pippin_print_function(pippin_buffer *out, const pippin_function *function) 
         pippin_buffer_add_text(out, "    ");
         pippin_print_node(out, node);
         pippin_buffer_add_byte(out, '\n');
+        for (size_t i = 0; i < node->block_count; i++) pippin_print_function(out, &node->blocks[i]);
     }
     pippin_buffer_add_text(out, "} -> (");
     for (size_t i = 0; i < function->outputs.count; i++) {

@@ -1,4 +1,5 @@
 /* A node against its op's signature. */
+#include "graph/blocks.h"
 #include "ops/op.h"
 
 int pippin_op_param(const pippin_op_def *def, const char *name) {
@@ -36,6 +37,8 @@ static pippin_status check_args(const pippin_node *node, const pippin_op_def *de
 }
 
 static pippin_status check_results(const pippin_node *node, const pippin_op_def *def, pippin_error *err) {
+    if (node->block_count != (def->flags & PIPPIN_OP_BLOCKS ? PIPPIN_MAX_BLOCKS : 0))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "it has %zu nested blocks", node->block_count);
     size_t expected = def->outputs > 0 ? (size_t)def->outputs : !(def->flags & PIPPIN_OP_WRITES);
     if (def->outputs < 0 ? !node->output_count : node->output_count != expected)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "it has %zu results, not %zu", node->output_count, expected);

@@ -9,7 +9,7 @@
 #include "graph/builder.h"
 #include "weights/matrix.h"
 
-enum { PIPPIN_MAX_PARAMS = 16 };
+enum { PIPPIN_MAX_PARAMS = 17 }; /* lstm has the most. */
 
 typedef struct {
     pippin_dtype dtype;
@@ -28,7 +28,7 @@ enum {
     PIPPIN_PARAM_ANY = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_BOOL,
 
     PIPPIN_PARAM_OPTIONAL = 1 << 4,
-    PIPPIN_PARAM_TUPLE = 1 << 5,      /* One per op at most. */
+    PIPPIN_PARAM_TUPLE = 1 << 5,      /* Any number of values. */
     PIPPIN_PARAM_SCALAR = 1 << 6,     /* Holds exactly one element; the executor checks. */
     PIPPIN_PARAM_EARLY = 1 << 7,      /* `infer` reads its elements, and may read no others. */
     PIPPIN_PARAM_SHAPE_ONLY = 1 << 8, /* Nothing reads its elements. */
@@ -57,7 +57,8 @@ enum {
     PIPPIN_OP_CONSTEXPR = 1 << 2, /* It decompresses a weight. */
     PIPPIN_OP_COMPOSITE = 1 << 3, /* It is not MIL's. */
     PIPPIN_OP_SHRINKS = 1 << 4,   /* `infer` gives a bound, and `run` lowers the shape to what the data gave. */
-    PIPPIN_OP_VOLATILE = 1 << 5   /* Two runs may differ, so it is neither folded nor merged. */
+    PIPPIN_OP_VOLATILE = 1 << 5,  /* Two runs may differ, so it is neither folded nor merged. */
+    PIPPIN_OP_BLOCKS = 1 << 6     /* It has two nested blocks, which the executor runs in place of `run`. */
 };
 
 typedef struct pippin_op_def pippin_op_def;
@@ -68,7 +69,7 @@ typedef struct {
     const pippin_node *node;
     int opset;
     const pippin_tensor *in[PIPPIN_MAX_PARAMS]; /* In the order of def->params; NULL when left out. */
-    const pippin_tensor **tuple;                /* All members of the tuple parameter; `in` has the first. */
+    const pippin_tensor **tuple;                /* The members of all tuples, in the node's order. */
     size_t tuple_count;
     pippin_tensor *out; /* With their declared `dtype` set. */
     size_t out_count;
@@ -134,7 +135,8 @@ typedef struct {
     size_t count;
 } pippin_op_family;
 
-const pippin_op_def *pippin_op_find(const char *name); /* NULL when unknown. */
+const pippin_op_def *pippin_op_find(const char *name);                        /* NULL when unknown. */
+const pippin_op_family *pippin_op_family_at(size_t index, const char **name); /* NULL past the last. */
 /* The position of an argument among the op's parameters, or -1. */
 int pippin_op_param(const pippin_op_def *def, const char *name);
 /* Finds a node's op, and checks its arguments and the number of its results. */

@@ -88,6 +88,14 @@ pippin_status pippin_set_result(pippin_op_call *call, size_t result, bool floats
     return PIPPIN_OK;
 }
 
+pippin_status pippin_ask_scratch(pippin_op_call *call, const pippin_shape *shape) {
+    if (!pippin_shape_is_concrete(shape))
+        return pippin_fail(call->err, PIPPIN_ERR_LIMIT, "working memory of shape %s is too large",
+                           pippin_shape_format(shape).text);
+    call->scratch_size = pippin_shape_count(shape) * sizeof(float);
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_infer_like_first(pippin_op_call *call) {
     return pippin_set_result_shape(call, &call->in[0]->shape);
 }

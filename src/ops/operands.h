@@ -30,6 +30,11 @@ static inline int32_t pippin_truncate(double value) {
 /* A scalar parameter of any type, or else `fallback`, as an element of `result`. */
 pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *scalar, int32_t fallback);
 
+/* An entry of an integer vector that may have been left out. */
+static inline int32_t pippin_entry_or(const pippin_tensor *vector, int index, int32_t fallback) {
+    return vector ? pippin_ints(vector)[index] : fallback;
+}
+
 /* A shape below the highest rank, with a new axis. */
 pippin_shape pippin_with_axis(const pippin_shape *shape, int axis, size_t size);
 
@@ -69,6 +74,8 @@ pippin_status pippin_set_result(pippin_op_call *call, size_t result, bool floats
 static inline pippin_status pippin_set_result_shape(pippin_op_call *call, const pippin_shape *shape) {
     return pippin_set_result(call, 0, pippin_is_float(call->in[0]), shape);
 }
+/* Asks for scratch that holds a tensor of this shape, unless it is too large. */
+pippin_status pippin_ask_scratch(pippin_op_call *call, const pippin_shape *shape);
 /* An `infer` for a result that is like the first operand. */
 pippin_status pippin_infer_like_first(pippin_op_call *call);
 

@@ -29,6 +29,19 @@
     X(quantize) \
     X(gated_delta) \
     X(columns) \
+    X(control) \
+    X(lists) \
+    X(pool) \
+    X(channel_norms) \
+    X(conv_transpose) \
+    X(recurrent) \
+    X(resize) \
+    X(resample) \
+    X(space) \
+    X(sequences) \
+    X(quantization) \
+    X(random) \
+    X(suppression) \
     /* Each is the `pippin_ops_<family>` that ends a file. */
 /* clang-format on */
 
@@ -36,6 +49,14 @@
 #define ADDRESS(family) &pippin_ops_##family,
 FAMILIES(DECLARE)
 static const pippin_op_family *const families[] = {FAMILIES(ADDRESS)};
+#define NAME(family) #family,
+static const char *const family_names[] = {FAMILIES(NAME)};
+
+const pippin_op_family *pippin_op_family_at(size_t index, const char **name) {
+    if (index >= PIPPIN_COUNT(families)) return NULL;
+    *name = family_names[index];
+    return families[index];
+}
 
 enum { SLOT_COUNT = 1024 }; /* Several times as many as MIL has ops. */
 static const pippin_op_def *slots[SLOT_COUNT];

@@ -10,10 +10,13 @@ static pippin_pass *const all[] = {pippin_fuse_regions,    pippin_canonicalize, 
                                    pippin_remove_dead,     pippin_merge_equal,  pippin_remove_dead,
                                    pippin_group_linears,   pippin_remove_dead,  NULL};
 
+// NOLINTNEXTLINE(misc-no-recursion): readers limit the nesting of blocks.
 pippin_status pippin_optimize(pippin_graph *graph, pippin_function *function, pippin_passes passes, pippin_error *err) {
     for (const pippin_node *node = function->first; node; node = node->next) {
         const pippin_op_def *def;
         PIPPIN_TRY(pippin_op_check(node, &def, err));
+        for (size_t i = 0; i < node->block_count; i++)
+            PIPPIN_TRY(pippin_optimize(graph, &node->blocks[i], passes, err));
     }
     if (passes == PIPPIN_PASSES_NONE) return PIPPIN_OK;
     for (pippin_pass *const *pass = passes == PIPPIN_PASSES_ALL ? all : unfused; *pass; pass++)

@@ -10,11 +10,17 @@
 /* A larger result, such as a filled mask, is cheaper to make in each call than to keep. Weights are always kept. */
 enum { MAX_FOLDED_ELEMENTS = 1 << 22 };
 
+/* A value's slot. A constant has one in each of the programs that read it: the function's and its blocks'. */
+typedef struct {
+    const pippin_program *program;
+    pippin_slot_id slot;
+} binding;
+
 typedef struct {
     pippin_program *program;
     pippin_engine *engine;
-    pippin_slot_id *slot_of; /* By value id. */
-    bool *needed;            /* By value id: read as a tensor, not just as a weight. */
+    binding *bindings; /* By value id. */
+    bool *needed;      /* By value id: read as a tensor, not just as a weight. */
     pippin_error *err;
 } compiler;
 
@@ -33,7 +39,7 @@ static bool is_live(const compiler *c, const pippin_node *node, const pippin_op_
 static pippin_status survey(compiler *c) {
     pippin_program *program = c->program;
     const pippin_function *function = program->function;
-    size_t steps = 0, slots = function->inputs.count + function->states.count + function->outputs.count;
+    size_t steps = 0, blocks = 0, slots = function->inputs.count + function->states.count + function->outputs.count;
     for (size_t i = 0; i < function->outputs.count; i++) c->needed[function->outputs.items[i].value->id] = true;
     for (const pippin_node *node = function->last; node; node = node->previous) {
         const pippin_op_def *def;
@@ -47,14 +53,17 @@ static pippin_status survey(compiler *c) {
                 c->needed[arg->value->id] = true;
         }
         steps++;
+        blocks += node->block_count;
         slots += node->arg_count + node->output_count;
     }
     program->steps = pippin_arena_new(&program->arena, pippin_step, steps);
     program->slots = pippin_arena_new(&program->arena, pippin_slot, slots);
     program->tensors = pippin_arena_new(&program->arena, pippin_tensor, slots);
     program->outputs = pippin_arena_new(&program->arena, pippin_slot_id, function->outputs.count);
-    return program->steps && program->slots && program->tensors && program->outputs ? PIPPIN_OK
-                                                                                    : pippin_fail_nomem(c->err);
+    program->blocks = pippin_arena_new(&program->arena, pippin_program *, blocks);
+    return program->blocks && program->steps && program->slots && program->tensors && program->outputs
+               ? PIPPIN_OK
+               : pippin_fail_nomem(c->err);
 }
 
 static pippin_slot_id add_slot(pippin_program *program, pippin_tensor tensor) {
@@ -65,7 +74,7 @@ static pippin_slot_id add_slot(pippin_program *program, pippin_tensor tensor) {
 }
 
 static void add_value(compiler *c, const pippin_value *value) {
-    c->slot_of[value->id] = add_slot(c->program, (pippin_tensor){value->type.dtype});
+    c->bindings[value->id] = (binding){c->program, add_slot(c->program, (pippin_tensor){value->type.dtype})};
 }
 
 static void *widened(pippin_arena *arena, const pippin_value *constant) {
@@ -84,14 +93,14 @@ static void *widened(pippin_arena *arena, const pippin_value *constant) {
 }
 
 static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_slot_id *out) {
-    if (c->slot_of[value->id] == PIPPIN_NO_SLOT) {
+    if (c->bindings[value->id].program != c->program) {
         if (!value->data)
             return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
         pippin_tensor tensor = {value->type.dtype, value->type.shape, widened(&c->engine->constants, value)};
         if (!tensor.data) return pippin_fail_nomem(c->err);
-        c->slot_of[value->id] = add_slot(c->program, tensor);
+        c->bindings[value->id] = (binding){c->program, add_slot(c->program, tensor)};
     }
-    *out = c->slot_of[value->id];
+    *out = c->bindings[value->id].slot;
     return PIPPIN_OK;
 }
 
@@ -109,8 +118,8 @@ static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot
 
 /* A weight in a form that had to be expanded is still packed once, as plain floats. */
 static bool folded_source(const compiler *c, const pippin_value *value, pippin_matrix_source *out) {
-    if (c->slot_of[value->id] == PIPPIN_NO_SLOT) return false;
-    const pippin_tensor *tensor = &c->program->tensors[c->slot_of[value->id]];
+    if (c->bindings[value->id].program != c->program) return false;
+    const pippin_tensor *tensor = &c->program->tensors[c->bindings[value->id].slot];
     if (!tensor->data || !pippin_is_float(tensor) || tensor->shape.rank != 2 || !pippin_count(tensor)) return false;
     *out = (pippin_matrix_source){tensor->shape.dims[0], tensor->shape.dims[1], {PIPPIN_FP32, tensor->data}};
     return true;
@@ -164,6 +173,22 @@ static pippin_status try_fold(compiler *c, const pippin_step *step, bool *folded
     return PIPPIN_OK;
 }
 
+// NOLINTBEGIN(misc-no-recursion): readers limit the nesting of blocks.
+static pippin_status compile_function(compiler c, const pippin_function *function, size_t first_state,
+                                      pippin_program **out);
+
+/* A block shares no value with the function around it but constants, so it can use the same tables. */
+static pippin_status add_blocks(compiler *c, pippin_step *step) {
+    pippin_program *program = c->program;
+    step->first_block = (uint32_t)program->block_count;
+    for (size_t i = 0; i < step->node->block_count; i++) {
+        pippin_status status =
+            compile_function(*c, &step->node->blocks[i], 0, &program->blocks[program->block_count++]);
+        if (status != PIPPIN_OK) return pippin_op_blame(c->err, status, step->node);
+    }
+    return PIPPIN_OK;
+}
+
 static pippin_status add_step(compiler *c, const pippin_node *node, const pippin_op_def *def) {
     pippin_program *program = c->program;
     pippin_step step = {def, node, pippin_arena_new(&program->arena, pippin_operand, node->arg_count), node->arg_count};
@@ -180,6 +205,7 @@ static pippin_status add_step(compiler *c, const pippin_node *node, const pippin
     step.out_count = node->output_count;
     for (size_t i = 0; i < node->output_count; i++) add_value(c, node->outputs[i]);
     if (def->flags & PIPPIN_OP_VIEW) program->slots[step.out].root = program->slots[first].root;
+    PIPPIN_TRY(add_blocks(c, &step));
     step.batched = can_batch(program, &step);
     bool folded;
     PIPPIN_TRY(try_fold(c, &step, &folded));
@@ -208,33 +234,38 @@ static pippin_status compile(compiler *c) {
     return pippin_program_rehearse(program, c->err);
 }
 
+static pippin_status compile_function(compiler c, const pippin_function *function, size_t first_state,
+                                      pippin_program **out) {
+    if (!(*out = c.program = calloc(1, sizeof *c.program))) return pippin_fail_nomem(c.err);
+    *c.program = (pippin_program){.compute = &c.engine->compute,
+                                  .overflow = &c.engine->overflow,
+                                  .function = function,
+                                  .first_state = first_state};
+    return compile(&c);
+}
+
+void pippin_program_destroy(pippin_program *program) {
+    if (!program) return;
+    for (size_t i = 0; i < program->block_count; i++) pippin_program_destroy(program->blocks[i]);
+    pippin_arena_free(&program->arena);
+    free(program);
+}
+// NOLINTEND(misc-no-recursion)
+
 pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
                                      pippin_program **out, pippin_error *err) {
     *out = NULL;
     pippin_arena tables = {0};
-    compiler c = {calloc(1, sizeof(pippin_program)), engine,
-                  pippin_arena_new(&tables, pippin_slot_id, graph->value_count),
+    compiler c = {NULL, engine, pippin_arena_new(&tables, binding, graph->value_count),
                   pippin_arena_new(&tables, bool, graph->value_count), err};
-    pippin_status status = c.program && c.slot_of && c.needed ? PIPPIN_OK : pippin_fail_nomem(err);
-    if (status == PIPPIN_OK) {
-        *c.program = (pippin_program){.compute = &engine->compute,
-                                      .overflow = &engine->overflow,
-                                      .function = function,
-                                      .first_state = pippin_states_first(graph, function)};
-        for (size_t i = 0; i < graph->value_count; i++) c.slot_of[i] = PIPPIN_NO_SLOT;
-        status = compile(&c);
-    }
+    pippin_status status = c.bindings && c.needed
+                               ? compile_function(c, function, pippin_states_first(graph, function), out)
+                               : pippin_fail_nomem(err);
     pippin_arena_free(&tables);
-    if (status == PIPPIN_OK)
-        *out = c.program;
-    else
-        pippin_program_destroy(c.program);
+    if (status == PIPPIN_OK) return PIPPIN_OK;
+    pippin_program_destroy(*out);
+    *out = NULL;
     return status;
-}
-
-void pippin_program_destroy(pippin_program *program) {
-    if (program) pippin_arena_free(&program->arena);
-    free(program);
 }
 
 const pippin_function *pippin_program_function(const pippin_program *program) { return program->function; }

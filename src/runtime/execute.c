@@ -192,6 +192,8 @@ static pippin_status run_step(pippin_frame *const *frames, size_t count, size_t 
         call->out->data = call->in[0]->data;
     else if (step->batched)
         status = run_batched(frames, count, at, err);
+    else if (step->def->flags & PIPPIN_OP_BLOCKS)
+        status = pippin_frame_run_blocks(frames[0], at, err);
     else if (want_at(frames[0], at)->extent != PIPPIN_WANT_NOTHING)
         status = run_plain(frames[0], at, err);
     if (status != PIPPIN_OK) return pippin_op_blame(err, status, step->node);
@@ -224,6 +226,7 @@ static pippin_status prepare(pippin_frame *frame, pippin_error *err) {
     memset(frame->held, 0, program->slot_count * sizeof *frame->held);
     for (size_t i = 0; i < program->function->outputs.count; i++) frame->results[i].tensor.data = NULL;
     frame->overflow = NULL;
+    frame->turns = 0;
     PIPPIN_TRY(bind_features(frame, err));
     for (size_t at = 0; at < program->step_count; at++) {
         PIPPIN_TRY(pippin_step_infer(&program->steps[at], &frame->calls[at], err));

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/buffer.h"
 #include "runtime/step.h"
 
 static bool allocate_tables(pippin_frame *frame) {
@@ -16,8 +17,9 @@ static bool allocate_tables(pippin_frame *frame) {
     frame->slot_wants = pippin_arena_new(arena, pippin_want, program->slot_count);
     frame->calls = pippin_arena_new(arena, pippin_op_call, program->step_count);
     frame->step_wants = pippin_arena_new(arena, pippin_want, program->step_count);
-    if (!frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants || !frame->calls ||
-        !frame->step_wants || !frame->places)
+    frame->blocks = pippin_arena_new(arena, pippin_frame *, program->block_count);
+    if (!frame->blocks || !frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants ||
+        !frame->calls || !frame->step_wants || !frame->places)
         return false;
     for (size_t i = 0; i < program->step_count; i++)
         if (!pippin_step_bind(program, &program->steps[i], frame->tensors, arena, &frame->calls[i])) return false;
@@ -36,8 +38,10 @@ pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **
     return PIPPIN_OK;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): readers limit the nesting of blocks.
 void pippin_frame_destroy(pippin_frame *frame) {
     if (!frame) return;
+    for (size_t i = 0; frame->blocks && i < frame->program->block_count; i++) pippin_frame_destroy(frame->blocks[i]);
     pippin_buffers_free(&frame->buffers);
     pippin_arena_free(&frame->arena);
     free(frame->flags);
@@ -55,14 +59,24 @@ static bool shape_is_allowed(const pippin_feature *feature, const pippin_shape *
     return !feature->choice_count;
 }
 
+static pippin_status refuse_choice(const pippin_feature *feature, const pippin_shape *shape, pippin_error *err) {
+    pippin_buffer list = {0};
+    for (size_t i = 0; i < feature->choice_count; i++)
+        pippin_buffer_format(&list, "%s%s", i ? ", " : "", pippin_shape_format(&feature->choices[i]).text);
+    pippin_error_set(err, "the input '%s' has the shape %s; expected one of the listed shapes: %s", feature->name,
+                     pippin_shape_format(shape).text, list.failed ? "..." : list.data);
+    pippin_buffer_free(&list);
+    return PIPPIN_ERR_ARGUMENT;
+}
+
 static pippin_status refuse_shape(const pippin_feature *feature, const pippin_shape *shape, pippin_error *err) {
     pippin_shape_text given = pippin_shape_format(shape), lower = pippin_shape_format(&feature->lower);
     if (pippin_shape_equal(&feature->lower, &feature->upper))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the input '%s' has the shape %s; expected %s", feature->name,
                            given.text, lower.text);
-    return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the input '%s' has the shape %s; expected %s from %s to %s",
-                       feature->name, given.text, feature->choice_count ? "one of the listed shapes" : "a shape",
-                       lower.text, pippin_shape_format(&feature->upper).text);
+    if (feature->choice_count) return refuse_choice(feature, shape, err);
+    return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the input '%s' has the shape %s; expected a shape from %s to %s",
+                       feature->name, given.text, lower.text, pippin_shape_format(&feature->upper).text);
 }
 
 pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data,

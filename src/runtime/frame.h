@@ -46,7 +46,14 @@ struct pippin_frame {
     pippin_observer *observer;
     void *observer_context;
     const pippin_node *overflow;
+
+    pippin_frame **blocks;   /* One for each of the program's, made when it first runs. */
+    pippin_frame *outermost; /* For the frame of a block; else NULL. */
+    size_t turns;            /* Of all loops in this call. */
 };
+
+/* Runs a step that has blocks, which gives its results their shapes and memory. */
+pippin_status pippin_frame_run_blocks(pippin_frame *frame, size_t at, pippin_error *err);
 
 /* The second sweep: fills in `step_wants` from the results that the caller asked for. */
 pippin_status pippin_frame_find_demand(pippin_frame *frame, pippin_error *err);

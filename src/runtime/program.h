@@ -33,7 +33,8 @@ typedef struct {
     pippin_slot_id out; /* The results have consecutive slots. */
     size_t out_count;
     bool early;
-    bool batched; /* It runs through `run_batch`. */
+    bool batched;         /* It runs through `run_batch`. */
+    uint32_t first_block; /* Among the program's, for an op that has blocks. */
 } pippin_step;
 
 struct pippin_program {
@@ -48,6 +49,8 @@ struct pippin_program {
     size_t step_count;
     pippin_slot_id *outputs;
     size_t first_state; /* In a state object. */
+    pippin_program **blocks;
+    size_t block_count;
 };
 
 static inline unsigned pippin_operand_flags(const pippin_step *step, size_t operand) {

@@ -11,7 +11,7 @@ typedef struct {
 
 static pippin_status rehearse_step(const pippin_program *program, const pippin_step *step, rehearsal *r,
                                    pippin_error *err) {
-    bool can_run = step->early && !(step->def->flags & PIPPIN_OP_WRITES);
+    bool can_run = step->early && !(step->def->flags & (PIPPIN_OP_WRITES | PIPPIN_OP_VOLATILE));
     for (size_t i = 0; i < step->operand_count; i++) {
         pippin_slot_id slot = step->operands[i].slot;
         unsigned flags = pippin_operand_flags(step, i);

@@ -1,5 +1,7 @@
 #include "tasks/model/features.h"
 
+#include <inttypes.h>
+
 static const pippin_dtype dtypes[] = {
     [PIPPIN_ELEMENT_FLOAT16] = PIPPIN_FP16,  [PIPPIN_ELEMENT_BFLOAT16] = PIPPIN_BF16,
     [PIPPIN_ELEMENT_FLOAT32] = PIPPIN_FP32,  [PIPPIN_ELEMENT_FLOAT64] = PIPPIN_FP64,
@@ -26,6 +28,31 @@ const pippin_features *pippin_features_of(const pippin_function *function, pippi
                                           : &function->outputs;
 }
 
+static const struct {
+    pippin_feature_form form;
+    const char *name;
+} forms[] = {
+    [PIPPIN_AS_ARRAY] = {PIPPIN_FORM_ARRAY},
+    [PIPPIN_AS_GRAYSCALE] = {PIPPIN_FORM_GRAYSCALE, "grayscale"},
+    [PIPPIN_AS_GRAYSCALE_FP16] = {PIPPIN_FORM_GRAYSCALE_FLOAT16, "grayscale_float16"},
+    [PIPPIN_AS_RGB] = {PIPPIN_FORM_RGB, "rgb"},
+    [PIPPIN_AS_BGR] = {PIPPIN_FORM_BGR, "bgr"},
+    [PIPPIN_AS_CLASS] = {PIPPIN_FORM_CLASS, "class"},
+    [PIPPIN_AS_PROBABILITIES] = {PIPPIN_FORM_CLASS_PROBABILITIES, "class_probabilities"},
+};
+
+static bool describe_labels(pippin_arena *arena, const pippin_value *labels, pippin_feature_info *info) {
+    info->label_count = pippin_shape_count(&labels->type.shape);
+    info->integer_labels = labels->type.dtype != PIPPIN_STRING;
+    info->labels = labels->data;
+    if (!info->integer_labels) return true;
+    const char **texts = pippin_arena_new(arena, const char *, info->label_count);
+    for (size_t i = 0; texts && i < info->label_count; i++)
+        if (!(texts[i] = pippin_arena_format(arena, "%" PRId64, pippin_array_int(pippin_value_array(labels), i))))
+            return false;
+    return (info->labels = texts) != NULL;
+}
+
 const pippin_feature_info *pippin_features_describe(pippin_arena *arena, const pippin_features *features) {
     pippin_feature_info *infos = pippin_arena_new(arena, pippin_feature_info, features->count);
     for (size_t i = 0; infos && i < features->count; i++) {
@@ -36,7 +63,9 @@ const pippin_feature_info *pippin_features_describe(pippin_arena *arena, const p
                                          .shape = feature->shape.dims,
                                          .lower = feature->lower.dims,
                                          .upper = feature->upper.dims,
-                                         .optional = feature->optional};
+                                         .optional = feature->optional,
+                                         .form = forms[feature->presentation].form};
+        if (feature->labels && !describe_labels(arena, feature->labels, &infos[i])) return NULL;
     }
     return infos;
 }
@@ -64,6 +93,7 @@ void pippin_features_put(pippin_json_writer *json, const char *key, const pippin
             for (size_t j = 0; j < feature->choice_count; j++) put_shape(json, NULL, &feature->choices[j]);
             pippin_json_end_array(json);
         }
+        if (feature->presentation) pippin_json_put_string(json, "form", forms[feature->presentation].name);
         if (feature->optional) pippin_json_put_bool(json, "optional", true);
         pippin_json_end_object(json);
     }

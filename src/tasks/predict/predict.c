@@ -79,6 +79,18 @@ static pippin_status refuse_name(const pippin_function *function, const char *pr
     return PIPPIN_ERR_ARGUMENT;
 }
 
+static pippin_status set_default(prediction *call, size_t index, pippin_error *err) {
+    const pippin_feature *feature = &call->function->inputs.items[index];
+    if (!feature->optional) return refuse_name(call->function, "is missing", feature->name, err);
+    size_t count = pippin_shape_count(&feature->shape);
+    float *data = pippin_arena_new(&call->inputs, float, pippin_max(count, 1));
+    if (!data) return pippin_fail_nomem(err);
+    PIPPIN_TRY(convert(&(pippin_stored_tensor){feature->name, PIPPIN_FP64, .data = &feature->filler}, feature->dtype,
+                       data, err));
+    for (size_t i = 1; i < count; i++) memcpy(&data[i], data, sizeof *data);
+    return pippin_frame_set_input(call->frame, index, &feature->shape, data, err);
+}
+
 static pippin_status set_inputs(prediction *call, const pippin_ndarray *inputs, size_t count, pippin_error *err) {
     const pippin_features *features = &call->function->inputs;
     bool *given = pippin_arena_new(&call->inputs, bool, features->count);
@@ -97,8 +109,7 @@ static pippin_status set_inputs(prediction *call, const pippin_ndarray *inputs, 
         PIPPIN_TRY(pippin_frame_set_input(call->frame, index, &tensor.shape, data, err));
     }
     for (size_t i = 0; i < features->count; i++)
-        if (!given[i] && !features->items[i].optional)
-            return refuse_name(call->function, "is missing", features->items[i].name, err);
+        if (!given[i]) PIPPIN_TRY(set_default(call, i, err));
     return PIPPIN_OK;
 }
 
