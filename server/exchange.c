@@ -16,9 +16,9 @@ typedef struct pippin_route {
     const char *method, *path; /* A path that ends in {model} matches any ending. */
     void (*answer)(pippin_exchange *exchange);
     const char *content_type;
-    bool open; /* Needs no key. */
     const char *asset;
     pippin_task_kind task;
+    bool open; /* Needs no key. */
 } route;
 
 static const char MODEL_PATH[] = "/v1/models/";
@@ -123,11 +123,11 @@ static const route routes[] = {
     {"GET", "/v1/models", answer_models, JSON},
     {"GET", "/v1/models/{model}", answer_model, JSON},
     {"GET", "/metrics", answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},
-    {"GET", "/health", answer_health, JSON, true},
-    {"GET", "/openapi.json", answer_asset, JSON, true, pippin_asset_openapi_json},
-    {"GET", "/", answer_asset, "text/html; charset=utf-8", true, pippin_asset_index_html},
-    {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", true, pippin_asset_app_js},
-    {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", true, pippin_asset_style_css},
+    {"GET", "/health", answer_health, JSON, .open = true},
+    {"GET", "/openapi.json", answer_asset, JSON, pippin_asset_openapi_json, .open = true},
+    {"GET", "/", answer_asset, "text/html; charset=utf-8", pippin_asset_index_html, .open = true},
+    {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", pippin_asset_app_js, .open = true},
+    {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", pippin_asset_style_css, .open = true},
 };
 
 static const route *find_route(const char *path) {

@@ -9,8 +9,8 @@ static size_t draft_bytes(const pippin_speculator *speculator) {
 
 uint64_t pippin_session_working_bytes(const pippin_session *session) {
     const pippin_decoder *decoder = session->decoder;
-    const pippin_sampler *sampler = &session->sampler;
-    size_t per_id = sizeof *sampler->weights + sizeof *sampler->ranked + sizeof *sampler->uses + sizeof *sampler->seen;
+    size_t per_id = sizeof *session->sampler.weights + sizeof *session->sampler.ranked + sizeof *session->sampler.uses +
+                    sizeof *session->sampler.seen;
     size_t tokens = decoder->context * (sizeof *session->tokens + sizeof *session->sequence->tokens);
     size_t results = session->logprobs.capacity + session->top_logprobs.capacity +
                      session->transcript.content.capacity + session->transcript.reasoning.capacity;
