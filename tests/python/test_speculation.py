@@ -197,4 +197,6 @@ def test_wrong_drafters_and_blocks_are_explained(pippin, cached, target, bundle_
     assert "not the config of a DFlash drafter" in pippin.fails("run", model, "Hi", "--draft", model)
     assert "built for 8" in pippin.fails("run", model, "Hi", "--draft", bundle, "--draft-block", 9)
     assert "needs --draft" in pippin.fails("run", model, "Hi", "--draft-block", 4, status=2)
+    unfused = target("hybrid-package")[0]
+    assert "cannot take back" in pippin.fails("run", unfused, "Hi", "--draft", "lookup", "--no-passes")
     assert "only drafts for another model" in pippin.fails("run", bundle, "Hi")

@@ -122,14 +122,9 @@ static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pipp
     return pippin_model_blame(model, status, err);
 }
 
-/* Only a language model drafts, and only one that can take tokens back. */
 static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
-    pippin_decoder decoder;
-    if (!model->options.draft) return pippin_drafter_open(model, err);
-    PIPPIN_TRY(bind_decoder(model, &decoder, err));
-    if (pippin_decoder_max_tentative(&decoder) > 1) return pippin_drafter_open(model, err);
-    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: cannot check several tokens in one pass, which drafting needs",
-                       model->info.path);
+    if (model->options.draft) PIPPIN_TRY(bind_decoder(model, &(pippin_decoder){0}, err)); /* Only those draft. */
+    return pippin_drafter_open(model, err);
 }
 
 static pippin_status load(pippin_model *model, const char *path, pippin_error *err) {
@@ -212,11 +207,17 @@ const pippin_feature_info *pippin_model_feature(const pippin_model *model, const
     return &model->functions[found - model->graph->functions].features[kind][index];
 }
 
+/* Whether a hybrid package can take tokens back is known only once its delta rule has been fused. */
+static pippin_status prepare_drafter(pippin_model *model, pippin_error *err) {
+    if (pippin_decoder_max_tentative(&model->decoder) < 2)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "cannot take back the tokens of a pass, which drafting needs");
+    return model->drafter->kind->prepare ? model->drafter->kind->prepare(model->drafter, model, err) : PIPPIN_OK;
+}
+
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
     PIPPIN_TRY(pippin_optimize(model->graph, function, pippin_model_passes(model), err));
     PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, out, err));
-    if (function == model->function && model->drafter && model->drafter->kind->prepare)
-        PIPPIN_TRY(model->drafter->kind->prepare(model->drafter, model, err));
+    if (function == model->function && model->drafter) PIPPIN_TRY(prepare_drafter(model, err));
     return pippin_engine_pack(model->engine, err);
 }
 
