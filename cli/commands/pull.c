@@ -10,8 +10,8 @@ pippin_status pippin_command_pull(pippin_cli *cli) {
     const pippin_cli_option options[] = {
         PIPPIN_CLI_PACKAGE_OPTION(&request),
         {"revision", "REVISION", "A branch, tag or commit, as after an @ (default: main)", .text = &request.revision},
-        {"files", "package|checkpoint|tokenizer|all", "What to fetch (default: what `run` needs)", .choice = &want,
-         .min = PIPPIN_WANT_PACKAGE},
+        {"files", "package|release|checkpoint|tokenizer|all", "What to fetch (default: what `run` needs)",
+         .choice = &want, .min = PIPPIN_WANT_PACKAGE},
         {0},
     };
     request.name = pippin_cli_parse(cli, options, 1, 1).items[0];
