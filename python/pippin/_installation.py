@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from .errors import FileError
 
@@ -27,3 +29,10 @@ def command_path() -> str:
     if not found:
         raise FileError("the pippin command is neither beside the library nor on PATH")
     return found
+
+
+def run_command() -> NoReturn:
+    """The wheel's `pippin`: this process becomes the program."""
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the program would inherit that.
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(_PACKAGE / "bin" / "pippin", ["pippin", *sys.argv[1:]])

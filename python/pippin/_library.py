@@ -6,7 +6,7 @@ import json
 import operator
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_void_p
 from typing import Any, Literal, TypeVar
 
@@ -156,3 +156,26 @@ def count(name: str, value: int | None, least: int = 1, bits: int = 31) -> int:
 
 def options(kind: type[_Struct], **fields: object) -> _Struct:
     return kind(size=ctypes.sizeof(kind), **fields)
+
+
+def to_json(what: str, value: object) -> bytes:
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, default=_plain).encode()
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"{what} cannot be written as JSON: {error}") from None
+
+
+def _plain(value: Any) -> object:
+    """What rows of a data frame tend to hold."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if hasattr(value, "isoformat"):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def version() -> str:
+    """Of the library in use."""
+    return os.fsdecode(library().pippin_version())

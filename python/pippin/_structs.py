@@ -208,6 +208,11 @@ class ConvertOptions(Structure):
         ("progress", ConvertCallback),
         ("user", c_void_p),
         ("functions", c_char_p),
+        ("block_size", c_size_t),
+        ("sink", c_size_t),
+        ("window", c_size_t),
+        ("lut_bits", c_size_t),
+        ("no_sink", c_bool),
     ]
 
 

@@ -1,43 +1,217 @@
-"""An open model."""
+"""An open model, and all that it can be asked."""
 
 import contextlib
-from collections.abc import Mapping
-from ctypes import byref
-from typing import Any
+import functools
+import itertools
+import os
+from collections.abc import Callable, Mapping
+from ctypes import byref, c_char_p
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from . import _structs, arrays
+from . import _structs, _text, arrays, hub
+from ._decisions import Deciders
 from ._interrupt import interruptible
-from ._library import MATHS, Handle, Math, PathLike, call, choose, count, encode, options
+from ._library import (
+    MATHS,
+    QUANTIZATIONS,
+    Handle,
+    Math,
+    PathLike,
+    Quantize,
+    call,
+    choose,
+    count,
+    decode,
+    encode,
+    library,
+    options,
+)
 from .errors import ArgumentError
+from .generation import Generation, Sampling, Sessions
 from .state import State
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class _Open:
+    """Everything that holds the C model, so that dropping this closes it."""
+
+    def __init__(self, path: str, settings: _structs.ModelOptions) -> None:
+        self.handle = interruptible(lambda: Handle("model_open", "model_close", encode(path), byref(settings)))
+        self.sessions = Sessions(self.handle)
+        self.deciders = Deciders(self.handle)
+        self.info: _structs.ModelInfo = library().pippin_model_describe(self.handle).contents
 
 
 class Model:
+    """A package, a compiled model, a checkpoint folder, a release folder, or `owner/name[@revision]`.
+
+    Threads may share a model. Pickling it keeps where it is and how it was opened, not its weights.
+
+    package    which of a repository's or a folder's packages
+    function   the one that generates, and that predicts by default
+    tokenizer  a folder or a hub name, when the tokenizer is not beside the model
+    quantize   what to make of a checkpoint's matrices
+    context    tokens in a conversation
+    draft      "lookup" or a drafter, for speculative decoding; `draft_block` fixes the rows of a verifying pass
+    """
+
     def __init__(
-        self, path: PathLike, *, function: str | None = None, threads: int | None = None, math: Math = "fast"
+        self,
+        model: PathLike,
+        *,
+        package: str | None = None,
+        function: str | None = None,
+        tokenizer: PathLike | None = None,
+        threads: int | None = None,
+        math: Math = "fast",
+        quantize: Quantize | None = None,
+        context: int | None = None,
+        draft: PathLike | None = None,
+        draft_block: int | None = None,
     ) -> None:
         settings = options(
             _structs.ModelOptions,
-            threads=count("threads", threads),
+            threads=count("threads", threads, least=0),
             math=choose("math", math, MATHS),
+            quantize=choose("quantize", quantize, QUANTIZATIONS),
+            context=count("context", context),
             function=encode(function),
+            draft_block=count("draft_block", draft_block),
         )
-        self._handle = Handle("model_open", "model_close", encode(path), byref(settings))
-        self.inputs = arrays.features(self._handle, None, "input")
-        self.outputs = arrays.features(self._handle, None, "output")
+        location = hub.locate(model, package=package)
+        if tokenizer:
+            found = hub.locate(tokenizer, "tokenizer")
+            settings.tokenizer, tokenizer = encode(found.folder), found.reference
+        if draft == "lookup":
+            settings.draft = b"lookup"
+        elif draft:
+            found = hub.locate(draft, "all")
+            settings.draft, draft = encode(found.folder), found.reference
+        self._opened: _Open | None = _Open(location.path, settings)
+        self._for_text: _Open | None = None
+        self._path, self._settings = location.path, settings
+        self._reopen = functools.partial(
+            type(self),
+            location.reference,
+            package=package if location.repository else None,
+            function=function,
+            tokenizer=tokenizer,
+            threads=threads,
+            math=math,
+            quantize=quantize,
+            context=context,
+            draft=draft,
+            draft_block=draft_block,
+        )
+
+    def _open(self) -> _Open:
+        opened = self._opened
+        if not opened:
+            raise ArgumentError(f"{self._path}: the model is closed")
+        opened.handle.check_process()
+        return opened
+
+    def _open_for_text(self) -> _Open:
+        """A package may only name its tokenizer. That is fetched when text is first needed, never for `predict`."""
+        opened = self._open()
+        if opened.info.tokenizer_folder or not opened.info.tokenizer_name:
+            return opened
+        named = self._for_text
+        if not named:
+            self._settings.tokenizer = encode(hub.pull(opened.info.tokenizer_name.decode(), files="tokenizer").folder)
+            named = self._for_text = _Open(self._path, self._settings)
+        return named
+
+    def close(self) -> None:
+        """Frees the model, once running calls have returned and its states and unfinished generations are gone."""
+        self._opened = self._for_text = None
+
+    def __enter__(self) -> "Model":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Callable[[], "Model"], tuple[()]]:
+        return self._reopen, ()
+
+    def __repr__(self) -> str:
+        return f"pippin.Model({self._path!r})"
+
+    @property
+    def path(self) -> str:
+        """Of the package or the checkpoint folder."""
+        opened = self._open()
+        return os.fsdecode(opened.info.path)
+
+    @property
+    def context(self) -> int | None:
+        """Tokens in a conversation; None when this is not a known kind of language model."""
+        opened = self._open()
+        return int(opened.info.context) or None
+
+    @property
+    def threads(self) -> int:
+        opened = self._open()
+        return int(opened.info.threads)
+
+    @property
+    def is_decision(self) -> bool:
+        """Whether it has a decision head, and so cannot chat."""
+        return bool(library().pippin_model_is_decision(self._open().handle))
+
+    @property
+    def functions(self) -> list[str]:
+        model = self._open().handle
+        names = (library().pippin_model_function(model, i) for i in itertools.count())
+        return [name.decode() for name in itertools.takewhile(bool, names)]
+
+    @property
+    def inputs(self) -> dict[str, arrays.Feature]:
+        return arrays.features(self._open().handle, None, "input")
+
+    @property
+    def states(self) -> dict[str, arrays.Feature]:
+        return arrays.features(self._open().handle, None, "state")
+
+    @property
+    def outputs(self) -> dict[str, arrays.Feature]:
+        return arrays.features(self._open().handle, None, "output")
+
+    @property
+    def overflow(self) -> str | None:
+        """Under math="fp16": the name of the first op so far whose result was too large."""
+        model = self._open().handle
+        return decode(library().pippin_model_overflow(model, byref(c_char_p())))
+
+    def metadata(self, key: str) -> str | None:
+        """An entry of a package's user-defined metadata."""
+        model = self._open().handle
+        return decode(library().pippin_model_metadata(model, encode(key)))
+
+    def inspect(self) -> dict[str, Any]:
+        """The report of `pippin inspect --json`."""
+        model = self._open().handle
+        return interruptible(lambda: Handle("model_inspect", "free", model)).json()
 
     def prepare(self) -> None:
-        interruptible(lambda: call("model_prepare", self._handle))
+        """Compiles the function and packs its weights now, and not in the first call. An unknown op is named here."""
+        model = self._open().handle
+        interruptible(lambda: call("model_prepare", model))
 
     def make_state(self) -> State:
-        return State(self._handle)
+        return State(self._open().handle)
 
     def predict(
         self, inputs: Mapping[str, ArrayLike], state: State | None = None, *, function: str | None = None
     ) -> dict[str, NDArray[Any]]:
-        model, given = self._handle, arrays.Inputs(inputs)
+        """Inputs are converted to their declared types; outputs are float32, int32 or bool. Without a `state`, a
+        stateful function starts from zeros."""
+        model, given = self._open().handle, arrays.Inputs(inputs)
         if state and state._model is not model:
             raise ArgumentError("the state was made by another model")
 
@@ -49,3 +223,43 @@ class Model:
         owner = interruptible(work)
         outputs = owner.view(_structs.Arrays)
         return {item.name.decode(): arrays.wrap(item, owner) for item in outputs.items[: outputs.count]}
+
+    def tokenize(self, text: str, *, parse_special: bool = True, add_special: bool = True) -> list[int]:
+        """With the defaults, as the `tokenizers` library does."""
+        return _text.encode(self._open_for_text().handle, text, parse_special, add_special)
+
+    def detokenize(self, ids: ArrayLike, *, skip_special: bool = False) -> str:
+        return _text.decode(self._open_for_text().handle, ids, skip_special)
+
+    def generate(self, prompt: str | ArrayLike, *, text: bool = True, **sampling: "Unpack[Sampling]") -> Generation:
+        """Continues a text or a list of token ids, with no template. Ids with `text=False` need no tokenizer."""
+        opened = self._open_for_text() if text else self._open()
+        ids = self.tokenize(prompt) if isinstance(prompt, str) else prompt
+        return Generation(opened.sessions, _text.token_ids(ids), sampling, no_text=not text)
+
+    def chat(
+        self,
+        messages: str | _text.Messages,
+        *,
+        variables: Mapping[str, Any] | None = None,
+        truncate: bool = False,
+        **sampling: "Unpack[Sampling]",
+    ) -> Generation:
+        """Answers a conversation, or one message. `variables` go to the template; `truncate` drops the oldest turns
+        until there is room for `max_new_tokens`."""
+        opened = self._open_for_text()
+        turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
+        limit = max(opened.info.context - (sampling.get("max_new_tokens") or 1), 1) if truncate else 0
+        return self.generate(_text.encode_chat(opened.handle, turns, variables, limit), **sampling)
+
+    def system_one(
+        self, state: object, questions: Mapping[str, Any], *, temperature: float | None = None, strict: bool = False
+    ) -> dict[str, Any]:
+        """Answers choice, yes/no and score questions about `state`, with the reply of `pippin decide`.
+
+        A bad question gets an answer with an "error" code; with `strict` it raises, naming the cause.
+        """
+        reply, problems = self._open_for_text().deciders.decide(state, questions, temperature)
+        if strict and problems:
+            raise ArgumentError("; ".join(problems))
+        return reply

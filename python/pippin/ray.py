@@ -1,0 +1,101 @@
+"""Bulk decisions on Ray Data. Needs the `ray` extra."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from .errors import ArgumentError, LimitError
+from .model import Model
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+_Questions = Mapping[str, Mapping[str, Any]]
+
+
+def _answer_columns(questions: _Questions) -> dict[str, tuple[str, ...]]:
+    """The columns of `pippin decide`'s CSV, each with the path to its value in a reply's answers."""
+    columns: dict[str, tuple[str, ...]] = {}
+    for name, question in questions.items():
+        kind = question["type"]
+        paths: list[tuple[str, ...]] = [(kind,)]
+        if kind != "noul":
+            keys = question["criteria"] if kind == "choice" else map(str, range(len(question["criteria"])))
+            paths += [("confidence",), *(("probabilities", key) for key in keys)]
+        for path in paths:
+            column = name if path == (kind,) else ".".join((name, *path))
+            if column in columns or column == "error":
+                raise ArgumentError(f"the results would have two columns named '{column}'; rename a question")
+            columns[column] = (name, *path)
+    return columns
+
+
+def _follow(answers: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        answers = answers and answers.get(key)
+    return answers
+
+
+class Decide:
+    """Maps an Arrow table to the same rows with their answers. Each worker holds one, and so one model."""
+
+    def __init__(self, model: Model, questions: _Questions, state: str | Sequence[str] = "state") -> None:
+        model.system_one("A trial.", questions, strict=True)  # A bad question would fail every row.
+        self._model, self._questions, self._state = model, questions, state
+        self._columns = _answer_columns(questions)
+
+    def _answer(self, state: object) -> tuple[dict[str, Any] | None, str | None]:
+        if state is None or state == "":
+            return None, "the state is empty"
+        try:
+            answers = self._model.system_one(state, self._questions)["answers"]
+        except (ArgumentError, LimitError) as error:
+            return None, str(error)
+        return answers, "; ".join(
+            f"{name}: {each['error']}" for name, each in answers.items() if "error" in each
+        ) or None
+
+    def __call__(self, table: pa.Table) -> pa.Table:
+        wanted = [self._state] if isinstance(self._state, str) else list(self._state)
+        if missing := [name for name in wanted if name not in table.column_names]:
+            raise ArgumentError(f"there is no column '{missing[0]}'; the table has {', '.join(table.column_names)}")
+        if taken := [name for name in (*self._columns, "error") if name in table.column_names]:
+            raise ArgumentError(f"the table already has a column '{taken[0]}'; rename it, or the question")
+        states = table[self._state] if isinstance(self._state, str) else table.select(wanted)
+        results = [self._answer(state) for state in states.to_pylist()]
+        # Types are given, since a batch of failed rows would otherwise have another schema than the rest.
+        for column, path in self._columns.items():
+            kind = pa.string() if path[1:] == ("choice",) else pa.float64()
+            table = table.append_column(column, pa.array([_follow(answers, path) for answers, _ in results], kind))
+        return table.append_column("error", pa.array([error for _, error in results], pa.string()))
+
+
+def decide(
+    rows: "Dataset",
+    model: Model,
+    questions: _Questions,
+    *,
+    state: str | Sequence[str] = "state",
+    workers: int = 1,
+    batch_size: int = 64,
+    **ray_options: Any,
+) -> "Dataset":
+    """`rows`, with a column for each part of each answer and one for errors. Their order is not kept.
+
+    `state` names a column, or several to be shown as one object. Each worker opens `model` anew and is given as many
+    CPUs as that has threads here. Further options go to `map_batches`.
+    """
+    from ray.data import ActorPoolStrategy
+
+    ray_options.setdefault("num_cpus", model.threads)
+    # One block would keep one worker busy, however many there are.
+    blocks = rows.repartition(target_num_rows_per_block=batch_size)
+    return blocks.map_batches(
+        Decide,
+        fn_constructor_args=(model, questions, state),
+        batch_format="pyarrow",
+        batch_size=batch_size,
+        compute=ActorPoolStrategy(size=workers),
+        **ray_options,
+    )
