@@ -1,5 +1,5 @@
-cmake_minimum_required(VERSION 3.18)
-project(pippin VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.20)
+project(pippin VERSION 0.1.0 LANGUAGES C DESCRIPTION "Converts, runs and checks Core ML language models on any CPU")
 
 option(PIPPIN_TESTS "Build the C tests (needs cmocka)" OFF)
 option(PIPPIN_WERROR "Treat warnings as errors" OFF)
@@ -35,9 +35,11 @@ pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libcurl libedit)
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 include(cmake/kernels.cmake)
 add_library(pippin STATIC ${library_sources})
-target_include_directories(pippin PUBLIC include src)
+target_include_directories(pippin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                         $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 target_compile_definitions(pippin PRIVATE PIPPIN_VERSION_TEXT="${PROJECT_VERSION}")
-target_link_libraries(pippin PUBLIC PkgConfig::ENGINE_DEPS Threads::Threads m)
+target_link_libraries(pippin PUBLIC $<BUILD_INTERFACE:PkgConfig::ENGINE_DEPS>
+                                    "$<INSTALL_INTERFACE:${ENGINE_DEPS_LDFLAGS}>" Threads::Threads m)
 
 # The same objects again. Hidden visibility leaves only the PIPPIN_API functions exported.
 add_library(pippin_shared SHARED $<TARGET_OBJECTS:pippin>)
@@ -61,6 +63,12 @@ foreach(source ${example_sources})
   add_executable(example_${name} ${source})
   target_link_libraries(example_${name} PRIVATE pippin)
 endforeach()
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(PIPPIN_TESTS)
   enable_testing()

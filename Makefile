@@ -4,12 +4,13 @@ QUESTION ?= What is the capital of France?
 # A model this small loses much more in 4 bits; see docs/convert.md.
 QUANTIZE ?= int8
 PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackage
-export MODEL QUESTION QUANTIZE PACKAGE
+PREFIX ?= /usr/local
+export PREFIX MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: all deps run test quick lint format bench clean
+.PHONY: install deb wheel all deps run test quick lint format bench clean
 
 all:
-	@scripts/build.sh build pippin_command
+	@scripts/build.sh build pippin_installable
 
 deps:
 	@scripts/install-packages.sh build
@@ -29,6 +30,19 @@ bench:
 	@scripts/install-packages.sh test
 	@scripts/build.sh build all -DPIPPIN_TESTS=ON
 	@venv=$$(scripts/python-env.sh full) && "$$venv/bin/python" bench/run.py $(ARGS)
+
+install: all
+	@cmake --install build --prefix "$$PREFIX"
+
+# These two write to build/dist/.
+deb:
+	@scripts/install-packages.sh package
+	@scripts/build.sh build pippin_installable
+	@cpack --config build/CPackConfig.cmake
+
+wheel:
+	@scripts/install-packages.sh package
+	@packaging/wheel.sh
 
 clean:
 	rm -rf build build-sanitize

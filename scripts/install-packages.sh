@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh build|test
+# Usage: install-packages.sh build|test|package
 # Installs the Debian or Ubuntu packages for whatever is missing. What is present, from any source, is left alone.
 set -euo pipefail
 
@@ -35,6 +35,11 @@ if [[ $1 == test ]]; then
     fi
     # Elsewhere than on Debian the package may be a snap; the tests of the page then skip without it.
     if grep -qsx ID=debian /etc/os-release; then program chromium chromium; fi
+    python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
+fi
+if [[ $1 == package && -f /etc/debian_version ]]; then
+    program dpkg-shlibdeps dpkg-dev
+    program file file
     python3 -c 'import ensurepip, venv' 2>/dev/null || missing+=(python3 python3-venv)
 fi
 

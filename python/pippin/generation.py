@@ -63,7 +63,10 @@ def _options(sampling: Sampling, no_text: bool) -> _structs.GenerateOptions:
         raise TypeError(f"unknown option '{unknown[0]}'; expected one of {', '.join(Sampling.__annotations__)}")
     given = {name: value for name, value in sampling.items() if value is not None}
     stop = encode_all(sampling.get("stop") or ())
-    bias = [(count("a token id", token, least=0), value) for token, value in (sampling.get("logit_bias") or {}).items()]
+    bias = [
+        _structs.TokenValue(count("a token id", token, least=0), value)
+        for token, value in (sampling.get("logit_bias") or {}).items()
+    ]
     return options(
         _structs.GenerateOptions,
         **{name: given.get(name, _MODEL_DEFAULT) for name in ("temperature", "top_p", "min_p", "repetition_penalty")},
