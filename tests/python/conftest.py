@@ -68,6 +68,13 @@ def build_dir():
     return Path(os.environ.get("PIPPIN_BUILD", ROOT / "build")).resolve()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_library(build_dir):
+    """The Python package uses the same build as the command."""
+    for path in [*build_dir.glob("libpippin.so"), *build_dir.glob("libpippin.dylib")]:
+        os.environ.setdefault("PIPPIN_LIBRARY", str(path))
+
+
 @pytest.fixture(scope="session")
 def pippin(build_dir):
     """The command."""
