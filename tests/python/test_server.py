@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from serving import CHAT, COMPLETE, DECIDE, QUESTIONS, Server, events, read_reply, user, wait_until
 
+import drafter_models
+import hybrid_models
 import models
 
 # With so long a context, these go on until their client leaves.
@@ -40,10 +42,13 @@ def cached_tokens(reply):
     return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-@pytest.mark.parametrize("draft", [[], ["--draft", "lookup"]], ids=["plain", "draft"])
-def test_eight_at_once_share_steps_and_get_what_they_get_alone(pippin, cached, draft):
-    package = models.package(cached, "llama-int4")
-    common = {"max_tokens": 400, "ignore_eos": True, "logprobs": 2}
+@pytest.mark.parametrize("kind", ["plain", "lookup", "dflash", "hybrid"])
+def test_eight_at_once_share_steps_and_get_what_they_get_alone(pippin, cached, model, kind):
+    package = hybrid_models.checkpoint(cached) if kind == "hybrid" else models.package(cached, "llama-int4")
+    draft = ["--draft", "lookup"] if kind == "lookup" else []
+    if kind == "dflash":
+        draft = ["--draft", drafter_models.checkpoint(cached, model), "--draft-block", 2]
+    common = {"max_tokens": 200, "ignore_eos": True, "logprobs": 2}
     bodies = [{"prompt": tokens(20 + 45 * i, i), "temperature": i % 2, "seed": i, **common} for i in range(8)]
     with Server(pippin, package, "--parallel", 1) as alone:
         expected = [alone.json(COMPLETE, body)["choices"] for body in bodies]
@@ -56,7 +61,7 @@ def test_eight_at_once_share_steps_and_get_what_they_get_alone(pippin, cached, d
             connection.sendall(b"}")
         assert [json.loads(read_reply(connection)[1])["choices"] for connection in connections] == expected
         metrics = together.metrics()
-        assert metrics["steps_total"] < metrics["generated_tokens_total"] == 8 * 400
+        assert metrics["steps_total"] < metrics["generated_tokens_total"] == 8 * 200
 
 
 def test_a_second_turn_is_cached_and_gives_the_cold_text(pippin, model, server):
