@@ -63,16 +63,16 @@ static void replace_region(pippin_builder *builder, pippin_node *last, void *con
         if (!pair_nodes(f, expected, found)) return;
 
     pippin_arg args[PIPPIN_MAX_PARAMS];
-    pippin_type types[PIPPIN_MAX_PARAMS];
+    pippin_type types[PIPPIN_DELTA_RESULTS];
     for (size_t i = 0; i < f->composite->arg_count; i++) {
         const pippin_value *operand = f->composite->args[i].value;
         args[i].name = f->composite->args[i].name;
         args[i].value =
             operand->data ? pippin_build_int(builder, *(const int32_t *)operand->data) : f->twins[operand->id].value;
     }
-    for (size_t i = 0; i < f->composite->output_count; i++) types[i] = f->composite->outputs[i]->type;
+    for (size_t i = 0; i < PIPPIN_DELTA_RESULTS; i++) types[i] = f->composite->outputs[i]->type;
     const pippin_node *fused = pippin_build_node(
-        builder, f->composite->op, (pippin_args){args, f->composite->arg_count}, types, f->composite->output_count);
+        builder, f->composite->op, (pippin_args){args, f->composite->arg_count}, types, PIPPIN_DELTA_RESULTS);
     for (size_t i = 0; fused && i < form->outputs.count; i++)
         pippin_replace(f->twins[form->outputs.items[i].value->id].value, fused->outputs[i]);
 }

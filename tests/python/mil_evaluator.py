@@ -74,6 +74,11 @@ def concat(values, axis, interleave):
     return np.concatenate([np.atleast_1d(value) for value in values], axis)
 
 
+def cumsum(x, axis, exclusive, reverse):
+    assert not reverse
+    return np.cumsum(x, axis) - (x if exclusive else 0)
+
+
 def softmax(x, axis):
     weights = np.exp(x - x.max(axis, keepdims=True))
     return weights / weights.sum(axis, keepdims=True)
@@ -117,7 +122,9 @@ OPS = {
     **{name: binary(getattr(np, name)) for name in SAME_BINARY},
     "cast": lambda x, dtype: x,  # Every result is converted to its declared type.
     "concat": concat,
+    "cumsum": cumsum,
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
+    "fill_like": lambda ref_tensor, value: np.full(ref_tensor.shape, value),
     "gather": gather,
     "identity": lambda x: x,
     "layer_norm": layer_norm,

@@ -178,6 +178,12 @@ def test_the_release_is_laid_out_like_the_port(pippin, release):
         assert function["unfused"] == [] and function["ops_after"]["gated_delta"] == 2
 
 
+def test_validate(pippin, eos, tmp_path):
+    pippin("convert", eos, "--output", tmp_path / "Eos.mlpackage", "--functions", "S128_C256_N32")
+    report = pippin.json("validate", tmp_path, "--against", eos, "--threads", 1)
+    assert report["ok"] and {"parity", "fp16"} <= {c["name"] for c in report["checks"] if c["status"] == "passed"}
+
+
 def test_a_prefix_or_remainder_past_every_function_is_refused(ask, small):
     long_prefix, long_rest = one(NOUL, "word " * 40), one(choice(15))
     for reply in ask(small, [long_prefix, long_rest]):

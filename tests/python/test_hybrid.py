@@ -8,6 +8,7 @@ import shutil
 import hybrid_models
 import numpy as np
 import pytest
+from mil_evaluator import Evaluator, load_program
 from safetensors.numpy import load_file, save_file
 from test_parity import assert_close, assert_same_bits
 
@@ -139,7 +140,7 @@ def test_a_later_turn_does_not_recompute_the_history(drive, tiny, kind):
     third = TOKENS[:580] + OTHER[:6]
     script = [("prompt", 0, *first), ("feed", 0, *OTHER[6:90]), ("prompt", 0, *second), ("prompt", 0, *third)]
     logits, reused = drive(tiny(kind), [*script, ("fork", 1), ("prompt", 1, *third), ("prompt", 0, *first)])
-    assert reused == [0, 474, 484, 554, 484]
+    assert reused == [0, 474, 474, 554, 474]
     cold = [drive(tiny(kind), [("prompt", 0, *prompt)])[0] for prompt in (second, third, third, first)]
     assert_same_bits(np.concatenate(cold), logits[-4:])
 
@@ -233,6 +234,28 @@ def test_validate(pippin, tiny, layout, kind):
     against = ["--against", tiny("checkpoint", layout)] if kind == "package" else []  # Random weights resent 4 bits.
     report = pippin.json("validate", tiny(kind, layout), "--threads", 1, *against)
     assert report["ok"] and sum(check["status"] == "passed" for check in report["checks"]) >= 5
+
+
+def test_an_independent_evaluator_follows_the_contract(tiny, expected):
+    """Both functions in turn, in NumPy, on the ops as coremltools reads them and with the types that it infers."""
+    program = load_program(tiny("package"))
+    for fp16, limit in [(False, 1e-5), (True, 5e-3)]:
+        prefill, decode = (Evaluator(program, name, fp16) for name in ("prefill", "decode"))
+        states = {name: np.zeros(var.shape) for name, var in decode.function.inputs.items() if "_state_" in name}
+        caches, rows, past = {}, [], 0
+        for evaluator, size, valid in [(prefill, 64, 64), (prefill, 64, 2), (decode, 1, 1), (prefill, 64, 30)]:
+            evaluator.states = {var: caches.get(var.name, value) for var, value in evaluator.states.items()}
+            inputs = {
+                "inputIds": [TOKENS[past : past + valid] + OTHER[: size - valid]],
+                "causalMask": np.triu(np.full((size, past + size), -65504), past + 1)[None, None],
+                "valid_length": [valid],
+            }
+            outputs = evaluator.predict(inputs | states)
+            states = {name: outputs[f"new_{name}"] for name in states}
+            caches = {var.name: value for var, value in evaluator.states.items()}
+            rows.append(outputs["logits"][0, :valid])
+            past += valid
+        assert models.mean_kl(expected()[:past], np.concatenate(rows)) < limit
 
 
 def test_coremltools_rebuilds_the_package(drive, tiny, expected, tmp_path):

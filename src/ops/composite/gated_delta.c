@@ -5,7 +5,7 @@
 #include "ops/operands.h"
 
 enum { X, A, B, GATE, TAPS, RATES, BIASES, GAIN, EPSILON, KEY_HEADS, HISTORY, STATE, LENGTH, TRUNK, STARTS };
-enum { OUT, NEW_HISTORY, NEW_STATE, RESULTS };
+enum { OUT, NEW_HISTORY, NEW_STATE, RESULTS = PIPPIN_DELTA_RESULTS };
 
 pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delta_operands *in) {
     if (builder->failed) return NULL;

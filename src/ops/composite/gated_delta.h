@@ -4,6 +4,7 @@
 
 #include "ops/composites.h"
 
+enum { PIPPIN_DELTA_RESULTS = 3 };
 enum { PIPPIN_DELTA_MAX_HEADS = 4096, PIPPIN_DELTA_MAX_SIZE = 4096, PIPPIN_DELTA_MAX_LOWERED_ROWS = 1 << 16 };
 
 /* All that decides the ops of a lowered node. Lowering leaves it in the metadata, as a hint. */

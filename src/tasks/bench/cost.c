@@ -44,7 +44,16 @@ static void add_attention(pippin_cost *cost, const pippin_op_call *call, bool ca
     cost->bytes += 2 * (double)pippin_dtype_bytes(cached ? key->dtype : PIPPIN_FP32, widest * key_width);
 }
 
+/* For each element of the state, a row takes a product and three multiply-adds. A call reads and writes the state. */
+static void add_recurrence(pippin_cost *cost, const pippin_frame *frame, const pippin_op_call *call) {
+    double rows = (double)call->out->shape.dims[1] * pippin_frame_wanted_share(frame, call);
+    double elements = (double)pippin_count(&call->out[call->out_count - 1]);
+    cost->fp32_operations += 7 * rows * elements;
+    cost->bytes += 2 * elements * sizeof(float);
+}
+
 void pippin_cost_add_call(pippin_cost *cost, const pippin_frame *frame, const pippin_op_call *call) {
+    if (!strcmp(call->def->name, "gated_delta")) add_recurrence(cost, frame, call);
     bool cached = !strcmp(call->def->name, "cached_attention");
     if (cached || !strcmp(call->def->name, "attention")) add_attention(cost, call, cached);
     for (size_t i = 1; i < PIPPIN_MAX_PARAMS; i++) {

@@ -28,6 +28,7 @@ typedef struct {
     size_t capacity; /* The context that the function was built for. */
     size_t chunk;    /* Tokens in one call of the function. */
     size_t vocab_size;
+    size_t recurrent_bytes; /* The most that a sequence holds in copies of its recurrent states. */
     const pippin_graph *graph;
     const pippin_function *function;
     const pippin_feature *ids, *mask, *positions, *logits; /* The middle two may be NULL. */

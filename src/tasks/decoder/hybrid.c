@@ -13,7 +13,7 @@ static bool says_any_length(const pippin_decoder *decoder) {
 static bool bind(pippin_decoder *decoder) {
     const pippin_function *function = decoder->function;
     const pippin_feature *length = pippin_features_find(&function->inputs, "valid_length");
-    size_t states = pippin_recurrent_count(function, NULL);
+    size_t bytes, states = pippin_recurrent_count(function, &bytes);
     if (!states || function->inputs.count != 2 + states + (length != NULL) || !pippin_stateful_bind(decoder))
         return false;
     size_t least = pippin_feature_fit(decoder->ids, 1, 1), most = pippin_feature_largest(decoder->ids, 1);
@@ -24,6 +24,7 @@ static bool bind(pippin_decoder *decoder) {
         decoder->chunk = pippin_max(decoder->chunk, pippin_min(decoder->capacity, PIPPIN_DECODER_CHUNK));
     if (decoder->chunk < least || decoder->capacity < least) return false;
     decoder->valid_length = length;
+    decoder->recurrent_bytes = PIPPIN_RECURRENT_COPIES * bytes;
     decoder->convention = "hybrid";
     decoder->capabilities = PIPPIN_DECODER_CACHES | PIPPIN_DECODER_RECURS;
     decoder->mask_columns = decoder->capacity;

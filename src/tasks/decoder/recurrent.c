@@ -6,8 +6,8 @@
 
 #define OUTPUT_PREFIX "new_"
 
-/* The first copy is the empty sequence's: zeros, never written. Two more are for the call under way. */
-enum { EMPTY = 0, COPIES = 1 + PIPPIN_DECODER_KEPT_STATES + 2, MAX_PENDING = 2, ALIGNMENT = 64 };
+/* The first copy is the empty sequence's: zeros, never written. */
+enum { EMPTY = 0, COPIES = 1 + PIPPIN_RECURRENT_COPIES, MAX_PENDING = 2, ALIGNMENT = 64 };
 
 typedef struct {
     char *data;
@@ -48,7 +48,7 @@ size_t pippin_recurrent_count(const pippin_function *function, size_t *bytes) {
         count++;
         total += bytes_of(&function->inputs.items[i]);
     }
-    if (bytes) *bytes = total;
+    *bytes = total;
     return count;
 }
 

@@ -8,9 +8,11 @@
 
 #include "tasks/decoder/decoder.h"
 
+enum { PIPPIN_RECURRENT_COPIES = PIPPIN_DECODER_KEPT_STATES + 2 }; /* Two are for the call under way. */
+
 typedef struct pippin_recurrent pippin_recurrent;
 
-/* How many of the function's inputs are such states. `bytes`, unless NULL, gets the size of one copy of them all. */
+/* How many of the function's inputs are such states. `bytes` gets the size of one copy of them all. */
 size_t pippin_recurrent_count(const pippin_function *function, size_t *bytes);
 /* Whether each comes straight from an op that can replay, as it does once the function has been fused. */
 bool pippin_recurrent_replays(const pippin_function *function);

@@ -78,9 +78,10 @@ void pippin_sequence_keep(pippin_sequence *sequence, size_t length) {
 size_t pippin_sequence_start_prompt(pippin_sequence *sequence, const int32_t *tokens, size_t count) {
     size_t most = count ? count - 1 : 0, shared = common_tokens(sequence, tokens, most);
     size_t reused = pippin_sequence_rewind(sequence, pippin_sequence_reusable(sequence, tokens, most));
-    size_t near_end = pippin_max(count, reused + PROMPT_TAIL) - PROMPT_TAIL;
+    /* Stopping for a copy costs a pass over the weights, which a few tokens do not repay. */
+    size_t worth = reused + PROMPT_TAIL, near_end = count > worth + PROMPT_TAIL ? count - PROMPT_TAIL : reused;
     /* Where two prompts parted, as after a system message, a third is likely to. */
-    if (shared > reused + PROMPT_TAIL && shared < near_end) pippin_sequence_keep(sequence, shared);
+    if (shared > worth && shared < near_end) pippin_sequence_keep(sequence, shared);
     pippin_sequence_keep(sequence, near_end);
     return reused;
 }

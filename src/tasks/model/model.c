@@ -143,6 +143,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     model->info.threads = pippin_pool_threads(compute->pool);
     model->info.tokenizer_name = pippin_graph_metadata(model->graph, "co.huggingface.exporters.name");
     model->info.context = model->decoder.context;
+    model->info.state_bytes += model->decoder.recurrent_bytes;
     model->options.tokenizer = model->options.function = model->options.draft = NULL;
     return PIPPIN_OK;
 }

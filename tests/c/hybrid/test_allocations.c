@@ -7,7 +7,7 @@
 #include "support/tiny_model.h"
 #include "tasks/model/model.h"
 
-enum { PROMPT = 40 };
+enum { PROMPT = 70 };
 
 static pippin_error err;
 
