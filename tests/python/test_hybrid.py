@@ -153,9 +153,9 @@ def test_a_shared_start_is_kept_once_two_prompts_part_there(drive, tiny):
 
 
 def test_only_four_copies_are_kept(drive, tiny):
-    turns = [("prompt", 0, *TOKENS[:end]) for end in range(82, 383, 50)]
-    _, lengths = drive(tiny(), [*turns, *[("rewind", 0, length) for length in (381, 349, 249, 199)]])
-    assert lengths[-4:] == [350, 300, 200, 0]
+    turns = [("prompt", 0, *TOKENS[:end]) for end in range(100, 601, 100)]
+    _, lengths = drive(tiny(), [*turns, *[("rewind", 0, length) for length in (599, 567, 367, 267)]])
+    assert lengths[-4:] == [568, 468, 268, 0]
 
 
 @each_kind
