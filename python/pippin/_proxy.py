@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._library import Math
 from .arrays import Feature
-from .errors import UnsupportedError
+from .errors import FormatError, UnsupportedError
 from .model import Model
 from .state import State
 
@@ -79,7 +79,10 @@ class ModelProxy:
     def predict(self, data: Mapping[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
         started = time.perf_counter_ns()
         inputs = {name: _to_array(self._inputs.get(name), value) for name, value in data.items()}
-        outputs = self._model.predict(inputs, state.state if state else None)
+        try:
+            outputs = self._model.predict(inputs, state.state if state else None)
+        except FormatError as error:  # An op refused its data. Scripts know that by Core ML's opening words.
+            raise FormatError(f"Unable to compute the prediction using ML Program: {error}") from None
         self._predict_time = time.perf_counter_ns() - started
         with self._counting:
             ModelProxy.predictions += 1

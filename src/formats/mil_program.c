@@ -152,7 +152,9 @@ static pippin_status read_ends(reader *r, pippin_proto block, uint32_t field, pi
     for (pippin_proto item; pippin_proto_next(&block, field, &item);) {
         pippin_value *value;
         PIPPIN_TRY(field == PB_BLOCK_INPUT ? declare(r, item, &value, err) : look_up(r, item, &value, err));
-        if (value->type.state) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "a block cannot take or give a state");
+        if (value->type.state || value->type.any_rank)
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                               "a block cannot take or give a state, or a tensor of unknown rank");
         out->items[out->count++] = pippin_block_feature(value);
     }
     return PIPPIN_OK;

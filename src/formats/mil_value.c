@@ -4,9 +4,14 @@
 
 #include "formats/schema.h"
 
+static bool has_any_rank(pippin_proto tensor) {
+    for (pippin_proto rest = tensor, item; pippin_proto_next(&rest, PB_TENSOR_DIMENSION, &item);)
+        if (pippin_proto_int(pippin_proto_child(item, PB_DIMENSION_UNKNOWN), PB_UNKNOWN_VARIADIC)) return true;
+    return pippin_proto_int(tensor, PB_TENSOR_RANK) < 0;
+}
+
 static pippin_status read_dimensions(pippin_proto tensor, pippin_shape *out, pippin_error *err) {
     int64_t rank = pippin_proto_int(tensor, PB_TENSOR_RANK);
-    if (rank < 0) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "tensors of unknown rank are not supported");
     if (rank > PIPPIN_MAX_RANK - out->rank)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "rank %" PRId64 " is past the limit of %d", rank, PIPPIN_MAX_RANK);
     size_t count = pippin_proto_count(tensor, PB_TENSOR_DIMENSION);
@@ -17,8 +22,6 @@ static pippin_status read_dimensions(pippin_proto tensor, pippin_shape *out, pip
         int64_t size = PIPPIN_UNKNOWN;
         if (pippin_proto_find(item, PB_DIMENSION_CONSTANT, &content))
             size = known.dims[known.rank++] = pippin_proto_int(content, PB_CONSTANT_SIZE);
-        else if (pippin_proto_int(pippin_proto_child(item, PB_DIMENSION_UNKNOWN), PB_UNKNOWN_VARIADIC))
-            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "tensors of unknown rank are not supported");
         out->dims[out->rank++] = size;
     }
     if (pippin_shape_is_concrete(&known)) return PIPPIN_OK;
@@ -42,7 +45,9 @@ pippin_status pippin_mil_read_type(pippin_proto message, pippin_type *out, pippi
     int64_t code = pippin_proto_int(content, PB_TENSOR_DTYPE);
     if (!(out->dtype = pippin_dtype_from_code(PIPPIN_NUMBERING_MIL, code)))
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "element type number %" PRId64 " is not supported", code);
-    return read_dimensions(content, &out->shape, err);
+    if (!(out->any_rank = has_any_rank(content))) return read_dimensions(content, &out->shape, err);
+    if (!out->state && !out->shape.rank) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "states and lists of unknown rank are not supported");
 }
 
 static pippin_status check_size(const pippin_type *type, size_t needed, size_t stored, const char *unit,
@@ -136,7 +141,7 @@ pippin_status pippin_mil_read_constant(pippin_blobs *blobs, pippin_proto message
     pippin_proto list;
     if (!type.state && pippin_proto_find(pippin_proto_child(message, PB_VALUE_IMMEDIATE), PB_IMMEDIATE_LIST, &list))
         return read_list(blobs->graph, list, type, out, err);
-    if (type.state || !pippin_shape_is_concrete(&type.shape))
+    if (type.state || type.any_rank || !pippin_shape_is_concrete(&type.shape))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "a constant must be a tensor of known shape");
     if (!(*out = pippin_value_create(blobs->graph, type))) return pippin_fail_nomem(err);
     pippin_proto blob;

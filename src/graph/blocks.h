@@ -8,7 +8,7 @@
 
 #include "graph/graph.h"
 
-enum { PIPPIN_MAX_BLOCKS = 2, PIPPIN_MAX_NESTING = 32 };
+enum { PIPPIN_MAX_BLOCKS = 2, PIPPIN_MAX_NESTING = 16 };
 #define PIPPIN_CAPTURED "captured"
 
 /* An input or output of a block, which allows whatever shapes the value's type does. */

@@ -17,7 +17,8 @@ typedef struct {
 typedef struct {
     pippin_dtype dtype;
     pippin_shape shape;
-    bool state; /* A state that wraps such a tensor. */
+    bool state;    /* A state that wraps such a tensor. */
+    bool any_rank; /* Only running tells the rank, and `shape` is empty. */
 } pippin_type;
 
 /* The product of the dimensions from `begin` up to `end`, of a shape that has passed pippin_shape_is_concrete. */

@@ -88,9 +88,9 @@ static void linear_run_batch(const pippin_op_call *call, const pippin_row_batch 
 
 enum {
     INPUT = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ROWS,
-    WEIGHT = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_MATRIX,
+    WEIGHT = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_MATRIX | PIPPIN_PARAM_ADAPTS,
     MORE_WEIGHT = WEIGHT | PIPPIN_PARAM_OPTIONAL,
-    BIAS = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_OPTIONAL
+    BIAS = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_ADAPTS
 };
 
 #define LINEAR_FUNCTIONS                                                                                               \

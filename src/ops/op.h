@@ -42,6 +42,7 @@ enum {
      * broadcasting). See `inner_axes`. */
     PIPPIN_PARAM_ROWS = 1 << 13,
     PIPPIN_PARAM_SELECTS = 1 << 14, /* `demand` reads its elements. */
+    PIPPIN_PARAM_ADAPTS = 1 << 15,  /* A constant is converted to the result's kind: floats, or integers. */
 
     PIPPIN_PARAM_SETTING = PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_EARLY
 };

@@ -240,7 +240,10 @@ enum { FLAG = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING };
 
 static const pippin_op_def ops[] = {
     {.name = "matmul",
-     .params = {{"x", PIPPIN_PARAM_NUMBER}, {"y", PIPPIN_PARAM_NUMBER}, {"transpose_x", FLAG}, {"transpose_y", FLAG}},
+     .params = {{"x", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ADAPTS},
+                {"y", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ADAPTS},
+                {"transpose_x", FLAG},
+                {"transpose_y", FLAG}},
      .infer = matmul_infer,
      .run = matmul_run},
     {.name = "einsum",

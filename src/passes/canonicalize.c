@@ -61,7 +61,7 @@ static bool is_weight(const pippin_value *value) {
 static pippin_value *simplify_matmul(pippin_builder *builder, pippin_node *node) {
     pippin_value *x = pippin_node_arg(node, "x"), *weight = pippin_node_arg(node, "y");
     if (x->type.shape.rank < 2 || weight->type.shape.rank != 2 || !pippin_match_setting(node, "transpose_x", 0, 0) ||
-        !is_weight(weight))
+        !is_weight(weight) || !pippin_dtype_is_float(x->type.dtype))
         return NULL;
     if (pippin_match_setting(node, "transpose_y", 0, 0))
         weight = pippin_build_transpose(builder, weight, (int32_t[]){1, 0});

@@ -2,7 +2,7 @@
 #include "runtime/frame.h"
 
 /* Of all the loops in one call together, nested ones included, so that a program that never ends is an error. */
-enum { MAX_TURNS = 1 << 24 };
+enum { MAX_TURNS = 1 << 22 };
 
 /* A block's first inputs are the step's results so far, when it has `variables`; the others are the step's operands. */
 static pippin_status run_block(pippin_frame *frame, size_t at, size_t block, size_t variables, pippin_frame **out,

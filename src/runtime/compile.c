@@ -77,12 +77,12 @@ static void add_value(compiler *c, const pippin_value *value) {
     c->bindings[value->id] = (binding){c->program, add_slot(c->program, (pippin_tensor){value->type.dtype})};
 }
 
-static void *widened(pippin_arena *arena, const pippin_value *constant) {
+static void *widened(pippin_arena *arena, const pippin_value *constant, bool as_floats) {
     pippin_array array = pippin_value_array(constant);
-    bool native = array.dtype == PIPPIN_FP32 || array.dtype == PIPPIN_INT32;
+    bool native = array.dtype == (as_floats ? PIPPIN_FP32 : PIPPIN_INT32);
     if (array.dtype == PIPPIN_STRING || (native && (uintptr_t)array.data % 4 == 0)) return (void *)array.data;
     size_t count = pippin_shape_count(&constant->type.shape);
-    if (pippin_dtype_is_float(array.dtype)) {
+    if (as_floats) {
         float *floats = pippin_arena_new(arena, float, count);
         for (size_t i = 0; floats && i < count; i++) floats[i] = (float)pippin_array_float(array, i);
         return floats;
@@ -96,7 +96,8 @@ static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_
     if (c->bindings[value->id].program != c->program) {
         if (!value->data)
             return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
-        pippin_tensor tensor = {value->type.dtype, value->type.shape, widened(&c->engine->constants, value)};
+        pippin_tensor tensor = {value->type.dtype, value->type.shape,
+                                widened(&c->engine->constants, value, pippin_dtype_is_float(value->type.dtype))};
         if (!tensor.data) return pippin_fail_nomem(c->err);
         c->bindings[value->id] = (binding){c->program, add_slot(c->program, tensor)};
     }
@@ -116,6 +117,12 @@ static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot
     return PIPPIN_OK;
 }
 
+static pippin_status adapted_slot(compiler *c, const pippin_value *constant, pippin_dtype dtype, pippin_slot_id *out) {
+    void *data = widened(&c->engine->constants, constant, pippin_dtype_is_float(dtype));
+    *out = add_slot(c->program, (pippin_tensor){dtype, constant->type.shape, data});
+    return data ? PIPPIN_OK : pippin_fail_nomem(c->err);
+}
+
 /* A weight in a form that had to be expanded is still packed once, as plain floats. */
 static bool folded_source(const compiler *c, const pippin_value *value, pippin_matrix_source *out) {
     if (c->bindings[value->id].program != c->program) return false;
@@ -128,6 +135,9 @@ static bool folded_source(const compiler *c, const pippin_value *value, pippin_m
 static pippin_status operand_slot(compiler *c, const pippin_node *node, const pippin_arg *arg, unsigned flags,
                                   pippin_slot_id *out) {
     const pippin_value *value = arg->value;
+    if (flags & PIPPIN_PARAM_ADAPTS && value->data &&
+        pippin_dtype_is_float(value->type.dtype) != pippin_dtype_is_float(node->outputs[0]->type.dtype))
+        return adapted_slot(c, value, node->outputs[0]->type.dtype, out);
     pippin_matrix_source source;
     if (takes_weight(node, flags) && (pippin_matrix_source_of(value, &source) ||
                                       (flags & PIPPIN_PARAM_MATRIX && folded_source(c, value, &source)))) {

@@ -65,7 +65,7 @@ pippin_status pippin_step_run_once(pippin_op_call *call, pippin_arena *arena, pi
 pippin_status pippin_step_check_declared(const pippin_op_call *call, pippin_error *err) {
     for (size_t i = 0; i < call->out_count && !(call->def->flags & PIPPIN_OP_SHRINKS); i++) {
         const pippin_shape *declared = &call->node->outputs[i]->type.shape, *found = &call->out[i].shape;
-        if (pippin_shape_compatible(declared, found)) continue;
+        if (call->node->outputs[i]->type.any_rank || pippin_shape_compatible(declared, found)) continue;
         pippin_error_set(err, "its result is declared as %s, but its operands give %s",
                          pippin_shape_format(declared).text, pippin_shape_format(found).text);
         return pippin_op_blame(err, PIPPIN_ERR_FORMAT, call->node);

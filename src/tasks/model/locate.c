@@ -40,6 +40,12 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
                            "%s: is a drafter's bundle, which only drafts for another model (--draft)", path);
     if (out->is_package) return PIPPIN_OK;
+    if (pippin_ends_with(path, ".mlmodel"))
+        return pippin_fail(
+            err, PIPPIN_ERR_UNSUPPORTED,
+            "%s: an .mlmodel file holds a NeuralNetwork, a pipeline or another older kind of model; only "
+            "ML Programs are supported",
+            path);
     if (!pippin_is_folder(path))
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
                            "%s: is a file; a model is a folder, either an .mlpackage or a checkpoint with config.json",
