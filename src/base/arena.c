@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/poison.h"
 
 enum { ALIGNMENT = 16, SMALLEST_CHUNK = 4 << 10, LARGEST_CHUNK = 1 << 20 };
 
@@ -16,7 +17,8 @@ typedef struct pippin_arena_chunk {
 
 void *pippin_arena_alloc(pippin_arena *arena, size_t count, size_t size) {
     if (__builtin_mul_overflow(count, size, &size) || size > SIZE_MAX / 2) return NULL;
-    size = pippin_round_up(size, ALIGNMENT);
+    size_t asked = size;
+    size = pippin_round_up(size + PIPPIN_RED_ZONE, ALIGNMENT);
     chunk *current = arena->chunks;
     if (!current || current->capacity - current->used < size) {
         size_t usual = pippin_min(pippin_max(arena->total, SMALLEST_CHUNK), LARGEST_CHUNK);
@@ -30,8 +32,10 @@ void *pippin_arena_alloc(pippin_arena *arena, size_t count, size_t size) {
         *link = current = fresh;
         arena->total += capacity;
     }
+    unsigned char *memory = current->data + current->used;
     current->used += size;
-    return current->data + current->used - size;
+    pippin_poison(memory + asked, size - asked);
+    return memory;
 }
 
 void *pippin_arena_copy(pippin_arena *arena, const void *data, size_t size) {

@@ -26,8 +26,8 @@ static pippin_status set_result(pippin_frame *frame, size_t slot, const pippin_t
     result->shape = value->shape;
     if (frame->held[slot] == value->data) return PIPPIN_OK;
     size_t size = pippin_count(value) * sizeof(float);
-    if (!(frame->held[slot] = result->data = pippin_buffers_acquire(&frame->buffers, size)))
-        return pippin_fail_nomem(err);
+    PIPPIN_TRY(pippin_buffers_acquire(&frame->buffers, size, &frame->held[slot], err));
+    result->data = frame->held[slot];
     if (size) memcpy(result->data, value->data, size);
     return PIPPIN_OK;
 }

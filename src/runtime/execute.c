@@ -15,8 +15,7 @@ static const pippin_want *want_at(const pippin_frame *frame, size_t at) {
 static bool rounds(const pippin_frame *frame) { return frame->program->compute->math == PIPPIN_MATH_FP16; }
 
 static pippin_status acquire(pippin_frame *frame, size_t size, void **out, pippin_error *err) {
-    *out = pippin_buffers_acquire(&frame->buffers, size);
-    return *out ? PIPPIN_OK : pippin_fail(err, PIPPIN_ERR_NOMEM, "out of memory for %zu bytes", size);
+    return pippin_buffers_acquire(&frame->buffers, size, out, err);
 }
 
 static pippin_status hold(pippin_frame *frame, size_t slot, size_t elements, pippin_error *err) {

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "runtime/buffers.h"
+
 bool pippin_step_bind(const pippin_program *program, const pippin_step *step, pippin_tensor *tensors,
                       pippin_arena *arena, pippin_op_call *call) {
     *call = (pippin_op_call){step->def,
@@ -53,11 +55,15 @@ pippin_status pippin_step_run_once(pippin_op_call *call, pippin_arena *arena, pi
         call->out->data = call->in[0]->data;
         return PIPPIN_OK;
     }
+    size_t bytes = pippin_min(call->scratch_size, SIZE_MAX / 2);
+    for (size_t i = 0; i < call->out_count; i++) bytes += pippin_count(&call->out[i]) * sizeof(float);
+    pippin_status status = pippin_check_tensor_bytes(arena->total, bytes, err);
+    if (status != PIPPIN_OK) return pippin_op_blame(err, status, call->node);
     pippin_arena scratch = {0};
     bool fits = !call->scratch_size || (call->scratch = aligned(&scratch, call->scratch_size));
     for (size_t i = 0; i < call->out_count && fits; i++)
         fits = (call->out[i].data = pippin_arena_new(arena, float, pippin_count(&call->out[i])));
-    pippin_status status = fits ? call->def->run(call) : pippin_fail_nomem(err);
+    status = fits ? call->def->run(call) : pippin_fail_nomem(err);
     pippin_arena_free(&scratch);
     return status == PIPPIN_OK ? status : pippin_op_blame(err, status, call->node);
 }
