@@ -6,7 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_INPUT_BYTES = 1 << 30 };
+#include "base/encoding.h"
+
+enum { MAX_INPUT_BYTES = 256 << 20 };
 
 void *pippin_cli_need(void *memory) {
     if (memory) return memory;
@@ -68,6 +70,21 @@ pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **te
     }
     pippin_buffer_free(&content);
     return status;
+}
+
+pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size) {
+    const char *bytes;
+    PIPPIN_TRY(pippin_cli_read(cli, path, &bytes, size));
+    pippin_buffer decoded = {0};
+    pippin_status status = pippin_decode_text(bytes, *size, &decoded, cli->err);
+    char *kept = pippin_cli_need(pippin_arena_alloc(&cli->arena, decoded.size + 1, 1));
+    *text = kept;
+    *size = 0;
+    for (size_t at = 0; at < decoded.size; at++)
+        if (decoded.data[at] != '\r' || decoded.data[at + 1] != '\n') kept[(*size)++] = decoded.data[at];
+    pippin_buffer_free(&decoded);
+    if (status == PIPPIN_OK) return PIPPIN_OK;
+    return pippin_error_prefix(cli->err, status, "%s", strcmp(path, "-") != 0 ? path : "standard input");
 }
 
 pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text) {

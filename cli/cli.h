@@ -39,6 +39,8 @@ pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path);
 
 /* All of a file or pipe, or of standard input for "-", followed by a NUL. It lasts until the command returns. */
 pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size);
+/* The same for what a person saved: UTF-16 becomes UTF-8, a byte-order mark goes, and CRLF becomes LF. */
+pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size);
 /* Prints `text` and a newline to standard output, and frees it. */
 pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text);
 void pippin_cli_put_ids(pippin_json_writer *json, const char *key, const int32_t *ids, size_t count);

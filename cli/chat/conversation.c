@@ -25,7 +25,7 @@ static pippin_status add_file(pippin_cli *cli, pippin_conversation *conversation
     const char *text;
     size_t size;
     const pippin_json *list;
-    PIPPIN_TRY(pippin_cli_read(cli, path, &text, &size));
+    PIPPIN_TRY(pippin_cli_read_text(cli, path, &text, &size));
     pippin_status status = pippin_json_parse(&cli->arena, text, size, &list, cli->err);
     if (status == PIPPIN_OK && !pippin_json_is(list, PIPPIN_JSON_ARRAY))
         status = pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "expected a list of {\"role\": ..., \"content\": ...}");

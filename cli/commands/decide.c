@@ -1,7 +1,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/encoding.h"
 #include "commands/commands.h"
 #include "decisions/printable.h"
 #include "decisions/results.h"
@@ -36,14 +35,11 @@ typedef struct {
 /* The questions alone, or a whole request that holds them. */
 static pippin_status read_questions(job *j) {
     pippin_cli *cli = j->cli;
-    const char *bytes;
+    const char *text;
     size_t size;
-    PIPPIN_TRY(pippin_cli_read(cli, j->questions_path, &bytes, &size));
+    PIPPIN_TRY(pippin_cli_read_text(cli, j->questions_path, &text, &size));
     const pippin_json *questions = NULL;
-    pippin_status status = pippin_decode_text(bytes, size, &j->text, cli->err);
-    if (status == PIPPIN_OK)
-        status = pippin_json_parse(&cli->arena, pippin_buffer_text(&j->text), j->text.size, &questions, cli->err);
-    pippin_buffer_truncate(&j->text, 0);
+    pippin_status status = pippin_json_parse(&cli->arena, text, size, &questions, cli->err);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", j->questions_path);
     const pippin_json *inner = pippin_json_get(questions, "questions");
     if (inner && !pippin_json_string(pippin_json_get(inner, "type"))) questions = inner;

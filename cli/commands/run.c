@@ -75,7 +75,7 @@ static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
     run->interactive = needed && isatty(STDIN_FILENO);
     if (run->interactive && run->raw) pippin_cli_wrong_usage(cli, "--raw needs a PROMPT");
     if ((needed && !run->interactive) || (run->prompt && !strcmp(run->prompt, "-"))) {
-        PIPPIN_TRY(pippin_cli_read(cli, "-", &run->prompt, &run->prompt_size));
+        PIPPIN_TRY((run->raw ? pippin_cli_read : pippin_cli_read_text)(cli, "-", &run->prompt, &run->prompt_size));
         if (!run->prompt_size) pippin_cli_wrong_usage(cli, "there is no PROMPT, and standard input is empty");
     } else if (run->prompt) {
         run->prompt_size = strlen(run->prompt);

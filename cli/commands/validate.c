@@ -133,7 +133,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     };
     const char *name = pippin_cli_parse(cli, options, 1, 1).items[0];
     read_skips(cli, &skips, &validate);
-    if (text) PIPPIN_TRY(pippin_cli_read(cli, text, &validate.text, &validate.text_size));
+    if (text) PIPPIN_TRY(pippin_cli_read_text(cli, text, &validate.text, &validate.text_size));
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(
         cli, &(pippin_hub_request){name, .package = opening.package, .want = PIPPIN_WANT_RELEASE}, &found));

@@ -29,6 +29,8 @@ bool pippin_is_utf16(const void *data, size_t size) {
     return found == UTF16_LITTLE || found == UTF16_BIG;
 }
 
+bool pippin_is_wide_text(const void *data, size_t size) { return detect(data, size) != UTF8; }
+
 static uint32_t unit_at(const uint8_t *data, bool big) { return (uint32_t)data[!big] << 8 | data[big]; }
 
 static pippin_status decode_utf16(const uint8_t *data, size_t size, bool big, pippin_buffer *out, pippin_error *err) {

@@ -6,6 +6,7 @@
 
 /* Whether the bytes start with UTF-16's mark, or lack one but have NULs where UTF-16 puts them in ASCII text. */
 bool pippin_is_utf16(const void *data, size_t size);
+bool pippin_is_wide_text(const void *data, size_t size); /* That, or UTF-32 with its mark. */
 /* Appends valid UTF-8 without a mark to `out`. PIPPIN_ERR_FORMAT says where the bytes stop being text. */
 pippin_status pippin_decode_text(const void *data, size_t size, pippin_buffer *out, pippin_error *err);
 /* The same for a regular file. Messages start with the path. */

@@ -287,7 +287,7 @@ pippin_status pippin_json_read_file(pippin_arena *arena, const char *path, const
     pippin_bytes file = {0};
     PIPPIN_TRY(pippin_map_file(path, &file, err));
     pippin_status status;
-    if (pippin_is_utf16(file.data, file.size)) {
+    if (pippin_is_wide_text(file.data, file.size)) {
         pippin_buffer text = {0};
         status = pippin_decode_text(file.data, file.size, &text, err);
         if (status == PIPPIN_OK) status = parse(arena, text.data, text.size, true, out, err);
