@@ -69,8 +69,9 @@ static pippin_status read_header(pippin_arena *arena, pippin_bytes *file, const 
     if (!pippin_take(file, &size, sizeof size))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the header is cut off at byte %zu", file_size);
     if (size > PIPPIN_SAFETENSORS_MAX_HEADER)
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "not a safetensors file: its header would take %" PRIu64 " bytes",
-                           size);
+        return pippin_fail(err, PIPPIN_ERR_FORMAT,
+                           "not a safetensors file: its header would take %" PRIu64 " bytes; the limit is %d", size,
+                           PIPPIN_SAFETENSORS_MAX_HEADER);
     if (!pippin_take_bytes(file, size, &text))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the header is cut off at byte %zu", file_size);
     pippin_status status = pippin_json_parse(arena, (const char *)text.data, text.size, out, err);

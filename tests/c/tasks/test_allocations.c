@@ -74,9 +74,7 @@ static pippin_status use_everything(const char *folder, handles *h, int32_t *ans
 }
 
 /* Leaks show under the address sanitizer. */
-static void any_allocation_may_fail(void **state) {
-    (void)state;
-    char *folder = tiny_model_create((tiny_model_options){0});
+static void fail_each_allocation(const char *folder) {
     int32_t expected[2] = {0}, answer[2];
     for (size_t failing = 0, total = 0; failing <= total; failing++) {
         handles h = {0};
@@ -94,13 +92,25 @@ static void any_allocation_may_fail(void **state) {
         pippin_session_destroy(h.session);
         pippin_model_close(h.model);
     }
+}
+
+static void any_allocation_may_fail(void **state) {
+    (void)state;
+    char *folder = tiny_model_create((tiny_model_options){0});
+    fail_each_allocation(folder);
     scratch_remove(folder);
+}
+
+static void any_allocation_for_a_package_may_fail(void **state) {
+    (void)state;
+    fail_each_allocation(PIPPIN_TEST_DATA "/released/model");
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoding_allocates_nothing),
         cmocka_unit_test(any_allocation_may_fail),
+        cmocka_unit_test(any_allocation_for_a_package_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
