@@ -3,6 +3,7 @@ project(pippin VERSION 0.1.0 LANGUAGES C DESCRIPTION "Converts, runs and checks 
 
 option(PIPPIN_TESTS "Build the C tests (needs cmocka)" OFF)
 option(PIPPIN_WERROR "Treat warnings as errors" OFF)
+option(PIPPIN_FUZZ "With the tests, build the libFuzzer program (needs Clang)" OFF)
 set(PIPPIN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -25,6 +26,12 @@ if(PIPPIN_SANITIZE)
   # Unrolled and then instrumented, one file of kernels takes minutes to compile.
   add_compile_options(-fsanitize=${PIPPIN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -Og)
   add_link_options(-fsanitize=${PIPPIN_SANITIZE})
+  if(PIPPIN_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID MATCHES "Clang")
+    add_compile_definitions(__SANITIZE_ADDRESS__=1) # As GCC does.
+  endif()
+endif()
+if(PIPPIN_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)

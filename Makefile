@@ -7,7 +7,7 @@ PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackag
 PREFIX ?= /usr/local
 export PREFIX MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: install deb wheel all deps run test quick lint format bench clean
+.PHONY: install deb wheel all deps run test quick lint format fuzz bench clean
 
 all:
 	@scripts/build.sh build pippin_installable
@@ -24,6 +24,11 @@ run: deps
 
 test quick lint format:
 	@scripts/check.sh $@
+
+# ARGS: [--seconds N] [--corpus FOLDER] [TARGET...]
+fuzz:
+	@scripts/install-packages.sh test
+	@scripts/fuzz.sh $(ARGS)
 
 # docs/performance.md lists what ARGS may hold.
 bench:

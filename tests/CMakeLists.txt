@@ -27,6 +27,8 @@ foreach(source ${test_sources})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()
 
+add_subdirectory(fuzz)
+
 # Probes let the Python tests put a part of the library beside its oracle.
 file(GLOB probe_sources CONFIGURE_DEPENDS probes/*.c)
 foreach(source ${probe_sources})

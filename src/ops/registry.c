@@ -1,7 +1,7 @@
 /* Finds an op by its name. */
 #include <pthread.h>
 
-#include "ops/op.h"
+#include "ops/registry.h"
 
 /* clang-format off */
 #define FAMILIES(X) \
@@ -78,4 +78,10 @@ const pippin_op_def *pippin_op_find(const char *name) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_slots);
     return *slot_for(name);
+}
+
+const pippin_op_def *pippin_op_at(size_t index) {
+    for (size_t family = 0; family < PIPPIN_COUNT(families); index -= families[family++]->count)
+        if (index < families[family]->count) return &families[family]->ops[index];
+    return NULL;
 }

@@ -1,0 +1,15 @@
+file(GLOB target_sources CONFIGURE_DEPENDS targets/*.c)
+add_library(fuzz_targets OBJECT fuzz.c graphs.c ${target_sources})
+target_include_directories(fuzz_targets PUBLIC .)
+target_link_libraries(fuzz_targets PUBLIC test_support tables pippin_server)
+
+add_executable(fuzz_replay replay.c)
+target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_test(NAME fuzz_replay COMMAND fuzz_replay)
+set_tests_properties(fuzz_replay PROPERTIES TIMEOUT 600)
+
+if(PIPPIN_FUZZ)
+  add_executable(fuzzer libfuzzer.c)
+  target_link_libraries(fuzzer PRIVATE fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

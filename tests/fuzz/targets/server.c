@@ -1,0 +1,39 @@
+/* The body of a request to the server, read as each kind. Whatever is accepted can be started. */
+#include "fuzz.h"
+#include "request.h"
+
+static void run(const uint8_t *data, size_t size) {
+    static const pippin_task_kind kinds[] = {PIPPIN_TASK_CHAT, PIPPIN_TASK_COMPLETION, PIPPIN_TASK_DECISION};
+    static pippin_catalog catalog;
+    static pippin_session *session;
+    if (!session) {
+        pippin_model *model;
+        pippin_model_options options = {sizeof options, .threads = 1};
+        fuzz_check(pippin_model_open(FUZZ_RELEASE, &options, &model, &fuzz_error) == PIPPIN_OK &&
+                   pippin_catalog_add(&catalog, "m", model, &fuzz_error) == PIPPIN_OK &&
+                   pippin_session_create(model, &session, &fuzz_error) == PIPPIN_OK);
+    }
+    for (size_t i = 0; i < PIPPIN_COUNT(kinds); i++) {
+        pippin_task_request request;
+        pippin_refusal refusal = {0};
+        if (!pippin_task_request_read(&catalog, kinds[i], (const char *)data, size, &request, &refusal))
+            fuzz_check(refusal.status / 100 == 4 && *refusal.error.message);
+        else if (kinds[i] != PIPPIN_TASK_DECISION)
+            fuzz_check(pippin_session_start(session, request.prompt, request.prompt_count, &request.generate,
+                                            &fuzz_error) == PIPPIN_OK);
+        pippin_arena_free(&request.arena);
+    }
+}
+
+static void seed(void) {
+    fuzz_seed_text(
+        "{\"model\":\"m\",\"messages\":[{\"role\":\"system\",\"content\":\"a\"},{\"role\":\"user\",\"content\":"
+        "[{\"type\":\"text\",\"text\":\"b\"}]}],\"stream\":true,\"stream_options\":{\"include_usage\":true},"
+        "\"chat_template_kwargs\":{\"a\":1},\"logprobs\":true,\"top_logprobs\":2,\"max_completion_tokens\":3}");
+    fuzz_seed_text(
+        "{\"prompt\":[[1,263]],\"stop\":[\"x\"],\"logit_bias\":{\"7\":1},\"seed\":-1,\"top_k\":5,\"top_p\":0.5,"
+        "\"min_p\":0.1,\"presence_penalty\":1,\"repetition_penalty\":1.1,\"max_tokens\":9,\"logprobs\":3}");
+    fuzz_seed_text("{\"prompt\":\"p\",\"state\":\"s\",\"questions\":{\"q\":{\"type\":\"noul\"}},\"temperature\":2}");
+}
+
+const fuzz_target fuzz_server = {"server", run, seed};

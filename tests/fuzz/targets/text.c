@@ -1,0 +1,129 @@
+/* The text formats: JSON, tokenizers, templates and tables. */
+#include "base/encoding.h"
+#include "base/utf8.h"
+#include "fuzz.h"
+#include "tables/memory_table.h"
+#include "text/jinja/jinja.h"
+
+static bool is_utf8(const void *data, size_t size) { return pippin_utf8_valid_prefix(data, size) == size; }
+
+static bool rewrite_json(const char *text, size_t size, pippin_buffer *out) {
+    pippin_arena arena = {0};
+    const pippin_json *value;
+    bool ok = fuzz_ok(pippin_json_parse(&arena, text, size, &value, &fuzz_error));
+    if (ok) pippin_json_put_value(&(pippin_json_writer){.out = out, .sort_keys = size % 2}, NULL, value);
+    pippin_arena_free(&arena);
+    return ok;
+}
+
+/* Whatever was written can be read again. */
+static void run_json(const uint8_t *data, size_t size) {
+    pippin_buffer once = {0}, twice = {0}, decoded = {0};
+    if (rewrite_json((const char *)data, size, &once))
+        fuzz_check(rewrite_json(once.data, once.size, &twice) && once.size == twice.size);
+    if (fuzz_ok(pippin_decode_text(data, size, &decoded, &fuzz_error))) fuzz_check(is_utf8(decoded.data, decoded.size));
+    pippin_buffer_free(&once);
+    pippin_buffer_free(&twice);
+    pippin_buffer_free(&decoded);
+}
+
+static void seed_json(void) {
+    fuzz_seed_file(FUZZ_TINY "/Manifest.json");
+    fuzz_seed_text("\xef\xbb\xbf[1e308,-0.0,1E-400,1000000000000000019884624838656,"
+                   "\"\\ud83d\\ude00\\u0000\xc3\xa9\\n\",{\"a\":null,\"a\":[true,false]}]");
+    fuzz_seed("\xff\xfe[\0=\xd8\0\xde]\0", 10);
+}
+
+const fuzz_target fuzz_json = {"json", run_json, seed_json};
+
+/* A tokenizer.json, and after a NUL the text to encode. */
+static void run_tokenizer(const uint8_t *data, size_t size) {
+    size_t file_size = strnlen((const char *)data, size), count, text_size;
+    pippin_tokenizer *tokenizer;
+    if (!fuzz_ok(pippin_tokenizer_open(fuzz_write("tokenizer.json", data, file_size), &tokenizer, &fuzz_error))) return;
+    for (unsigned flags = 0; flags < 4; flags += 3) {
+        int32_t *ids;
+        char *text;
+        if (!fuzz_ok(pippin_tokenizer_encode(tokenizer, (const char *)data + file_size, size - file_size, flags, &ids,
+                                             &count, &fuzz_error)))
+            continue;
+        for (size_t i = 0; i < count; i++) fuzz_check(ids[i] >= 0);
+        fuzz_check(fuzz_ok(pippin_tokenizer_decode(tokenizer, ids, count, flags & 1, &text, &text_size, &fuzz_error)));
+        fuzz_check(is_utf8(text, text_size));
+        pippin_free(text);
+        pippin_free(ids);
+    }
+    pippin_tokenizer_close(tokenizer);
+}
+
+static void seed_tokenizer(void) {
+    static const char *const steps[] = {
+        "\"pre_tokenizer\":{\"type\":\"ByteLevel\",\"add_prefix_space\":true}",
+        "\"normalizer\":{\"type\":\"NFC\"},\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":["
+        "{\"type\":\"Split\",\"pattern\":{\"Regex\":\"(?i:'s)|\\\\p{L}+|\\\\s+(?!\\\\S)\"},\"behavior\":\"Isolated\"},"
+        "{\"type\":\"Digits\",\"individual_digits\":true},{\"type\":\"ByteLevel\",\"use_regex\":false}]}",
+        "\"pre_tokenizer\":{\"type\":\"ByteLevel\"},\"post_processor\":{\"type\":\"TemplateProcessing\",\"single\":["
+        "{\"SpecialToken\":{\"id\":\"<s>\"}},{\"Sequence\":{\"id\":\"A\"}}],\"special_tokens\":{\"<s>\":{\"ids\":[6]}}"
+        "}"};
+    for (size_t i = 0; i < PIPPIN_COUNT(steps); i++) {
+        pippin_buffer seed = {0};
+        pippin_buffer_format(
+            &seed,
+            "{%s,\"decoder\":{\"type\":\"ByteLevel\"},\"added_tokens\":[{\"id\":6,\"content\":\"<s>\",\"special\":true,"
+            "\"lstrip\":true,\"rstrip\":true,\"normalized\":false},{\"id\":7,\"content\":\"bb\",\"single_word\":true,"
+            "\"normalized\":true}],"
+            "\"model\":{\"type\":\"BPE\",\"ignore_merges\":false,\"vocab\":{\"a\":0,\"b\":1,\"ab\":2,\"\\u0120\":3,"
+            "\"\\u0120ab\":4,\"1\":5},\"merges\":[\"a b\",\"\\u0120 ab\"]}}%c ab's <s> bb 11 e\xcc\x81\n",
+            steps[i], 0);
+        fuzz_seed(seed.data, seed.size);
+        pippin_buffer_free(&seed);
+    }
+}
+
+const fuzz_target fuzz_tokenizer = {"tokenizer", run_tokenizer, seed_tokenizer};
+
+static void run_jinja(const uint8_t *data, size_t size) {
+    static const char json[] =
+        "{\"s\":\" H\\u00e9llo, w\\u00f6rld\\n\",\"d\":{\"A\":[1,2.5,null],\"b\":{}},"
+        "\"big\":1000000000000000019884624838656,\"messages\":[{\"role\":\"user\",\"content\":\"Hi\"}]}";
+    if (!is_utf8(data, size)) return;
+    pippin_arena arena = {0};
+    const pippin_json *values;
+    fuzz_check(fuzz_ok(pippin_json_parse(&arena, json, sizeof json - 1, &values, &fuzz_error)));
+    pippin_jinja_variable variables[4];
+    for (size_t i = 0; i < PIPPIN_COUNT(variables); i++)
+        variables[i] = (pippin_jinja_variable){values->members[i].key, &values->members[i].value, true};
+    pippin_jinja_input input = {variables, PIPPIN_COUNT(variables), &(struct tm){.tm_year = 100, .tm_mday = 1}};
+    const pippin_jinja_template *program;
+    pippin_buffer text = {0}, ranges = {0};
+    if (fuzz_ok(pippin_jinja_compile(&arena, (const char *)data, size, &program, &fuzz_error)) &&
+        fuzz_ok(pippin_jinja_render(program, &input, &text, &ranges, &fuzz_error)))
+        fuzz_check(is_utf8(text.data, text.size));
+    pippin_buffer_free(&text);
+    pippin_buffer_free(&ranges);
+    pippin_arena_free(&arena);
+}
+
+static void seed_jinja(void) {
+    fuzz_seed_lines(PIPPIN_TEST_DATA "/jinja/rendered.txt");
+    fuzz_seed_lines(PIPPIN_TEST_DATA "/jinja/refused.txt");
+}
+
+const fuzz_target fuzz_jinja = {"jinja", run_jinja, seed_jinja};
+
+/* The rows do not depend on the pieces in which the bytes arrive. */
+static void run_table(const uint8_t *data, size_t size) {
+    pippin_buffer whole = {0}, pieces = {0};
+    fuzz_check(read_table((memory_source){(const char *)data, size, SIZE_MAX}, &whole) ==
+               read_table((memory_source){(const char *)data, size, 1 + size % 7}, &pieces));
+    fuzz_check(!strcmp(pippin_buffer_text(&whole), pippin_buffer_text(&pieces)));
+    pippin_buffer_free(&whole);
+    pippin_buffer_free(&pieces);
+}
+
+static void seed_table(void) {
+    for (size_t i = 0; i < PIPPIN_COUNT(SAMPLE_TABLES); i++) fuzz_seed_text(SAMPLE_TABLES[i]);
+    fuzz_seed("\xff\xfex\0\t\0y\0\r\0\n\0=\xd8\0\xde\t\0z\0", 20);
+}
+
+const fuzz_target fuzz_table = {"table", run_table, seed_table};
