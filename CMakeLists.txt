@@ -36,7 +36,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libcrypto)
+pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libcrypto yaml-0.1)
 pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libcurl libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)

@@ -1,15 +1,18 @@
-/* Core ML packages, X.mlpackage, that hold an ML Program. */
+/* Core ML packages, X.mlpackage, that hold an ML Program. A compiled folder (compiled.h) counts as one. */
 #ifndef PIPPIN_FORMATS_PACKAGE_H
 #define PIPPIN_FORMATS_PACKAGE_H
 
 #include "graph/graph.h"
 
-/* Whether `path` is meant as a package, sound or not: a folder named *.mlpackage or one with a Manifest.json. */
+/* Whether `path` is meant as a package, sound or not: a folder named *.mlpackage, one with a Manifest.json, or a
+ * compiled one. */
 bool pippin_is_package(const char *path);
 
 /* The caller owns `*out`, which is NULL on failure. Constants point into the package's files, which stay mapped.
  * What is checked is the format: sizes, names, types, and that the description matches each function. Whether an op
  * exists and suits its arguments is for the compiler to say. */
 pippin_status pippin_package_read(const char *path, pippin_graph **out, pippin_error *err);
+/* Replaces the graph's functions and metadata with the package's. The earlier ones stay valid, to be linked. */
+pippin_status pippin_package_read_into(pippin_graph *graph, const char *path, pippin_error *err);
 
 #endif

@@ -39,3 +39,29 @@ pippin_dtype pippin_dtype_from_code(pippin_numbering numbering, int64_t code) {
 }
 
 uint32_t pippin_dtype_immediate_field(pippin_dtype dtype) { return dtypes[dtype].immediate_field; }
+
+static const char *describe_kind(uint32_t field) {
+    switch (field) {
+    case 200:
+    case 201:
+    case 202: return "a pipeline";
+    case 303:
+    case 403:
+    case 500: return "a neural network in the older NeuralNetwork format";
+    case 300:
+    case 400: return "a generalised linear model";
+    case 301:
+    case 401: return "a support vector machine";
+    case 302:
+    case 402: return "a tree ensemble";
+    case 404: return "a nearest-neighbours classifier";
+    case 555: return "a custom model";
+    case 556: return "a linked model";
+    default: return "another kind of model";
+    }
+}
+
+pippin_status pippin_refuse_model_kind(uint32_t field, pippin_error *err) {
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "it holds %s; only ML Programs are supported",
+                       describe_kind(field));
+}

@@ -3,6 +3,7 @@
 #define PIPPIN_FORMATS_SCHEMA_H
 
 #include "base/dtype.h"
+#include "base/status.h"
 
 /* A map is a repeated entry. Several messages only wrap a list in their first field. */
 enum { PB_ENTRY_KEY = 1, PB_ENTRY_VALUE = 2, PB_ITEMS = 1 };
@@ -93,5 +94,8 @@ typedef struct {
 
 enum { PIPPIN_OPSET_COUNT = 5 };
 extern const pippin_opset pippin_opsets[PIPPIN_OPSET_COUNT]; /* Oldest first. */
+
+/* Names a kind of model other than an ML Program, given as its field in Model.proto. */
+pippin_status pippin_refuse_model_kind(uint32_t field, pippin_error *err);
 
 #endif

@@ -113,6 +113,10 @@ void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *
     frame->observer_context = context;
 }
 
+void pippin_frame_observe_like(pippin_frame *frame, const pippin_frame *other) {
+    pippin_frame_observe(frame, other->observer, other->observer_context);
+}
+
 double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call *call) {
     const pippin_want *want = &frame->step_wants[call - frame->calls];
     if (want->extent != PIPPIN_WANT_ROWS) return want->extent == PIPPIN_WANT_ALL;

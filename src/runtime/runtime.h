@@ -71,6 +71,7 @@ void pippin_frame_replay(pippin_frame *frame, size_t rows);
 /* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. */
 typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);
 void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *context);
+void pippin_frame_observe_like(pippin_frame *frame, const pippin_frame *other); /* Takes its observer. */
 /* For an observer: the part of the op's rows that was computed, from 0 to 1. */
 double pippin_frame_wanted_share(const pippin_frame *frame, const pippin_op_call *call);
 /* Under PIPPIN_MATH_FP16: the first op of the last call whose finite result was too large for fp16, or NULL. */

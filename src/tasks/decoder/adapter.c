@@ -2,7 +2,7 @@
 #include "tasks/decoder/adapter.h"
 
 static const pippin_adapter *const adapters[] = {&pippin_stateful_adapter, &pippin_hybrid_adapter,
-                                                 &pippin_stateless_adapter};
+                                                 &pippin_stateless_adapter, &pippin_split_adapter};
 
 const pippin_feature *pippin_feature_either(const pippin_features *features, const char *name, const char *other) {
     const pippin_feature *feature = pippin_features_find(features, name);

@@ -8,6 +8,7 @@
 struct pippin_sequence {
     const pippin_decoder *decoder;
     pippin_frame *frame;
+    pippin_frame *prefill_frame; /* For the decoder's function of that name; made on first use. */
     pippin_states *states;
     int32_t *tokens; /* Room for the context. */
     size_t length;
@@ -32,9 +33,12 @@ typedef struct pippin_adapter {
     void (*copy_states)(pippin_sequence *to, const pippin_sequence *from); /* NULL when there are none. */
     /* Once the function is compiled: the rows that every call must have, or 0. May be NULL. */
     size_t (*padded_rows)(const pippin_decoder *decoder);
+    /* Takes the sequence some or all of the way to `end`, over tokens whose logits are not wanted. May be NULL. */
+    pippin_status (*fill_cache)(pippin_sequence *sequence, size_t end, pippin_error *err);
 } pippin_adapter;
 
-extern const pippin_adapter pippin_stateful_adapter, pippin_hybrid_adapter, pippin_stateless_adapter;
+extern const pippin_adapter pippin_stateful_adapter, pippin_hybrid_adapter, pippin_stateless_adapter,
+    pippin_split_adapter;
 
 /* The parts of the stateful adapter that the hybrid one shares. This `bind` does not mind further inputs. */
 bool pippin_stateful_bind(pippin_decoder *decoder);

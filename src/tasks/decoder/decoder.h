@@ -35,8 +35,11 @@ typedef struct {
     const pippin_feature *valid_length;                    /* Of a hybrid's function of fixed size; else NULL. */
     size_t mask_columns;                                   /* The most that a stateful call has. */
     int row_axis;                                          /* Of the logits. */
-    size_t tap_count, tap_width;   /* The function's last outputs, where the caller has added any (taps.h). */
-    const pippin_program *program; /* The caller sets this before making sequences. */
+    size_t tap_count, tap_width;    /* The function's last outputs, where the caller has added any (taps.h). */
+    const pippin_program *program;  /* The caller sets this before making sequences. */
+    const pippin_function *prefill; /* A second function that only fills the cache, or NULL. */
+    size_t prefill_rows;
+    const pippin_program *prefill_program; /* The caller sets this too. */
 } pippin_decoder;
 
 /* Chooses the adapter from the function's features. PIPPIN_ERR_UNSUPPORTED lists them when none fits.

@@ -35,6 +35,7 @@ pippin_status pippin_sequence_create(const pippin_decoder *decoder, pippin_seque
 void pippin_sequence_destroy(pippin_sequence *sequence) {
     if (!sequence) return;
     pippin_frame_destroy(sequence->frame);
+    pippin_frame_destroy(sequence->prefill_frame);
     pippin_states_destroy(sequence->states);
     pippin_recurrent_destroy(sequence->recurrent);
     pippin_pages_free(sequence->inputs, sequence->decoder->adapter->input_bytes(sequence->decoder));
@@ -175,6 +176,8 @@ static pippin_status prepare_call(cursor *at, pippin_error *err) {
     const pippin_decoder *decoder = sequence->decoder;
     if (!at->feed->wanted && !at->feed->taps && !(decoder->capabilities & PIPPIN_DECODER_CACHES))
         sequence->length = at->end;
+    if (decoder->adapter->fill_cache && sequence->length < at->first_wanted)
+        PIPPIN_TRY(decoder->adapter->fill_cache(sequence, at->first_wanted, err));
     size_t past = sequence->length, first_row = 0;
     at->count = pippin_min(at->end - past, call_limit(sequence));
     if (!at->count) return PIPPIN_OK;

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
+#include "formats/split.h"
 #include "models/checkpoint.h"
 
 static const char *adopt(pippin_arena *arena, char *text) {
@@ -21,12 +22,22 @@ const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
     return pippin_arena_copy(arena, path, strlen(path));
 }
 
-static bool is_package_name(const char *name) { return name[0] != '.' && pippin_ends_with(name, ".mlpackage"); }
+static bool is_named(const char *name, const char *extension) {
+    return name[0] != '.' && pippin_ends_with(name, extension);
+}
 
-static pippin_status refuse_several(const char *path, const char **names, size_t count, pippin_error *err) {
+/* Compiled folders count only where there is no package, of which they are usually copies. */
+static const char *choose_extension(const char **names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (is_named(names[i], ".mlpackage")) return ".mlpackage";
+    return ".mlmodelc";
+}
+
+static pippin_status refuse_several(const char *path, const char **names, size_t count, const char *extension,
+                                    pippin_error *err) {
     pippin_buffer list = {0};
     for (size_t i = 0; i < count; i++)
-        if (is_package_name(names[i])) pippin_buffer_format(&list, "%s%s", list.size ? ", " : "", names[i]);
+        if (is_named(names[i], extension)) pippin_buffer_format(&list, "%s%s", list.size ? ", " : "", names[i]);
     pippin_error_set(err, "%s: holds several packages; name one of %s", path, pippin_buffer_text(&list));
     pippin_buffer_free(&list);
     return PIPPIN_ERR_ARGUMENT;
@@ -55,12 +66,16 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     if (pippin_folder_has(path, "model.safetensors") || pippin_folder_has(path, "model.safetensors.index.json"))
         return PIPPIN_OK;
 
+    out->is_package = pippin_is_split_model(path);
+    if (out->is_package) return PIPPIN_OK;
+
     const char **names, *package = NULL;
     size_t count, packages = 0;
     PIPPIN_TRY(pippin_list_folder(arena, path, &names, &count, err));
+    const char *extension = choose_extension(names, count);
     for (size_t i = 0; i < count; i++)
-        if (is_package_name(names[i]) && !packages++) package = names[i];
-    if (packages > 1) return refuse_several(path, names, count, err);
+        if (is_named(names[i], extension) && !packages++) package = names[i];
+    if (packages > 1) return refuse_several(path, names, count, extension, err);
     if (package) {
         *out = (pippin_location){adopt(arena, pippin_path_join(path, package)), true};
         return out->path ? PIPPIN_OK : pippin_fail_nomem(err);

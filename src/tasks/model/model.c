@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "formats/package.h"
+#include "formats/split.h"
 #include "models/decision.h"
 #include "models/decoder.h"
 #include "pippin/decide.h"
@@ -28,6 +29,8 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 }
 
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
+    if (model->info.is_package && pippin_is_split_model(model->info.path))
+        return pippin_split_read(model->info.path, out, err);
     if (model->info.is_package) return pippin_package_read(model->info.path, out, err);
     if (pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
@@ -234,6 +237,7 @@ pippin_status pippin_model_program(pippin_model *model, const char *function, co
         slot->status = pippin_model_blame(model, compile(model, found, &slot->program, &slot->error), &slot->error);
         model->load_seconds += pippin_seconds() - start;
         if (found == model->function) model->decoder.program = slot->program;
+        if (found == model->decoder.prefill) model->decoder.prefill_program = slot->program;
     }
     pthread_mutex_unlock(&model->lock);
     if (slot->status != PIPPIN_OK) return pippin_fail(err, slot->status, "%s", slot->error.message);
@@ -243,6 +247,7 @@ pippin_status pippin_model_program(pippin_model *model, const char *function, co
 
 pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err) {
     const pippin_program *program;
+    if (model->decoder.prefill) PIPPIN_TRY(pippin_model_program(model, model->decoder.prefill->name, &program, err));
     return pippin_model_program(model, NULL, &program, err);
 }
 
