@@ -13,6 +13,13 @@ typedef struct {
     pippin_binary_kernel *add, *mul;
     pippin_binary_kernel *silu_mul; /* silu(x) * y */
     pippin_unary_kernel *exp, *sigmoid, *silu, *softmax;
+    pippin_unary_kernel *erf, *gelu, *gelu_tanh, *relu;
+    pippin_binary_kernel *larger;                                           /* A NaN in x is passed over. */
+    void (*add_scaled)(const float *x, float factor, float *out, size_t n); /* out += x * factor */
+    /* (x - mean) / sqrt(variance + epsilon) */
+    void (*standardize)(const float *x, float epsilon, float *out, size_t n);
+    /* out[column * out_step + row] = x[row * x_step + column], for any 4-byte elements. They do not overlap. */
+    void (*transpose)(const float *x, size_t x_step, float *out, size_t out_step, size_t rows, size_t columns);
     /* x / sqrt(mean(x^2) + epsilon) * gain; `gain` may be NULL. */
     void (*rms_norm)(const float *x, const float *gain, float epsilon, float *out, size_t n);
     /* x * cos + (-second half of x, first half of x) * sin, for an even n. */

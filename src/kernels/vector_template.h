@@ -50,6 +50,75 @@ static void silu(const float *x, float *out, size_t n) {
     EACH_PART(n, store_part(out + i, silu_of(load_part(x + i, count, 0)), count));
 }
 
+INLINE floats magnitude_of(floats x) { return (floats)((words)x & 0x7fffffff); }
+
+/* For x from 0 up, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun. */
+INLINE floats erfc_of(floats x) {
+    static const float series[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};
+    floats t = 1 / fused(x, splat(0.3275911f), splat(1)), sum = splat(1.061405429f);
+    UNROLLED for (size_t i = 0; i < sizeof series / sizeof *series; i++) sum = fused(sum, t, splat(series[i]));
+    return sum * t * exp_of(-x * x);
+}
+
+/* Near 0, where 1 - erfc would cancel, the Taylor series takes over. */
+INLINE floats erf_of(floats x) {
+    static const float series[] = {1.0f / 216, -1.0f / 42, 1.0f / 10, -1.0f / 3, 1};
+    floats size = magnitude_of(x), sum = splat(-1.0f / 1320);
+    UNROLLED for (size_t i = 0; i < sizeof series / sizeof *series; i++) sum = fused(sum, x * x, splat(series[i]));
+    floats far = (floats)((words)(1 - erfc_of(size)) | ((words)x & 0x80000000));
+    return pick(lanes_at_most(size, splat(0.5f)), sum * x * (float)M_2_SQRTPI, far);
+}
+
+INLINE floats gelu_of(floats x) {
+    floats tail = 0.5f * erfc_of(magnitude_of(x) * (float)M_SQRT1_2);
+    return x * pick(lanes_at_most(x, splat(0)), tail, 1 - tail);
+}
+
+/* (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel. The factor is 2 sqrt(2 / pi). */
+INLINE floats gelu_tanh_of(floats x) { return x / (1 + exp_of(-1.5957691216f * (x + 0.044715f * x * x * x))); }
+
+static void error_function(const float *x, float *out, size_t n) {
+    EACH_PART(n, store_part(out + i, erf_of(load_part(x + i, count, 0)), count));
+}
+
+static void gelu(const float *x, float *out, size_t n) {
+    EACH_PART(n, store_part(out + i, gelu_of(load_part(x + i, count, 0)), count));
+}
+
+static void gelu_tanh(const float *x, float *out, size_t n) {
+    EACH_PART(n, store_part(out + i, gelu_tanh_of(load_part(x + i, count, 0)), count));
+}
+
+static void relu(const float *x, float *out, size_t n) {
+    EACH_PART(n, store_part(out + i, larger(splat(0), load_part(x + i, count, 0)), count));
+}
+
+static void keep_larger(const float *x, const float *y, float *out, size_t n) {
+    EACH_PART(n, {
+        floats a = load_part(x + i, count, 0), b = load_part(y + i, count, 0);
+        store_part(out + i, pick(lanes_at_most(b, a), a, b), count);
+    });
+}
+
+static void add_scaled(const float *x, float factor, float *out, size_t n) {
+    EACH_PART(
+        n, store_part(out + i, fused(load_part(x + i, count, 0), splat(factor), load_part(out + i, count, 0)), count));
+}
+
+static void transpose(const float *x, size_t x_step, float *out, size_t out_step, size_t rows, size_t columns) {
+    size_t whole_rows = rows - rows % LANES, whole_columns = columns - columns % LANES;
+    for (size_t column = 0; column < whole_columns; column += LANES)
+        for (size_t row = 0; row < whole_rows; row += LANES) {
+            floats tile[LANES];
+            UNROLLED for (int i = 0; i < LANES; i++) tile[i] = load(x + (row + i) * x_step + column);
+            transpose_lanes(tile);
+            UNROLLED for (int i = 0; i < LANES; i++) store(out + (column + i) * out_step + row, tile[i]);
+        }
+    for (size_t column = 0; column < columns; column++)
+        for (size_t row = column < whole_columns ? whole_rows : 0; row < rows; row++)
+            memcpy(out + column * out_step + row, x + row * x_step + column, sizeof *x);
+}
+
 /* NaN when any element is. */
 static float largest(const float *x, size_t n) {
     floats peaks = splat(-INFINITY);
@@ -99,6 +168,23 @@ static void rms_norm(const float *x, const float *gain, float epsilon, float *ou
         EACH_PART(n, store_part(out + i, load_part(x + i, count, 0) * factor, count));
 }
 
+/* The mean is taken around the first element, so that a large offset costs no precision. */
+static void standardize(const float *x, float epsilon, float *out, size_t n) {
+    if (!n) return;
+    float first = x[0];
+    double total = 0;
+    for (size_t start = 0; start < n; start += SUM_SPAN) {
+        size_t span = pippin_min(SUM_SPAN, n - start);
+        floats sums = splat(0);
+        EACH_PART(span, sums += load_part(x + start + i, count, first) - first);
+        total += sum_of_lanes(sums);
+    }
+    double mean = first + total / (double)n;
+    float high = (float)mean, low = (float)(mean - high);
+    EACH_PART(n, store_part(out + i, load_part(x + i, count, 0) - high - low, count));
+    rms_norm(out, NULL, epsilon, out, n);
+}
+
 static void rope(const float *x, const float *cos, const float *sin, float *out, size_t n) {
     size_t half = n / 2;
     EACH_PART(half, {
@@ -130,6 +216,14 @@ const pippin_vector_kernels AT_LEVEL(pippin_vector) = {
     .sigmoid = sigmoid,
     .silu = silu,
     .softmax = softmax,
+    .erf = error_function,
+    .gelu = gelu,
+    .gelu_tanh = gelu_tanh,
+    .relu = relu,
+    .larger = keep_larger,
+    .add_scaled = add_scaled,
+    .standardize = standardize,
+    .transpose = transpose,
     .rms_norm = rms_norm,
     .rope = rope,
     .argmax = argmax,

@@ -28,11 +28,7 @@ static void layer_norm_lane(const pippin_lane *lane) {
     const float *x = lane->in;
     float *out = lane->out[0];
     size_t n = lane->size;
-    double mean = 0;
-    for (size_t i = 0; i < n; i++) mean += x[i];
-    mean /= (double)n;
-    double scale = 1 / sqrt(squares_around(x, n, mean) / (double)n + pippin_float_or(call->in[EPSILON], 1e-5f));
-    for (size_t i = 0; i < n; i++) out[i] = (float)((x[i] - mean) * scale);
+    kernels->standardize(x, pippin_float_or(call->in[EPSILON], 1e-5f), out, n);
     if (call->in[GAMMA]) kernels->mul(out, call->in[GAMMA]->data, out, n);
     if (call->in[BETA]) kernels->add(out, call->in[BETA]->data, out, n);
 }

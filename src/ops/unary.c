@@ -62,7 +62,7 @@ OF_FLOATS(atanh, atanhf(x));
 OF_FLOATS(ceil, ceilf(x));
 OF_FLOATS(cos, cosf(x));
 OF_FLOATS(cosh, coshf(x));
-OF_FLOATS(erf, erff(x));
+BY_KERNEL(erf);
 OF_FLOATS(floor, floorf(x));
 OF_FLOATS(round, rintf(x));
 OF_FLOATS(sin, sinf(x));
@@ -77,7 +77,7 @@ OF_FLOATS(clamped_relu, at_most(at_least(x, 0), beta) + at_most(at_most(x, 0) * 
 OF_FLOATS(elu, x < 0 ? alpha * expm1f(x) : x);
 OF_FLOATS(leaky_relu, x < 0 ? alpha * x : x);
 OF_FLOATS(linear_activation, beta + alpha * x);
-OF_FLOATS(relu, at_least(x, 0));
+BY_KERNEL(relu);
 OF_FLOATS(relu6, at_most(at_least(x, 0), 6));
 OF_FLOATS(scaled_tanh, (alpha * tanhf(beta * x)));
 OF_FLOATS(sigmoid_hard, at_most(at_least(beta + alpha * x, 0), 1));
@@ -85,9 +85,8 @@ OF_FLOATS(softplus, softplus(x));
 OF_FLOATS(softplus_parametric, (alpha * softplus(beta * x)));
 OF_FLOATS(softsign, x / (1 + fabsf(x)));
 OF_FLOATS(thresholded_relu, x < alpha ? 0 : x);
-EACH_FLOAT(gelu_exact, 0.5f * x * erfcf(-x * (float)M_SQRT1_2))
-/* (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel. The factor is 2 sqrt(2 / pi). */
-EACH_FLOAT(gelu_tanh, x / (1 + expf(-1.5957691216f * (x + 0.044715f * x * x * x))))
+FLOAT_LOOP(gelu_exact, kernels->gelu(xs, out, n);)
+FLOAT_LOOP(gelu_tanh, kernels->gelu_tanh(xs, out, n);)
 EACH_FLOAT(gelu_sigmoid, x / (1 + expf(-1.702f * x)))
 
 enum { ELEMENT_COST = 4 };

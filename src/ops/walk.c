@@ -132,6 +132,59 @@ static void copy_span(const void *context, const pippin_span *span) {
         for (size_t i = 0; i < count; i++) to[i] = from[i * step];
 }
 
+enum { STRIP = 64, MIN_TRANSPOSED_SIDE = 4 };
+
+/* Matrices whose rows lie along the result's last axis, and whose columns along `across`, where the operand is dense.
+ */
+typedef struct {
+    const float *from;
+    float *to;
+    pippin_shape strips; /* The result's shape without the last axis, and with `across` counted in strips. */
+    pippin_strides from_strides, to_strides;
+    int across;
+    size_t rows, columns, from_step, to_step;
+} transposition;
+
+static void transpose_strips(const void *context, const pippin_range *range) {
+    const transposition *job = context;
+    pippin_strides first_column = {0};
+    first_column.of[job->across] = STRIP;
+    for (size_t i = range->begin; i < range->end; i++)
+        range->compute->kernels.vector.transpose(
+            job->from + pippin_strided_offset(&job->strips, &job->from_strides, i), job->from_step,
+            job->to + pippin_strided_offset(&job->strips, &job->to_strides, i), job->to_step, job->rows,
+            pippin_min(STRIP, job->columns - pippin_strided_offset(&job->strips, &first_column, i)));
+}
+
+/* False when the innermost axis stays, or the matrices are too thin to gain from tiles. */
+static bool transpose_tiled(const pippin_compute *compute, const pippin_shape *permuted, const pippin_strides *strides,
+                            const void *from, void *to) {
+    transposition job = {from, to};
+    for (int axis = 0; axis < permuted->rank; axis++) {
+        if (permuted->dims[axis] == 1) continue;
+        int last = job.strips.rank - 1;
+        if (last >= 0 && job.from_strides.of[last] == strides->of[axis] * (size_t)permuted->dims[axis])
+            job.strips.dims[last] *= permuted->dims[axis];
+        else
+            job.strips.dims[last = job.strips.rank++] = permuted->dims[axis];
+        job.from_strides.of[last] = strides->of[axis];
+        if (strides->of[axis] == 1) job.across = last;
+    }
+    if (job.across >= job.strips.rank - 1 || !pippin_shape_count(permuted)) return false;
+    job.to_strides = pippin_broadcast_strides(&job.strips, job.strips.rank);
+    job.rows = (size_t)job.strips.dims[--job.strips.rank];
+    job.columns = (size_t)job.strips.dims[job.across];
+    if (pippin_min(job.rows, job.columns) < MIN_TRANSPOSED_SIDE && job.columns < STRIP) return false;
+    job.from_step = job.from_strides.of[job.strips.rank];
+    job.to_step = job.to_strides.of[job.across];
+    job.strips.dims[job.across] = (int64_t)pippin_divide_up(job.columns, STRIP);
+    job.from_strides.of[job.across] *= STRIP;
+    job.to_strides.of[job.across] *= STRIP;
+    pippin_parallel(compute, pippin_shape_count(&job.strips), job.rows * pippin_min(job.columns, STRIP),
+                    transpose_strips, &job);
+    return true;
+}
+
 void pippin_permute(const pippin_compute *compute, const pippin_shape *shape, const int *order, const void *from,
                     void *to) {
     pippin_strides dense = pippin_broadcast_strides(shape, shape->rank), strides = {0};
@@ -140,5 +193,6 @@ void pippin_permute(const pippin_compute *compute, const pippin_shape *shape, co
         permuted.dims[axis] = shape->dims[order[axis]];
         strides.of[axis] = dense.of[order[axis]];
     }
+    if (transpose_tiled(compute, &permuted, &strides, from, to)) return;
     pippin_walk(compute, &permuted, &strides, 1, copy_span, &(strided_copy){from, to});
 }

@@ -1,6 +1,7 @@
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/compressed.h"
+#include "passes/layouts.h"
 #include "passes/passes.h"
 
 /* A declared type is the least precision, so these casts may go: between floats; widening integers; and narrowing a
@@ -19,16 +20,16 @@ static pippin_value *simplify_identity(pippin_builder *builder, pippin_node *nod
     return pippin_node_arg(node, "x");
 }
 
-static pippin_value *simplify_transpose(pippin_builder *builder, pippin_node *node) {
-    int32_t outer[PIPPIN_MAX_RANK], inner[PIPPIN_MAX_RANK];
-    pippin_value *middle = pippin_match_transpose(node->outputs[0], outer), *x = pippin_match_transpose(middle, inner);
-    if (!x) return NULL;
-    bool unchanged = true;
-    for (int axis = 0; axis < x->type.shape.rank; axis++) {
-        outer[axis] = inner[outer[axis]];
-        unchanged &= outer[axis] == axis;
-    }
-    return unchanged ? x : pippin_build_transpose(builder, x, outer);
+/* exp(x - max(x)) over its sum, as models for the Neural Engine spell it. */
+static pippin_value *simplify_quotient(pippin_builder *builder, pippin_node *node) {
+    pippin_value *weights = pippin_node_arg(node, "x");
+    const pippin_node *shifted = pippin_match(pippin_match_unary(weights, "exp"), "sub");
+    pippin_value *x = pippin_node_arg(shifted, "x");
+    if (!x || !pippin_dtype_is_float(x->type.dtype) ||
+        pippin_match_row_reduction(pippin_node_arg(shifted, "y"), "reduce_max") != x ||
+        pippin_match_row_reduction(pippin_node_arg(node, "y"), "reduce_sum") != weights)
+        return NULL;
+    return pippin_build(builder, "softmax", x->type, PIPPIN_ARGS({"x", x}, {"axis", pippin_build_int(builder, -1)}));
 }
 
 static pippin_value *simplify_product(pippin_builder *builder, pippin_node *node) {
@@ -80,36 +81,76 @@ static bool holds_only(const pippin_node *node, const char *name, int64_t wanted
     return true;
 }
 
-/* A 1x1 convolution is `linear` over the channels. */
+static bool is_fixed(const pippin_value *weight) {
+    return (weight->data || (weight->producer && pippin_op_find(weight->producer->op)->flags & PIPPIN_OP_CONSTEXPR)) &&
+           pippin_shape_is_concrete(&weight->type.shape) && pippin_shape_count(&weight->type.shape) &&
+           pippin_shape_count(&weight->type.shape) <= INT32_MAX;
+}
+
+/* [outputs, inputs, taps...] as [outputs, taps * inputs]. Folding would keep two copies in fp32 of a plain constant. */
+static pippin_value *build_patch_weight(pippin_builder *builder, pippin_value *weight) {
+    const pippin_shape *shape = &weight->type.shape;
+    size_t inputs = (size_t)shape->dims[1], taps = pippin_shape_product(shape, 2, shape->rank);
+    pippin_type type = {weight->type.dtype, PIPPIN_SHAPE(shape->dims[0], (int64_t)(inputs * taps))};
+    if (!weight->data || type.dtype != PIPPIN_FP16)
+        return pippin_build_reshape(builder, pippin_build_channels_last(builder, weight), type.shape);
+    uint16_t *halves = pippin_arena_new(&builder->graph->arena, uint16_t, pippin_shape_count(shape));
+    builder->failed |= !halves;
+    const char *from = weight->data;
+    for (size_t output = 0; halves && output < (size_t)shape->dims[0]; output++)
+        for (size_t input = 0; input < inputs; input++)
+            for (size_t tap = 0; tap < taps; tap++, from += sizeof *halves)
+                memcpy(&halves[(output * taps + tap) * inputs + input], from, sizeof *halves);
+    return pippin_build_constant(builder, type, halves);
+}
+
+static pippin_value *build_patch_linear(pippin_builder *builder, const pippin_node *conv, pippin_value *bias) {
+    pippin_value *weight = pippin_node_arg(conv, "weight");
+    pippin_type type = conv->outputs[0]->type;
+    int32_t sizes[PIPPIN_MAX_RANK];
+    for (int axis = 0, rank = type.shape.rank; axis < rank; axis++) {
+        sizes[axis] = (int32_t)weight->type.shape.dims[axis];
+        if (axis) type.shape.dims[axis] = conv->outputs[0]->type.shape.dims[axis + 1 < rank ? axis + 1 : 1];
+    }
+    pippin_value *x = pippin_build_channels_last(builder, pippin_node_arg(conv, "x"));
+    return pippin_build(
+        builder, "patch_linear", type,
+        PIPPIN_ARGS({"x", x}, {"weight", build_patch_weight(builder, weight)}, {"bias", bias},
+                    {"strides", pippin_node_arg(conv, "strides")}, {"pad_type", pippin_node_arg(conv, "pad_type")},
+                    {"pad", pippin_node_arg(conv, "pad")}, {"dilations", pippin_node_arg(conv, "dilations")},
+                    {"weight_shape", pippin_build_ints(builder, sizes, type.shape.rank)}));
+}
+
+/* A 1x1 convolution is `linear` over the channels, and a wider one the same over patches. */
 static pippin_value *simplify_conv(pippin_builder *builder, pippin_node *node) {
     pippin_value *x = pippin_node_arg(node, "x"), *weight = pippin_node_arg(node, "weight");
     pippin_value *bias = without_zeros(pippin_node_arg(node, "bias"));
     int rank = x->type.shape.rank;
-    if (rank < 3 || weight->type.shape.rank != rank || !is_weight(weight) || (bias && !bias->data) ||
-        !holds_only(node, "strides", 1) || !holds_only(node, "pad", 0) || !holds_only(node, "groups", 1))
+    if (rank < 3 || weight->type.shape.rank != rank || node->outputs[0]->type.shape.rank != rank || !is_fixed(weight) ||
+        !holds_only(node, "groups", 1))
         return NULL;
-    int32_t channels_last[PIPPIN_MAX_RANK] = {0}, channels_first[PIPPIN_MAX_RANK] = {0};
-    for (int axis = 1; axis < rank; axis++) {
-        channels_last[axis] = axis == rank - 1 ? 1 : axis + 1;
-        channels_first[channels_last[axis]] = axis;
-    }
-    pippin_value *rows = pippin_build_transpose(builder, x, channels_last);
-    return pippin_build_transpose(builder, pippin_build_linear(builder, rows, weight, bias), channels_first);
+    bool pointwise =
+        is_weight(weight) && (!bias || bias->data) && holds_only(node, "strides", 1) && holds_only(node, "pad", 0);
+    return pippin_build_channels_first(
+        builder, pointwise ? pippin_build_linear(builder, pippin_build_channels_last(builder, x), weight, bias)
+                           : build_patch_linear(builder, node, bias));
 }
 
 static const struct {
     const char *op;
     pippin_value *(*simplify)(pippin_builder *builder, pippin_node *node); /* The better value, or NULL. */
 } rules[] = {
-    {"cast", simplify_cast},   {"identity", simplify_identity}, {"transpose", simplify_transpose},
+    {"cast", simplify_cast},   {"identity", simplify_identity}, {"transpose", pippin_simplify_transpose},
     {"mul", simplify_product}, {"linear", simplify_linear},     {"matmul", simplify_matmul},
-    {"conv", simplify_conv},
+    {"conv", simplify_conv},   {"real_div", simplify_quotient},
 };
 
 static void canonicalize(pippin_builder *builder, pippin_node *node, void *context) {
     (void)context;
     for (size_t i = 0; i < PIPPIN_COUNT(rules); i++)
         if (!strcmp(node->op, rules[i].op)) pippin_replace(node->outputs[0], rules[i].simplify(builder, node));
+    if (node->output_count == 1 && !node->outputs[0]->replacement)
+        pippin_replace(node->outputs[0], pippin_keep_channels_last(builder, node));
 }
 
 pippin_status pippin_canonicalize(pippin_graph *graph, pippin_function *function, pippin_error *err) {

@@ -38,9 +38,23 @@ static pippin_value *token_major(pippin_builder *builder, pippin_value *x, int d
 
 pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x) { return token_major(builder, x, 0); }
 
+/* The same as below without the batch axis: [heads, 1, keys, size], tiled along axis 1. */
+static pippin_value *ungrouped_unbatched(pippin_builder *builder, pippin_value *value, const pippin_node *tile) {
+    pippin_value *x = pippin_node_arg(tile, "x");
+    const pippin_shape *before = &x->type.shape, *after = &tile->outputs[0]->type.shape;
+    if (!pippin_shape_is_concrete(before) || !pippin_shape_is_concrete(after) || before->dims[1] != 1) return value;
+    const int64_t *dims = before->dims, group = pippin_shape_from_end(after, 3);
+    if (!pippin_shape_equal(after, &PIPPIN_SHAPE(dims[0], group, dims[2], dims[3])) ||
+        !pippin_shape_equal(&value->type.shape, &PIPPIN_SHAPE(1, dims[0] * group, dims[2], dims[3])))
+        return value;
+    pippin_value *heads = pippin_build_reshape(builder, x, PIPPIN_SHAPE(1, dims[0], dims[2], dims[3]));
+    return heads ? heads : value;
+}
+
 /* Undoes the copying of each key head for its group of query heads. */
-static pippin_value *ungrouped(pippin_value *value) {
+static pippin_value *ungrouped(pippin_builder *builder, pippin_value *value) {
     const pippin_node *tile = pippin_match(pippin_match_unary(value, "reshape"), "tile");
+    if (tile && pippin_node_arg(tile, "x")->type.shape.rank == 4) return ungrouped_unbatched(builder, value, tile);
     const pippin_node *expand = pippin_match(pippin_node_arg(tile, "x"), "expand_dims");
     pippin_value *x = pippin_node_arg(expand, "x");
     pippin_known_ints reps;
@@ -151,7 +165,7 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
                      ? match_spelled_out(node, &o)
                      : !strcmp(node->op, "scaled_dot_product_attention") && match_single_op(node, &o);
     if (!found || !shapes_suit(&o)) return;
-    operands grouped = {o.query, ungrouped(o.key), ungrouped(o.value), o.mask, o.scale};
+    operands grouped = {o.query, ungrouped(builder, o.key), ungrouped(builder, o.value), o.mask, o.scale};
     if (shapes_suit(&grouped)) o = grouped;
 
     pippin_value *query = pippin_build_token_major(builder, o.query), *mask = additive(builder, o.mask);
