@@ -28,11 +28,12 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "first-token": cost_cases.first_token,
     "tokenizer": tokenizer,
     "decisions": script_cases.decisions,
+    "networks": script_cases.networks,
     "speculation": script_cases.speculation,
     "server": script_cases.server,
     "convert": cost_cases.convert,  # Last, because the system goes on writing its files for a while.
 }
-SLOW_CASES = ("decisions", "speculation", "server")
+SLOW_CASES = ("decisions", "networks", "speculation", "server")
 LIMIT_KEYS = {"read": "read_bytes", "int8": "int8_operations", "fp32": "fp32_operations"}
 
 

@@ -52,6 +52,10 @@ def decisions(setting: Setting, record: Record) -> None:
     record.text = run_script(setting, "decisions.py", *requests, *["--tiny"] * setting.trial)
 
 
+def networks(setting: Setting, record: Record) -> None:
+    record.text = run_script(setting, "networks.py", *["--only", "resnet18"] * setting.trial)
+
+
 def speculation(setting: Setting, record: Record) -> None:
     record.text = markdown(json.loads(run_script(setting, "speculation.py", "--json", *["--tiny"] * setting.trial)))
 

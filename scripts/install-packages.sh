@@ -26,6 +26,7 @@ if [[ $1 == test ]]; then
     library cmocka libcmocka-dev
     program clang-format clang-format
     program run-clang-tidy clang-tidy
+    program espeak-ng espeak-ng
     program shellcheck shellcheck
     if [[ $(uname -sm) == "Linux x86_64" ]]; then
         program qemu-aarch64 qemu-user

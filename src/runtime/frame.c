@@ -48,6 +48,11 @@ void pippin_frame_destroy(pippin_frame *frame) {
     free(frame);
 }
 
+void pippin_frame_take_memory(pippin_frame *frame, pippin_frame *from) {
+    frame->buffers = from->buffers;
+    from->buffers = (pippin_buffers){0};
+}
+
 static bool shape_is_allowed(const pippin_feature *feature, const pippin_shape *shape) {
     if (shape->rank != feature->lower.rank || !pippin_shape_is_concrete(shape)) return false;
     for (int axis = 0; axis < shape->rank; axis++) {

@@ -36,6 +36,8 @@ const pippin_tensor *pippin_states_find(const pippin_states *states, const char 
 
 pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **out, pippin_error *err);
 void pippin_frame_destroy(pippin_frame *frame);
+/* Gives a frame that has not run the working memory of another, of any program, whose outputs end with that. */
+void pippin_frame_take_memory(pippin_frame *frame, pippin_frame *from);
 size_t pippin_frame_bytes(const pippin_frame *frame); /* The memory that it keeps. */
 
 /* Inputs and outputs go by their index in the function's features. All settings last until they are set again.

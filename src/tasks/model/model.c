@@ -174,6 +174,7 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
 
 void pippin_model_close(pippin_model *model) {
     if (!model) return;
+    pippin_frame_destroy(model->spare_frame);
     for (size_t i = 0; model->functions && i < model->graph->function_count; i++)
         pippin_program_destroy(model->functions[i].program);
     pippin_drafter *drafter = model->drafter;

@@ -3,6 +3,7 @@
 #define PIPPIN_TASKS_MODEL_MODEL_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "passes/optimize.h"
 #include "tasks/decoder/decoder.h"
@@ -17,7 +18,8 @@ struct pippin_model {
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;
-    struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
+    struct pippin_drafter *drafter;      /* NULL without one. Prepared with the chosen function. */
+    _Atomic(pippin_frame *) spare_frame; /* The last prediction's, whose memory the next one takes. */
 
     pthread_mutex_t lock; /* For the rest. */
     struct pippin_model_function *functions;

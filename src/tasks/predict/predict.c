@@ -43,6 +43,7 @@ typedef struct {
     pippin_states *own_states;
     pippin_arena inputs;
     pippin_owned_ndarrays *outputs;
+    pippin_ndarray *items; /* Theirs. */
 } prediction;
 
 static bool holds(pippin_dtype dtype, double value) {
@@ -113,10 +114,31 @@ static pippin_status set_inputs(prediction *call, const pippin_ndarray *inputs, 
     return PIPPIN_OK;
 }
 
+/* Fresh pages cost a fault each, which for a network is a large share of a call. So the working memory of one call is
+ * kept for the next, up to a limit, and large outputs are computed where the caller gets them. */
+enum { MAX_SPARE_BYTES = 1 << 29, MIN_PLACED_ELEMENTS = 1 << 18 };
+
+static pippin_status place_outputs(prediction *call, pippin_error *err) {
+    const pippin_features *features = &call->function->outputs;
+    if (!(call->outputs = calloc(1, sizeof *call->outputs))) return pippin_fail_nomem(err);
+    if (!(call->items = pippin_arena_new(&call->outputs->arena, pippin_ndarray, features->count)))
+        return pippin_fail_nomem(err);
+    for (size_t i = 0; i < features->count; i++) {
+        const pippin_type *type = &features->items[i].value->type;
+        size_t count = pippin_shape_is_concrete(&type->shape) ? pippin_shape_count(&type->shape) : 0;
+        if (!pippin_dtype_is_float(type->dtype) || count < MIN_PLACED_ELEMENTS) continue;
+        float *memory = pippin_arena_new(&call->outputs->arena, float, count);
+        if (!(call->items[i].data = memory)) return pippin_fail_nomem(err);
+        pippin_frame_place_output(call->frame, i, memory, count);
+    }
+    return PIPPIN_OK;
+}
+
 static bool copy_output(pippin_arena *arena, const char *name, const pippin_tensor *tensor, pippin_ndarray *out) {
     size_t count = pippin_count(tensor);
     bool flags = tensor->dtype == PIPPIN_BOOL;
-    uint8_t *data = pippin_arena_alloc(arena, count, flags ? 1 : sizeof(float));
+    bool placed = out->data && out->data == tensor->data;
+    uint8_t *data = placed ? tensor->data : pippin_arena_alloc(arena, count, flags ? 1 : sizeof(float));
     *out = (pippin_ndarray){.name = pippin_arena_copy(arena, name, strlen(name)),
                             .type = flags                     ? PIPPIN_ELEMENT_BOOL
                                     : pippin_is_float(tensor) ? PIPPIN_ELEMENT_FLOAT32
@@ -126,17 +148,14 @@ static bool copy_output(pippin_arena *arena, const char *name, const pippin_tens
                             .data = data};
     if (!data || !out->name || !out->shape) return false;
     for (size_t i = 0; flags && i < count; i++) data[i] = pippin_ints(tensor)[i] != 0;
-    if (!flags && count) memcpy(data, tensor->data, count * sizeof(float));
+    if (!flags && !placed && count) memcpy(data, tensor->data, count * sizeof(float));
     return true;
 }
 
 static pippin_status copy_outputs(prediction *call, pippin_error *err) {
     const pippin_features *features = &call->function->outputs;
-    call->outputs = calloc(1, sizeof *call->outputs);
-    if (!call->outputs) return pippin_fail_nomem(err);
     pippin_arena *arena = &call->outputs->arena;
-    pippin_ndarray *items = pippin_arena_new(arena, pippin_ndarray, features->count);
-    if (!items) return pippin_fail_nomem(err);
+    pippin_ndarray *items = call->items;
     for (size_t i = 0; i < features->count; i++)
         if (!copy_output(arena, features->items[i].name, pippin_frame_output(call->frame, i), &items[i]))
             return pippin_fail_nomem(err);
@@ -150,6 +169,7 @@ static pippin_status copy_outputs(prediction *call, pippin_error *err) {
 static pippin_status run(prediction *call, const pippin_model *model, pippin_state *state, const pippin_ndarray *inputs,
                          size_t count, pippin_error *err) {
     PIPPIN_TRY(set_inputs(call, inputs, count, err));
+    PIPPIN_TRY(place_outputs(call, err));
     if (!state) PIPPIN_TRY(pippin_states_create(model->graph, &call->own_states, err));
     pippin_frame_set_states(call->frame, state ? state->states : call->own_states);
     PIPPIN_TRY(pippin_model_blame(model, pippin_execute(&call->frame, 1, err), err));
@@ -165,8 +185,12 @@ pippin_status pippin_predict(pippin_model *model, const char *function, pippin_s
     PIPPIN_TRY(pippin_model_program(model, function, &program, err));
     prediction call = {.function = pippin_program_function(program)};
     PIPPIN_TRY(pippin_frame_create(program, &call.frame, err));
+    pippin_frame *spare = atomic_exchange(&model->spare_frame, NULL);
+    if (spare) pippin_frame_take_memory(call.frame, spare);
+    pippin_frame_destroy(spare);
     pippin_status status = run(&call, model, state, inputs, count, err);
-    pippin_frame_destroy(call.frame);
+    bool kept = pippin_frame_bytes(call.frame) <= MAX_SPARE_BYTES;
+    pippin_frame_destroy(kept ? atomic_exchange(&model->spare_frame, call.frame) : call.frame);
     pippin_states_destroy(call.own_states);
     pippin_arena_free(&call.inputs);
     pippin_ndarrays *outputs = call.outputs ? &call.outputs->list : NULL;

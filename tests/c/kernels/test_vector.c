@@ -51,10 +51,56 @@ static void gates_match_double_precision(void **state) {
     }
 }
 
+static void check_near(const char *name, float x, float got, double want, double bound) {
+    if (!(fabs(got - want) <= bound)) fail_msg("%s(%.9g): got %.9g, want %.9g", name, x, got, want);
+}
+
+static void erf_and_gelu_match_double_precision(void **state) {
+    (void)state;
+    enum { COUNT = 4000 };
+    uint64_t seed = 7;
+    float *x = fenced_random(COUNT, 7, &seed), *out = fenced(COUNT * sizeof *x);
+    for (size_t i = 0; i < COUNT; i += 2) x[i] = ldexpf(x[i], -(int)(i / 2 % 16));
+    memcpy(x, (float[]){0, 1e4f, -1e4f, FLT_MAX}, 4 * sizeof *x);
+    kernels.erf(x, out, COUNT);
+    for (size_t i = 0; i < COUNT; i++) check_near("erf", x[i], out[i], erf((double)x[i]), 1e-6 * fabs(erf((double)x[i])));
+    kernels.gelu(x, out, COUNT);
+    for (size_t i = 0; i < COUNT; i++) check_near("gelu", x[i], out[i], 0.5 * x[i] * erfc(-x[i] * M_SQRT1_2), 5e-7 * fabsf(x[i]));
+    kernels.gelu_tanh(x, out, COUNT);
+    for (size_t i = 0; i < COUNT; i++) {
+        double z = x[i], want = z / 2 * (1 + tanh(sqrt(2 / M_PI) * (z + 0.044715 * z * z * z)));
+        check_near("gelu_tanh", x[i], out[i], want, 5e-7 * fabs(z));
+    }
+}
+
+static void standardizing_ignores_a_large_offset(void **state) {
+    (void)state;
+    uint64_t seed = 8;
+    for (size_t n = 1; n <= LONGEST_SHORT_ROW; n++, release_fenced()) {
+        float *x = fenced_random(n, 1, &seed), *out = fenced(n * sizeof *out);
+        double mean = 0, variance = 0;
+        for (size_t i = 0; i < n; i++) mean += (x[i] += 1000) / (double)n;
+        for (size_t i = 0; i < n; i++) variance += (x[i] - mean) * (x[i] - mean) / (double)n;
+        kernels.standardize(x, 0x1p-16f, out, n);
+        for (size_t i = 0; i < n; i++) check_near("standardize", x[i], out[i], (x[i] - mean) / sqrt(variance + 0x1p-16), 2e-6);
+    }
+}
+
+static void transposing_moves_every_element(void **state) {
+    (void)state;
+    uint64_t seed = 9;
+    for (size_t rows = 1; rows <= 35; rows += 3)
+        for (size_t columns = 1; columns <= 37; columns += 5, release_fenced()) {
+            float *x = fenced_random(rows * columns, 1, &seed), *out = fenced(rows * columns * sizeof *out);
+            kernels.transpose(x, columns, out, rows, rows, columns);
+            for (size_t i = 0; i < rows * columns; i++) assert_true(out[i % columns * rows + i / columns] == x[i]);
+        }
+}
+
 /* Each element alone, where it is a tail, against the whole row, computed in place. */
 static void tails_equal_bodies(void **state) {
     (void)state;
-    pippin_unary_kernel *const unary[] = {kernels.exp, kernels.sigmoid, kernels.silu};
+    pippin_unary_kernel *const unary[] = {kernels.exp, kernels.sigmoid, kernels.silu, kernels.erf, kernels.gelu, kernels.gelu_tanh};
     uint64_t seed = 3;
     for (size_t n = 0; n <= LONGEST_SHORT_ROW; n++, release_fenced()) {
         float *x = fenced_random(n, 8, &seed), *y = fenced_random(n, 8, &seed), *row = fenced(n * sizeof *row), alone;
@@ -83,6 +129,12 @@ static void arithmetic_equals_scalar(void **state) {
         for (size_t i = 0; i < n; i++) assert_true(out[i] == x[i] + y[i]);
         kernels.mul(x, y, out, n);
         for (size_t i = 0; i < n; i++) assert_true(out[i] == x[i] * y[i]);
+        kernels.relu(x, out, n);
+        for (size_t i = 0; i < n; i++) assert_true(out[i] == fmaxf(x[i], 0));
+        kernels.larger(x, y, out, n);
+        for (size_t i = 0; i < n; i++) assert_true(out[i] == fmaxf(x[i], y[i]));
+        kernels.add_scaled(x, 4, memcpy(out, y, n * sizeof *y), n);
+        for (size_t i = 0; i < n; i++) assert_true(out[i] == 4 * x[i] + y[i]);
         if (n % 2) continue;
         kernels.rope(memcpy(out, x, n * sizeof *x), y, z, out, n);
         for (size_t i = 0; i < n; i++)
@@ -157,6 +209,9 @@ static int run(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_is_within_one_ulp),
         cmocka_unit_test(gates_match_double_precision),
+        cmocka_unit_test(erf_and_gelu_match_double_precision),
+        cmocka_unit_test(standardizing_ignores_a_large_offset),
+        cmocka_unit_test(transposing_moves_every_element),
         cmocka_unit_test(tails_equal_bodies),
         cmocka_unit_test(arithmetic_equals_scalar),
         cmocka_unit_test(fp16_conversions_equal_scalar),
