@@ -47,7 +47,14 @@ def converted(cache: Path, network: str) -> Path:
 def run_pippin(args: argparse.Namespace, name: str, folder: Path) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as scratch:
         probe, result = args.pippin.parent / "tests" / "probe_predict", Path(scratch, "result.safetensors")
-        command = [probe, folder / "model.mlpackage", args.threads, 1 + CALLS[name], folder / "input.safetensors", result]
+        command = [
+            probe,
+            folder / "model.mlpackage",
+            args.threads,
+            1 + CALLS[name],
+            folder / "input.safetensors",
+            result,
+        ]
         seconds = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout.split()
         return statistics.median(map(float, seconds[1:])), networks.relative_error(folder, result)
 

@@ -15,6 +15,12 @@ bool pippin_is_package(const char *path) {
     return pippin_folder_has(path, PIPPIN_MANIFEST_NAME) || pippin_is_compiled(path);
 }
 
+const char *pippin_package_extension(const char *const *names, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (names[i][0] != '.' && pippin_ends_with(names[i], ".mlpackage")) return ".mlpackage";
+    return ".mlmodelc";
+}
+
 static pippin_status refuse_kind(pippin_proto model, pippin_error *err) {
     size_t size = model.bytes.size;
     for (pippin_proto_field field; pippin_proto_next_field(&model, &field);)

@@ -7,6 +7,8 @@
 /* Whether `path` is meant as a package, sound or not: a folder named *.mlpackage, one with a Manifest.json, or a
  * compiled one. */
 bool pippin_is_package(const char *path);
+/* Which of a folder's entries are its models: compiled ones only where there is no package, which they usually copy. */
+const char *pippin_package_extension(const char *const *names, size_t count);
 
 /* The caller owns `*out`, which is NULL on failure. Constants point into the package's files, which stay mapped.
  * What is checked is the format: sizes, names, types, and that the description matches each function. Whether an op

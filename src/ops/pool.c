@@ -63,9 +63,12 @@ static pippin_status plan_pooling(const pippin_op_call *call, pooling *plan) {
     return PIPPIN_OK;
 }
 
+static size_t line_floats(const pooling *plan) { return pippin_round_up((size_t)plan->axes[2].size, 16); }
+
 static pippin_status pool_infer(pippin_op_call *call) {
     pooling plan;
     PIPPIN_TRY(plan_pooling(call, &plan));
+    call->scratch_size = line_floats(&plan) * sizeof(float) * (size_t)pippin_pool_threads(call->compute->pool);
     return pippin_set_result_shape(call, &plan.result);
 }
 
@@ -82,19 +85,30 @@ static inline extent extent_at(const pool_axis *axis, int64_t position, bool exc
     return inside;
 }
 
-static inline float pool_window(const pooling *plan, pool_kind kind, const float *channel, const extent *window) {
+/* Joins the lines under a window into one, a vector at a time, which leaves only the last axis to reduce. */
+static void join_lines(const pooling *plan, pool_kind kind, const float *channel, const extent *window, float *joined) {
+    const pippin_vector_kernels *kernels = &plan->call->compute->kernels.vector;
+    size_t size = (size_t)plan->axes[2].size;
+    pippin_fill_words((pippin_word *)joined, pippin_float_bits(kind == MAXIMUM ? -INFINITY : 0), size);
+    for (int64_t z = window[0].begin; size && z < window[0].end; z++)
+        for (int64_t y = window[1].begin; y < window[1].end; y++) {
+            const float *line = channel + (size_t)(z * plan->axes[1].size + y) * size;
+            if (kind == L2)
+                for (size_t x = 0; x < size; x++) joined[x] += line[x] * line[x];
+            else
+                (kind == MAXIMUM ? kernels->larger : kernels->add)(line, joined, joined, size);
+        }
+}
+
+static inline float pool_window(pool_kind kind, const float *joined, const extent *window) {
     float largest = -INFINITY;
     double sum = 0, counted = 1;
-    for (int64_t z = window[0].begin; z < window[0].end; z++)
-        for (int64_t y = window[1].begin; y < window[1].end; y++) {
-            const float *line = channel + (z * plan->axes[1].size + y) * plan->axes[2].size;
-            for (int64_t x = window[2].begin; x < window[2].end; x++) {
-                if (kind == MAXIMUM)
-                    largest = line[x] > largest ? line[x] : largest;
-                else
-                    sum += kind == L2 ? (double)line[x] * line[x] : line[x];
-            }
-        }
+    for (int64_t x = window[2].begin; x < window[2].end; x++) {
+        if (kind == MAXIMUM)
+            largest = joined[x] > largest ? joined[x] : largest;
+        else
+            sum += joined[x];
+    }
     if (kind != AVERAGE) return kind == MAXIMUM ? largest : (float)sqrt(sum);
     for (int i = 0; i < SPATIAL_AXES; i++) counted *= (double)window[i].counted;
     return counted > 0 ? (float)(sum / counted) : 0;
@@ -107,15 +121,16 @@ static void pool_channels(const void *context, const pippin_range *range) {
     pool_kind kind = *(const pool_kind *)call->def->variant;
     bool exclude = pippin_int_or(call->in[EXCLUDE_PADDING], 0);
     float *out = pippin_floats(call->out) + range->begin * pippin_shape_product(&plan->result, 2, plan->result.rank);
+    float *joined = (float *)call->scratch + line_floats(plan) * (size_t)range->thread;
     for (size_t i = range->begin; i < range->end; i++) {
         const float *channel = pippin_floats(call->in[X]) + i * (size_t)(axes[0].size * axes[1].size * axes[2].size);
         for (int64_t line = 0; line < axes[0].result * axes[1].result; line++) {
             extent window[SPATIAL_AXES] = {extent_at(&axes[0], line / axes[1].result, exclude),
                                            extent_at(&axes[1], line % axes[1].result, exclude)};
+            join_lines(plan, kind, channel, window, joined);
             for (int64_t x = 0; x < axes[2].result; x++) {
                 window[2] = extent_at(&axes[2], x, exclude);
-                *out++ = kind == MAXIMUM ? pool_window(plan, MAXIMUM, channel, window)
-                                         : pool_window(plan, kind, channel, window);
+                *out++ = kind == MAXIMUM ? pool_window(MAXIMUM, joined, window) : pool_window(kind, joined, window);
             }
         }
     }

@@ -1,4 +1,7 @@
-"""Writes tiny.mlpackage: as many of the format's features as fit in a few kilobytes. It needs coremltools."""
+"""Writes tiny.mlpackage: as many of the format's features as fit in a few kilobytes. It needs coremltools.
+
+tiny.mlmodelc is what tests/python/compiled_folders.py makes of it.
+"""
 
 import tempfile
 from pathlib import Path

@@ -36,7 +36,12 @@ def chunk_module(lm, index, rows):
     from torch.nn import functional
 
     config = lm.config
-    heads, groups, size, hidden = config.num_attention_heads, config.num_key_value_heads, config.head_dim, config.hidden_size
+    heads, groups, size, hidden = (
+        config.num_attention_heads,
+        config.num_key_value_heads,
+        config.head_dim,
+        config.hidden_size,
+    )
     layers = config.num_hidden_layers
     cos, sin = lm.model.rotary_emb(torch.zeros(1), torch.arange(CONTEXT)[None])
 
@@ -144,7 +149,9 @@ def write(checkpoint, target):
             convert(module, inputs, ["output_hidden_states"], path, [ct.StateType(cache, "model_model_kv_cache_0")])
             functions.add_function(str(path), "main", name)
         functions.default_function_name = "infer"
-        ct.utils.save_multifunction(functions, str(target / f"llama_FFN_PF_chunk_{index + 1:02}of{CHUNKS:02}.mlpackage"))
+        ct.utils.save_multifunction(
+            functions, str(target / f"llama_FFN_PF_chunk_{index + 1:02}of{CHUNKS:02}.mlpackage")
+        )
     shutil.rmtree(target / "parts")
     (target / "meta.yaml").write_text(META)
     for file in checkpoint.glob("*.json"):

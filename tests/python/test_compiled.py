@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 import test_ops
 from mock_hub import NAME, MockHub
-from pippin.model import Model
 from safetensors.numpy import load_file, save_file
+
+from pippin.model import Model
 
 PLAIN = "silero-vad-unified-v6.0.0"
 RATE, OLD, NEW = 16000, 64, 512
@@ -92,7 +93,10 @@ def test_apples_text_gives_the_graph_of_its_package(silero, probe):
 def test_every_op_reads_the_same_from_text(pippin, cached, tmp_path, name):
     source = test_ops.program(cached, name)
     results = []
-    for model in source / "model.mlpackage", compiled_folders.write(source / "model.mlpackage", tmp_path / "m.mlmodelc"):
+    for model in (
+        source / "model.mlpackage",
+        compiled_folders.write(source / "model.mlpackage", tmp_path / "m.mlmodelc"),
+    ):
         pippin("predict", model, "--input", source / "inputs.safetensors", "--output", tmp_path / "out", "--threads", 1)
         results.append((tmp_path / "out").read_bytes())
     assert results[0] == results[1]

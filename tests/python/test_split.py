@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 import split_models
 from mock_hub import NAME, MockHub
+from serving import COMPLETE, Server
 from split_models import BATCH, CONTEXT
 from test_generate import NEW_TOKENS, expected_from
-from serving import COMPLETE, Server
 
 MESSAGES = [{"role": "user", "content": "Grant a licence."}]
 FAST, EXACT = 0, 1
@@ -47,7 +47,9 @@ def test_it_generates_pytorchs_tokens_as_packages_and_from_a_hub_of_compiled_fol
     for package in folder.glob("*.mlpackage"):
         compiled_folders.write(package, release / f"{package.stem}.mlmodelc")
     with MockHub() as hub:
-        hub.publish({str(file.relative_to(release)): file.read_bytes() for file in release.rglob("*") if file.is_file()})
+        hub.publish(
+            {str(file.relative_to(release)): file.read_bytes() for file in release.rglob("*") if file.is_file()}
+        )
         env = hub.environment(tmp_path / "home")
         results.append(pippin.json("run", NAME, *options, input=json.dumps(MESSAGES), env=env))
     assert [{key: result[key] for key in expected} for result in results] == [expected] * 2
@@ -84,7 +86,7 @@ def test_serve_and_bench(pippin, folder):
         reply = server.json(COMPLETE, {"prompt": alone["prompt_tokens"], "max_tokens": 12, "temperature": 0})
     assert reply["choices"][0]["text"] == alone["text"]
     report = pippin.json("bench", folder, "--prompt-tokens", 32, "--new-tokens", 8, "--repeats", 1, "--threads", 1)
-    assert (report["prefill"]["tokens"], report["decode"]["tokens"]) == (32, 8)
+    assert (report["prompt_tokens"], report["new_tokens"]) == (32, 8)
 
 
 def with_meta(folder, target, text):

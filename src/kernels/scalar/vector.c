@@ -37,6 +37,45 @@ static void silu(const float *x, float *out, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = x[i] / (1 + expf(-x[i]));
 }
 
+static void error_function(const float *x, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = erff(x[i]);
+}
+
+static void gelu(const float *x, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = 0.5f * x[i] * erfcf(-x[i] * (float)M_SQRT1_2);
+}
+
+static void gelu_tanh(const float *x, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = x[i] / (1 + expf(-1.5957691216f * (x[i] + 0.044715f * x[i] * x[i] * x[i])));
+}
+
+static void relu(const float *x, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = x[i] < 0 ? 0 : x[i];
+}
+
+static void keep_larger(const float *x, const float *y, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = y[i] <= x[i] ? x[i] : y[i];
+}
+
+static void add_scaled(const float *x, float factor, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] += x[i] * factor;
+}
+
+static void transpose(const float *x, size_t x_step, float *out, size_t out_step, size_t rows, size_t columns) {
+    for (size_t column = 0; column < columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            memcpy(out + column * out_step + row, x + row * x_step + column, sizeof *x);
+}
+
+static void standardize(const float *x, float epsilon, float *out, size_t n) {
+    double mean = 0, squares = 0;
+    for (size_t i = 0; i < n; i++) mean += x[i];
+    mean /= (double)n;
+    for (size_t i = 0; i < n; i++) squares += (x[i] - mean) * (x[i] - mean);
+    double factor = 1 / sqrt(squares / (double)n + epsilon);
+    for (size_t i = 0; i < n; i++) out[i] = (float)((x[i] - mean) * factor);
+}
+
 static void softmax(const float *x, float *out, size_t n) {
     float peak = -INFINITY;
     for (size_t i = 0; i < n; i++) peak = x[i] > peak ? x[i] : peak;
@@ -82,6 +121,14 @@ const pippin_vector_kernels pippin_vector_scalar = {
     .sigmoid = sigmoid,
     .silu = silu,
     .softmax = softmax,
+    .erf = error_function,
+    .gelu = gelu,
+    .gelu_tanh = gelu_tanh,
+    .relu = relu,
+    .larger = keep_larger,
+    .add_scaled = add_scaled,
+    .standardize = standardize,
+    .transpose = transpose,
     .rms_norm = rms_norm,
     .rope = rope,
     .argmax = argmax,

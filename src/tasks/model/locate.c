@@ -26,13 +26,6 @@ static bool is_named(const char *name, const char *extension) {
     return name[0] != '.' && pippin_ends_with(name, extension);
 }
 
-/* Compiled folders count only where there is no package, of which they are usually copies. */
-static const char *choose_extension(const char **names, size_t count) {
-    for (size_t i = 0; i < count; i++)
-        if (is_named(names[i], ".mlpackage")) return ".mlpackage";
-    return ".mlmodelc";
-}
-
 static pippin_status refuse_several(const char *path, const char **names, size_t count, const char *extension,
                                     pippin_error *err) {
     pippin_buffer list = {0};
@@ -72,7 +65,7 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     const char **names, *package = NULL;
     size_t count, packages = 0;
     PIPPIN_TRY(pippin_list_folder(arena, path, &names, &count, err));
-    const char *extension = choose_extension(names, count);
+    const char *extension = pippin_package_extension(names, count);
     for (size_t i = 0; i < count; i++)
         if (is_named(names[i], extension) && !packages++) package = names[i];
     if (packages > 1) return refuse_several(path, names, count, extension, err);

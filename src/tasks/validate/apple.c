@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/file.h"
+#include "formats/compiled.h"
 #include "ops/compressed.h"
 #include "tasks/validate/validation.h"
 
@@ -96,6 +97,7 @@ static pippin_status compile_into(pippin_validation *v, const char *xcrun, const
 
 pippin_status pippin_check_compile(pippin_validation *v, pippin_error *err) {
     const char *xcrun, *temporary = getenv("TMPDIR");
+    if (pippin_is_compiled(v->path)) return pippin_check_skip(v, "it is compiled already");
     PIPPIN_TRY(find_xcrun(v->arena, &xcrun, err));
     if (!xcrun) return pippin_check_skip(v, "Apple's compiler was not checked: there is no xcrun here");
     char *scratch =

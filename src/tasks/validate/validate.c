@@ -63,8 +63,9 @@ static pippin_status find_in_folder(job *work, const char *folder, pippin_error 
     const char **names;
     size_t count;
     PIPPIN_TRY(pippin_list_folder(arena, folder, &names, &count, err));
+    const char *extension = pippin_package_extension(names, count);
     for (size_t i = 0; i < count; i++)
-        if (names[i][0] != '.' && pippin_ends_with(names[i], ".mlpackage"))
+        if (names[i][0] != '.' && pippin_ends_with(names[i], extension))
             PIPPIN_TRY(add_package(work, names[i], strlen(names[i]), err));
     pippin_inventory inventory;
     pippin_status status = pippin_inventory_read(arena, folder, NULL, &inventory, err);

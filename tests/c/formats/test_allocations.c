@@ -23,6 +23,9 @@ static void any_allocation_may_fail(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test_prestate(any_allocation_may_fail, PIPPIN_TEST_DATA "/tiny.mlpackage"), cmocka_unit_test_prestate(any_allocation_may_fail, PIPPIN_TEST_DATA "/tiny.mlmodelc"),};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_prestate(any_allocation_may_fail, PIPPIN_TEST_DATA "/tiny.mlpackage"),
+        cmocka_unit_test_prestate(any_allocation_may_fail, PIPPIN_TEST_DATA "/tiny.mlmodelc"),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

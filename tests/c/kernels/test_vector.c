@@ -63,9 +63,11 @@ static void erf_and_gelu_match_double_precision(void **state) {
     for (size_t i = 0; i < COUNT; i += 2) x[i] = ldexpf(x[i], -(int)(i / 2 % 16));
     memcpy(x, (float[]){0, 1e4f, -1e4f, FLT_MAX}, 4 * sizeof *x);
     kernels.erf(x, out, COUNT);
-    for (size_t i = 0; i < COUNT; i++) check_near("erf", x[i], out[i], erf((double)x[i]), 1e-6 * fabs(erf((double)x[i])));
+    for (size_t i = 0; i < COUNT; i++)
+        check_near("erf", x[i], out[i], erf((double)x[i]), 1e-6 * fabs(erf((double)x[i])));
     kernels.gelu(x, out, COUNT);
-    for (size_t i = 0; i < COUNT; i++) check_near("gelu", x[i], out[i], 0.5 * x[i] * erfc(-x[i] * M_SQRT1_2), 5e-7 * fabsf(x[i]));
+    for (size_t i = 0; i < COUNT; i++)
+        check_near("gelu", x[i], out[i], 0.5 * x[i] * erfc(-x[i] * M_SQRT1_2), 5e-7 * fabsf(x[i]));
     kernels.gelu_tanh(x, out, COUNT);
     for (size_t i = 0; i < COUNT; i++) {
         double z = x[i], want = z / 2 * (1 + tanh(sqrt(2 / M_PI) * (z + 0.044715 * z * z * z)));
@@ -82,7 +84,8 @@ static void standardizing_ignores_a_large_offset(void **state) {
         for (size_t i = 0; i < n; i++) mean += (x[i] += 1000) / (double)n;
         for (size_t i = 0; i < n; i++) variance += (x[i] - mean) * (x[i] - mean) / (double)n;
         kernels.standardize(x, 0x1p-16f, out, n);
-        for (size_t i = 0; i < n; i++) check_near("standardize", x[i], out[i], (x[i] - mean) / sqrt(variance + 0x1p-16), 2e-6);
+        for (size_t i = 0; i < n; i++)
+            check_near("standardize", x[i], out[i], (x[i] - mean) / sqrt(variance + 0x1p-16), 2e-6);
     }
 }
 
@@ -100,7 +103,8 @@ static void transposing_moves_every_element(void **state) {
 /* Each element alone, where it is a tail, against the whole row, computed in place. */
 static void tails_equal_bodies(void **state) {
     (void)state;
-    pippin_unary_kernel *const unary[] = {kernels.exp, kernels.sigmoid, kernels.silu, kernels.erf, kernels.gelu, kernels.gelu_tanh};
+    pippin_unary_kernel *const unary[] = {kernels.exp, kernels.sigmoid, kernels.silu,
+                                          kernels.erf, kernels.gelu,    kernels.gelu_tanh};
     uint64_t seed = 3;
     for (size_t n = 0; n <= LONGEST_SHORT_ROW; n++, release_fenced()) {
         float *x = fenced_random(n, 8, &seed), *y = fenced_random(n, 8, &seed), *row = fenced(n * sizeof *row), alone;
