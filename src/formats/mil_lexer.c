@@ -129,7 +129,7 @@ double pippin_mil_float(pippin_mil_lexer *lexer) {
                  hexadecimal ? 'p' : 'e', exponent - (int64_t)digits * (hexadecimal ? 4 : 1));
     }
     double value = *rest ? 0 : strtod(point ? respelled : word, &rest);
-    if (*rest) pippin_mil_fail(lexer, PIPPIN_ERR_FORMAT, "%.64s is not a number", word);
+    if (*rest || point != strrchr(word, '.')) pippin_mil_fail(lexer, PIPPIN_ERR_FORMAT, "%.64s is not a number", word);
     return value;
 }
 
