@@ -43,7 +43,8 @@ def test_rows_come_back_once_when_a_worker_is_killed(pippin, model, tmp_path):
         script = [sys.executable, ROOT / "tests/python/ray_cluster.py", tmp_path, ray_folder]
         subprocess.run(
             [*PRIVATE_NETWORK, *script, model.path, table, questions, tmp_path / "answers"],
-            env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
+            # Ray writes to HOME. It gives its agents 15 s to start, which is short if each compiles its imports.
+            env=os.environ | {"PYTHONPATH": str(ROOT / "python"), "HOME": ray_folder, "PYTHONDONTWRITEBYTECODE": ""},
             timeout=HANG_SECONDS,
             check=True,
         )
