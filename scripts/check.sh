@@ -4,6 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 mode=$1
 jobs=$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+unset PYTHONDONTWRITEBYTECODE # uv installs no bytecode, so every import of torch would compile it again.
 
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 

@@ -1,6 +1,6 @@
 """`pytest --pippin` runs coremltools' predictions on pippin, and counts them. Without that option it does nothing."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import pytest
@@ -21,23 +21,22 @@ def pytest_configure(config: pytest.Config) -> None:
 
         coreml.install(threads=config.option.pippin_threads, math=config.option.pippin_math, force=True, tests=True)
         config.add_cleanup(coreml.uninstall)
-        config.pluginmanager.register(_Counter(), "pippin-counter")
+        config.pluginmanager.register(_Counter(coreml.prediction_count), "pippin-counter")
 
 
 class _Counter:
     """Counts travel in the reports, so they add up across xdist's workers."""
 
-    def __init__(self) -> None:
-        self._reported = 0
+    def __init__(self, count: Callable[[], int]) -> None:
+        self._count = count
+        self._reported = count()
         self._total = 0
         self._tests: set[str] = set()
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
-        from .coreml import prediction_count
-
         report = (yield).get_result()
-        before, self._reported = self._reported, prediction_count()
+        before, self._reported = self._reported, self._count()
         report.user_properties.append((PROPERTY, self._reported - before))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
