@@ -85,7 +85,7 @@ def main() -> None:
         ("Bytes of one word to tokenize", word, 300_000),
         ("Rows to decide", rows, 100),
         ("Layers of a package to load and run", layers(pippin), 32),
-        ("Options in a question", lambda folder, size: request(folder, 1, size), 20),
+        ("Options in a question", lambda folder, size: request(folder, 1, size), 12),
         ("Questions in a request", lambda folder, size: request(folder, size, 4), 32),
     ]
     print("| Job | Sizes | CPU seconds | Ratio | Peak MB |\n|---|---|---|---|---|")

@@ -14,6 +14,7 @@ pippin_dtype fuzz_pick_dtype(pippin_bytes *input, unsigned param_flags);
 pippin_value *fuzz_pick_constant(pippin_bytes *input, pippin_builder *builder, pippin_type type);
 void fuzz_set_element(pippin_dtype dtype, void *data, size_t index, int32_t value);
 
+enum { FUZZ_NO_PASSES = 3 }; /* Bits of `choices`. */
 /* Optimises, compiles and runs a function, in a way that `choices` picks. True when it ran. */
 bool fuzz_run_function(pippin_graph *graph, pippin_function *function, uint8_t choices);
 

@@ -86,6 +86,11 @@ def test_packages(refused, tmp_path, name):
     refused(message, "inspect", raw.write(tmp_path, **parts()))
 
 
+def test_a_package_may_not_name_a_composite(refused, tmp_path):
+    package = raw.write(tmp_path, raw.operation("rope", "y", x=raw.named("x"), cos=raw.named("x"), sin=raw.named("x")))
+    refused("no Core ML operation", "inspect", package)
+
+
 def test_weight_files(refused, tmp_path):
     package = raw.write(tmp_path, raw.operation("concat", "y", values=each(4097, raw.stored)))
     for i in range(4097):

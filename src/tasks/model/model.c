@@ -6,12 +6,11 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/map.h"
-#include "formats/package.h"
-#include "formats/split.h"
 #include "models/decision.h"
 #include "models/decoder.h"
 #include "pippin/decide.h"
 #include "tasks/model/locate.h"
+#include "tasks/model/plain_package.h"
 #include "tasks/speculate/drafter.h"
 
 typedef struct pippin_model_function {
@@ -29,9 +28,7 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 }
 
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
-    if (model->info.is_package && pippin_is_split_model(model->info.path))
-        return pippin_split_read(model->info.path, out, err);
-    if (model->info.is_package) return pippin_package_read(model->info.path, out, err);
+    if (model->info.is_package) return pippin_plain_package_read(model->info.path, out, err);
     if (pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,

@@ -81,9 +81,6 @@ static void check_flexibility(pippin_validation *v, const pippin_function *funct
 
 static void check_signature(pippin_validation *v, const pippin_function *function, const pippin_node *node) {
     const char *label = pippin_node_label(node);
-    const pippin_op_def *def = pippin_op_find(node->op);
-    if (def && def->flags & PIPPIN_OP_COMPOSITE)
-        pippin_check_fault(v, "'%s' is a %s, which is no Core ML operation", label, node->op);
     const pippin_mil_signature *signature = pippin_mil_signature_of(node->op);
     if (!signature) return;
     if (signature->since > function->opset)

@@ -157,11 +157,56 @@ static void apply(pippin_bytes input, pippin_graph *graph, pippin_function *func
     fuzz_pick_from(&e.input, edits)(&e);
 }
 
+static void *copy_array(pippin_graph *graph, const void *items, size_t count, size_t size) {
+    void *copy = pippin_arena_copy(&graph->arena, items, count * size);
+    fuzz_check(copy);
+    return copy;
+}
+
+static pippin_value *twin_of(pippin_value *twins, const pippin_value *value) {
+    if (!twins[value->id].type.dtype) twins[value->id] = *value;
+    return &twins[value->id];
+}
+
+/* Reading takes longer than all the rest, so each package is read once. The copy holds one of its functions, which has
+ * no blocks, and shares its names and constants. */
+static pippin_graph *copy_function(const pippin_graph *source, const pippin_function *original) {
+    pippin_graph *graph;
+    fuzz_check(fuzz_ok(pippin_graph_create(&graph, &fuzz_error)));
+    graph->metadata = source->metadata;
+    graph->metadata_count = source->metadata_count;
+    graph->value_count = source->value_count;
+    graph->function_count = 1;
+    pippin_function *function = graph->functions = copy_array(graph, original, 1, sizeof *original);
+    pippin_value *twins = pippin_arena_new(&graph->arena, pippin_value, graph->value_count);
+    fuzz_check(twins);
+    function->first = function->last = NULL;
+    for (const pippin_node *old = original->first; old; old = old->next) {
+        pippin_node *node = pippin_node_create(graph, old->op, old->arg_count, old->output_count);
+        fuzz_check(node && !old->block_count);
+        for (size_t i = 0; i < old->arg_count; i++)
+            node->args[i] = (pippin_arg){old->args[i].name, twin_of(twins, old->args[i].value)};
+        for (size_t i = 0; i < old->output_count; i++)
+            (node->outputs[i] = twin_of(twins, old->outputs[i]))->producer = node;
+        pippin_node_insert(function, node, NULL);
+    }
+    pippin_features *lists[] = {&function->inputs, &function->states, &function->outputs};
+    for (size_t list = 0; list < PIPPIN_COUNT(lists); list++) {
+        pippin_feature *items = lists[list]->items =
+            copy_array(graph, lists[list]->items, lists[list]->count, sizeof *items);
+        for (size_t i = 0; i < lists[list]->count; i++) items[i].value = twin_of(twins, items[i].value);
+    }
+    return graph;
+}
+
 static void run(const uint8_t *data, size_t size) {
     pippin_bytes input = {data, size}, bytes;
-    pippin_graph *graph;
-    fuzz_check(pippin_package_read(fuzz_pick_from(&input, packages), &graph, &fuzz_error) == PIPPIN_OK);
-    pippin_function *function = &graph->functions[fuzz_pick(&input, graph->function_count)];
+    static pippin_graph *sources[PACKAGE_SLOTS];
+    size_t slot = fuzz_pick(&input, PACKAGE_SLOTS);
+    if (!sources[slot]) fuzz_check(pippin_package_read(packages[slot], &sources[slot], &fuzz_error) == PIPPIN_OK);
+    const pippin_graph *source = sources[slot];
+    pippin_graph *graph = copy_function(source, &source->functions[fuzz_pick(&input, source->function_count)]);
+    pippin_function *function = graph->functions;
     uint8_t choices = (uint8_t)fuzz_pick(&input, 256);
     int edits = 0;
     for (; edits < MAX_EDITS && pippin_take_bytes(&input, EDIT_BYTES, &bytes); edits++) apply(bytes, graph, function);

@@ -64,6 +64,8 @@ static void run(const uint8_t *data, size_t size) {
     pippin_bytes input = {data, size};
     const pippin_op_def *def = fuzz_pick_op(&input);
     uint8_t choices = (uint8_t)fuzz_pick(&input, 256);
+    /* No file may name a composite, so the passes meet only sound ones; their operands may still be anything. */
+    if (def && def->flags & PIPPIN_OP_COMPOSITE) choices |= FUZZ_NO_PASSES;
     bool ran = false;
     for (int rank = 0; def && rank <= MAX_TRIED_RANK && !ran; rank++) { /* A result must be declared with its rank. */
         pippin_builder builder = {0};

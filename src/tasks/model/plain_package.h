@@ -1,0 +1,11 @@
+/* Packages hold MIL's ops alone. The passes trust a composite to be as a builder or a pattern made it, so one that a
+ * file names must not reach them. */
+#ifndef PIPPIN_TASKS_MODEL_PLAIN_PACKAGE_H
+#define PIPPIN_TASKS_MODEL_PLAIN_PACKAGE_H
+
+#include "graph/graph.h"
+
+/* Reads a package, a compiled folder or a split model, for a graph that will be optimised. */
+pippin_status pippin_plain_package_read(const char *path, pippin_graph **out, pippin_error *err);
+
+#endif
