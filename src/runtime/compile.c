@@ -3,6 +3,7 @@
 
 #include "graph/match.h"
 #include "ops/compressed.h"
+#include "runtime/buffers.h"
 #include "runtime/engine.h"
 #include "runtime/states.h"
 #include "runtime/step.h"
@@ -96,6 +97,7 @@ static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_
     if (c->bindings[value->id].program != c->program) {
         if (!value->data)
             return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
+        PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err)); /* Many may share one blob. */
         pippin_tensor tensor = {value->type.dtype, value->type.shape,
                                 widened(&c->engine->constants, value, pippin_dtype_is_float(value->type.dtype))};
         if (!tensor.data) return pippin_fail_nomem(c->err);

@@ -7,7 +7,9 @@
 #include "support/check.h"
 
 #define TARGETS(X)                                                                                                     \
-    X(json) X(safetensors) X(blob) X(protobuf) X(tokenizer) X(jinja) X(table) X(decision) X(server) X(op) X(graph)
+    X(json)                                                                                                            \
+    X(safetensors) X(blob) X(protobuf) X(mil) X(folder) X(tokenizer) X(jinja) X(table) X(decision) X(server) X(op)     \
+        X(graph)
 #define DECLARE(name) extern const fuzz_target fuzz_##name;
 #define ADDRESS(name) &fuzz_##name,
 TARGETS(DECLARE)

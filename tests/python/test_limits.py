@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import struct
 import subprocess
 import sys
@@ -17,19 +18,25 @@ pytestmark = pytest.mark.quick
 MIB = 1 << 20
 
 
-def cap():
+def cap(address_space):
     resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
     if sys.platform == "linux":  # macOS does not enforce it.
-        resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+        resource.setrlimit(resource.RLIMIT_AS, (address_space, address_space))
 
 
 @pytest.fixture
 def refused(pippin):
     """Checks that a command fails in an orderly way under the caps, with `message`."""
 
-    def check(message, *args, input=b"", env=None):
+    def check(message, *args, input=b"", env=None, address_space=10**9):
         command = [pippin.path, *map(str, args)]
-        result = subprocess.run(command, input=input, env=pippin.environment(env), capture_output=True, preexec_fn=cap)
+        result = subprocess.run(
+            command,
+            input=input,
+            env=pippin.environment(env),
+            capture_output=True,
+            preexec_fn=lambda: cap(address_space),
+        )
         said = (result.stderr + result.stdout[-1000:]).decode(errors="replace")
         assert result.returncode in (1, 2) and message in said, f"status {result.returncode}: {said}"
 
@@ -89,6 +96,32 @@ def test_packages(refused, tmp_path, name):
 def test_a_package_may_not_name_a_composite(refused, tmp_path):
     package = raw.write(tmp_path, raw.operation("rope", "y", x=raw.named("x"), cos=raw.named("x"), sin=raw.named("x")))
     refused("no Core ML operation", "inspect", package)
+
+
+@pytest.mark.parametrize(
+    ("message", "axes", "size"),
+    [("more than 64", "[" * 65, 0), ("more than 1024", "1" * 1025, 0), (f"limit is {2**30}", "", 2**30 + 1)],
+    ids=["nesting", "word", "size"],
+)
+def test_mil_text(refused, tmp_path, message, axes, size):
+    folder = shutil.copytree(raw.TINY.with_suffix(".mlmodelc"), tmp_path / "m.mlmodelc")
+    text = (folder / "model.mil").read_bytes().replace(b"[0, 0, 0, 64]", axes.encode())
+    sparse(folder / "model.mil", size or len(text), text)
+    refused(message, "inspect", folder, address_space=10**9 + size)  # The file is mapped, but not read.
+
+
+@pytest.mark.parametrize(
+    ("message", "text"),
+    [
+        ("1048576", "#" * (MIB + 1)),
+        ("more than 64", "[" * 65),
+        ("to 99", "model_info: {parameters: {num_chunks: 100}}"),
+    ],
+    ids=["size", "nesting", "chunks"],
+)
+def test_split_models(refused, tmp_path, message, text):
+    (tmp_path / "meta.yaml").write_text(text)
+    refused(message, "inspect", tmp_path)
 
 
 def test_weight_files(refused, tmp_path):

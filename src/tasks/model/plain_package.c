@@ -5,7 +5,7 @@
 #include "ops/op.h"
 
 // NOLINTNEXTLINE(misc-no-recursion): readers limit the nesting of blocks.
-static pippin_status check_plain(const pippin_function *functions, size_t count, pippin_error *err) {
+pippin_status pippin_check_plain(const pippin_function *functions, size_t count, pippin_error *err) {
     for (size_t i = 0; i < count; i++) {
         for (const pippin_node *node = functions[i].first; node; node = node->next) {
             const pippin_op_def *def = pippin_op_find(node->op);
@@ -13,7 +13,7 @@ static pippin_status check_plain(const pippin_function *functions, size_t count,
                 pippin_error_set(err, "this is no Core ML operation");
                 return pippin_op_blame(err, PIPPIN_ERR_UNSUPPORTED, node);
             }
-            PIPPIN_TRY(check_plain(node->blocks, node->block_count, err));
+            PIPPIN_TRY(pippin_check_plain(node->blocks, node->block_count, err));
         }
     }
     return PIPPIN_OK;
@@ -21,7 +21,7 @@ static pippin_status check_plain(const pippin_function *functions, size_t count,
 
 pippin_status pippin_plain_package_read(const char *path, pippin_graph **out, pippin_error *err) {
     PIPPIN_TRY((pippin_is_split_model(path) ? pippin_split_read : pippin_package_read)(path, out, err));
-    pippin_status status = check_plain((*out)->functions, (*out)->function_count, err);
+    pippin_status status = pippin_check_plain((*out)->functions, (*out)->function_count, err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_graph_destroy(*out);
     *out = NULL;

@@ -1,10 +1,16 @@
-/* The binary formats. Where a reader allows it they are read from the heap, whose ends the sanitizer knows. */
+/* The files of a model. Where a reader allows it they are read from the heap, whose ends the sanitizer knows. */
+#include "base/file.h"
 #include "formats/blob.h"
+#include "formats/compiled.h"
 #include "formats/description.h"
+#include "formats/manifest.h"
 #include "formats/mil_program.h"
+#include "formats/mil_text.h"
 #include "formats/safetensors.h"
 #include "formats/schema.h"
+#include "formats/split.h"
 #include "graphs.h"
+#include "tasks/model/plain_package.h"
 
 static void touch(pippin_dtype dtype, const pippin_shape *shape, const void *data) {
     pippin_buffer copy = {0};
@@ -61,21 +67,65 @@ static void seed_blob(void) { fuzz_seed_file(FUZZ_TINY FUZZ_MODEL_FOLDER "/weigh
 
 const fuzz_target fuzz_blob = {"blob", run_blob, seed_blob};
 
-/* A package's model file, beside the tiny package's weights. What can be read is also run. */
-static void run_protobuf(const uint8_t *data, size_t size) {
-    const uint8_t *damage = NULL;
-    pippin_proto model = {{data, size}, &damage};
+/* Reads a program beside the tiny package's weights. What can be read is also run. */
+static void read_and_run(pippin_proto model, pippin_proto program, uint8_t choices) {
     pippin_graph *graph;
     fuzz_check(fuzz_ok(pippin_graph_create(&graph, &fuzz_error)));
     bool ok = fuzz_ok(pippin_description_read(graph, pippin_proto_child(model, PB_MODEL_DESCRIPTION), &fuzz_error)) &&
-              fuzz_ok(pippin_mil_read_program(graph, pippin_proto_child(model, PB_MODEL_PROGRAM),
-                                              FUZZ_TINY FUZZ_MODEL_FOLDER, &fuzz_error));
-    fuzz_check(!damage || (damage >= data && damage <= data + size));
-    for (size_t i = 0; ok && !damage && i < graph->function_count; i++)
-        fuzz_run_function(graph, &graph->functions[i], (uint8_t)size);
+              fuzz_ok(pippin_mil_read_program(graph, program, FUZZ_TINY FUZZ_MODEL_FOLDER, &fuzz_error));
+    for (size_t i = 0; ok && !*model.damage && i < graph->function_count; i++)
+        if (pippin_check_plain(&graph->functions[i], 1, NULL) == PIPPIN_OK)
+            fuzz_run_function(graph, &graph->functions[i], choices);
     pippin_graph_destroy(graph);
+}
+
+static void run_protobuf(const uint8_t *data, size_t size) {
+    const uint8_t *damage = NULL;
+    pippin_proto model = {{data, size}, &damage};
+    read_and_run(model, pippin_proto_child(model, PB_MODEL_PROGRAM), (uint8_t)size);
+    fuzz_check(!damage || (damage >= data && damage <= data + size));
 }
 
 static void seed_protobuf(void) { fuzz_seed_file(FUZZ_TINY FUZZ_MODEL_FOLDER "/model.mlmodel"); }
 
 const fuzz_target fuzz_protobuf = {"protobuf", run_protobuf, seed_protobuf};
+
+/* A model.mil, for the tiny package's description. */
+static void run_mil(const uint8_t *data, size_t size) {
+    static pippin_bytes model;
+    if (!model.data)
+        fuzz_check(fuzz_ok(pippin_map_file(FUZZ_TINY FUZZ_MODEL_FOLDER "/model.mlmodel", &model, &fuzz_error)));
+    const uint8_t *damage = NULL;
+    pippin_buffer message = {0};
+    if (fuzz_ok(pippin_mil_text_to_proto((pippin_bytes){data, size}, &message, &fuzz_error)))
+        read_and_run((pippin_proto){model, &damage},
+                     (pippin_proto){{(const uint8_t *)message.data, message.size}, &damage}, (uint8_t)size);
+    fuzz_check(!damage);
+    pippin_buffer_free(&message);
+}
+
+static void seed_mil(void) { fuzz_seed_file(PIPPIN_TEST_DATA "/tiny.mlmodelc/model.mil"); }
+
+const fuzz_target fuzz_mil = {"mil", run_mil, seed_mil};
+
+/* The small files that say what a folder holds. The input is tried as each. */
+static void run_folder(const uint8_t *data, size_t size) {
+    pippin_graph *graph;
+    const char *model;
+    fuzz_check(fuzz_ok(pippin_graph_create(&graph, &fuzz_error)));
+    fuzz_ok(pippin_compiled_read(graph, fuzz_write("coremldata.bin", data, size), &fuzz_error));
+    fuzz_ok(
+        pippin_manifest_find_model(&graph->arena, fuzz_write(PIPPIN_MANIFEST_NAME, data, size), &model, &fuzz_error));
+    fuzz_ok(pippin_split_find_parts(&graph->arena, fuzz_write(PIPPIN_SPLIT_META, data, size), &(pippin_split_parts){0},
+                                    &fuzz_error));
+    pippin_graph_destroy(graph);
+}
+
+static void seed_folder(void) {
+    fuzz_seed_file(PIPPIN_TEST_DATA "/tiny.mlmodelc/coremldata.bin");
+    fuzz_seed_file(FUZZ_TINY "/Manifest.json");
+    fuzz_seed_text(
+        "model_info:\n  parameters:\n    model_prefix: m\n    num_chunks: 2\n    lut_ffn: 4\n    x: [a, {b: c}]\n");
+}
+
+const fuzz_target fuzz_folder = {"folder", run_folder, seed_folder};
