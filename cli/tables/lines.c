@@ -42,6 +42,17 @@ static bool opens_with(const pippin_lines *lines, const char *mark, size_t size)
     return lines->block_size >= size && !memcmp(lines->block, mark, size);
 }
 
+/* How many bytes the encoding is guessed from: the first line's, however they arrive. */
+static pippin_status fill_sample(pippin_lines *lines, size_t *size, pippin_error *err) {
+    enum { SAMPLE_BYTES = 256 };
+    for (*size = 0; *size < SAMPLE_BYTES; ++*size) {
+        PIPPIN_TRY(fill(lines, *size + 1, err));
+        if (*size == lines->block_size || lines->block[*size] == '\n' || lines->block[*size] == '\r') break;
+    }
+    *size = pippin_min(pippin_max(*size, MARK_BYTES), lines->block_size) & ~(size_t)1;
+    return PIPPIN_OK;
+}
+
 static pippin_status start(pippin_lines *lines, pippin_error *err) {
     static const struct {
         char mark[MARK_BYTES + 1];
@@ -59,8 +70,10 @@ static pippin_status start(pippin_lines *lines, pippin_error *err) {
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "this is %s", others[i].cause);
     if (opens_with(lines, "\x1f\x8b", 2))
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "this is a gzip file; pipe it through `gzip -dc`");
+    size_t sample;
+    PIPPIN_TRY(fill_sample(lines, &sample, err));
     lines->started = true;
-    if (lines->encoding == PIPPIN_ENCODING_AUTO && pippin_is_utf16(lines->block, lines->block_size & ~(size_t)1)) {
+    if (lines->encoding == PIPPIN_ENCODING_AUTO && pippin_is_utf16(lines->block, sample)) {
         bool big = opens_with(lines, "\xfe\xff", 2) || !lines->block[0];
         lines->encoding = big ? PIPPIN_ENCODING_UTF16BE : PIPPIN_ENCODING_UTF16LE;
     }

@@ -120,6 +120,7 @@ static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot
 }
 
 static pippin_status adapted_slot(compiler *c, const pippin_value *constant, pippin_dtype dtype, pippin_slot_id *out) {
+    PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err));
     void *data = widened(&c->engine->constants, constant, pippin_dtype_is_float(dtype));
     *out = add_slot(c->program, (pippin_tensor){dtype, constant->type.shape, data});
     return data ? PIPPIN_OK : pippin_fail_nomem(c->err);

@@ -105,7 +105,7 @@ def test_a_package_may_not_name_a_composite(refused, tmp_path):
 )
 def test_mil_text(refused, tmp_path, message, axes, size):
     folder = shutil.copytree(raw.TINY.with_suffix(".mlmodelc"), tmp_path / "m.mlmodelc")
-    text = (folder / "model.mil").read_bytes().replace(b"[0, 0, 0, 64]", axes.encode())
+    text = (folder / "model.mil").read_bytes().replace(b"[-2]", axes.encode())
     sparse(folder / "model.mil", size or len(text), text)
     refused(message, "inspect", folder, address_space=10**9 + size)  # The file is mapped, but not read.
 
