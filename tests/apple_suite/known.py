@@ -9,7 +9,7 @@ FP32 = r"precision='fp32'"
 # Each cause has patterns for the case's name, its parameters and its message. The last bounds the error, if any.
 CAUSES = {
     "fp16 data at fp32 tolerance": (
-        r"test_(conv|recurrent|normalization|compression|activation|elementwise_unary|linear|image_resizing)\.py",
+        r"test_(conv|recurrent|normalization|compression|image_resizing)\.py",
         FP32 + r".*(float16|fp16)",
         r"Max absolute difference among violations: 0\.0[01]",
     ),

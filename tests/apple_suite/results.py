@@ -1,4 +1,4 @@
-"""The results of a run: a folder of JSON Lines files, one line a case, in which a later line replaces an earlier one."""
+"""The results of a run: a folder of JSON Lines files, a line a case. A later line replaces an earlier one."""
 
 from __future__ import annotations
 
@@ -44,9 +44,10 @@ def summary(results: dict[str, Result], sizes: dict[str, int]) -> str:
     """Every failure counts against the share, even one that came before any prediction."""
     failed = failures(results)
     passed = sum(result["outcome"] == "passed" and result["predictions"] > 0 for result in results.values())
+    predictions = sum(result["predictions"] for result in results.values())
     others = Counter(result["outcome"] for result in results.values())
     lines = [
-        f"{len(results)} of {sum(sizes.values())} cases have run, with {sum(r['predictions'] for r in results.values())} predictions",
+        f"{len(results)} of {sum(sizes.values())} cases have run, with {predictions} predictions",
         f"  {passed} predicted and passed, {len(failed)} failed: {passed / max(passed + len(failed), 1):.2%}",
         f"  not counted: {others['passed'] - passed} passed without predicting; the suite itself skips "
         f"{others['skipped']} and expects {others['xfailed']} to fail",

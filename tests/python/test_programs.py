@@ -276,6 +276,24 @@ def test_overlapping_boxes_are_suppressed(target, per_class, kept):
     assert [count.item() for count in got[3:]] == [len(kept)] * old
 
 
+def test_fp16_weights_give_what_torch_gives_on_the_rounded_ones():
+    """Where coremltools' suite compares with the unrounded network, PyTorch itself is outside its tolerance of 1e-4."""
+    torch.manual_seed(5)
+    network = torch.nn.RNN(64, 16, bias=False).double().requires_grad_(False)
+    x = torch.randn(8, 4, 64, dtype=torch.float64)
+    unrounded = network(x)[0].numpy()
+    rounded = network.half().double()(x.half().double())[0].numpy()
+    assert not np.allclose(rounded, unrounded, rtol=1e-5, atol=1e-4)
+
+    weights = {name: getattr(network, f"{name}_l0").half().numpy() for name in ("weight_ih", "weight_hh")}
+
+    def build(x):
+        return mb.rnn(x=x, initial_h=np.zeros((4, 16), np.float16), output_sequence=True, **weights)
+
+    got = results(convert(build, x.shape, dtype=types.fp16), x=x.numpy())[0]
+    np.testing.assert_allclose(got, rounded, rtol=0, atol=2e-6)
+
+
 def test_only_a_seed_repeats_random_numbers():
     model = convert(lambda x: [mb.add(x=x, y=mb.random_uniform(shape=[64], seed=seed)) for seed in (5, -1, -1)], (1,))
     first, second = (results(model, x=np.zeros(1)) for _ in range(2))
