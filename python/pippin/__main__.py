@@ -12,7 +12,9 @@ from .errors import Error
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        prog="python -m pippin", description="Runs a script with pippin as coremltools' runtime."
+        prog="python -m pippin",
+        usage="%(prog)s [OPTIONS] SCRIPT [ARGUMENT ...]",
+        description="Runs a script with pippin as coremltools' runtime.",
     )
     parser.add_argument("--threads", type=int, metavar="N", help="threads for each model (default: all)")
     parser.add_argument("--math", choices=MATHS, help="the arithmetic (default: exact)")

@@ -89,6 +89,14 @@ def test_states_functions_and_batches(plugged):
     assert coreml.prediction_count() == before + 4
 
 
+def test_a_compiled_folder_predicts_as_its_package(plugged):
+    results = []
+    for model in ct.models.MLModel(str(TINY)), ct.models.CompiledMLModel(str(TINY.with_suffix(".mlmodelc"))):
+        state = model.make_state()
+        results.append([model.predict({"rows": ROWS}, state)["joined"] for _ in range(2)])
+    np.testing.assert_array_equal(*results)
+
+
 def test_a_wrong_input_is_told_what_was_expected(plugged):
     model = ct.models.MLModel(str(TINY), function_name="shift")
     with pytest.raises(ArgumentError, match=r"grid.*\[3, 12\]"):
