@@ -12,7 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import decision_models
-import models
 import numpy as np
 import pytest
 from conftest import ROOT
@@ -20,6 +19,7 @@ from mock_hub import NAME, MockHub
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
+import models
 import pippin as api
 from pippin import ArgumentError, Model
 
