@@ -14,6 +14,8 @@ uint64_t pippin_session_working_bytes(const pippin_session *session) {
     size_t tokens = decoder->context * (sizeof *session->tokens + sizeof *session->sequence->tokens);
     size_t results = session->logprobs.capacity + session->top_logprobs.capacity +
                      session->transcript.content.capacity + session->transcript.reasoning.capacity;
-    return pippin_frame_bytes(pippin_sequence_frame(session->sequence)) + decoder->adapter->input_bytes(decoder) +
-           decoder->vocab_size * per_id + tokens + results + draft_bytes(&session->speculator);
+    const pippin_frame *prefill = session->sequence->prefill_frame;
+    size_t frames = pippin_frame_bytes(session->sequence->frame) + (prefill ? pippin_frame_bytes(prefill) : 0);
+    return frames + decoder->adapter->input_bytes(decoder) + decoder->vocab_size * per_id + tokens + results +
+           draft_bytes(&session->speculator);
 }
