@@ -6,8 +6,9 @@ layer's keys and values.
 
 import shutil
 
-import models
 import numpy as np
+
+import models
 
 CONTEXT, BATCH, CHUNKS, HEAD_PARTS = 64, 8, 2, 11  # More than nine parts, so that their order is not the alphabet's.
 META = f"""\

@@ -4,8 +4,9 @@ import collections
 import shutil
 from pathlib import Path
 
-import models
 import pytest
+
+import models
 
 TINY = Path(__file__).resolve().parents[1] / "data" / "tiny.mlpackage"
 
