@@ -179,7 +179,11 @@ BREAKAGES = [
     (infinite_scale, "quantization", "not finite"),
     (lambda s: setattr(first(s, "reduce_sum"), "type", "reduce_magic"), "graph", "reduce_magic"),
     (lambda s: add(s, operation("identity", "odd", mil.FLOAT16, [None, 9], x="rows")), "graph", "'odd'"),
-    (lambda s: add(s, operation("rms_norm", "own", mil.FLOAT16, [None, 8], x="rows")), "package", "no Core ML operation"),
+    (
+        lambda s: add(s, operation("rms_norm", "own", mil.FLOAT16, [None, 8], x="rows")),
+        "package",
+        "no Core ML operation",
+    ),
 ]
 
 
