@@ -28,7 +28,8 @@ mkdir -p "$corpus"
 [[ -f $corpus/log.tsv ]] || printf 'time\ttarget\tcpu_seconds\tinputs\tfindings\n' >"$corpus/log.tsv"
 status=0
 TIMEFORMAT='%U %S'
-for target in ${*:-$("$programs/fuzz_replay" --list)}; do
+targets=${*:-$("$programs/fuzz_replay" --list)}
+for target in $targets; do
     folder=$corpus/$target
     mkdir -p "$folder"/{inputs,findings}
     "$programs/fuzz_replay" --seeds "$target" "$folder/inputs"
