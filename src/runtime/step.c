@@ -24,11 +24,13 @@ bool pippin_step_bind(const pippin_program *program, const pippin_step *step, pi
 }
 
 static pippin_status infer(const pippin_step *step, pippin_op_call *call) {
-    for (size_t i = 0; i < step->operand_count; i++) {
+    for (size_t i = 0, member = 0; i < step->operand_count; i++) {
         int param = step->operands[i].param;
-        if (pippin_operand_flags(step, i) & PIPPIN_PARAM_SCALAR && pippin_count(call->in[param]) != 1)
+        unsigned flags = pippin_operand_flags(step, i);
+        const pippin_tensor *operand = flags & PIPPIN_PARAM_TUPLE ? call->tuple[member++] : call->in[param];
+        if (flags & PIPPIN_PARAM_SCALAR && pippin_count(operand) != 1)
             return pippin_op_fail(call, "'%s' has the shape %s, not one element", step->def->params[param].name,
-                                  pippin_shape_format(&call->in[param]->shape).text);
+                                  pippin_shape_format(&operand->shape).text);
     }
     call->scratch_size = 0;
     PIPPIN_TRY(step->def->infer(call));

@@ -1,4 +1,4 @@
-/* The body of a request to the server, read as each kind. Whatever is accepted can be started. */
+/* The body of a request to the server, read as each kind. It is started, or refused as the client's fault. */
 #include "fuzz.h"
 #include "request.h"
 
@@ -16,11 +16,13 @@ static void run(const uint8_t *data, size_t size) {
     for (size_t i = 0; i < PIPPIN_COUNT(kinds); i++) {
         pippin_task_request request;
         pippin_refusal refusal = {0};
-        if (!pippin_task_request_read(&catalog, kinds[i], (const char *)data, size, &request, &refusal))
-            fuzz_check(refusal.status / 100 == 4 && *refusal.error.message);
-        else if (kinds[i] != PIPPIN_TASK_DECISION)
-            fuzz_check(pippin_session_start(session, request.prompt, request.prompt_count, &request.generate,
-                                            &fuzz_error) == PIPPIN_OK);
+        if (pippin_task_request_read(&catalog, kinds[i], (const char *)data, size, &request, &refusal) &&
+            kinds[i] != PIPPIN_TASK_DECISION) {
+            pippin_status status =
+                pippin_session_start(session, request.prompt, request.prompt_count, &request.generate, &fuzz_error);
+            if (status != PIPPIN_OK) pippin_refusal_from(&refusal, status, NULL, fuzz_error.message);
+        }
+        fuzz_check(!refusal.status || (refusal.status / 100 == 4 && *refusal.error.message));
         pippin_arena_free(&request.arena);
     }
 }
