@@ -73,7 +73,7 @@ static void any_byte_may_be_changed(void **state) {
     for (size_t file = 0; file < PIPPIN_COUNT(files); file++) total += p.contents[file].size;
     for (uint64_t seed = 1, left = CHANGES; left--;) {
         size_t at = random_next(&seed) % total, file = 0;
-        while (at >= p.contents[file].size) at -= p.contents[file++].size;
+        while (file + 1 < PIPPIN_COUNT(files) && at >= p.contents[file].size) at -= p.contents[file++].size;
         char *byte = &p.contents[file].data[at], old = *byte;
         *byte = (char)(old ^ (left % 2 ? 1 << random_next(&seed) % 8 : 1 + (int)(random_next(&seed) % 255)));
         put(&p, file, p.contents[file].size);

@@ -215,8 +215,8 @@ static void run(const uint8_t *data, size_t size) {
 }
 
 static void seed(void) {
-    for (uint8_t package = 0; package < PACKAGE_SLOTS; package++)
-        for (uint8_t choices = 0; choices < 12; choices += 3) fuzz_seed((uint8_t[]){package, 0, choices}, 3);
+    for (int package = 0; package < PACKAGE_SLOTS; package++)
+        for (uint8_t choices = 0; choices < 12; choices += 3) fuzz_seed((uint8_t[]){(uint8_t)package, 0, choices}, 3);
     fuzz_seed_noise(64, 3 + EDIT_BYTES);
     fuzz_seed_noise(32, 3 + 3 * EDIT_BYTES);
 }
