@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "runtime/buffers.h"
 #include "tasks/model/model.h"
 #include "tasks/predict/ndarrays.h"
 
@@ -127,6 +128,7 @@ static pippin_status place_outputs(prediction *call, pippin_error *err) {
         const pippin_type *type = &features->items[i].value->type;
         size_t count = pippin_shape_is_concrete(&type->shape) ? pippin_shape_count(&type->shape) : 0;
         if (!pippin_dtype_is_float(type->dtype) || count < MIN_PLACED_ELEMENTS) continue;
+        PIPPIN_TRY(pippin_check_tensor_bytes(call->outputs->arena.total, count * sizeof(float), err));
         float *memory = pippin_arena_new(&call->outputs->arena, float, count);
         if (!(call->items[i].data = memory)) return pippin_fail_nomem(err);
         pippin_frame_place_output(call->frame, i, memory, count);
