@@ -3,6 +3,7 @@
  * A level defines LANES, includes this file, defines the primitives and these constants:
  *   TILE_VECTORS            vectors of channels in a tile, making 16 or 32 channels
  *   TILE_ROWS, FLOAT_ROWS   rows in a packed and in a float tile
+ *   HELD_ROWS               rows whose float sums fit the registers beside their integer ones
  *   UNSIGNED_WEIGHTS        whether dot_bytes takes its weights plus 128
  *   NARROW_NIBBLE_SUMS      whether dot_nibbles keeps two 16-bit sums in a lane
  * and then includes matrix_template.h. */

@@ -1,11 +1,11 @@
 /* The tiles. One body serves every row count, so a row's arithmetic cannot depend on its neighbours.
  *
- * A packed tile gives all its registers to the integer sums of one block, and keeps the float sums in the L1 cache,
- * where they cost a load and a store per eight dot products. That doubles the rows which share the unpacking of a
- * weight, so no unpacked copy is needed, and it lets one loop take turns between several panels. */
+ * Up to HELD_ROWS rows, a packed tile keeps its float sums in registers over a run of blocks. With more, it gives all
+ * its registers to the integer sums of one block, and the float sums cost a load and a store per eight dot products. */
 #ifndef PIPPIN_KERNELS_MATRIX_PRODUCT_TEMPLATE_H
 #define PIPPIN_KERNELS_MATRIX_PRODUCT_TEMPLATE_H
 
+enum { RUN_BYTES = 1152 }; /* Of one panel, before it is the turn of the next that is read beside it. */
 enum { LINE = 64, VECTOR_BYTES = LANES * 4, TILE_CHANNELS = TILE_VECTORS * LANES };
 _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole cache lines of a step");
 _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see WITH_CONSTANT_ROWS");
@@ -34,7 +34,8 @@ _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see W
 
 /* TILE_CHANNELS channels of one block. Every pointer is already at the first of them. */
 typedef struct {
-    const uint8_t *scales, *steps, *ahead, *palettes;
+    const uint8_t *scales, *steps, *palettes;
+    const uint8_t *ahead; /* Mirrors `steps` for prefetching. */
     size_t columns;
     const uint8_t *x;
     float *sums;
@@ -80,11 +81,12 @@ INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
     return format == PIPPIN_PANEL_INT16 ? dot_shorts(sum, weights, x) : dot_bytes(sum, weights, x);
 }
 
-INLINE void add_step(int rows, pippin_panel_format format, block_part part, size_t step,
+INLINE void add_step(int rows, pippin_panel_format format, bool hungry, block_part part, size_t step,
                      ints dots[TILE_ROWS][TILE_VECTORS]) {
     const int halves = format == PIPPIN_PANEL_INT4 || format == PIPPIN_PANEL_PALETTE4 ? 2 : 1;
     const size_t at = step * PIPPIN_PANEL_STEP_BYTES;
-    UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
+    if (hungry)
+        UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
     UNROLLED for (int half = 0; half < halves; half++) {
         ints weights[TILE_VECTORS];
         EACH_VECTOR weights[v] =
@@ -97,17 +99,18 @@ INLINE void add_step(int rows, pippin_panel_format format, block_part part, size
 }
 
 /* A short block is straight code: around a loop, GCC shuffles the sums between registers. */
-INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, block_part part) {
+INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bool hungry, block_part part,
+                           floats held[TILE_ROWS][TILE_VECTORS]) {
     const bool wide = format == PIPPIN_PANEL_INT16;
     /* Hiding where these come from keeps each access one register plus a constant. */
     __asm__("" : "+r"(part.steps), "+r"(part.ahead));
     ints dots[TILE_ROWS][TILE_VECTORS];
     EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
     if (wide) {
-        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, part, step, dots);
+        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, hungry, part, step, dots);
     } else {
         const size_t steps = PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
-        UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, part, step, dots);
+        UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, hungry, part, step, dots);
     }
 
     floats scales[TILE_VECTORS];
@@ -119,39 +122,60 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bl
         EACH_VECTOR {
             float *sum = part.sums + r * PIPPIN_PANEL + v * LANES;
             floats value = end_of_sum(format, dots[r][v], part.x, r);
-            store_floats(sum, multiply_add(value, scaled ? scales[v] * scale : scale, load_floats(sum)));
+            floats total = multiply_add(value, scaled ? scales[v] * scale : scale,
+                                        rows <= HELD_ROWS ? held[r][v] : load_floats(sum));
+            if (rows <= HELD_ROWS)
+                held[r][v] = total;
+            else
+                store_floats(sum, total);
         }
     }
 }
 
-INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const pippin_packed_tile *tile) {
+/* Blocks `first` up to `end` of some channels of one panel. A `hungry` tile prefetches as much as it reads; others
+ * share that work with the many tiles that pass over the same panel, and ask for a line a block. */
+INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool hungry, const pippin_packed_tile *tile,
+                    size_t stream, size_t channel, size_t first, size_t end) {
     const pippin_panel_layout *layout = tile->layout;
     const bool wide = format == PIPPIN_PANEL_INT16;
-    const size_t scale_size = !scaled ? 0
-                              : wide  ? sizeof(float)
-                                      : sizeof(uint16_t),
+    const size_t scale_size = scaled * (wide ? sizeof(float) : sizeof(uint16_t)),
                  scale_bytes = PIPPIN_PANEL * scale_size;
-    const size_t block_columns = wide ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK;
-    const size_t palettes = tile->header * sizeof(pippin_panel_header) + offsetof(pippin_panel_header, palettes);
-    const uint8_t *x = tile->x;
-    size_t block = layout->header_bytes, ahead = block + tile->ahead;
-    for (size_t k = 0; k < layout->columns; k += block_columns) {
-        const uint8_t *panel = tile->panel;
-        float *sums = tile->sums;
-        for (size_t left = tile->streams; left; left--, panel += tile->stream_bytes, sums += rows * PIPPIN_PANEL) {
-            UNROLLED for (size_t line = 0; line < scale_bytes; line += LINE) __builtin_prefetch(panel + ahead + line);
-            for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)
-                add_block_part(rows, format, scaled,
-                               (block_part){.scales = panel + block + channel * scale_size,
-                                            .steps = panel + block + scale_bytes + channel * 4,
-                                            .ahead = panel + ahead + scale_bytes + channel * 4,
-                                            .palettes = panel + palettes + channel * 4,
-                                            .columns = pippin_min(layout->columns - k, block_columns),
-                                            .x = x,
-                                            .sums = sums + channel});
-        }
-        block += layout->block_bytes, ahead += tile->pace, x += rows * input_bytes(format);
+    const size_t block_bytes = layout->block_bytes, pace = tile->pace;
+    const uint8_t *panel = tile->panel + stream * tile->stream_bytes;
+    const uint8_t *block = panel + layout->header_bytes + first * block_bytes;
+    const uint8_t *ahead = panel + layout->header_bytes + tile->ahead + first * pace;
+    block_part part = {.palettes = panel + tile->header * sizeof(pippin_panel_header) +
+                                   offsetof(pippin_panel_header, palettes) + channel * 4,
+                       .x = (const uint8_t *)tile->x + first * rows * input_bytes(format),
+                       .sums = tile->sums + stream * rows * PIPPIN_PANEL + channel};
+    floats held[TILE_ROWS][TILE_VECTORS];
+    if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR held[r][v] = load_floats(part.sums + r * PIPPIN_PANEL + v * LANES);
+    for (size_t at = first; at < end; at++, block += block_bytes, ahead += pace, part.x += rows * input_bytes(format)) {
+        if (scaled || !hungry) __builtin_prefetch(ahead);
+        if (hungry && scale_bytes > LINE) __builtin_prefetch(ahead + LINE);
+        part.scales = block + channel * scale_size;
+        part.steps = block + scale_bytes + channel * 4;
+        part.ahead = ahead + scale_bytes + channel * 4;
+        if (wide) part.columns = pippin_min(layout->columns - at * PIPPIN_INT16_BLOCK, PIPPIN_INT16_BLOCK);
+        add_block_part(rows, format, scaled, hungry, part, held);
     }
+    if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR store_floats(part.sums + r * PIPPIN_PANEL + v * LANES, held[r][v]);
+}
+
+INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const pippin_packed_tile *tile) {
+    const pippin_panel_layout *layout = tile->layout;
+    const size_t blocks =
+        pippin_divide_up(layout->columns, format == PIPPIN_PANEL_INT16 ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK);
+    const bool alone = tile->streams == 1 && (int)TILE_CHANNELS == PIPPIN_PANEL;
+    const size_t run = alone ? blocks : pippin_divide_up(RUN_BYTES, layout->block_bytes);
+    for (size_t first = 0; first < blocks; first += run)
+        for (size_t stream = 0; stream < tile->streams; stream++)
+            for (size_t channel = 0, end = pippin_min(first + run, blocks); channel < PIPPIN_PANEL;
+                 channel += TILE_CHANNELS)
+                if (rows == TILE_ROWS && tile->pace <= LINE)
+                    add_run(rows, format, scaled, false, tile, stream, channel, first, end);
+                else
+                    add_run(rows, format, scaled, true, tile, stream, channel, first, end);
 }
 
 static void begin_tile(const pippin_packed_tile *tile) {

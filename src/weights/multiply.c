@@ -10,8 +10,8 @@
 
 /* Tuning. None of these changes a result. */
 enum {
-    STREAMS = 4,                  /* Panels that one tile reads side by side. */
-    PREFETCH_BYTES = 2048,        /* Down each stream. */
+    STREAMS = 2,                  /* Runs of memory that a thread reads side by side. */
+    PREFETCH_BYTES = 8192,        /* Down each stream. */
     ROW_BLOCK_BYTES = 512 << 10,  /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
     DECODED_ROWS = 192,           /* Rows that share the decoding of a matrix that is not packed. */
     MIN_PARALLEL_WORK = 1 << 15,  /* Work is in weights, times the rows over ROWS_PER_READ. */
@@ -116,11 +116,11 @@ static void round_inputs(pippin_pool *pool, inputs *x) {
                     pippin_divide_up(x->rows, x->kernels->matrix.tile_rows));
 }
 
-/* Each of the `tiles` tiles that pass over a panel prefetches its share of the next. */
-static void aim_prefetch(pippin_packed_tile *tile, size_t index, size_t tiles) {
+/* Each tile that passes over a panel prefetches as large a share of the next as it has of the block's `rows`. */
+static void aim_prefetch(pippin_packed_tile *tile, size_t first_row, size_t rows) {
     const pippin_panel_layout *layout = tile->layout;
-    tile->pace = tiles == 1 ? layout->block_bytes : layout->block_bytes / tiles;
-    tile->ahead = tiles == 1 ? PREFETCH_BYTES : layout->panel_bytes + layout->panel_bytes * index / tiles;
+    tile->pace = layout->block_bytes * tile->rows / rows;
+    tile->ahead = tile->rows == rows ? PREFETCH_BYTES : layout->panel_bytes + layout->panel_bytes * first_row / rows;
 }
 
 static void compute_sums(const product *job, const pippin_matrix *matrix, span at, float *sums) {
@@ -132,7 +132,6 @@ static void compute_sums(const product *job, const pippin_matrix *matrix, span a
         return;
     }
     size_t block_first = at.row - at.row % job->block_rows;
-    size_t block_tiles = pippin_divide_up(pippin_min(x->rows - block_first, job->block_rows), tiles->tile_rows);
     for (size_t row = at.row; row < at.row + at.rows; row += tiles->tile_rows) {
         float *tile_sums = sums + (row - at.row) * PIPPIN_PANEL;
         pippin_packed_tile tile = {.layout = &packed->layout,
@@ -142,7 +141,7 @@ static void compute_sums(const product *job, const pippin_matrix *matrix, span a
                                    .x = tile_at(x, form_for(matrix), row),
                                    .rows = tile_rows_at(x, row),
                                    .sums = tile_sums};
-        aim_prefetch(&tile, (row - block_first) / tiles->tile_rows, block_tiles);
+        aim_prefetch(&tile, row - block_first, pippin_min(x->rows - block_first, job->block_rows));
         tiles->packed_tile[packed->layout.format](&tile);
         if (!packed->refined) continue;
         _Alignas(LINE) float fine[STREAMS * PIPPIN_MAX_TILE_ROWS * PIPPIN_PANEL];
@@ -216,9 +215,10 @@ static void compute_range(const product *job, size_t part, size_t first, size_t 
     size_t span_rows = decoded ? DECODED_ROWS : job->x->kernels->matrix.tile_rows;
     if (!decoded && rows <= span_rows) {
         /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
-        size_t length = (end - first) / STREAMS, rest = (end - first) % STREAMS;
+        size_t streams = job->mlp ? STREAMS / 2 : STREAMS, length = (end - first) / streams,
+               rest = (end - first) % streams;
         start_streams(job->projections[part].matrix, first, length ? STREAMS : rest, pippin_max(length, 1));
-        for (size_t i = 0; i < length; i++) job->compute_span(job, part, (span){first + i, STREAMS, length, row, rows});
+        for (size_t i = 0; i < length; i++) job->compute_span(job, part, (span){first + i, streams, length, row, rows});
         if (rest) job->compute_span(job, part, (span){end - rest, rest, 1, row, rows});
         return;
     }

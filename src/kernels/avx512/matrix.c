@@ -3,7 +3,14 @@
 #define LANES 16
 #include "kernels/matrix_lanes.h"
 
-enum { TILE_VECTORS = 2, TILE_ROWS = 12, FLOAT_ROWS = 8, UNSIGNED_WEIGHTS = true, NARROW_NIBBLE_SUMS = false };
+enum {
+    TILE_VECTORS = 2,
+    TILE_ROWS = 6,
+    HELD_ROWS = 6,
+    FLOAT_ROWS = 8,
+    UNSIGNED_WEIGHTS = true,
+    NARROW_NIBBLE_SUMS = false
+};
 
 /* Given the intrinsics, GCC 12 copies each sum to another register and back. They remain for builds that emulate the
  * instructions. Volatile keeps the order as written, which fits the registers. */

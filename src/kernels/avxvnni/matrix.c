@@ -1,6 +1,13 @@
 #include "kernels/avx2/matrix_primitives.h"
 
-enum { TILE_VECTORS = 2, TILE_ROWS = 4, FLOAT_ROWS = 6, UNSIGNED_WEIGHTS = true, NARROW_NIBBLE_SUMS = false };
+enum {
+    TILE_VECTORS = 2,
+    TILE_ROWS = 4,
+    HELD_ROWS = 2,
+    FLOAT_ROWS = 6,
+    UNSIGNED_WEIGHTS = true,
+    NARROW_NIBBLE_SUMS = false
+};
 
 /* Given the intrinsics, GCC 12 copies each sum to another register and back. They remain for builds that emulate the
  * instructions. Volatile keeps the order as written, which fits the registers. */
