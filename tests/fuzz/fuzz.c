@@ -6,10 +6,11 @@
 #include "base/file.h"
 #include "support/check.h"
 
-#define TARGETS(X)                                                                                                     \
-    X(json)                                                                                                            \
-    X(safetensors) X(blob) X(protobuf) X(mil) X(folder) X(tokenizer) X(jinja) X(table) X(decision) X(server) X(op)     \
-        X(graph)
+/* clang-format off */
+#define TARGETS(X) \
+    X(json) X(safetensors) X(blob) X(protobuf) X(mil) X(folder) X(tokenizer) X(jinja) X(table) X(decision) X(server) \
+    X(op) X(graph)
+/* clang-format on */
 #define DECLARE(name) extern const fuzz_target fuzz_##name;
 #define ADDRESS(name) &fuzz_##name,
 TARGETS(DECLARE)
