@@ -206,14 +206,18 @@ static void score_block(const job *j, unit *u, size_t block) {
         visible[q] = starts_row(u, q) ? visible_bits(mask, keys.index, count) : visible[q - 1];
         biased |= mask && mask->biased;
     }
-    size_t shares = 1 + pippin_divide_up(u->queries, u->tile_rows);
+    bool direct = u->queries <= j->tiles->direct_rows && keys.fp16 && keys.size % PIPPIN_MAX_LANES == 0;
+    size_t shares = !direct + pippin_divide_up(u->queries, u->tile_rows);
     pippin_upcoming upcoming = upcoming_at(attention, u, block + PREFETCH_BLOCKS, shares);
-    j->tiles->transpose(&keys, u->panel, next_share(&upcoming));
+    if (!direct) j->tiles->transpose(&keys, u->panel, next_share(&upcoming));
     for (size_t first = 0; first < u->queries; first += u->tile_rows) {
         size_t rows = pippin_min(u->tile_rows, u->queries - first);
         if (!seen_by_any(visible + first, rows)) continue;
-        j->tiles->score(u->vectors + first * BLOCK, u->queries * BLOCK, rows, u->panel, attention->head_size,
-                        scores + first * BLOCK, next_share(&upcoming));
+        if (direct)
+            j->tiles->score_direct(u->vectors, u->queries * BLOCK, rows, &keys, scores, next_share(&upcoming));
+        else
+            j->tiles->score(u->vectors + first * BLOCK, u->queries * BLOCK, rows, u->panel, attention->head_size,
+                            scores + first * BLOCK, next_share(&upcoming));
         for (size_t q = first; biased && q < first + rows; q++)
             if (mask_row(attention, u->row[q])->biased)
                 add_bias(attention, u->row[q], keys.index, visible[q], scores + q * BLOCK);

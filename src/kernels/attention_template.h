@@ -11,18 +11,18 @@ enum {
     PREFETCH_LOCALITY = 2, /* 3 fetches into the first level of cache, 2 into the second. */
 };
 
-/* Runs the statement with ROWS a constant equal to `rows`. */
-#define ROWS_CASE(n, statement)                                                                                        \
+/* Runs a statement with ROWS a constant equal to `rows`, which is at most `limit`. */
+#define ROWS_CASE(n, limit, statement)                                                                                 \
     case n: {                                                                                                          \
         enum { ROWS = (n) };                                                                                           \
-        if ((n) <= TILE_ROWS) (statement);                                                                             \
+        if ((n) <= (limit)) (statement);                                                                               \
     } break;
 /* clang-format off */
-#define WITH_CONSTANT_ROWS(rows, statement)                                                                            \
+#define WITH_CONSTANT_ROWS(rows, ...)                                                                                  \
     switch (rows) {                                                                                                    \
-        ROWS_CASE(1, statement) ROWS_CASE(2, statement) ROWS_CASE(3, statement) ROWS_CASE(4, statement)                \
-        ROWS_CASE(5, statement) ROWS_CASE(6, statement) ROWS_CASE(7, statement) ROWS_CASE(8, statement)                \
-        ROWS_CASE(9, statement) ROWS_CASE(10, statement) ROWS_CASE(11, statement) ROWS_CASE(12, statement)             \
+        ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__)        \
+        ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__) ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__)        \
+        ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)     \
     }
 /* clang-format on */
 _Static_assert(TILE_ROWS <= 12 && BLOCK_VECTORS % TILE_VECTORS == 0, "the tile has no case, or does not fit a block");
@@ -156,8 +156,45 @@ INLINE void score_rows(const float *queries, size_t slice_stride, int rows, cons
 }
 
 static void score(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
-                  float *scores, pippin_upcoming upcoming) {
-    WITH_CONSTANT_ROWS(rows, score_rows(queries, slice_stride, ROWS, panel, size, scores, upcoming))
+                  float *scores, pippin_upcoming upcoming){
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, score_rows(queries, slice_stride, ROWS, panel, size, scores, upcoming))}
+
+/* Two squares of keys take turns, so that one's multiply-adds wait while the other is transposed. */
+INLINE void score_direct_rows(const float *queries, size_t slice_stride, int rows, const pippin_key_block *keys,
+                              float *scores, pippin_upcoming upcoming) {
+    enum { SQUARES = 2 };
+    const size_t size = keys->size;
+    prefetcher ahead = prefetch_over(upcoming, BLOCK * (size / LANES) / 2);
+    for (size_t first = 0; first < BLOCK; first += SQUARES * LANES) {
+        const char *key_rows[SQUARES * LANES];
+        for (size_t key = 0; key < SQUARES * LANES; key++)
+            key_rows[key] = keys->data + keys->index[first + key] * keys->stride;
+        floats sums[FEW_ROWS][SQUARES] = {0};
+        for (size_t i = 0; i < size; i += LANES) {
+            const float *query = queries + i / BLOCK * slice_stride + i % BLOCK;
+            UNROLLED for (int s = 0; s < SQUARES; s++) {
+                floats square[LANES];
+                UNROLLED for (int key = 0; key < LANES; key++) {
+                    square[key] = load_elements(key_rows[s * LANES + key], i, LANES, true);
+                    if (key % 2) prefetch(&ahead);
+                }
+                transpose_lanes(square);
+                UNROLLED for (int lane = 0; lane < LANES; lane++) {
+                    UNROLLED for (int row = 0; row < rows; row++) sums[row][s] =
+                        fused(splat(query[row * BLOCK + lane]), square[lane], sums[row][s]);
+                }
+                __asm__ volatile("" ::: "memory"); /* Or the queries are kept for the next square, on the stack. */
+            }
+        }
+        UNROLLED for (int row = 0; row < rows; row++) {
+            UNROLLED for (int s = 0; s < SQUARES; s++) store(scores + row * BLOCK + first + s * LANES, sums[row][s]);
+        }
+    }
+}
+
+static void score_direct(const float *queries, size_t slice_stride, size_t rows, const pippin_key_block *keys,
+                         float *scores, pippin_upcoming upcoming) {
+    WITH_CONSTANT_ROWS(rows, FEW_ROWS, score_direct_rows(queries, slice_stride, ROWS, keys, scores, upcoming))
 }
 
 static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax) {
@@ -243,9 +280,9 @@ static void mix(const float *weights, size_t rows, const pippin_key_block *value
     mixer mix = {*values, count, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
     if (values->size % (TILE_VECTORS * LANES)) mix_rest(mix, weights, rows, sums);
     if (values->fp16) {
-        WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, true, sums, upcoming))
+        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, true, sums, upcoming))
     } else {
-        WITH_CONSTANT_ROWS(rows, mix_rows(&mix, weights, ROWS, false, sums, upcoming))
+        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, false, sums, upcoming))
     }
 }
 
@@ -255,6 +292,8 @@ const pippin_attention_tiles AT_LEVEL(pippin_attention_tiles) = {
     .scale = scale,
     .transpose = transpose,
     .score = score,
+    .direct_rows = FEW_ROWS,
+    .score_direct = score_direct,
     .mask = mask,
     .weigh = weigh,
     .mix = mix,

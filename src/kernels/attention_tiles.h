@@ -46,6 +46,11 @@ typedef struct {
      * each [rows, PIPPIN_KEY_BLOCK], `slice_stride` apart. */
     void (*score)(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
                   float *scores, pippin_upcoming upcoming);
+    /* The same scores without a panel, for so few rows that none would share it: up to `direct_rows`, which may be 0.
+     * The keys are fp16, and their size is a multiple of PIPPIN_MAX_LANES. */
+    size_t direct_rows;
+    void (*score_direct)(const float *queries, size_t slice_stride, size_t rows, const pippin_key_block *keys,
+                         float *scores, pippin_upcoming upcoming);
     /* Sets the scores whose bit is clear to minus infinity, and raises each row's peak to its other scores. */
     void (*mask)(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax);
     /* Turns scores into exp(score - peak[0]), and adds those to each row's total. */
