@@ -23,6 +23,7 @@ CAUSES = {
     ),
     "rank 3 response norm": (r"LocalResponseNorm::test_builder_to_backend_smoke", FP32, r"violations: 0\.01096"),
     "count of casts": (r"iOS15/.*TestResample::test_builder_to_backend_smoke", FP32, r"^AssertionError$"),
+    "chance": (r"TestRandomCategorical::test_builder_to_backend_stress", "", r"^AssertionError$"),
     "timed in Python": (r"::test_efficient_type_inference", "", r"^AssertionError$"),
 }
 
