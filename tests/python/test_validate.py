@@ -175,7 +175,7 @@ def test_what_cannot_be_validated_is_an_error(pippin, release, llama, tmp_path):
     (tmp_path / "latin1.txt").write_bytes(b"caf\xe9")
     assert "holds no .mlpackage" in pippin.fails("validate", llama)
     assert "nowhere" in pippin.fails("validate", release, "--against", tmp_path / "nowhere")
-    assert "not UTF-8" in pippin.fails("validate", release, "--text", tmp_path / "latin1.txt")
+    assert "latin1.txt: invalid UTF-8" in pippin.fails("validate", release, "--text", tmp_path / "latin1.txt")
 
 
 def test_a_package_that_is_no_language_model(pippin):
