@@ -27,8 +27,8 @@ from typing import Any
 
 import known
 import numpy as np
+import outcomes
 import pytest
-import results
 
 ROOT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {
@@ -76,13 +76,13 @@ class Suite:
         for item in items:
             function = item.nodeid.partition("[")[0]
             functions[function].append((f"{function}#{len(functions[function])}", item))
-        results.write_sizes(options.results, {function: len(cases) for function, cases in functions.items()})
+        outcomes.write_sizes(options.results, {function: len(cases) for function, cases in functions.items()})
         for function, cases in functions.items():
             random.Random(f"{options.seed} {function}").shuffle(cases)
             chosen += sample(cases, options.sample) if options.sample else cases
         random.Random(options.seed).shuffle(chosen)
-        done = results.read(options.results)
-        wanted = {result["case"] for result in results.failures(done)} if options.failures else None
+        done = outcomes.read(options.results)
+        wanted = {result["case"] for result in outcomes.failures(done)} if options.failures else None
         return [
             (name, item)
             for name, item in chosen[options.shard[0] - 1 :: options.shard[1]]
@@ -105,7 +105,7 @@ class Suite:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self.reports.append(report)
 
-    def run_case(self, name: str, item: pytest.Item, following: pytest.Item | None) -> results.Result:
+    def run_case(self, name: str, item: pytest.Item, following: pytest.Item | None) -> outcomes.Result:
         import torch
 
         from pippin import coreml
@@ -126,9 +126,9 @@ class Suite:
                 result["reason"] = " ".join(reason.split())[:500]
         return {**result, "seconds": round(time.process_time() - started, 3)}
 
-    def record(self, name: str, item: pytest.Item, result: results.Result) -> None:
+    def record(self, name: str, item: pytest.Item, result: outcomes.Result) -> None:
         parameters = {"parameters": item.name.partition("[")[2][:2000]} if result["outcome"] == "failed" else {}
-        results.append(self.log, {"case": name, **result, **parameters})
+        outcomes.append(self.log, {"case": name, **result, **parameters})
 
     def run_worker(self, cases: list[Case]) -> int:
         """Returns how many cases were dealt with."""
@@ -208,11 +208,11 @@ def main() -> int:
     if not options.summary:
         options.results.mkdir(parents=True, exist_ok=True)
         run(options)
-    if not (options.results / results.SIZES).exists():
+    if not (options.results / outcomes.SIZES).exists():
         parser.error(f"{options.results} holds no results")
-    found = results.read(options.results)
-    print(results.summary(found, results.read_sizes(options.results)))
-    return 0 if all(map(known.cause, results.failures(found))) else 1
+    found = outcomes.read(options.results)
+    print(outcomes.summary(found, outcomes.read_sizes(options.results)))
+    return 0 if all(map(known.cause, outcomes.failures(found))) else 1
 
 
 if __name__ == "__main__":

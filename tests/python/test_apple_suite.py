@@ -10,8 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import known
+import outcomes
 import pytest
-import results
 import run
 import test_ops
 
@@ -25,8 +25,8 @@ def sample(tmp_path_factory):
     folder = tmp_path_factory.mktemp("suite")
     process = subprocess.run([sys.executable, run.__file__, folder, "--sample", "2"], capture_output=True, text=True)
     assert "cases have run" in process.stdout, process.stdout[-2000:] + process.stderr[-2000:]
-    assert sum(results.read_sizes(folder).values()) == 19758
-    return results.read(folder)
+    assert sum(outcomes.read_sizes(folder).values()) == 19758
+    return outcomes.read(folder)
 
 
 def registered(probe):
@@ -34,7 +34,7 @@ def registered(probe):
 
 
 def test_the_sample_has_only_known_failures(sample):
-    assert [result for result in results.failures(sample) if not known.cause(result)] == []
+    assert [result for result in outcomes.failures(sample) if not known.cause(result)] == []
     assert sum(result["outcome"] == "passed" and result["predictions"] > 0 for result in sample.values()) >= 500
 
 
@@ -72,4 +72,4 @@ def test_a_crash_fails_one_case_and_the_run_resumes(tmp_path):
     assert suite().run_worker(sorted(suite().choose(items))) == 2
     assert sorted(dict(suite().choose(items))) == ["f#2", "f#3"]
     assert list(dict(suite(failures=True).choose(items))) == ["f#1"]
-    assert results.read(tmp_path)["f#1"]["reason"] == "the process ended with SIGKILL"
+    assert outcomes.read(tmp_path)["f#1"]["reason"] == "the process ended with SIGKILL"
