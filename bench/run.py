@@ -86,9 +86,9 @@ def processor() -> str:
 
 
 def measure_machine(setting: Setting) -> tuple[str, dict[str, float]]:
-    reports = [setting.bench("--limits")[0] for _ in range(1 if setting.trial else 2)]
-    limits = {kind: max(each[f"{key}_per_second"] for each in reports) for kind, key in LIMIT_KEYS.items()}
-    return f"{processor()}, {reports[0]['kernels']} kernels, {setting.threads} threads", limits
+    measured, _ = setting.bench("--limits")
+    limits = {kind: measured[f"{key}_per_second"] for kind, key in LIMIT_KEYS.items()}
+    return f"{processor()}, {measured['kernels']} kernels, {setting.threads} threads", limits
 
 
 def run_cases(setting: Setting, names: list[str], kept: results.Results, path: Path) -> list[str]:
@@ -106,6 +106,9 @@ def run_cases(setting: Setting, names: list[str], kept: results.Results, path: P
             note(f"{name}: {error}")
             failed.append(name)
             continue
+        # A shared host's bandwidth moves by a factor of two within minutes, so each case has its own limits.
+        before, limits = limits, measure_machine(setting)[1]
+        record.limits = {kind: (before[kind] + limits[kind]) / 2 for kind in limits}
         kept[name] = record
         results.save(path, kept)
         note(f"{name}: {time.monotonic() - started:.0f} s")
