@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="*", choices=CASES, metavar="CASE", help=f"of {', '.join(CASES)}; none only rewrites the page")
     add("--all", action="store_true", help=f"also the cases that take minutes: {', '.join(SLOW_CASES)}")
     add("--threads", type=positive, default=2)
-    add("--rounds", type=positive, help="turns of each contender (default: 1 to 3, by case)")
+    add("--rounds", type=positive, help="turns of each contender (default: 1 to 5, by case)")
     add("--pippin", type=Path, default=ROOT / "build/pippin")
     cache = os.environ.get("PIPPIN_BENCH_CACHE", home / "pippin-bench")
     add("--cache", type=Path, default=cache, help="keeps the model files, about 30 GB (or PIPPIN_BENCH_CACHE)")

@@ -244,7 +244,7 @@ def main() -> None:
     parser.add_argument("--pippin", type=Path, default=ROOT / "build" / "pippin")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "pippin-bench")
     parser.add_argument("--threads", type=int, default=0, help="default: one per usable CPU")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--trained", type=Path, default=TEST_CACHE / "smollm-135m-drafter-1")
     parser.add_argument("--full-size", action="store_true", help="needs 24 GB of disk and 10 GB of memory")
     parser.add_argument("--depth", type=int, default=64, help="tokens in the cache, for --full-size")

@@ -75,9 +75,9 @@ def opening(setting: Setting, model: str, contender: str) -> list[object]:
 SPEED_CASES = {
     "dolphin": SpeedCase("dolphin", ("int4",), "q4_0", ("prefill", "block", "decode")),
     "kai": SpeedCase("kai", ("int4", "lut4"), "q4_0", rounds=2),
-    "kai-depth": SpeedCase("kai", ("int4", "int4 long"), "q4_0", ("decode",), depth=1900, rounds=2, repeats=3),
+    "kai-depth": SpeedCase("kai", ("int4", "int4 long"), "q4_0", ("decode",), depth=1900, rounds=4, repeats=3),
     "kai-int8": SpeedCase("kai", ("int8",), "q8_0", rounds=2),
     "kai-fp16": SpeedCase("kai", ("fp16",), "f16", rounds=2),
-    "smol135": SpeedCase("smol135", ("int4", "int4 checkpoint", "int4 coremltools"), "q4_0", repeats=3, rounds=2),
+    "smol135": SpeedCase("smol135", ("int4", "int4 checkpoint", "int4 coremltools"), "q4_0", repeats=3, rounds=5),
     "smol360": SpeedCase("smol360", ("int4",), "q4_0"),
 }
