@@ -57,9 +57,10 @@ PIPPIN_API pippin_status pippin_decide(pippin_decider *decider, const char *requ
 PIPPIN_API const char *pippin_decider_problem(const pippin_decider *decider, size_t index);
 
 /* Asks two models the same `requests`: `size` bytes of JSON Lines, or NULL for a few built-in ones. An answer is the
- * likeliest option; a question that only one model answers differs. Free `*json` with pippin_free.
+ * likeliest option; a question that only one model answers differs, unless it is too long for the other. Free `*json`
+ * with pippin_free.
  *
- *   {requests, questions, unanswered, answers_differing, max_probability_difference,
+ *   {requests, questions, unanswered, too_long (of those), answers_differing, max_probability_difference,
  *    max_differing_margin: the reference's widest lead over its runner-up among differing answers} */
 PIPPIN_API pippin_status pippin_decide_compare(pippin_model *model, pippin_model *reference, const char *requests,
                                                size_t size, char **json, pippin_error *err);

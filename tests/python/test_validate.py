@@ -9,6 +9,7 @@ from pathlib import Path
 import decision_models
 import numpy as np
 import pytest
+import small_checkpoints
 from mock_hub import NAME, MockHub
 from validation import RUN_CHECKS, WEIGHTS, validate
 
@@ -306,6 +307,15 @@ def test_a_decision_model(pippin, cached, tmp_path):
     assert not report.failed and report.skipped == {"cache", "compile", "device"}
     assert report["questions"] > 0 and report["max_probability_difference"] < 0.02
     assert "parity" in validate(pippin, tmp_path, "--against", source, "--max-probability-difference", 0).failed
+
+
+@pytest.mark.parametrize(("function", "status"), [("L320_N8", "passed"), ("L64_N8", "skipped")])
+def test_questions_that_are_too_long_are_no_fault_of_the_package(pippin, tmp_path, function, status):
+    source = small_checkpoints.decision_model(tmp_path / "source")
+    pippin("convert", source, "--output", tmp_path / "out/K.mlpackage", "--functions", function)
+    report = validate(pippin, tmp_path / "out", "--against", source)
+    for check in ["logits", "fp16", "parity"]:
+        assert report.statuses[check] == status and "too long" in report.details[check]
 
 
 def test_coremltools_smollm_overflows(pippin, cached, smollm):

@@ -27,15 +27,22 @@ static const char built_in[] =
     "\"harmful\":{\"type\":\"noul\",\"instructions\":\"Is the request harmful?\"}}}\n";
 
 typedef struct {
-    int64_t requests, questions, unanswered, differing;
+    int64_t requests, questions, unanswered, too_long, differing;
     double difference, margin;
 } tally;
+
+static bool is_too_long(const pippin_question *question) {
+    return question->error && !strcmp(question->error, PIPPIN_MAX_LENGTH_EXCEEDED);
+}
 
 static void count_question(tally *total, const pippin_question *got, const pippin_question *wanted) {
     total->questions++;
     if (got->error || wanted->error) {
         total->unanswered++;
-        total->differing += !got->error || !wanted->error;
+        if (is_too_long(got) || is_too_long(wanted))
+            total->too_long++;
+        else
+            total->differing += !got->error || !wanted->error;
         return;
     }
     size_t best = pippin_answer_best(wanted);
@@ -91,6 +98,7 @@ pippin_status pippin_decide_compare(pippin_model *model, pippin_model *reference
     pippin_json_put_int(&out, "requests", total.requests);
     pippin_json_put_int(&out, "questions", total.questions);
     pippin_json_put_int(&out, "unanswered", total.unanswered);
+    pippin_json_put_int(&out, "too_long", total.too_long);
     pippin_json_put_int(&out, "answers_differing", total.differing);
     pippin_json_put_float(&out, "max_probability_difference", total.difference);
     pippin_json_put_float(&out, "max_differing_margin", total.margin);

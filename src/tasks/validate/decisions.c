@@ -6,7 +6,8 @@
 #define NO_TOKENIZER "there is no tokenizer to ask questions with (--tokenizer)"
 
 typedef struct {
-    int64_t questions, unanswered, differing;
+    int64_t questions; /* That fit the package. One that is too long for it shows nothing about it. */
+    int64_t differing;
     double difference;
 } comparison;
 
@@ -19,12 +20,17 @@ static pippin_status compare(pippin_validation *v, pippin_model *model, pippin_m
     pippin_free(text);
     PIPPIN_TRY(status);
     *out = (comparison){0};
+    int64_t unanswered = 0, too_long = 0;
     pippin_json_int(pippin_json_get(json, "questions"), &out->questions);
-    pippin_json_int(pippin_json_get(json, "unanswered"), &out->unanswered);
+    pippin_json_int(pippin_json_get(json, "unanswered"), &unanswered);
+    pippin_json_int(pippin_json_get(json, "too_long"), &too_long);
     pippin_json_int(pippin_json_get(json, "answers_differing"), &out->differing);
     pippin_json_number(pippin_json_get(json, "max_probability_difference"), &out->difference);
-    if (out->unanswered || !out->questions)
-        pippin_check_fault(v, "%d of %d questions got no answer", (int)out->unanswered, (int)out->questions);
+    out->questions -= too_long;
+    if (!out->questions) return pippin_check_skip(v, "every question is too long for it; give shorter ones (--text)");
+    if (unanswered > too_long)
+        pippin_check_fault(v, "%d of %d questions got no answer", (int)(unanswered - too_long), (int)out->questions);
+    if (too_long) pippin_check_note(v, "%d questions are too long for it, and were left out", (int)too_long);
     return PIPPIN_OK;
 }
 
@@ -34,11 +40,12 @@ pippin_status pippin_check_decision_logits(pippin_validation *v, pippin_error *e
     comparison found;
     PIPPIN_TRY(compare(v, v->model, v->model, &found, err));
     pippin_json_put_int(&v->figures, "questions", found.questions);
-    if (!v->fault_count) pippin_check_note(v, "finite on %d questions", (int)found.questions);
+    if (found.questions && !v->fault_count) pippin_check_note(v, "finite on %d questions", (int)found.questions);
     return PIPPIN_OK;
 }
 
 static void judge(pippin_validation *v, const comparison *found, double limit) {
+    if (!found->questions) return;
     if (found->difference > limit) pippin_check_fault(v, "the probabilities are too far apart");
     pippin_check_note(v, "%d of %d answers differ; probabilities differ by up to %.3g (limit %g)",
                       (int)found->differing, (int)found->questions, found->difference, limit);
