@@ -21,7 +21,7 @@ from safetensors.numpy import load_file, save_file
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDER = ROOT / "tests/data/released"
-MODEL, BUNDLE = FOLDER / "model", FOLDER / "drafter/bundle"
+MODEL, HYBRID, DECISION, BUNDLE = (FOLDER / name for name in ["model", "hybrid", "decision", "drafter/bundle"])
 CC = [os.environ.get("CC", "cc"), "-std=gnu11", f"-I{ROOT / 'include'}"]
 GREEDY = ["--temperature", 0, "--max-new-tokens", 8, "--threads", 1, "--math", "exact"]
 # The library allocates these, so they may grow, as may any struct that starts with its size.
@@ -157,8 +157,13 @@ def predictions(pippin, scratch):
     return found
 
 
-def answer(pippin, *options):
-    return pippin.json("run", MODEL, "the thin thing", *GREEDY, *options)
+def answer(pippin, *options, model=MODEL):
+    return pippin.json("run", model, "the thin thing", *GREEDY, *options)
+
+
+def probability_of_yes(pippin):
+    request = json.dumps({"state": "x", "questions": {"urgent": serving.QUESTIONS["urgent"]}})
+    return pippin.json("decide", DECISION, "--math", "exact", input=request)["answers"]["urgent"]["noul"]
 
 
 def lost(name, lines):
@@ -179,6 +184,7 @@ def record(pippin, scratch):
         (FOLDER / name).write_text("".join(f"{line}\n" for line in sorted(lines)))
     path = FOLDER / "outputs.json"  # What is there stays: only newly stored packages get their outputs recorded.
     outputs = predictions(pippin, scratch) | {"tokens": answer(pippin)["tokens"]}
+    outputs |= {"hybrid tokens": answer(pippin, model=HYBRID)["tokens"], "yes": probability_of_yes(pippin)}
     outputs |= json.loads(path.read_text()) if path.exists() else {}
     path.write_text("{\n" + ",\n".join(f'"{name}": {value}' for name, value in outputs.items()) + "\n}\n")
 

@@ -53,9 +53,9 @@ def test_no_json_field_is_lost(pippin, tmp_path):
     assert released.lost("fields.txt", released.fields(pippin, tmp_path)) == []
 
 
-@pytest.mark.parametrize("folder", [released.MODEL, released.BUNDLE.parent], ids=["model", "drafter"])
-def test_stored_releases_validate(pippin, folder):
-    report = pippin.json("validate", folder, "--tokens", 16, "--threads", 1, "--skip", "compile")
+@pytest.mark.parametrize("name", ["model", "hybrid", "decision", "drafter"])
+def test_stored_releases_validate(pippin, name):
+    report = pippin.json("validate", released.FOLDER / name, "--tokens", 16, "--threads", 1, "--skip", "compile")
     assert report["ok"] and {check["status"] for check in report["checks"] if check["name"] == "inventory"} == {
         "passed"
     }
@@ -63,7 +63,7 @@ def test_stored_releases_validate(pippin, folder):
 
 def test_stored_packages_give_their_outputs(pippin, tmp_path, outputs):
     found = released.predictions(pippin, tmp_path)
-    assert found.keys() == outputs.keys() - {"tokens"}
+    assert found.keys() == outputs.keys() - {"tokens", "hybrid tokens", "yes"}
     for name, values in found.items():  # Kernel levels differ in rounding, and a cache then rounds to fp16.
         assert values == pytest.approx(outputs[name], abs=5e-3), name
 
@@ -71,3 +71,15 @@ def test_stored_packages_give_their_outputs(pippin, tmp_path, outputs):
 def test_the_stored_model_gives_its_tokens_with_and_without_the_bundle(pippin, outputs):
     drafted = released.answer(pippin, "--draft", released.BUNDLE, "--draft-block", 4)
     assert released.answer(pippin)["tokens"] == drafted["tokens"] == outputs["tokens"] and drafted["drafted_tokens"]
+
+
+def test_the_stored_hybrid_still_fuses(pippin, outputs):
+    """Its region is found by lowering again, so a changed lowering must go on knowing the old one."""
+    assert [
+        function["ops_after"]["gated_delta"] for function in pippin.json("inspect", released.HYBRID)["functions"]
+    ] == [1, 1]
+    assert released.answer(pippin, model=released.HYBRID)["tokens"] == outputs["hybrid tokens"]
+
+
+def test_the_stored_decision_model_gives_its_answer(pippin, outputs):
+    assert released.probability_of_yes(pippin) == pytest.approx(outputs["yes"], abs=1e-4)
