@@ -1,7 +1,8 @@
-"""A Hugging Face hub on loopback that serves one repository, and can misbehave on request."""
+"""A Hugging Face hub on loopback that serves a few repositories, and can misbehave on request."""
 
 import hashlib
 import json
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
@@ -52,27 +53,25 @@ class Handler(BaseHTTPRequestHandler):
         hub.requests.append(SimpleNamespace(method=self.command, path=unquote(url.path), headers=self.headers))
         if hub.intercept(self):
             return
-        if url.path.startswith(f"/api/models/{NAME}/"):
-            route, revision = map(unquote, url.path.split("/")[5:7])
-            commit = hub.refs.get(revision, revision)
-            if commit in hub.commits:
-                return self.describe(route, commit, int(parse_qs(url.query).get("cursor", [0])[0]))
-        elif url.path.startswith(f"/{NAME}/resolve/"):
-            revision, path = unquote(url.path).split("/", 5)[4:]
-            commit = hub.refs.get(revision, revision)
-            if path in hub.commits.get(commit, {}):
+        if found := re.match(r"/api/models/([^/]+/[^/]+)/([^/]+)/([^/]+)", url.path):
+            name, route, revision = map(unquote, found.groups())
+            if (commit := hub.resolve(name, revision)) in hub.commits:
+                return self.describe(name, route, commit, int(parse_qs(url.query).get("cursor", [0])[0]))
+        elif found := re.match(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.*)", url.path):
+            name, revision, path = map(unquote, found.groups())
+            if path in hub.commits.get(commit := hub.resolve(name, revision), {}):
                 return self.send_file(commit, path)
         self.reply(404)
 
     do_HEAD = do_GET
 
-    def describe(self, route, commit, cursor):
+    def describe(self, name, route, commit, cursor):
         hub = self.server
         if route == "revision":
-            return self.reply(200, json.dumps({"id": NAME, "sha": commit}).encode())
+            return self.reply(200, json.dumps({"id": name, "sha": commit}).encode())
         entries = [hub.edit_entry(entry(*item)) for item in hub.commits[commit].items()]
         end = cursor + hub.page_size
-        link = {"Link": f'<{hub.url}/api/models/{NAME}/tree/{commit}?recursive=true&cursor={end}>; rel="next"'}
+        link = {"Link": f'<{hub.url}/api/models/{name}/tree/{commit}?recursive=true&cursor={end}>; rel="next"'}
         self.reply(200, json.dumps(entries[cursor:end]).encode(), **(link if end < len(entries) else {}))
 
     def send_file(self, commit, path):
@@ -103,10 +102,13 @@ class MockHub(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def publish(self, files, ref="main"):
-        commit = self.refs[ref] = hashlib.sha1(repr(files).encode()).hexdigest()
+    def publish(self, files, ref="main", name=NAME):
+        commit = self.refs.setdefault(name, {})[ref] = hashlib.sha1(repr(files).encode()).hexdigest()
         self.commits[commit] = files
         return commit
+
+    def resolve(self, name, revision):
+        return self.refs[name].get(revision, revision) if name in self.refs else None
 
     def downloads(self, suffix=""):
         return [r for r in self.requests if r.method == "GET" and "/resolve/" in r.path and r.path.endswith(suffix)]

@@ -28,20 +28,30 @@ def tensor(shape, dtype=FP32):
     return field(1, field(1, dtype) + field(2, len(shape)) + dimensions)
 
 
-def integers(*values):
+def immediate(type, elements):
     """An argument that holds its value."""
-    elements = field(2, field(1, b"".join(map(varint, values))))
-    return field(1, field(2, field(2, tensor([len(values)], INT32)) + field(3, field(1, elements))))
+    return field(1, field(2, field(2, type) + field(3, field(1, elements))))
 
 
-def stored(file):
+def integers(*values):
+    return immediate(tensor([len(values)], INT32), field(2, field(1, b"".join(map(varint, values)))))
+
+
+def floats(*values):
+    return immediate(tensor([len(values)]), field(1, field(1, struct.pack(f"<{len(values)}f", *values))))
+
+
+def stored(file, record=64):
     """An argument whose one float is in a weight file."""
-    return field(1, field(2, field(2, tensor([1])) + field(5, field(1, f"@model_path/{file}") + field(2, 64))))
+    return field(1, field(2, field(2, tensor([1])) + field(5, field(1, f"@model_path/{file}") + field(2, record))))
 
 
-def weight_file():
-    header, record = struct.pack("<II", 1, 2), struct.pack("<IIQQ", 0xDEADBEEF, 2, 4, 128)
-    return header.ljust(64, b"\0") + record.ljust(64, b"\0") + struct.pack("<f", 1)
+def write_weight_file(path, value=1, record=64):
+    """What lies before the record is a hole, and takes no disk."""
+    with open(path, "wb") as file:
+        file.write(struct.pack("<II", 1, 2))
+        file.seek(record)
+        file.write(struct.pack("<IIQQ", 0xDEADBEEF, 2, 4, record + 64).ljust(64, b"\0") + struct.pack("<f", value))
 
 
 def named(name):
@@ -64,11 +74,11 @@ def feature(number, name, shape=(1,), extra=b""):
     return field(number, field(1, name) + field(3, field(5, array)))
 
 
-def write(folder, operations=None, description=None, shape=(1,)):
-    """A function from x, of that shape, to y."""
+def write(folder, operations=None, description=None, shape=(1,), inputs=("x",)):
+    """A function from inputs of that shape to y."""
     operations = operation("relu", "y", shape, x=named("x")) if operations is None else operations
     description = feature(1, "x", shape) + feature(10, "y", ()) if description is None else description
-    function = declared(1, "x", shape) + field(2, "CoreML8")
+    function = b"".join(declared(1, name, shape) for name in inputs) + field(2, "CoreML8")
     function += entry(3, "CoreML8", field(2, "y") + operations)
     package = shutil.copytree(TINY, folder / "raw.mlpackage")
     model = field(1, 9) + field(2, description) + field(502, field(1, 1) + entry(2, "main", function))

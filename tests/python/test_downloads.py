@@ -73,8 +73,8 @@ def test_a_checkpoint_comes_without_extras_and_only_once(hub, pippin, pull, env)
     assert content_of(pull()) == CHECKPOINT
     hub.requests.clear()
     result = pippin.json("pull", NAME, env=env)
-    assert (result["repository"], result["commit"]) == (NAME, hub.refs["main"])
-    assert Path(result["folder"]).name == hub.refs["main"]
+    assert (result["repository"], result["commit"]) == (NAME, hub.refs[NAME]["main"])
+    assert Path(result["folder"]).name == hub.refs[NAME]["main"]
     assert len(hub.requests) == 1
 
 
@@ -84,7 +84,7 @@ def test_one_of_four_packages_comes_from_one_commit(hub, pippin, env):
     result = pippin.json("pull", NAME, env=env)
     assert result["path"] == f"{result['folder']}/m-stateful-int4.mlpackage"
     assert content_of(result["folder"]) == TEXT | PACKAGES["stateful-int4"]
-    assert {request.path.split("/")[4] for request in hub.downloads()} == {commit} != {hub.refs["main"]}
+    assert {request.path.split("/")[4] for request in hub.downloads()} == {commit} != {hub.refs[NAME]["main"]}
 
 
 def test_a_package_can_be_named(hub, pippin, pull, refusal, env):
@@ -234,7 +234,7 @@ def test_access(hub, pull, refusal, env):
 
 def test_the_token_does_not_follow_a_redirect_elsewhere(hub, pull):
     with MockHub() as storage:
-        storage.commits = hub.commits
+        storage.commits, storage.refs = hub.commits, hub.refs
         on_weights(hub, lambda handler: handler.reply(302, b"moved", Location=storage.url + handler.path))
         assert content_of(pull(HF_TOKEN="secret")) == CHECKPOINT
     assert {request.headers["Authorization"] for request in hub.requests} == {"Bearer secret"}

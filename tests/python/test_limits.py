@@ -12,7 +12,8 @@ import pytest
 import raw_packages as raw
 import serving
 import small_checkpoints
-from safetensors.numpy import save_file
+from mock_hub import NAME, MockHub
+from safetensors.numpy import load_file, save_file
 
 pytestmark = pytest.mark.quick
 MIB = 1 << 20
@@ -124,10 +125,20 @@ def test_split_models(refused, tmp_path, message, text):
     refused(message, "inspect", tmp_path)
 
 
+def test_inputs_of_a_split_model(refused, tmp_path):
+    names = ["x", *(f"n{i}" for i in range(64))]
+    features = b"".join(raw.feature(1, name) for name in names)
+    package = raw.write(tmp_path, description=features + raw.feature(10, "y", ()), inputs=names)
+    for part in ["embeddings", "FFN_PF_chunk_01of01", "lm_head"]:
+        shutil.copytree(package, tmp_path / f"split/llama_{part}.mlpackage")
+    (tmp_path / "split/meta.yaml").write_text("model_info: {parameters: {num_chunks: 1}}")
+    refused("more than 64 inputs or states", "inspect", tmp_path / "split")
+
+
 def test_weight_files(refused, tmp_path):
     package = raw.write(tmp_path, raw.operation("concat", "y", values=each(4097, raw.stored)))
     for i in range(4097):
-        (package / f"Data/com.apple.CoreML/n{i}").write_bytes(raw.weight_file())
+        raw.write_weight_file(package / f"Data/com.apple.CoreML/n{i}")
     refused("more than 4096 weight files", "inspect", package)
 
 
@@ -136,20 +147,28 @@ def predict(folder, package, shape=(1,)):
     return "predict", package, "--input", folder / "in", "--output", folder / "out", "--threads", 1
 
 
+@pytest.mark.parametrize("offset", [2**31, 2**32 + 64])
+def test_an_offset_past_32_bits_is_no_limit(pippin, tmp_path, offset):
+    package = raw.write(tmp_path, raw.operation("add", "y", x=raw.named("x"), y=raw.stored("far", offset)))
+    raw.write_weight_file(package / "Data/com.apple.CoreML/far", 41, offset)
+    pippin(*predict(tmp_path, package))
+    assert load_file(tmp_path / "out")["y"] == [42]
+
+
 def test_nested_blocks(refused, tmp_path):
     operations = b""
-    for depth in range(33):
+    for depth in range(17):
         operations = raw.operation(
             "cond", f"n{depth}", (1,), [raw.field(2, "x") + operations, raw.field(2, "x")], pred=raw.named("x")
         )
-    refused("32", "inspect", raw.write(tmp_path, operations))
+    refused("more than 16 deep", "inspect", raw.write(tmp_path, operations))
 
 
 def test_loop_turns(refused, tmp_path):
     yes = raw.operation("equal", "yes", (1,), (), raw.BOOL, x=raw.named("x"), y=raw.named("x"))
     blocks = [raw.declared(1, "a") + raw.field(2, "yes"), raw.declared(1, "b") + raw.field(2, "b")]
     package = raw.write(tmp_path, yes + raw.operation("while_loop", "y", (1,), blocks, loop_vars=raw.named("x")))
-    refused("turns", *predict(tmp_path, package))
+    refused("4194304 turns", *predict(tmp_path, package))
 
 
 def predict_tiled(folder, rows, columns):
@@ -249,6 +268,24 @@ def test_packages_in_a_folder(refused, tmp_path):
     refused("more than 256 packages", "validate", tmp_path)
 
 
+@pytest.mark.parametrize(("depth", "files"), [(7, 1), (0, 2**16)], ids=["levels", "entries"])
+def test_files_in_a_package(refused, tmp_path, depth, files):
+    folder = raw.write(tmp_path).joinpath("Data", *["d"] * depth)
+    folder.mkdir(parents=True, exist_ok=True)
+    for i in range(files):
+        (folder / str(i)).touch()
+    (tmp_path / "coreml_artifacts.json").write_text('{"files": []}')
+    refused("more than 65536 entries, or 8 levels", "validate", tmp_path, "--threads", 1)
+
+
+def test_weights_to_compare(refused, model, tmp_path):
+    count = 2**14 + 1
+    sums = b"".join(raw.operation("add", f"n{i}", (2,), x=raw.named("x"), y=raw.floats(i, 1)) for i in range(count))
+    joined = raw.operation("concat", "y", (2 * count,), values=each(count, raw.named), axis=raw.integers(0))
+    package = raw.write(tmp_path, sums + joined, shape=(2,))
+    refused("more than 16384 weights", "validate", package, "--against", model, "--threads", 1)
+
+
 @pytest.mark.parametrize(
     ("message", "config", "args"),
     [
@@ -295,6 +332,11 @@ def test_tokenizers(refused, model, name):
     message, members = TOKENIZERS[name]
     change(model / "tokenizer.json", **members)
     refused(message, "tokenize", model, input=b"a" * 64 + b"!")
+
+
+def test_merges(refused, model):
+    change(model / "tokenizer.json", model=bpe(a=0, aa=1)["model"] | {"merges": ["a a"] * (2**22 + 1)})
+    refused("limit is 4194304", "tokenize", model, input=b"a")
 
 
 def test_a_file_that_is_read_whole(refused, model):
@@ -345,6 +387,42 @@ REQUESTS = {
 def test_requests(refused, tmp_path, name):
     message, make = REQUESTS[name]
     refused(message, "decide", small_checkpoints.decision_model(tmp_path), "--threads", 1, input=make())
+
+
+@pytest.mark.parametrize(
+    ("message", "functions"),
+    [("2 to 4096 options", ["L64_N4097"]), ("more than 64 functions", [f"L{8 + i}_N2" for i in range(65)])],
+    ids=["slots", "functions"],
+)
+def test_decision_functions(refused, tmp_path, message, functions):
+    source, package = small_checkpoints.decision_model(tmp_path / "source"), tmp_path / "out/m.mlpackage"
+    refused(message, "convert", source, "--output", package, "--functions", ",".join(functions), "--threads", 1)
+
+
+def test_hashed_files(refused, tmp_path):
+    model = small_checkpoints.decision_model(tmp_path)
+    change(model / "MODEL_MANIFEST.json", files_sha256=dict.fromkeys(range(8193), "0" * 64))
+    refused("at most 8192 files", "decide", model, "--threads", 1, input=request())
+
+
+def redirect_eleven_times(handler):
+    return len(handler.server.requests) <= 11 and handler.reply(307, Location=handler.path)
+
+
+@pytest.mark.parametrize(
+    ("message", "files", "intercept"),
+    [
+        ("more than 200 pages", 201, lambda handler: False),
+        ("more than 10 redirects", 1, redirect_eleven_times),
+        (f"longer than {64 * MIB}", 1, lambda handler: handler.reply(200, b" " * (64 * MIB + 1))),
+    ],
+    ids=["pages", "redirects", "reply"],
+)
+def test_hubs(refused, tmp_path, message, files, intercept):
+    with MockHub() as hub:
+        hub.publish({f"{i}.txt": b"" for i in range(files)})
+        hub.page_size, hub.intercept = 1, intercept
+        refused(message, "pull", NAME, env=hub.environment(tmp_path))
 
 
 @pytest.mark.parametrize(

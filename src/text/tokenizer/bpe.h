@@ -6,7 +6,7 @@
 
 #include "text/tokenizer/vocabulary.h"
 
-enum { PIPPIN_MAX_MERGES = 1 << 24 };
+enum { PIPPIN_MAX_MERGES = 1 << 22 };
 
 typedef struct {
     const pippin_vocabulary *vocabulary;
