@@ -1,6 +1,7 @@
 """Greedy generation beside transformers': the prompt's ids, the answer's ids, its text, and where it stops."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -84,6 +85,18 @@ def test_generation_config_gives_the_penalty_and_further_stop_ids(cached, check,
     assert expected["tokens"] != plain["tokens"][: len(expected["tokens"])]
     (folder / "generation_config.json").write_text(json.dumps(settings))
     check(folder, expected)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs affinity masks")
+def test_eight_threads_on_two_cores_give_the_same_tokens(pippin, smollm):
+    command = ["run", smollm, "Name a colour.", "--quantize", "int8", "--temperature", 0, "--max-new-tokens", 16]
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:2])  # The command inherits it.
+    try:
+        crowded = pippin.json(*command, "--threads", 8)
+    finally:
+        os.sched_setaffinity(0, allowed)
+    assert crowded["tokens"] == pippin.json(*command, "--threads", 1)["tokens"] != []
 
 
 def test_a_real_model_answers_and_stops(check, smollm):

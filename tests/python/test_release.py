@@ -209,6 +209,17 @@ def test_memory_does_not_grow_with_the_weights(pippin, deep_source, tmp_path):
     assert deep - shallow < 16e6  # The further layers hold 200 MB, and come to 56 MB.
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, released pages of a file may still count")
+def test_repacked_weights_are_resident_once(pippin, deep_source, tmp_path):
+    def sizes(source, name):
+        written = pippin.json("convert", source, "--output", tmp_path / name / "a.mlpackage", "--quantize", "int8")
+        options = ["--prompt-tokens", 2, "--new-tokens", 2, "--repeats", 1, "--threads", 2]
+        return np.array([written["package_bytes"], pippin.json("bench", tmp_path / name, *options)["peak_rss_bytes"]])
+
+    weights, resident = sizes(deep_source, "deep") - sizes(make_source(tmp_path / "source", **LARGER), "shallow")
+    assert weights > 90e6 and 0.9 * weights < resident < 1.15 * weights
+
+
 @pytest.mark.parametrize("quantize", ["fp16", "int8", "int4", "lut4"])
 @pytest.mark.parametrize("tensor", ["model.layers.1.self_attn.v_proj.weight", "model.norm.weight"])
 @pytest.mark.parametrize("value", [1e5, np.nan])

@@ -1,6 +1,7 @@
 """OpenAI's and TypeSafe's own clients get the answers that the command gives."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import decision_models
@@ -194,6 +195,13 @@ def test_errors_reach_openais_client(client):
     for key in [KEY[:-1], KEY + "x", KEY[:-1] + "x"]:
         with pytest.raises(openai.AuthenticationError):
             client.with_options(api_key=key).models.list()
+
+
+def test_a_template_that_refuses_the_messages_gives_400(pippin, folders, tmp_path):
+    strict = shutil.copytree(folders["chat"], tmp_path / "strict")
+    (strict / "chat_template.jinja").write_text("{{ raise_exception('Roles must alternate') }}")
+    with Server(pippin, strict) as server:
+        assert "Roles must alternate" in server.json(CHAT, {"messages": user("x")}, status=400)["error"]["message"]
 
 
 def test_one_list_of_models_suits_both_clients(client, typesafe, folders):
