@@ -71,7 +71,8 @@ class Server:
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
         command = [program, "serve", *map(str, arguments), "--port", "0", "--threads", str(threads), "--json"]
-        environment = {name: value for name, value in os.environ.items() if name != "PIPPIN_API_KEY"} | (env or {})
+        environment = {**os.environ, "PIPPIN_API_KEY": None, **(env or {})}
+        environment = {name: str(value) for name, value in environment.items() if value is not None}
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, env=environment)
         line = self.process.stdout.readline()
