@@ -8,6 +8,7 @@
 
 enum { QUERY, KEY, VALUE, MASK, SCANNED, SCALE, KEY_LAYER, VALUE_LAYER, LENGTH };
 
+/* The kernels trust these bits to lie within the mask, so the operand `scanned` must come from nowhere else. */
 static pippin_value *build_scan(pippin_builder *builder, pippin_value *mask) {
     pippin_type type = {PIPPIN_INT32, PIPPIN_SHAPE(PIPPIN_UNKNOWN, PIPPIN_UNKNOWN)};
     return mask ? pippin_build(builder, "scan_mask", type, PIPPIN_ARGS({"mask", mask})) : NULL;

@@ -29,6 +29,13 @@ static pippin_value *pick_operand(pippin_bytes *input, pippin_builder *builder, 
     return fuzz_pick_constant(input, builder, type);
 }
 
+/* Attention trusts that its `scanned` is the scan of its mask: no file may name it, and only its builders set both. */
+static pippin_value *scan_of(pippin_builder *builder, const pippin_arg *previous) {
+    if (strcmp(previous->name, "mask") != 0 || !previous->value) return NULL;
+    pippin_type type = {PIPPIN_INT32, PIPPIN_SHAPE(PIPPIN_UNKNOWN, PIPPIN_UNKNOWN)};
+    return pippin_build(builder, "scan_mask", type, PIPPIN_ARGS({"mask", previous->value}));
+}
+
 static void build(pippin_bytes input, pippin_builder *builder, const pippin_op_def *def, int result_rank) {
     static const int opsets[] = {18, 17, 16, 15};
     pippin_build_function(builder, "main", fuzz_pick_from(&input, opsets));
@@ -37,6 +44,11 @@ static void build(pippin_bytes input, pippin_builder *builder, const pippin_op_d
     pippin_type first = {fuzz_pick_dtype(&input, def->params[0].flags), fuzz_pick_shape(&input)};
     for (int i = 0; i < PIPPIN_MAX_PARAMS && def->params[i].name; i++) {
         unsigned flags = def->params[i].flags;
+        if (count && strcmp(def->params[i].name, "scanned") == 0) {
+            args[count] = (pippin_arg){"scanned", scan_of(builder, &args[count - 1])};
+            count++;
+            continue;
+        }
         if (flags & PIPPIN_PARAM_OPTIONAL && fuzz_pick(&input, 2)) continue;
         for (size_t left = flags & PIPPIN_PARAM_TUPLE ? 1 + fuzz_pick(&input, MAX_MEMBERS) : 1; left--; count++) {
             pippin_type type = first;
