@@ -75,7 +75,7 @@ typedef struct {
     pippin_tensor *out; /* With their declared `dtype` set. */
     size_t out_count;
     size_t scratch_size;   /* `infer` may ask for working memory, */
-    void *scratch;         /* which `run` finds here, aligned to 64. */
+    void *scratch;         /* which `run` finds here, aligned to 64 and never NULL. */
     const uint8_t *wanted; /* For an op with `demand`: a flag for each row, or NULL for all. */
     const pippin_compute *compute;
     pippin_error *err; /* The executor adds the op's name to a message. */

@@ -67,7 +67,6 @@ static pippin_status run_plain(pippin_frame *frame, size_t at, pippin_error *err
     const pippin_want *want = want_at(frame, at);
     for (size_t i = 0; i < step->out_count; i++)
         PIPPIN_TRY(hold(frame, step->out + i, pippin_count(&call->out[i]), err));
-    call->scratch = NULL;
     if (call->scratch_size) PIPPIN_TRY(acquire(frame, call->scratch_size, &call->scratch, err));
     bool cut = want->extent == PIPPIN_WANT_ROWS && !step->def->demand;
     pippin_status status = cut ? run_pieces(call, want) : step->def->run(call);
@@ -75,7 +74,7 @@ static pippin_status run_plain(pippin_frame *frame, size_t at, pippin_error *err
         /* Buffers that no slot holds are not reused before the next call. */
         for (size_t i = 0; i < step->operand_count; i++)
             frame->held[frame->program->slots[step->operands[i].slot].root] = NULL;
-    } else {
+    } else if (call->scratch_size) {
         pippin_buffers_release(&frame->buffers, call->scratch);
     }
     return status;

@@ -32,7 +32,9 @@ static pippin_status infer(const pippin_step *step, pippin_op_call *call) {
             return pippin_op_fail(call, "'%s' has the shape %s, not one element", step->def->params[param].name,
                                   pippin_shape_format(&operand->shape).text);
     }
+    static _Alignas(64) char nothing[1]; /* C forbids adding even zero to NULL, which ops on empty tensors would do. */
     call->scratch_size = 0;
+    call->scratch = nothing;
     PIPPIN_TRY(step->def->infer(call));
     for (size_t i = 0; i < call->out_count; i++)
         if (!pippin_shape_is_concrete(&call->out[i].shape))
