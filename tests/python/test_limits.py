@@ -352,7 +352,7 @@ def test_a_file_that_is_read_whole(refused, model):
 TEMPLATES = {
     "size": ("limit is 1048576", "x" * (MIB + 1)),
     "depth": ("512 levels", "{% if 1 %}" * 513 + "{% endif %}" * 513),
-    "steps": ("100000000 steps", "{% set r = range(10001) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"),
+    "steps": ("100000000 steps", "{% set r = range(5774) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}"),
     "memory": (
         "512 MiB",
         "{% set s = 'x' * 1024 * 16384 %}" + "".join(f"{{% set s{i} = s + 'y' %}}" for i in range(32)),

@@ -90,6 +90,7 @@ static jinja_flow run_loop(jinja_context *c, const jinja_scope *outer, const jin
     jinja_scope *scope = pippin_jinja_scope(c, outer);
     bool completed_any = false; /* Jinja2 runs the else block unless a pass got to the end of the body. */
     for (size_t index = 0; reach(c, loop, index); index++) {
+        pippin_jinja_spend(c, 2); /* For the two names that each turn binds. */
         loop->index = index;
         scope->variables.count = 0;
         pippin_jinja_put(c, &scope->variables, named(&loop_name), (jinja_value){JINJA_LOOP, .loop = loop});
