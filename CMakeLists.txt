@@ -4,6 +4,7 @@ project(pippin VERSION 0.1.0 LANGUAGES C DESCRIPTION "Converts, runs and checks 
 option(PIPPIN_TESTS "Build the C tests (needs cmocka)" OFF)
 option(PIPPIN_WERROR "Treat warnings as errors" OFF)
 option(PIPPIN_FUZZ "With the tests, build the libFuzzer program (needs Clang)" OFF)
+option(PIPPIN_COVERAGE "Count the lines that run, for gcov" OFF)
 set(PIPPIN_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,10 @@ if(PIPPIN_SANITIZE)
   if(PIPPIN_SANITIZE MATCHES "address" AND CMAKE_C_COMPILER_ID MATCHES "Clang")
     add_compile_definitions(__SANITIZE_ADDRESS__=1) # As GCC does.
   endif()
+endif()
+if(PIPPIN_COVERAGE)
+  add_compile_options(-fprofile-arcs -ftest-coverage -fprofile-update=atomic -Og)
+  add_link_options(--coverage)
 endif()
 if(PIPPIN_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)

@@ -7,7 +7,7 @@ PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackag
 PREFIX ?= /usr/local
 export PREFIX MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: install deb wheel all deps run test quick lint format fuzz bench clean
+.PHONY: install deb wheel all deps run test quick lint format coverage fuzz bench clean
 
 all:
 	@scripts/build.sh build pippin_installable
@@ -24,6 +24,10 @@ run: deps
 
 test quick lint format:
 	@scripts/check.sh $@
+
+# ARGS are pytest's.
+coverage:
+	@scripts/coverage.sh $(ARGS)
 
 # ARGS: [--seconds N] [--corpus FOLDER] [TARGET...]
 fuzz:
@@ -50,4 +54,4 @@ wheel:
 	@packaging/wheel.sh
 
 clean:
-	rm -rf build build-sanitize
+	rm -rf build build-sanitize build-coverage build-fuzz

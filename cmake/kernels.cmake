@@ -6,6 +6,9 @@ function(kernel_level folder processors)
     if(PIPPIN_FUZZ) # Their branches teach a fuzzer nothing, and instrumenting them takes minutes. Addresses are checked.
       list(APPEND ARGN -fno-sanitize=fuzzer-no-link,undefined)
     endif()
+    if(PIPPIN_COVERAGE) # Counters in the tiles would slow real models too much, and no processor runs every level.
+      list(APPEND ARGN -O2 -fno-profile-arcs -fno-test-coverage)
+    endif()
     set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "${ARGN}")
   else()
     list(FILTER library_sources EXCLUDE REGEX "/src/kernels/${folder}/")

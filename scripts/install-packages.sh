@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install-packages.sh build|test|package
+# Usage: install-packages.sh build|test|coverage|package
 # Installs the Debian or Ubuntu packages for whatever is missing. What is present, from any source, is left alone.
 set -euo pipefail
 
@@ -22,7 +22,8 @@ if [[ -f /etc/debian_version && ! -s /etc/ssl/certs/ca-certificates.crt ]]; then
     missing+=(ca-certificates)
 fi
 
-if [[ $1 == test ]]; then
+if [[ $1 == coverage ]]; then program gcovr gcovr; fi
+if [[ $1 == test || $1 == coverage ]]; then
     library cmocka libcmocka-dev
     program clang-format clang-format
     program run-clang-tidy clang-tidy
