@@ -1,11 +1,13 @@
 """What a model costs besides its speed: memory, the wait for the first token, and the time to convert it."""
 
+import sys
 import tempfile
 from pathlib import Path
 
 from model_files import CONTEXT
+from processes import run
 from results import Record
-from setting import Setting
+from setting import ROOT, Setting
 from shapes import SHAPES
 
 FIRST_PROMPT = 16
@@ -62,3 +64,15 @@ def convert(setting: Setting, record: Record) -> None:
         with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
             warm_disk_cache(gguf)
             record.add("peer", "seconds", setting.peer.quantize(gguf, Path(folder, "m.gguf"), "q4_0").seconds)
+
+
+def export(setting: Setting, record: Record) -> None:
+    """The publishers' route, which traces the model in PyTorch. Each time is that of a whole process."""
+    checkpoint, exporter = setting.files.checkpoint("smol135"), ROOT / "tests/python/coremltools_export.py"
+    for _ in setting.rounds(1):
+        warm_disk_cache(checkpoint)
+        with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
+            ours = setting.files.convert("smol135", Path(folder, "ours/m.mlpackage"), "int4")
+            record.add("pippin", "seconds", ours.seconds)
+            theirs = run(sys.executable, exporter, checkpoint, Path(folder, "m.mlpackage"))
+            record.add("peer", "seconds", theirs.seconds)

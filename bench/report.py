@@ -10,11 +10,11 @@ from llama_cpp import REQUIREMENT
 from processes import BenchError
 from results import Record, Results, write_text
 from shapes import SHAPES
-from speed_cases import LONG_CONTEXT, SPEED_CASES
+from speed_cases import SPEED_CASES
 from tokenizer_case import VOCABULARIES
 
 BEGIN, END = "<!-- Written by `make bench` from here. -->", "<!-- Written by `make bench` up to here. -->"
-VARIANTS = {"long": f"context {LONG_CONTEXT:,}", "checkpoint": "from the checkpoint", "coremltools": "from coremltools"}
+VARIANTS = {"checkpoint": "from the checkpoint", "coremltools": "from coremltools"}
 PHASES = {"prefill": "Prefill", "block": "8 rows", "decode": "Decoding"}
 
 
@@ -56,6 +56,7 @@ def cost_rows(results: Results) -> Iterator[list[str]]:
         ("Dolphin 3B, seconds to open the package", "first-token", "load_seconds", 1.0, ""),
         ("Dolphin 3B, seconds to the first token", "first-token", "seconds", 1.0, "llama.cpp"),
         ("Dolphin 3B, seconds to convert", "convert", "seconds", 1.0, "`llama-quantize`"),
+        ("SmolLM2-135M, seconds to convert", "export", "seconds", 1.0, "coremltools"),
         *((f"Tokenizer, {name}, MB/s", "tokenizer", name, 1e6, "`tokenizers`") for name in VOCABULARIES),
     ]
     for title, case, figure, unit, peer in figures:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_cases
+import paired_cases
 import report
 import results
 import script_cases
@@ -24,16 +25,20 @@ from tokenizer_case import tokenizer
 
 CASES: dict[str, Callable[[Setting, Record], None]] = {
     **SPEED_CASES,
+    "long-context": paired_cases.long_context,
+    "crowded": paired_cases.crowded,
     "memory": cost_cases.memory,
     "first-token": cost_cases.first_token,
     "tokenizer": tokenizer,
     "decisions": script_cases.decisions,
     "networks": script_cases.networks,
     "speculation": script_cases.speculation,
+    "speculation-9b": script_cases.speculation_at_full_size,
     "server": script_cases.server,
+    "export": cost_cases.export,
     "convert": cost_cases.convert,  # Last, because the system goes on writing its files for a while.
 }
-SLOW_CASES = ("decisions", "networks", "speculation", "server")
+SLOW_CASES = ("decisions", "networks", "speculation", "speculation-9b", "server", "export")
 LIMIT_KEYS = {"read": "read_bytes", "int8": "int8_operations", "fp32": "fp32_operations"}
 
 
@@ -50,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="*", choices=CASES, metavar="CASE", help=f"of {', '.join(CASES)}; none only rewrites the page")
     add("--all", action="store_true", help=f"also the cases that take minutes: {', '.join(SLOW_CASES)}")
     add("--threads", type=positive, default=2)
-    add("--rounds", type=positive, help="turns of each contender (default: 1 to 5, by case)")
+    add("--rounds", type=positive, help="turns of each contender (default: 1 to 20, by case)")
     add("--pippin", type=Path, default=ROOT / "build/pippin")
     cache = os.environ.get("PIPPIN_BENCH_CACHE", home / "pippin-bench")
     add("--cache", type=Path, default=cache, help="keeps the model files, about 30 GB (or PIPPIN_BENCH_CACHE)")

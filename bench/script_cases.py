@@ -56,8 +56,13 @@ def networks(setting: Setting, record: Record) -> None:
     record.text = run_script(setting, "networks.py", *["--only", "resnet18"] * setting.trial)
 
 
-def speculation(setting: Setting, record: Record) -> None:
-    record.text = markdown(json.loads(run_script(setting, "speculation.py", "--json", *["--tiny"] * setting.trial)))
+def speculation(setting: Setting, record: Record, *options: str) -> None:
+    report = run_script(setting, "speculation.py", "--json", *options, *["--tiny"] * setting.trial)
+    record.text = markdown(json.loads(report))
+
+
+def speculation_at_full_size(setting: Setting, record: Record) -> None:
+    speculation(setting, record, "--full-size")
 
 
 def server(setting: Setting, record: Record) -> None:

@@ -37,5 +37,5 @@ class Setting:
 
     def bench(self, *arguments: object) -> tuple[dict[str, Any], float]:
         """The report of `pippin bench`, and the seconds that the whole process took."""
-        finished = run(self.pippin, "bench", *arguments, "--threads", self.threads, "--json")
+        finished = run(self.pippin, "bench", "--threads", self.threads, *arguments, "--json")
         return json.loads(finished.output), finished.seconds

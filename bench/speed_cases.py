@@ -9,7 +9,6 @@ from setting import Setting
 
 PROMPT_TOKENS, BLOCK_ROWS, NEW_TOKENS = 512, 8, 32
 BLOCK_REPEATS = 5  # As many as `pippin bench` makes for each of its repeats.
-LONG_CONTEXT = 32768
 FLASH_SETTINGS = ("off", "on")
 
 
@@ -67,15 +66,13 @@ def opening(setting: Setting, model: str, contender: str) -> list[object]:
         return [setting.files.checkpoint(model), "--quantize", weights]
     if variant == "coremltools":
         return [setting.coremltools_package] if setting.coremltools_package else []
-    if variant == "long":
-        return [setting.files.package(model, weights, LONG_CONTEXT)]
     return [setting.files.package(model, weights)]
 
 
 SPEED_CASES = {
     "dolphin": SpeedCase("dolphin", ("int4",), "q4_0", ("prefill", "block", "decode")),
     "kai": SpeedCase("kai", ("int4", "lut4"), "q4_0", rounds=2),
-    "kai-depth": SpeedCase("kai", ("int4", "int4 long"), "q4_0", ("decode",), depth=1900, rounds=4, repeats=3),
+    "kai-depth": SpeedCase("kai", ("int4",), "q4_0", ("decode",), depth=1900, rounds=4, repeats=3),
     "kai-int8": SpeedCase("kai", ("int8",), "q8_0", rounds=2),
     "kai-fp16": SpeedCase("kai", ("fp16",), "f16", rounds=2),
     "smol135": SpeedCase("smol135", ("int4", "int4 checkpoint", "int4 coremltools"), "q4_0", repeats=3, rounds=5),

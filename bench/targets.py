@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import roofline
+from paired_cases import CROWDING
 from results import Results
 from speed_cases import SPEED_CASES
 from tokenizer_case import VOCABULARIES
@@ -91,8 +92,10 @@ def speed_verdicts(results: Results) -> Iterator[Verdict]:
         yield at_least(race.title, value, race.least, "llama.cpp", shares)
     yield of_limit("Dolphin 3B, prefill (an aim)", roofline.shares(results, "dolphin", "int4", "prefill"), "int8", 0.65)
     yield of_limit("Dolphin 3B, decoding", roofline.shares(results, "dolphin", "int4", "decode"), "read", 0.85)
-    value = ratio(results, "kai-depth", "decode", "int4", "int4 long")
+    value = median(results, "long-context", "changed", "slowdown")
     yield at_most("Kai 0.6B, a step with a context of 32,768", value, 1.03, "the time with 2,048")
+    value = median(results, "crowded", "changed", "slowdown")
+    yield at_most(f"SmolLM2-360M, a step with {CROWDING} times the threads", value, 2, "the usual time")
     for phase, name in PHASES.items():
         value, shares = ratio(results, "kai", phase, "lut4", "int4"), roofline.shares(results, "kai", "lut4", phase)
         yield at_least(f"Kai 0.6B in palettes, {name}", value, 0.8, "INT4", shares)
@@ -119,6 +122,8 @@ def cost_verdicts(results: Results) -> Iterator[Verdict]:
     yield at_most("Dolphin 3B, time to the first token", value, 1, "llama.cpp")
     value = ratio(results, "convert", "seconds", "pippin", "peer")
     yield at_most("Dolphin 3B, time to convert", value, 2, "`llama-quantize`")
+    value = ratio(results, "export", "seconds", "peer", "pippin")
+    yield at_least("SmolLM2-135M, converting", value, 20, "coremltools", {})
     for name in VOCABULARIES:
         yield at_least(f"Tokenizer, {name}", ratio(results, "tokenizer", name, "pippin", "peer"), 1, "`tokenizers`", {})
 
