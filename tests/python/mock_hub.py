@@ -5,6 +5,7 @@ import json
 import re
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -28,6 +29,10 @@ def entry(path, content):
     return {"type": "file", "path": path, "size": len(content), "oid": git_hash(content)} | (
         large if is_large(path) else {}
     )
+
+
+def content_of(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if not path.is_dir()}
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 import serving
 import small_checkpoints as small
-from mock_hub import MockHub
+from mock_hub import MockHub, content_of
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -48,10 +48,6 @@ def commands_of(session):
     return "".join(re.findall(r"^\$ (.*\n)", session, re.MULTILINE))
 
 
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 @pytest.fixture(scope="module")
 def desk(pippin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("desk")
@@ -77,15 +73,15 @@ def desk(pippin, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def hub(desk, tmp_path_factory):
-    checkpoint = files_of(desk / "checkpoint")
+    checkpoint = content_of(desk / "checkpoint")
     repositories = {
         "HuggingFaceTB/SmolLM2-135M-Instruct": checkpoint,
         "HuggingFaceTB/SmolLM2-360M-Instruct": checkpoint,
         "Qwen/Qwen3.5-9B": checkpoint,
-        "Qwen/Qwen3.5-0.8B": files_of(small.hybrid(tmp_path_factory.mktemp("hybrid"))),
-        "z-lab/Qwen3.5-9B-DFlash": files_of(small.drafter(tmp_path_factory.mktemp("drafter"))),
+        "Qwen/Qwen3.5-0.8B": content_of(small.hybrid(tmp_path_factory.mktemp("hybrid"))),
+        "z-lab/Qwen3.5-9B-DFlash": content_of(small.drafter(tmp_path_factory.mktemp("drafter"))),
         "owner/source": checkpoint,
-        "owner/name": files_of(desk / "release"),
+        "owner/name": content_of(desk / "release"),
     }
     with MockHub() as hub:
         for name, files in repositories.items():

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from mock_hub import NAME, MockHub, blob_name
+from mock_hub import NAME, MockHub, blob_name, content_of
 
 pytestmark = pytest.mark.quick
 
@@ -32,10 +32,6 @@ def package(name, size=10):
 FOUR = {"fp16": 40, "int8": 20, "int4-lut": 1, "stateful-int4": 10}
 PACKAGES = {name: package(f"m-{name}.mlpackage", size) for name, size in FOUR.items()}
 RELEASE = TEXT | EXTRAS | {path: content for files in PACKAGES.values() for path, content in files.items()}
-
-
-def content_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if not path.is_dir()}
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ import decision_models
 import numpy as np
 import pytest
 from conftest import ROOT
-from mock_hub import NAME, MockHub
+from mock_hub import NAME, MockHub, content_of
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -233,16 +233,12 @@ def test_system_one_gives_the_commands_reply(pippin, kai):
         kai.system_one("x", {"q": {"type": "noul"}}, strict=True)
 
 
-def files_of(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
 def test_convert_and_validate_do_what_the_commands_do(pippin, llama, tmp_path):
     ours, theirs, stages = tmp_path / "ours/m.mlpackage", tmp_path / "theirs/m.mlpackage", set()
     options = {"quantize": "int8", "max_context_length": 64, "threads": 1}
     api.convert(llama.path, ours, progress=lambda stage, done, total: stages.add(stage), **options)
     pippin("convert", llama.path, "--output", theirs, "--quantize", "int8", "--max-context-length", 64, "--threads", 1)
-    assert files_of(ours) == files_of(theirs) and stages == {"check", "write"}
+    assert content_of(ours) == content_of(theirs) and stages == {"check", "write"}
 
     report = api.validate(ours, against=llama.path, max_tokens=64, threads=1)
     expected = pippin.run("validate", ours, "--against", llama.path, "--tokens", 64, "--threads", 1, "--json")
@@ -260,7 +256,7 @@ def test_a_hub_name_is_pulled_and_pickled_with_its_commit(llama, tmp_path, monke
     with MockHub() as hub:
         for name, value in hub.environment(str(tmp_path)).items():
             monkeypatch.delenv(name, raising=False) if value is None else monkeypatch.setenv(name, value)
-        commit = hub.publish(files_of(Path(llama.path)))
+        commit = hub.publish(content_of(Path(llama.path)))
         api.pull(NAME, files="tokenizer")
         assert not hub.downloads(".safetensors")
         pickled = pickle.dumps(Model(NAME, threads=1))

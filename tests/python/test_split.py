@@ -7,7 +7,7 @@ import compiled_folders
 import numpy as np
 import pytest
 import split_models
-from mock_hub import NAME, MockHub
+from mock_hub import NAME, MockHub, content_of
 from serving import COMPLETE, Server
 from split_models import BATCH, CONTEXT
 from test_generate import NEW_TOKENS, expected_from
@@ -48,9 +48,7 @@ def test_it_generates_pytorchs_tokens_as_packages_and_from_a_hub_of_compiled_fol
     for package in folder.glob("*.mlpackage"):
         compiled_folders.write(package, release / f"{package.stem}.mlmodelc")
     with MockHub() as hub:
-        hub.publish(
-            {str(file.relative_to(release)): file.read_bytes() for file in release.rglob("*") if file.is_file()}
-        )
+        hub.publish(content_of(release))
         env = hub.environment(tmp_path / "home")
         results.append(pippin.json("run", NAME, *options, input=json.dumps(MESSAGES), env=env))
     assert [{key: result[key] for key in expected} for result in results] == [expected] * 2

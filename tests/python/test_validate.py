@@ -10,7 +10,7 @@ import decision_models
 import numpy as np
 import pytest
 import small_checkpoints
-from mock_hub import NAME, MockHub
+from mock_hub import NAME, MockHub, content_of
 from validation import RUN_CHECKS, WEIGHTS, validate
 
 import models
@@ -150,7 +150,7 @@ def test_another_publishers_inventory(pippin, cached, tmp_path):
 def test_a_release_on_a_hub_comes_with_its_reports(pippin, release, llama, tmp_path):
     pippin("convert", llama, "--output", release / "b.mlpackage")
     with MockHub() as hub:
-        hub.publish({str(f.relative_to(release)): f.read_bytes() for f in release.rglob("*") if f.is_file()})
+        hub.publish(content_of(release))
         report = validate(pippin, NAME, "--package", "a.mlpackage", env=hub.environment(tmp_path / "home"))
     assert report["ok"] and report.statuses["inventory"] == report.statuses["export-report"] == "passed"
     assert not (Path(report["path"]).parent / "b.mlpackage").exists()
