@@ -8,8 +8,7 @@
 
 enum { QUERY, KEY, VALUE, MASK, SCANNED, SCALE, KEY_LAYER, VALUE_LAYER, LENGTH };
 
-/* The kernels trust these bits to lie within the mask, so the operand `scanned` must come from nowhere else. */
-static pippin_value *build_scan(pippin_builder *builder, pippin_value *mask) {
+pippin_value *pippin_build_mask_scan(pippin_builder *builder, pippin_value *mask) {
     pippin_type type = {PIPPIN_INT32, PIPPIN_SHAPE(PIPPIN_UNKNOWN, PIPPIN_UNKNOWN)};
     return mask ? pippin_build(builder, "scan_mask", type, PIPPIN_ARGS({"mask", mask})) : NULL;
 }
@@ -18,7 +17,7 @@ pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *quer
                                      pippin_value *value, pippin_value *mask, float scale) {
     return pippin_build(builder, "attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", key}, {"value", value}, {"mask", mask},
-                                    {"scanned", build_scan(builder, mask)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)}));
 }
 
@@ -27,7 +26,7 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
                                             float scale) {
     return pippin_build(builder, "cached_attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", keys.state}, {"value", values.state}, {"mask", mask},
-                                    {"scanned", build_scan(builder, mask)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)},
                                     {"key_layer", pippin_build_int(builder, keys.layer)},
                                     {"value_layer", pippin_build_int(builder, values.layer)}, {"length", length}));

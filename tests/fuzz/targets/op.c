@@ -1,5 +1,6 @@
 /* One op of any kind, on operands of any shape, type and value. The input starts with the op's name. */
 #include "graphs.h"
+#include "ops/composite/attention.h"
 #include "ops/registry.h"
 #include "support/check.h"
 
@@ -29,13 +30,6 @@ static pippin_value *pick_operand(pippin_bytes *input, pippin_builder *builder, 
     return fuzz_pick_constant(input, builder, type);
 }
 
-/* Attention trusts that its `scanned` is the scan of its mask: no file may name it, and only its builders set both. */
-static pippin_value *scan_of(pippin_builder *builder, const pippin_arg *previous) {
-    if (strcmp(previous->name, "mask") != 0 || !previous->value) return NULL;
-    pippin_type type = {PIPPIN_INT32, PIPPIN_SHAPE(PIPPIN_UNKNOWN, PIPPIN_UNKNOWN)};
-    return pippin_build(builder, "scan_mask", type, PIPPIN_ARGS({"mask", previous->value}));
-}
-
 static void build(pippin_bytes input, pippin_builder *builder, const pippin_op_def *def, int result_rank) {
     static const int opsets[] = {18, 17, 16, 15};
     pippin_build_function(builder, "main", fuzz_pick_from(&input, opsets));
@@ -44,9 +38,9 @@ static void build(pippin_bytes input, pippin_builder *builder, const pippin_op_d
     pippin_type first = {fuzz_pick_dtype(&input, def->params[0].flags), fuzz_pick_shape(&input)};
     for (int i = 0; i < PIPPIN_MAX_PARAMS && def->params[i].name; i++) {
         unsigned flags = def->params[i].flags;
-        if (count && strcmp(def->params[i].name, "scanned") == 0) {
-            args[count] = (pippin_arg){"scanned", scan_of(builder, &args[count - 1])};
-            count++;
+        if (count && strcmp(def->params[i].name, "scanned") == 0) { /* No file can supply this operand. */
+            pippin_value *mask = strcmp(args[count - 1].name, "mask") == 0 ? args[count - 1].value : NULL;
+            args[count++] = (pippin_arg){"scanned", pippin_build_mask_scan(builder, mask)};
             continue;
         }
         if (flags & PIPPIN_PARAM_OPTIONAL && fuzz_pick(&input, 2)) continue;
