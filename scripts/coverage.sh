@@ -7,7 +7,7 @@ folder=build-coverage
 unset PYTHONDONTWRITEBYTECODE
 
 scripts/install-packages.sh coverage
-python=${PIPPIN_PYTHON:-$(scripts/python-env.sh full)/bin/python}
+python=$(scripts/python-env.sh full)/bin/python
 CC=gcc scripts/build.sh $folder all -DPIPPIN_TESTS=ON -DPIPPIN_COVERAGE=ON
 find $folder -name '*.gcda' -delete
 
