@@ -18,6 +18,8 @@ void pippin_output_add(pippin_output *output, const pippin_progress *progress, b
     output->cached_tokens = progress->cached_tokens;
     output->tokens = progress->token_count;
     output->decode_passes = progress->decode_passes;
+    output->drafted_tokens = progress->drafted_tokens;
+    output->accepted_tokens = progress->accepted_tokens;
     output->prefill_seconds = progress->prefill_seconds;
     output->decode_seconds = progress->decode_seconds;
     output->seed = progress->seed;

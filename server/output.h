@@ -12,7 +12,7 @@ typedef struct {
     pippin_buffer logprobs; /* Of pippin_token_value: each token, followed by its `top_count` alternatives. */
 
     /* Since the start. */
-    size_t top_count, prompt_tokens, cached_tokens, tokens, decode_passes;
+    size_t top_count, prompt_tokens, cached_tokens, tokens, decode_passes, drafted_tokens, accepted_tokens;
     double queue_seconds, prefill_seconds, decode_seconds, first_token_seconds;
     uint64_t seed;
     bool started, done;

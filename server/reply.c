@@ -156,6 +156,8 @@ static void put_usage(pippin_json_writer *json, const pippin_output *output) {
     pippin_json_put_float(json, "prefill_seconds", output->prefill_seconds);
     pippin_json_put_float(json, "decode_seconds", output->decode_seconds);
     pippin_json_put_int(json, "decode_passes", (int64_t)output->decode_passes);
+    pippin_json_put_int(json, "drafted_tokens", (int64_t)output->drafted_tokens);
+    pippin_json_put_int(json, "accepted_tokens", (int64_t)output->accepted_tokens);
     pippin_json_end_object(json);
 }
 
