@@ -8,6 +8,8 @@ import drafter_models
 import hybrid_models
 import numpy as np
 import pytest
+from serving import CHAT, END_THINK, Server, chat_model, user
+from tokenizers import Tokenizer
 
 import models
 
@@ -157,6 +159,40 @@ def test_drafting_works_however_the_model_is_opened(pippin, cached, target, opti
         *command, "--threads", 1, "--draft", drafter_models.checkpoint(cached, source), "--draft-block", 4
     )
     assert result["drafted_tokens"] and result["tokens"] == pippin.json(*command, "--threads", 1)["tokens"]
+
+
+@pytest.mark.parametrize("name", ["qwen3", "hybrid"])
+def test_drafts_change_neither_reasoning_nor_text_that_is_not_english(pippin, cached, target, tmp_path, name):
+    """The bias leaves the two bytes of ü and </think>, so lookup's drafts end inside characters and cross the tag."""
+    source = target(name)[1]
+    model = chat_model(source, tmp_path / "chat")
+    umlaut = Tokenizer.from_file(str(model / "tokenizer.json")).encode("ü", add_special_tokens=False).ids
+    request = {
+        "messages": user("Überlege zuerst: 東京はどこ? " + "üüü</think>" * 4),
+        "chat_template_kwargs": {"enable_thinking": True},
+        "logit_bias": {str(token): 100 for token in umlaut} | {str(END_THINK): 96},
+        "temperature": 2,
+        "max_tokens": 48,
+        "logprobs": True,
+    }
+
+    def replies(*options):
+        with Server(pippin, model, *options) as server:
+            return [server.json(CHAT, request | {"seed": seed}) for seed in range(8)]
+
+    def total(results, count):
+        return sum(result["timings"][count] for result in results)
+
+    plain = replies()
+    looked_up = replies("--draft", "lookup", "--draft-block", 8)
+    wrong = replies("--draft", drafter_models.checkpoint(cached, source), "--draft-block", 8)
+    for part in ("reasoning_content", "content"):
+        assert any("ü" in reply["choices"][0]["message"].get(part, "") for reply in plain)
+    for drafted in (looked_up, wrong):
+        assert [(r["choices"], r["usage"]) for r in drafted] == [(r["choices"], r["usage"]) for r in plain]
+        assert total(drafted, "drafted_tokens") > total(drafted, "accepted_tokens")
+        assert total(drafted, "decode_passes") + total(drafted, "accepted_tokens") == total(plain, "decode_passes")
+    assert total(looked_up, "accepted_tokens") > 0 == total(plain, "drafted_tokens")
 
 
 def test_acceptance_and_the_time_of_a_draft_are_reported(pippin, cached, target):
