@@ -1,11 +1,14 @@
 """Times speculative decoding beside plain decoding, and checks that the tokens are equal.
 
-By default: lookup and a random drafter on SmolLM2-360M, and the drafter of tests/tools/train_drafter.py on
-SmolLM2-135M, if it has been trained. With --full-size: random weights at the shapes of Qwen3.5-9B and its drafter.
+By default: lookup and a random drafter on SmolLM2-360M and on a model that thinks, if that can be downloaded; and the
+drafter of tests/tools/train_drafter.py on SmolLM2-135M, if it has been trained.
+With --full-size: random weights at the shapes of Qwen3.5-9B and its drafter.
 """
 
 import argparse
+import itertools
 import json
+import math
 import os
 import statistics
 from dataclasses import dataclass
@@ -13,13 +16,17 @@ from pathlib import Path
 from typing import Any
 
 from processes import BenchError, note, run
-from random_models import tensor_shapes, write_checkpoint
+from random_models import write_checkpoint
 from shapes import SHAPES
+from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, hybrid_shapes, random_drafter
 
 Json = dict[str, Any]
+Ways = dict[str, list[object]]  # The options of each way to decode, by name.
 ROOT = Path(__file__).resolve().parents[1]
 TEST_CACHE = Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests"))
-BLOCK = 8
+CLOSE_RACE_FACTOR = 6
+TRAINED_PROMPTS = 4  # Those of test_trained_drafter.py.
+LOOKUP: Ways = {"lookup": ["--draft", "lookup"]}
 
 PASSAGE = (
     "The lighthouse at Karvik was built in 1874, after two grain ships had run onto the reef in a single winter. Its "
@@ -31,93 +38,8 @@ PASSAGE = (
 COPY = f"Repeat the following text exactly.\n\n{PASSAGE}"
 EDIT = f"Repeat the following text, but replace Karvik with Sandholm.\n\n{PASSAGE}"
 FRESH = "Write a long story about a girl who finds a map in her grandmother's attic."
-FRESH_GERMAN = "Schreibe eine lange Geschichte über ein Mädchen, das auf dem Dachboden eine alte Karte findet."
-
-QWEN_9B: Json = {
-    "architectures": ["Qwen3_5ForCausalLM"],
-    "model_type": "qwen3_5_text",
-    "vocab_size": 248320,
-    "num_hidden_layers": 32,
-    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 8,
-    "hidden_size": 4096,
-    "intermediate_size": 12288,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 4,
-    "head_dim": 256,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 32,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-    "linear_conv_kernel_dim": 4,
-    "max_position_embeddings": 262144,
-    "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
-    "tie_word_embeddings": False,
-}
-DRAFTER_9B: Json = {
-    "intermediate_size": 12288,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 128,
-    "layer_types": ["sliding_attention"] * 5 + ["full_attention"],
-}
-TAPS_9B = [1, 5, 9, 13, 17, 21, 25, 29]
-SMALL_DRAFTER: Json = {
-    "intermediate_size": 1024,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 64,
-    "layer_types": ["sliding_attention", "full_attention"],
-}
-TINY: Json = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 64, "head_dim": 32}
-TINY |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
-
-
-def hybrid_shapes(config: Json) -> dict[str, list[int]]:
-    hidden, heads, size = config["hidden_size"], config["linear_num_value_heads"], config["linear_value_head_dim"]
-    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + heads * size
-    delta = {
-        "in_proj_qkv.weight": [channels, hidden],
-        "in_proj_z.weight": [heads * size, hidden],
-        "in_proj_a.weight": [heads, hidden],
-        "in_proj_b.weight": [heads, hidden],
-        "conv1d.weight": [channels, 1, config["linear_conv_kernel_dim"]],
-        "A_log": [heads],
-        "dt_bias": [heads],
-        "norm.weight": [size],
-        "out_proj.weight": [hidden, heads * size],
-    }
-    shapes = tensor_shapes({**config, "model_type": "qwen3"}) | {"lm_head.weight": [config["vocab_size"], hidden]}
-    for index, kind in enumerate(config["layer_types"]):
-        layer = f"model.layers.{index}."
-        if kind == "full_attention":
-            gated_queries = 2 * config["num_attention_heads"] * config["head_dim"]
-            shapes[layer + "self_attn.q_proj.weight"] = [gated_queries, hidden]
-        else:
-            shapes = {name: shape for name, shape in shapes.items() if not name.startswith(layer + "self_attn.")}
-            shapes |= {f"{layer}linear_attn.{name}": shape for name, shape in delta.items()}
-    return shapes
-
-
-def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> Path:
-    hidden = target["hidden_size"]
-    config = sizes | {
-        "architectures": ["DFlashDraftModel"],
-        "model_type": "qwen3",
-        "vocab_size": target["vocab_size"],
-        "hidden_size": hidden,
-        "num_hidden_layers": len(sizes["layer_types"]),
-        "num_target_layers": target["num_hidden_layers"],
-        "sliding_window": 4096,
-        "rope_theta": 1e7,
-        "dflash_config": {"block_size": BLOCK, "mask_token_id": target["vocab_size"] - 1, "target_layer_ids": taps},
-    }
-    shapes = {name.removeprefix("model."): shape for name, shape in tensor_shapes(config).items()}
-    del shapes["embed_tokens.weight"]
-    shapes |= {"fc.weight": [hidden, len(taps) * hidden], "hidden_norm.weight": [hidden]}
-    if not (folder / "config.json").exists():
-        note(f"Making {folder}")
-        write_checkpoint(folder, config, shapes)
-    return folder
+FRESH_GERMAN = "Es war einmal ein Mädchen, das auf dem Dachboden seiner Großmutter eine alte Karte fand. Am Morgen"
+RIDDLE = "Three lamps flash every 6, 10 and 14 seconds. They flash together at noon. How often do they again by one?"
 
 
 @dataclass(frozen=True)
@@ -131,8 +53,11 @@ class Bench:
         result: Json = json.loads(run(self.pippin, *arguments, "--threads", self.threads, "--json").output)
         return result
 
+    def pull(self, repository: str) -> Path:
+        return Path(run(self.pippin, "pull", repository).output.strip())
+
     def checkpoint(self, model: str) -> Path:
-        return Path(run(self.pippin, "pull", SHAPES[model].repository).output.strip())
+        return self.pull(SHAPES[model].repository)
 
     def package(self, model: str) -> Path:
         """The same files as bench/run.py makes."""
@@ -141,19 +66,21 @@ class Bench:
             self.json("convert", self.checkpoint(model), "--output", path, "--quantize", "int4")
         return path
 
-    def compare(self, text: str, command: list[object], drafts: dict[str, list[object]]) -> list[Json]:
-        """Each round runs plain decoding and then every drafter, so that a slow spell of the machine hits them all."""
+    def compare(self, text: str, command: list[object], drafts: Ways, close: bool = False) -> list[Json]:
+        """Each round runs plain decoding and every drafter, so that a slow spell of the machine hits them all, and
+        starts with another of them. A `close` race gets more rounds: one ratio can be off by a fifth."""
         note(f"Timing {text}")
-        ways: dict[str, list[object]] = {"plain": [], **drafts}
-        rounds = [
-            {name: self.json("run", *command, "--temperature", 0, *options) for name, options in ways.items()}
-            for _ in range(self.repeats)
-        ]
+        ways = [("plain", []), *drafts.items()]
+        rounds = []
+        for index in range(self.repeats * (CLOSE_RACE_FACTOR if close and self.repeats > 1 else 1)):
+            turns = ways[index % len(ways) :] + ways[: index % len(ways)]
+            rounds.append({name: self.json("run", *command, *options) for name, options in turns})
         tokens = rounds[0]["plain"]["tokens"]
         if any(result["tokens"] != tokens for results in rounds for result in results.values()):
             raise BenchError(f"{text}: drafting changed the tokens")
         decoded = len(tokens) - (rounds[0]["plain"]["finish_reason"] == "length")  # The first came with the prompt.
         median = statistics.median
+        gains = {name: [r["plain"]["decode_seconds"] / r[name]["decode_seconds"] for r in rounds] for name in drafts}
         return [
             {
                 "text": text,
@@ -161,30 +88,72 @@ class Bench:
                 "tokens": len(tokens),
                 "plain tokens/s": median(decoded / r["plain"]["decode_seconds"] for r in rounds),
                 "tokens/s": median(decoded / r[name]["decode_seconds"] for r in rounds),
-                "ratio": median(r["plain"]["decode_seconds"] / r[name]["decode_seconds"] for r in rounds),
+                "ratio": median(gains[name]),
+                "95% interval": "{:.2f} to {:.2f}".format(*median_interval(gains[name])),
                 "tokens a pass": median(decoded / r[name]["target_passes"] for r in rounds),
             }
             for name in drafts
         ]
 
 
-def ratios(bench: Bench, trained: Path, tokens: int) -> Json:
-    model, limit = bench.package("smol360"), "--max-new-tokens"
-    target = json.loads((bench.checkpoint("smol360") / "config.json").read_text())
-    wrong = random_drafter(bench.cache / "drafter-smol360", target, SMALL_DRAFTER, [1, 15, 29])
-    lookup: dict[str, list[object]] = {"lookup": ["--draft", "lookup"]}
-    rows = bench.compare("360M, copying", [model, COPY, limit, tokens // 2], lookup)
-    rows += bench.compare("360M, editing", [model, EDIT, limit, tokens // 2], lookup)
-    rows += bench.compare("360M, fresh", [model, FRESH, limit, tokens], lookup | {"random": ["--draft", wrong]})
-    rows += bench.compare("360M, fresh, German", [model, FRESH_GERMAN, limit, tokens // 2], lookup)
+def median_interval(values: list[float]) -> tuple[float, float]:
+    """From the ranks alone, whatever the distribution. With fewer than six values it is less sure than 95%."""
+    count, ordered = len(values), sorted(values)
+    below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
+    outside = max(sum(chance <= 0.025 for chance in below) - 1, 0)
+    return ordered[outside], ordered[-1 - outside]
+
+
+def lookup_and_wrong(bench: Bench, name: str, checkpoint: Path) -> Ways:
+    target = json.loads((checkpoint / "config.json").read_text())
+    target = target.get("text_config", target)
+    layers = target["num_hidden_layers"]
+    wrong = random_drafter(bench.cache / f"drafter-{name}", target, SMALL_DRAFTER, [1, layers // 2 - 1, layers - 3])
+    return LOOKUP | {"random": ["--draft", wrong]}
+
+
+def thinking(bench: Bench, model: str, tokens: int) -> list[Json]:
+    """Gives no rows if the model cannot be had."""
+    try:
+        checkpoint = Path(model) if Path(model).is_dir() else bench.pull(model)
+    except BenchError as error:
+        note(str(error))
+        return []
+    name = Path(model).name
+    command = [checkpoint, RIDDLE, "--quantize", "int4", "--template-kwargs", '{"enable_thinking": true}']
+    drafts = lookup_and_wrong(bench, name, checkpoint)
+    return bench.compare(f"{name}, thinking", [*command, *sampled(tokens)], drafts, close=True)
+
+
+def greedy(tokens: int) -> list[object]:
+    return ["--max-new-tokens", tokens, "--temperature", 0]
+
+
+def sampled(tokens: int) -> list[object]:
+    return ["--max-new-tokens", tokens, "--temperature", 1, "--seed", 1]
+
+
+def ratios(bench: Bench, trained: Path, thinking_model: str, tokens: int) -> Json:
+    model = bench.package("smol360")
+    both = lookup_and_wrong(bench, "smol360", bench.checkpoint("smol360"))
+    rows = bench.compare("360M, copying", [model, COPY, *greedy(tokens // 2)], LOOKUP)
+    rows += bench.compare("360M, editing", [model, EDIT, *greedy(tokens // 2)], LOOKUP)
+    rows += bench.compare("360M, fresh", [model, FRESH, *greedy(tokens)], both, close=True)
+    # Greedy, or asked in a chat, this model only repeats the German that it was given.
+    rows += bench.compare("360M, fresh, German", [model, FRESH_GERMAN, "--raw", *sampled(tokens)], both, close=True)
+    report: Json = {"target weights": "BF16 for the 135M, otherwise INT4", "cases": rows}
+    if thoughts := thinking(bench, thinking_model, tokens):
+        rows += thoughts
+    else:
+        report["thinking"] = f"skipped: {thinking_model} could not be downloaded"
     if not trained.is_dir():
-        return {"target weights": "INT4", "cases": rows, "trained drafter": f"skipped: {trained.name} is missing"}
-    drafts: dict[str, list[object]] = {"trained": ["--draft", trained]}
+        return report | {"trained drafter": f"skipped: {trained.name} is missing"}
+    drafts: Ways = {"trained": ["--draft", trained]}
     drafts[f"trained, block {BLOCK}"] = ["--draft", trained, "--draft-block", BLOCK]
-    for index, prompt in enumerate(json.loads((trained / "prompts.json").read_text())[:2]):
-        command = [bench.checkpoint("smol135"), prompt, limit, min(tokens, 64)]
-        rows += bench.compare(f"135M, unseen prompt {index + 1}", command, drafts)
-    return {"target weights": "INT4 for the 360M, BF16 for the 135M", "cases": rows}
+    for index, prompt in enumerate(json.loads((trained / "prompts.json").read_text())[:TRAINED_PROMPTS]):
+        command = [bench.checkpoint("smol135"), prompt, *greedy(min(tokens, 64))]
+        rows += bench.compare(f"135M, unseen prompt {index + 1}", command, drafts, close=True)
+    return report
 
 
 def differences(ours: Any, theirs: Any, path: str = "") -> list[str]:
@@ -246,6 +215,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=0, help="default: one per usable CPU")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--trained", type=Path, default=TEST_CACHE / "smollm-135m-drafter-1")
+    parser.add_argument("--thinking-model", default="Qwen/Qwen3-0.6B", help="a checkpoint's folder or hub name")
     parser.add_argument("--full-size", action="store_true", help="needs 24 GB of disk and 10 GB of memory")
     parser.add_argument("--depth", type=int, default=64, help="tokens in the cache, for --full-size")
     parser.add_argument("--manifest", type=Path, default=shared / "releases" / "dflash-manifest.json")
@@ -257,7 +227,7 @@ def main() -> None:
         if args.full_size:
             report = full_size(bench, args.tiny, args.depth, args.manifest)
         else:
-            report = ratios(bench, args.trained, 8 if args.tiny else 256)
+            report = ratios(bench, args.trained, args.thinking_model, 8 if args.tiny else 256)
     except BenchError as error:
         raise SystemExit(str(error)) from error
     print(json.dumps(report, indent=None if args.json else 2))

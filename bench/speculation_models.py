@@ -1,0 +1,96 @@
+"""Random DFlash drafters, and the shapes of Qwen3.5-9B and its drafter."""
+
+from pathlib import Path
+from typing import Any
+
+from processes import note
+from random_models import tensor_shapes, write_checkpoint
+
+Json = dict[str, Any]
+BLOCK = 8
+
+QWEN_9B: Json = {
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "model_type": "qwen3_5_text",
+    "vocab_size": 248320,
+    "num_hidden_layers": 32,
+    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 8,
+    "hidden_size": 4096,
+    "intermediate_size": 12288,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 4,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "max_position_embeddings": 262144,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "partial_rotary_factor": 0.25},
+    "tie_word_embeddings": False,
+}
+DRAFTER_9B: Json = {
+    "intermediate_size": 12288,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "layer_types": ["sliding_attention"] * 5 + ["full_attention"],
+}
+TAPS_9B = [1, 5, 9, 13, 17, 21, 25, 29]
+SMALL_DRAFTER: Json = {
+    "intermediate_size": 1024,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "layer_types": ["sliding_attention", "full_attention"],
+}
+TINY: Json = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 64, "head_dim": 32}
+TINY |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
+
+
+def hybrid_shapes(config: Json) -> dict[str, list[int]]:
+    hidden, heads, size = config["hidden_size"], config["linear_num_value_heads"], config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + heads * size
+    delta = {
+        "in_proj_qkv.weight": [channels, hidden],
+        "in_proj_z.weight": [heads * size, hidden],
+        "in_proj_a.weight": [heads, hidden],
+        "in_proj_b.weight": [heads, hidden],
+        "conv1d.weight": [channels, 1, config["linear_conv_kernel_dim"]],
+        "A_log": [heads],
+        "dt_bias": [heads],
+        "norm.weight": [size],
+        "out_proj.weight": [hidden, heads * size],
+    }
+    shapes = tensor_shapes({**config, "model_type": "qwen3"}) | {"lm_head.weight": [config["vocab_size"], hidden]}
+    for index, kind in enumerate(config["layer_types"]):
+        layer = f"model.layers.{index}."
+        if kind == "full_attention":
+            gated_queries = 2 * config["num_attention_heads"] * config["head_dim"]
+            shapes[layer + "self_attn.q_proj.weight"] = [gated_queries, hidden]
+        else:
+            shapes = {name: shape for name, shape in shapes.items() if not name.startswith(layer + "self_attn.")}
+            shapes |= {f"{layer}linear_attn.{name}": shape for name, shape in delta.items()}
+    return shapes
+
+
+def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> Path:
+    hidden = target["hidden_size"]
+    config = sizes | {
+        "architectures": ["DFlashDraftModel"],
+        "model_type": "qwen3",
+        "vocab_size": target["vocab_size"],
+        "hidden_size": hidden,
+        "num_hidden_layers": len(sizes["layer_types"]),
+        "num_target_layers": target["num_hidden_layers"],
+        "sliding_window": 4096,
+        "rope_theta": 1e7,
+        "dflash_config": {"block_size": BLOCK, "mask_token_id": target["vocab_size"] - 1, "target_layer_ids": taps},
+    }
+    shapes = {name.removeprefix("model."): shape for name, shape in tensor_shapes(config).items()}
+    del shapes["embed_tokens.weight"]
+    shapes |= {"fc.weight": [hidden, len(taps) * hidden], "hidden_norm.weight": [hidden]}
+    if not (folder / "config.json").exists():
+        note(f"Making {folder}")
+        write_checkpoint(folder, config, shapes)
+    return folder
