@@ -75,10 +75,12 @@ static double cost_of(const pippin_pace *pace, size_t rows) {
 /* As if every session in the pass chose the same, since they share its cost. */
 static size_t best_count(const pippin_pace *pace, int grade, size_t most, size_t sessions) {
     double best = MARGIN / cost_of(pace, sessions), tokens = 1, reach = chance(pace->first[grade]);
+    /* Later drafts are scored only after a hit, so misses alone would leave their chance at what was assumed. */
+    double later = fmin(chance(pace->later[grade]), 2 * reach);
     size_t chosen = 0;
     for (size_t count = 1; count <= most; count++) {
         tokens += reach;
-        reach *= chance(pace->later[grade]);
+        reach *= later;
         double speed = tokens / (cost_of(pace, sessions * (count + 1)) + (double)sessions * pace->draft_cost);
         if (speed <= best) continue;
         best = speed;

@@ -48,7 +48,7 @@ static double simulate(const world *w, uint64_t seed) {
 static void expect_speed(world w, double least) {
     double total = 0;
     for (uint64_t seed = 0; seed < SEEDS; seed++) total += simulate(&w, seed);
-    print_message("%.3f (at least %.2f)\n", total / SEEDS, least);
+    print_message("%.3f (at least %g)\n", total / SEEDS, least);
     assert_true(total / SEEDS >= least);
 }
 
@@ -58,6 +58,7 @@ static void a_useless_drafter_costs_little(void **state) {
     expect_speed((world){0.03, 0.3, {0, 0}, 256, 7, 1}, 0.95);
     expect_speed((world){0.1, 0.6, {0, 0}, 256, 15, 1}, 0.95);
     expect_speed((world){0.1, 0.3, {0.2, 0.2}, 256, 7, 1}, 0.95);
+    expect_speed((world){0.06, 0.3, {0, 0}, 64, 7, 1}, 0.955); /* In a short answer, finding out is most of the cost. */
 }
 
 static void a_good_drafter_is_dropped_where_rows_are_dear(void **state) {
