@@ -82,7 +82,8 @@ def sections(results: Results, chart_name: str | None) -> Iterator[str]:
     yield from ["### Tokens per second", "In brackets is the share of the nearer limit."]
     yield table(["Model", "Engine", *PHASES.values(), "Rounds"], speed_rows(results))
     yield from ["### Loading, converting and tokenizing", table(["What", "pippin", "Peer"], cost_rows(results))]
-    yield from ["### The machine's limits", table(["Limit", "Measured", "Taken as"], limit_rows(results, latest))]
+    yield from ["### The machine's limits", "As measured around the latest case. Each case is held against its own."]
+    yield table(["Limit", "Measured", "Taken as"], limit_rows(results, latest))
     for name in sorted(results):
         if results[name].text:
             yield from [f"### {name.capitalize()}", results[name].text.strip()]
