@@ -57,7 +57,7 @@ class Bench:
         return Path(run(self.pippin, "pull", repository).output.strip())
 
     def checkpoint(self, model: str) -> Path:
-        return self.pull(SHAPES[model].repository)
+        return self.pull(str(SHAPES[model].repository))
 
     def package(self, model: str) -> Path:
         """The same files as bench/run.py makes."""
