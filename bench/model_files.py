@@ -18,10 +18,13 @@ class ModelFiles:
         self.peer = peer
         self.threads = threads
 
+    def pull(self, repository: str) -> Path:
+        return Path(run(self.pippin, "pull", repository).output.strip())
+
     def checkpoint(self, model: str) -> Path:
         repository = SHAPES[model].repository
         if repository:
-            return Path(run(self.pippin, "pull", repository).output.strip())
+            return self.pull(repository)
         folder = self.cache / model
         if not (folder / "config.json").exists():
             note(f"Making {folder}")

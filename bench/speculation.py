@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from llama_cpp import LlamaCpp
+from model_files import ModelFiles
 from processes import BenchError, note, run
 from random_models import write_checkpoint
-from shapes import SHAPES
 from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, hybrid_shapes, random_drafter
 
 Json = dict[str, Any]
@@ -44,27 +45,12 @@ RIDDLE = "Three lamps flash every 6, 10 and 14 seconds. They flash together at n
 
 @dataclass(frozen=True)
 class Bench:
-    pippin: Path
-    cache: Path
-    threads: int
+    files: ModelFiles
     repeats: int
 
     def json(self, *arguments: object) -> Json:
-        result: Json = json.loads(run(self.pippin, *arguments, "--threads", self.threads, "--json").output)
+        result: Json = json.loads(run(self.files.pippin, *arguments, "--threads", self.files.threads, "--json").output)
         return result
-
-    def pull(self, repository: str) -> Path:
-        return Path(run(self.pippin, "pull", repository).output.strip())
-
-    def checkpoint(self, model: str) -> Path:
-        return self.pull(str(SHAPES[model].repository))
-
-    def package(self, model: str) -> Path:
-        """The same files as bench/run.py makes."""
-        path = self.cache / "packages" / f"{model}-int4-2048" / "model.mlpackage"
-        if not path.exists():
-            self.json("convert", self.checkpoint(model), "--output", path, "--quantize", "int4")
-        return path
 
     def compare(self, text: str, command: list[object], drafts: Ways, close: bool = False) -> list[Json]:
         """Each round runs plain decoding and every drafter, so that a slow spell of the machine hits them all, and
@@ -108,14 +94,16 @@ def lookup_and_wrong(bench: Bench, name: str, checkpoint: Path) -> Ways:
     target = json.loads((checkpoint / "config.json").read_text())
     target = target.get("text_config", target)
     layers = target["num_hidden_layers"]
-    wrong = random_drafter(bench.cache / f"drafter-{name}", target, SMALL_DRAFTER, [1, layers // 2 - 1, layers - 3])
+    wrong = random_drafter(
+        bench.files.cache / f"drafter-{name}", target, SMALL_DRAFTER, [1, layers // 2 - 1, layers - 3]
+    )
     return LOOKUP | {"random": ["--draft", wrong]}
 
 
 def thinking(bench: Bench, model: str, tokens: int) -> list[Json]:
     """Gives no rows if the model cannot be had."""
     try:
-        checkpoint = Path(model) if Path(model).is_dir() else bench.pull(model)
+        checkpoint = Path(model) if Path(model).is_dir() else bench.files.pull(model)
     except BenchError as error:
         note(str(error))
         return []
@@ -134,8 +122,8 @@ def sampled(tokens: int) -> list[object]:
 
 
 def ratios(bench: Bench, trained: Path, thinking_model: str, tokens: int) -> Json:
-    model = bench.package("smol360")
-    both = lookup_and_wrong(bench, "smol360", bench.checkpoint("smol360"))
+    model = bench.files.package("smol360", "int4")
+    both = lookup_and_wrong(bench, "smol360", bench.files.checkpoint("smol360"))
     rows = bench.compare("360M, copying", [model, COPY, *greedy(tokens // 2)], LOOKUP)
     rows += bench.compare("360M, editing", [model, EDIT, *greedy(tokens // 2)], LOOKUP)
     rows += bench.compare("360M, fresh", [model, FRESH, *greedy(tokens)], both, close=True)
@@ -150,8 +138,9 @@ def ratios(bench: Bench, trained: Path, thinking_model: str, tokens: int) -> Jso
         return report | {"trained drafter": f"skipped: {trained.name} is missing"}
     drafts: Ways = {"trained": ["--draft", trained]}
     drafts[f"trained, block {BLOCK}"] = ["--draft", trained, "--draft-block", BLOCK]
+    small = bench.files.checkpoint("smol135")
     for index, prompt in enumerate(json.loads((trained / "prompts.json").read_text())[:TRAINED_PROMPTS]):
-        command = [bench.checkpoint("smol135"), prompt, *greedy(min(tokens, 64))]
+        command = [small, prompt, *greedy(min(tokens, 64))]
         rows += bench.compare(f"135M, unseen prompt {index + 1}", command, drafts, close=True)
     return report
 
@@ -178,12 +167,12 @@ def acceptance_for(gain: float) -> float | None:
 
 def full_size(bench: Bench, tiny: bool, depth: int, published: Path) -> Json:
     name, changes = ("tiny", TINY) if tiny else ("9b", {})
-    config, target = QWEN_9B | changes, bench.cache / f"qwen3.5-{name}"
+    config, target = QWEN_9B | changes, bench.files.cache / f"qwen3.5-{name}"
     if not (target / "config.json").exists():
         note(f"Making {target}")
         write_checkpoint(target, config, hybrid_shapes(config))
-    drafter = random_drafter(bench.cache / f"drafter-{name}", config, DRAFTER_9B | changes, TAPS_9B)
-    bundle = bench.cache / "packages" / f"drafter-{name}" / "bundle"
+    drafter = random_drafter(bench.files.cache / f"drafter-{name}", config, DRAFTER_9B | changes, TAPS_9B)
+    bundle = bench.files.cache / "packages" / f"drafter-{name}" / "bundle"
     if not bundle.exists():
         bench.json("convert", drafter, "--output", bundle)
     note("Quantising and timing")
@@ -222,7 +211,8 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="tries the script out; the figures mean nothing")
     parser.add_argument("--json", action="store_true", help="prints one line")
     args = parser.parse_args()
-    bench = Bench(args.pippin, args.cache, args.threads, 1 if args.tiny else args.repeats)
+    unused_peer = LlamaCpp(args.cache / "llama-venv", args.threads, may_install=False)
+    bench = Bench(ModelFiles(args.cache, args.pippin, unused_peer, args.threads), 1 if args.tiny else args.repeats)
     try:
         if args.full_size:
             report = full_size(bench, args.tiny, args.depth, args.manifest)
