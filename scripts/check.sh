@@ -20,7 +20,7 @@ build() {
 
 lint_quickly() {
     step "clang-format, ruff, mypy, shellcheck"
-    sources '*.[ch]' | xargs clang-format --dry-run --Werror
+    sources '*.[ch]' | xargs "$venv/bin/clang-format" --dry-run --Werror
     "$venv/bin/ruff" check --quiet .
     "$venv/bin/ruff" format --quiet --diff .
     local typed
@@ -34,8 +34,9 @@ lint_quickly() {
 
 tidy() {
     step "clang-tidy"
-    if ! run-clang-tidy -p build -quiet -j "$jobs" >build/clang-tidy.log 2>&1; then
-        grep -v -e 'warnings\? generated' -e 'clang-tidy.* -p=' build/clang-tidy.log
+    if ! sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0' |
+        xargs -0 -P "$jobs" -n 8 "$venv/bin/clang-tidy" -p build --quiet >build/clang-tidy.log 2>&1; then
+        grep -v 'warnings\? generated' build/clang-tidy.log
         return 1
     fi
 }
@@ -56,7 +57,7 @@ venv=$(scripts/python-env.sh "$([[ $mode == test ]] && echo full || echo quick)"
 
 case $mode in
 format)
-    sources '*.[ch]' | xargs clang-format -i
+    sources '*.[ch]' | xargs "$venv/bin/clang-format" -i
     "$venv/bin/ruff" check --quiet --fix --select I .
     "$venv/bin/ruff" format --quiet .
     exit

@@ -25,8 +25,6 @@ fi
 if [[ $1 == coverage ]]; then program gcovr gcovr; fi
 if [[ $1 == test || $1 == coverage ]]; then
     library cmocka libcmocka-dev
-    program clang-format clang-format
-    program run-clang-tidy clang-tidy
     program espeak-ng espeak-ng
     program shellcheck shellcheck
     if [[ $(uname -sm) == "Linux x86_64" ]]; then

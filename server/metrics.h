@@ -22,8 +22,7 @@ typedef struct {
     } outcomes[PIPPIN_METRICS_MAX_OUTCOMES];
     pippin_histogram duration, first_token;
 } pippin_metrics;
-#define PIPPIN_METRICS_INIT                                                                                            \
-    { PTHREAD_MUTEX_INITIALIZER }
+#define PIPPIN_METRICS_INIT {PTHREAD_MUTEX_INITIALIZER}
 
 /* `route` is static text. `output` is NULL for a request that was not a job. */
 void pippin_metrics_record(pippin_metrics *metrics, const char *route, unsigned status, double seconds,

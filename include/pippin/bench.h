@@ -15,8 +15,7 @@ typedef struct {
     bool skip_block;
     bool limits; /* Also measures the machine as pippin_bench_limits does, and holds a profile against that. */
 } pippin_bench_options;
-#define PIPPIN_BENCH_OPTIONS_INIT                                                                                      \
-    { sizeof(pippin_bench_options), 512, 128, 0, false, 1, 3, false, false }
+#define PIPPIN_BENCH_OPTIONS_INIT {sizeof(pippin_bench_options), 512, 128, 0, false, 1, 3, false, false}
 
 /* Needs no tokenizer. Decoding includes the greedy choice; a block is one pass of 8 rows with all their logits.
  * With a drafter there is also draft_seconds, for a whole block after 8 new rows of context. A skipped phase's figure

@@ -24,8 +24,7 @@ typedef struct {
     size_t max_tokens; /* A longer prompt is PIPPIN_ERR_LIMIT. 0: no limit. */
     int64_t time;      /* Seconds since 1970, shown in UTC by templates that print a date. 0: now, in local time. */
 } pippin_chat_options;
-#define PIPPIN_CHAT_OPTIONS_INIT                                                                                       \
-    { sizeof(pippin_chat_options) }
+#define PIPPIN_CHAT_OPTIONS_INIT {sizeof(pippin_chat_options)}
 
 /* The library allocates this and may append fields. */
 typedef struct {

@@ -44,8 +44,7 @@ typedef struct {
     size_t lut_bits;     /* 4, 6 or 8 stores the matrices as palettes. */
     bool no_sink;
 } pippin_convert_options;
-#define PIPPIN_CONVERT_OPTIONS_INIT                                                                                    \
-    { sizeof(pippin_convert_options) }
+#define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 
 /* Converts the checkpoint folder `source` to the package `output`, X.mlpackage. Its parent is made if need be, and gets
  * the tokenizer, configs, licence files, coreml_artifacts.json and validation/X-export.json. After any failure the

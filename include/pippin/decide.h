@@ -41,8 +41,7 @@ typedef struct {
     pippin_decide_callback *callback;
     void *context;
 } pippin_decide_options;
-#define PIPPIN_DECIDE_OPTIONS_INIT                                                                                     \
-    { sizeof(pippin_decide_options) }
+#define PIPPIN_DECIDE_OPTIONS_INIT {sizeof(pippin_decide_options)}
 
 /* `request` is `size` bytes of JSON; members other than `state` and `questions` are ignored. `*reply` is one line of
  * JSON, with the answers in the request's order; free it with pippin_free.

@@ -42,10 +42,12 @@ typedef struct {
     size_t top_logprobs; /* Alternatives for each token; implies `logprobs`. */
 } pippin_generate_options;
 #define PIPPIN_GENERATE_OPTIONS_INIT                                                                                   \
-    {                                                                                                                  \
-        sizeof(pippin_generate_options), PIPPIN_MODEL_DEFAULT, PIPPIN_MODEL_DEFAULT, PIPPIN_MODEL_DEFAULT,             \
-            PIPPIN_MODEL_DEFAULT, PIPPIN_MODEL_DEFAULT                                                                 \
-    }
+    {sizeof(pippin_generate_options),                                                                                  \
+     PIPPIN_MODEL_DEFAULT,                                                                                             \
+     PIPPIN_MODEL_DEFAULT,                                                                                             \
+     PIPPIN_MODEL_DEFAULT,                                                                                             \
+     PIPPIN_MODEL_DEFAULT,                                                                                             \
+     PIPPIN_MODEL_DEFAULT}
 
 typedef enum {
     PIPPIN_FINISH_NONE = 0,   /* Still running. */

@@ -25,8 +25,7 @@ typedef struct {
      * the measured acceptance and pass times, down to no drafting. */
     size_t draft_block;
 } pippin_model_options;
-#define PIPPIN_MODEL_OPTIONS_INIT                                                                                      \
-    { sizeof(pippin_model_options) }
+#define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 
 /* `path` is a package, a checkpoint folder, or a folder that holds one package. Opening reads the description only:
  * weights are packed, and the tokenizer is read, when first needed. Leave the files unchanged until the model closes.

@@ -33,10 +33,23 @@ typedef struct {
     void *user;
 } pippin_validate_options;
 #define PIPPIN_VALIDATE_OPTIONS_INIT                                                                                   \
-    {                                                                                                                  \
-        sizeof(pippin_validate_options), NULL, NULL, NULL, 0, 0, 0, -1, -1, -1, -1, -1, NULL, 0, false, 0,             \
-            PIPPIN_MATH_EXACT                                                                                          \
-    }
+    {sizeof(pippin_validate_options),                                                                                  \
+     NULL,                                                                                                             \
+     NULL,                                                                                                             \
+     NULL,                                                                                                             \
+     0,                                                                                                                \
+     0,                                                                                                                \
+     0,                                                                                                                \
+     -1,                                                                                                               \
+     -1,                                                                                                               \
+     -1,                                                                                                               \
+     -1,                                                                                                               \
+     -1,                                                                                                               \
+     NULL,                                                                                                             \
+     0,                                                                                                                \
+     false,                                                                                                            \
+     0,                                                                                                                \
+     PIPPIN_MATH_EXACT}
 
 /* `path` is a package, or a folder of any number of them. Whatever is wrong with a package is a failed check: the call
  * still succeeds, and `*ok` is false. It fails when `path` holds nothing to check, when the source, the text or an

@@ -6,15 +6,20 @@
 #include "kernels/matrix_product_template.h"
 
 #define MATRIX_TILES                                                                                                   \
-    {                                                                                                                  \
-        .tile_rows = TILE_ROWS,                                                                                        \
-        .packed_tile = {[PIPPIN_PANEL_INT4] = int4_tile,                                                               \
-                        [PIPPIN_PANEL_PALETTE4] = palette4_tile,                                                       \
-                        [PIPPIN_PANEL_INT8] = int8_tile,                                                               \
-                        [PIPPIN_PANEL_INT16] = int16_tile},                                                            \
-        .float_tile = float_tile, .store_sums = store_sums, .round_int8 = round_int8, .round_int16 = round_int16,      \
-        .interleave = interleave, .widen = widen, .rescale = rescale, .largest = largest,                              \
-        .quantize_int8 = quantize_int8, .quantize_int4 = quantize_int4                                                 \
-    }
+    {.tile_rows = TILE_ROWS,                                                                                           \
+     .packed_tile = {[PIPPIN_PANEL_INT4] = int4_tile,                                                                  \
+                     [PIPPIN_PANEL_PALETTE4] = palette4_tile,                                                          \
+                     [PIPPIN_PANEL_INT8] = int8_tile,                                                                  \
+                     [PIPPIN_PANEL_INT16] = int16_tile},                                                               \
+     .float_tile = float_tile,                                                                                         \
+     .store_sums = store_sums,                                                                                         \
+     .round_int8 = round_int8,                                                                                         \
+     .round_int16 = round_int16,                                                                                       \
+     .interleave = interleave,                                                                                         \
+     .widen = widen,                                                                                                   \
+     .rescale = rescale,                                                                                               \
+     .largest = largest,                                                                                               \
+     .quantize_int8 = quantize_int8,                                                                                   \
+     .quantize_int4 = quantize_int4}
 
 #endif

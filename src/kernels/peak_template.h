@@ -46,7 +46,6 @@ static float peak_fp32(size_t rounds) {
     return total[0];
 }
 
-#define PEAK_KERNELS                                                                                                   \
-    { peak_read, peak_int8, peak_fp32, (size_t)CHAINS *LANES * 8, (size_t)CHAINS *LANES * 2 }
+#define PEAK_KERNELS {peak_read, peak_int8, peak_fp32, (size_t)CHAINS * LANES * 8, (size_t)CHAINS * LANES * 2}
 
 #endif

@@ -153,7 +153,7 @@ enum {
 };
 
 #define BINARY(op, kinds)                                                                                              \
-    { #op, {{"x", kinds }, {"y", kinds } }, .variant = &op##_op, .infer = binary_infer, .run = binary_run }
+    {#op, {{"x", kinds}, {"y", kinds}}, .variant = &op##_op, .infer = binary_infer, .run = binary_run}
 
 static const pippin_op_def ops[] = {
     BINARY(add, NUMBERS),

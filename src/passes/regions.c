@@ -12,7 +12,7 @@ typedef struct {
     struct twin {
         pippin_value *value;
         size_t attempt;
-    } * twins;
+    } *twins;
     size_t attempt;
 } finder;
 

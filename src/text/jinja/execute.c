@@ -8,10 +8,7 @@ typedef struct jinja_loop {
     size_t examined, index;
 } jinja_loop;
 
-#define CONSTANT_NAME(word)                                                                                            \
-    {                                                                                                                  \
-        .text = { word, NULL, sizeof(word) - 1 }                                                                       \
-    }
+#define CONSTANT_NAME(word) {.text = {word, NULL, sizeof(word) - 1}}
 static const jinja_string loop_name = CONSTANT_NAME("loop"), caller_name = CONSTANT_NAME("caller"),
                           varargs_name = CONSTANT_NAME("varargs"), kwargs_name = CONSTANT_NAME("kwargs");
 
