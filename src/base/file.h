@@ -3,13 +3,7 @@
 #define PIPPIN_BASE_FILE_H
 
 #include "base/arena.h"
-#include "base/bytes.h"
-
-/* Maps a regular file, read-only. A Git LFS pointer or a web page saved in its place is refused as such. */
-pippin_status pippin_map_file(const char *path, pippin_bytes *out, pippin_error *err);
-void pippin_unmap_file(pippin_bytes *file); /* Accepts an empty one. */
-/* Takes the whole pages in a part of a mapped file out of resident memory. They can still be read. */
-void pippin_release_mapped(const void *data, size_t size);
+#include "base/mapping.h"
 
 /* Writes under a temporary name, then renames: `path` holds the old content or the new, never a part. */
 pippin_status pippin_write_file(const char *path, const void *data, size_t size, pippin_error *err);
