@@ -7,6 +7,7 @@
 #include "base/utf8.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
+#include "tasks/validate/reference.h"
 #include "tasks/validate/validation.h"
 
 enum { MAX_PACKAGES = 256, DEFAULT_TOKENS = 2048, DEFAULT_WINDOW = 512, MAX_TOKENS = 1 << 24 };
@@ -204,8 +205,9 @@ static pippin_status run(job *work, const char *path, pippin_error *err) {
     PIPPIN_TRY(settle_options(&release->options, err));
     PIPPIN_TRY(find_packages(work, path, err));
     PIPPIN_TRY(pippin_pool_create(options->threads, &release->pool, err));
-    pippin_model_options exact = {sizeof exact, options->threads, PIPPIN_MATH_EXACT, .tokenizer = options->tokenizer};
-    if (options->against) PIPPIN_TRY(pippin_model_open(options->against, &exact, &release->source, err));
+    if (options->against)
+        PIPPIN_TRY(
+            pippin_reference_open(options->against, options->threads, options->tokenizer, &release->source, err));
     for (size_t i = 0; i < work->count; i++) PIPPIN_TRY(validate_package(release, &work->packages[i], err));
     for (size_t i = 0; i < work->count && options->keep_report; i++)
         PIPPIN_TRY(keep_report(release, &work->packages[i], err));

@@ -1,0 +1,12 @@
+/* What a package is measured against. */
+#ifndef PIPPIN_TASKS_VALIDATE_REFERENCE_H
+#define PIPPIN_TASKS_VALIDATE_REFERENCE_H
+
+#include "pippin/model.h"
+
+/* Opens a checkpoint or a package to run in fp32 throughout, KV cache included: with a package's fp16 cache it would
+ * share that rounding, and hide it. `tokenizer` may be NULL. The caller closes `*out`. */
+pippin_status pippin_reference_open(const char *path, int threads, const char *tokenizer, pippin_model **out,
+                                    pippin_error *err);
+
+#endif
