@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "hub/repository.h"
 
 enum { MAX_REPLY_BYTES = 64 << 20, MAX_PAGES = 200, MAX_FOLDER_DEPTH = 32, TREE_FORMAT = 1 };

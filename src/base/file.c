@@ -2,10 +2,8 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -13,31 +11,9 @@
 
 #include "base/buffer.h"
 
-static pippin_status fail_errno(const char *path, pippin_error *err) {
+pippin_status pippin_fail_errno(const char *path, pippin_error *err) {
     if (errno == ENOMEM) return pippin_fail(err, PIPPIN_ERR_NOMEM, "%s: out of memory", path);
     return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
-}
-
-static bool write_all(int descriptor, const char *data, size_t size) {
-    while (size) {
-        ssize_t written = write(descriptor, data, size);
-        if (written < 0 && errno != EINTR) return false;
-        if (written > 0) data += written, size -= (size_t)written;
-    }
-    return true;
-}
-
-pippin_status pippin_write_file(const char *path, const void *data, size_t size, pippin_error *err) {
-    static atomic_uint serial;
-    char *temporary;
-    if (asprintf(&temporary, "%s.%ld-%u.partial", path, (long)getpid(), serial++) < 0) return pippin_fail_nomem(err);
-    int descriptor = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    pippin_status status = descriptor >= 0 && write_all(descriptor, data, size) ? PIPPIN_OK : fail_errno(path, err);
-    if (descriptor >= 0 && close(descriptor) && status == PIPPIN_OK) status = fail_errno(path, err);
-    if (status == PIPPIN_OK && rename(temporary, path)) status = fail_errno(path, err);
-    if (status != PIPPIN_OK) unlink(temporary);
-    free(temporary);
-    return status;
 }
 
 pippin_status pippin_make_folders(const char *path, pippin_error *err) {
@@ -72,7 +48,7 @@ pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const ch
     *names = NULL;
     *count = 0;
     DIR *folder = opendir(path);
-    if (!folder) return fail_errno(path, err);
+    if (!folder) return pippin_fail_errno(path, err);
     pippin_buffer found = {0};
     for (const struct dirent *entry; (entry = readdir(folder));) {
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;

@@ -5,8 +5,8 @@
 #include "base/arena.h"
 #include "base/mapping.h"
 
-/* Writes under a temporary name, then renames: `path` holds the old content or the new, never a part. */
-pippin_status pippin_write_file(const char *path, const void *data, size_t size, pippin_error *err);
+pippin_status pippin_fail_errno(const char *path, pippin_error *err); /* "<path>: <strerror(errno)>" */
+
 pippin_status pippin_make_folders(const char *path, pippin_error *err);
 void pippin_remove_tree(const char *path); /* As far as possible; links are not followed. */
 

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/output.h"
 
 static const char *const dtype_names[PIPPIN_DTYPE_COUNT] = {
     [PIPPIN_FP16] = "F16",  [PIPPIN_BF16] = "BF16",  [PIPPIN_FP32] = "F32",   [PIPPIN_FP64] = "F64",

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "fuzz.h"
 
 static const fuzz_target *target;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "base/utf8.h"
 #include "formats/bundle.h"
 #include "formats/package.h"

@@ -5,6 +5,7 @@
 #include "base/cpu.h"
 #include "base/cpu_count.h"
 #include "base/file.h"
+#include "base/output.h"
 
 static const char *chosen(unsigned levels, const char *cap) {
     pippin_cpu_level level;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "formats/inventory.h"
 #include "support/check.h"
 

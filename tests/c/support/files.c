@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "support/check.h"
 
 void read_scratch_file(const char *folder, const char *name, pippin_buffer *out) {

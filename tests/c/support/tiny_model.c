@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/output.h"
 #include "formats/safetensors.h"
 #include "support/check.h"
 

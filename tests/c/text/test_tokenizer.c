@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "text/tokenizer.h"
 
 static const char description[] =
