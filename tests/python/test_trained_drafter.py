@@ -1,22 +1,23 @@
-"""A drafter that has been trained gains what it does in z-lab's loop. Run tests/tools/train_drafter.py first."""
+"""A drafter that has been trained gains what it does in z-lab's loop."""
 
 import json
 import time
 
 import drafter_models
 import pytest
+import train_drafter
 
 import models
 
-NEW_TOKENS, BLOCK, PROMPTS = 48, 8, 4
+NEW_TOKENS, BLOCK, PROMPTS = 32, 8, 3
 
 
 @pytest.fixture(scope="module")
-def drafter(cache_dir):
-    folder = cache_dir / "smollm-135m-drafter-1"
-    if not folder.is_dir():
-        pytest.skip("needs the drafter that tests/tools/train_drafter.py trains")
-    return folder
+def drafter(cached, smollm):
+    def make(folder):
+        train_drafter.make(smollm, folder / "drafter", texts=16, new_tokens=NEW_TOKENS, steps=160)
+
+    return cached("smollm-135m-quick-drafter-1", make) / "drafter"
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ This one knows a single kind of text, the small Python classes that the target w
     python tests/tools/train_drafter.py [--output FOLDER]
 
 The folder gets a checkpoint, and prompts.json with prompts whose class names were left out of training.
-By default it lies in the tests' cache, where tests/python/test_trained_drafter.py looks for it.
+By default it lies in the tests' cache, where bench/speculation.py looks for it. The tests train a weaker one.
 """
 
 import argparse
@@ -31,7 +31,6 @@ CACHE_NAME = "smollm-135m-drafter-1"
 TAPS = [1, 14, 27]
 MASK_TOKEN = 16  # <empty_output>, which no text holds.
 BLOCK = 8
-TEXTS, NEW_TOKENS = 80, 72
 TEXTS_A_STEP, ANCHORS = 4, 12
 RATE, DECAY = 2e-3, 4.0
 MINING_INTERVAL = 40
@@ -61,15 +60,15 @@ class Corpus:
 
 
 @torch.no_grad()
-def write_corpus(target: Any, tokenizer: Any) -> Corpus:
+def write_corpus(target: Any, tokenizer: Any, texts: int, new_tokens: int) -> Corpus:
     """Greedy answers in one batch. The taps fall out of the same passes."""
-    pairs = random.sample([(name, field) for name in NAMES for field in FIELDS], TEXTS)
+    pairs = random.sample([(name, field) for name in NAMES for field in FIELDS], texts)
     chats = [[{"role": "user", "content": prompt_for(*pair)}] for pair in pairs]
     tokenizer.padding_side = "left"
     batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
     tokens, present = batch["input_ids"], batch["attention_mask"]
     start, fresh, cache, taps = tokens.shape[1], tokens, None, []
-    for _ in range(NEW_TOKENS):
+    for _ in range(new_tokens):
         positions = (present.cumsum(1) - 1).clamp(min=0)[:, -fresh.shape[1] :]
         output = target(
             fresh, present, position_ids=positions, past_key_values=cache, output_hidden_states=True, logits_to_keep=1
@@ -98,12 +97,12 @@ def make_drafter(target: Any) -> Any:
 
 def draft_blocks(drafter: Any, table: torch.Tensor, corpus: Corpus) -> tuple[torch.Tensor, torch.Tensor]:
     """The drafter's last rows for blocks at random anchors, and the tokens that they should give."""
-    texts = torch.randint(TEXTS, (TEXTS_A_STEP,))
-    anchors = corpus.start + torch.rand(TEXTS_A_STEP, NEW_TOKENS - BLOCK + 1).argsort(1)[:, :ANCHORS]
+    count, length = corpus.taps.shape[:2]
+    texts = torch.randint(count, (TEXTS_A_STEP,))
+    anchors = corpus.start + torch.rand(TEXTS_A_STEP, length - corpus.start - BLOCK + 2).argsort(1)[:, :ANCHORS]
     places = (anchors[..., None] + torch.arange(BLOCK)).flatten(1)
     labels = corpus.tokens[texts].gather(1, places)
     is_anchor = torch.arange(ANCHORS * BLOCK) % BLOCK == 0
-    length = corpus.taps.shape[1]
 
     # A block sees the context before its anchor, and itself.
     before = torch.arange(length) < anchors.repeat_interleave(BLOCK, 1)[..., None]
@@ -156,6 +155,16 @@ def save(drafter: Any, folder: Path) -> None:
     partial.rename(folder)
 
 
+def make(source: Path, folder: Path, texts: int = 80, new_tokens: int = 72, steps: int = 500) -> None:
+    random.seed(0)
+    torch.manual_seed(0)
+    target = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
+    corpus = write_corpus(target, AutoTokenizer.from_pretrained(source), texts, new_tokens)
+    drafter = make_drafter(target)
+    train(drafter, target.get_input_embeddings().weight.detach(), corpus, steps)
+    save(drafter, folder)
+
+
 def default_folder() -> Path:
     return Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests")) / CACHE_NAME
 
@@ -163,18 +172,10 @@ def default_folder() -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--output", type=Path, default=default_folder())
-    parser.add_argument("--steps", type=int, default=500)
-    arguments = parser.parse_args()
-    if not arguments.output.exists():
-        random.seed(0)
-        torch.manual_seed(0)
-        source = snapshot_download(TARGET, allow_patterns=["*.json", "*.safetensors"])
-        target = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)
-        corpus = write_corpus(target, AutoTokenizer.from_pretrained(source))
-        drafter = make_drafter(target)
-        train(drafter, target.get_input_embeddings().weight.detach(), corpus, arguments.steps)
-        save(drafter, arguments.output)
-    print(arguments.output)
+    folder = parser.parse_args().output
+    if not folder.exists():
+        make(Path(snapshot_download(TARGET, allow_patterns=["*.json", "*.safetensors"])), folder)
+    print(folder)
 
 
 if __name__ == "__main__":
