@@ -43,7 +43,9 @@ static float peak_fp32(size_t rounds) {
         UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = fused(half, half, sums[i]);
     }
     UNROLLED for (int i = 0; i < CHAINS; i++) total += sums[i];
-    return total[0];
+    float sum = 0;
+    for (int lane = 0; lane < LANES; lane++) sum += total[lane];
+    return sum;
 }
 
 #define PEAK_KERNELS {peak_read, peak_int8, peak_fp32, (size_t)CHAINS * LANES * 8, (size_t)CHAINS * LANES * 2}

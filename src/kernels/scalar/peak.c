@@ -39,8 +39,9 @@ static float peak_fp32(size_t rounds) {
         forget(halves);
         for (size_t i = 0; i < WIDTH; i++) sums[i] += halves[i] * halves[i];
     }
-    forget(sums);
-    return sums[0];
+    float total = 0;
+    for (size_t i = 0; i < WIDTH; i++) total += sums[i];
+    return total;
 }
 
 const pippin_peak_kernels pippin_peak_scalar = {peak_read, peak_int8, peak_fp32, (size_t)2 * WIDTH, (size_t)2 * WIDTH};
