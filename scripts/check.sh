@@ -78,6 +78,7 @@ quick)
 test)
     lint_quickly
     build build
+    c_tests build
     tidy
     build build-sanitize -DPIPPIN_SANITIZE=address,undefined
     c_tests build-sanitize

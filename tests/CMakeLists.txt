@@ -48,11 +48,11 @@ foreach(target probe_table tables_reader tables_allocations)
   endif()
 endforeach()
 
-# The command under ThreadSanitizer, for the soak. To build quickly, only code that several threads run is instrumented;
-# the linker takes the rest, which the scheduler's thread and the pool's tasks run, from the library.
+# The command under ThreadSanitizer, for the soak. All is instrumented but the SIMD tiles, which start no threads and
+# would take minutes to compile; the linker takes those from the library.
 if(NOT PIPPIN_SANITIZE)
-  file(GLOB_RECURSE shared_sources CONFIGURE_DEPENDS ../src/base/*.c ../src/text/*.c ../src/tasks/chat/*.c
-       ../src/tasks/generate/*.c ../src/tasks/model/*.c)
+  set(shared_sources ${library_sources})
+  list(FILTER shared_sources EXCLUDE REGEX "/src/kernels/(avx|neon)[^/]*/")
   add_executable(pippin_tsan EXCLUDE_FROM_ALL ${command_sources} ${server_sources} ${shared_sources})
   target_include_directories(pippin_tsan PRIVATE ../cli)
   target_compile_definitions(pippin_tsan PRIVATE PIPPIN_VERSION_TEXT="${PROJECT_VERSION}")
