@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/encoding.h"
-
 enum { MAX_INPUT_BYTES = 256 << 20 };
 
 void *pippin_cli_need(void *memory) {
@@ -72,19 +70,24 @@ pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **te
     return status;
 }
 
-pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size) {
-    const char *bytes;
-    PIPPIN_TRY(pippin_cli_read(cli, path, &bytes, size));
+pippin_status pippin_cli_read_encoded(pippin_cli *cli, const char *path, pippin_encoding encoding, bool exact,
+                                      const char **text, size_t *size) {
+    PIPPIN_TRY(pippin_cli_read(cli, path, text, size));
     pippin_buffer decoded = {0};
-    pippin_status status = pippin_decode_text(bytes, *size, &decoded, cli->err);
-    char *kept = pippin_cli_need(pippin_arena_alloc(&cli->arena, decoded.size + 1, 1));
-    *text = kept;
-    *size = 0;
-    for (size_t at = 0; at < decoded.size; at++)
-        if (decoded.data[at] != '\r' || decoded.data[at + 1] != '\n') kept[(*size)++] = decoded.data[at];
+    pippin_status status = pippin_decode_text(encoding, exact, *text, *size, &decoded, cli->err);
+    *text = pippin_cli_need(pippin_arena_copy(&cli->arena, pippin_buffer_text(&decoded), decoded.size));
+    *size = decoded.size;
     pippin_buffer_free(&decoded);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     return pippin_error_prefix(cli->err, status, "%s", strcmp(path, "-") != 0 ? path : "standard input");
+}
+
+pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size) {
+    return pippin_cli_read_encoded(cli, path, (pippin_encoding){cli->encoding, "--encoding"}, false, text, size);
+}
+
+pippin_status pippin_cli_read_exact(pippin_cli *cli, const char *path, const char **text, size_t *size) {
+    return pippin_cli_read_encoded(cli, path, (pippin_encoding){cli->encoding, "--encoding"}, true, text, size);
 }
 
 pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text) {

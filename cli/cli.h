@@ -4,6 +4,7 @@
 
 #include <pippin.h>
 
+#include "base/encoding.h"
 #include "base/json.h"
 
 enum { PIPPIN_EXIT_DONE = 0, PIPPIN_EXIT_FAILED = 1, PIPPIN_EXIT_USAGE = 2 };
@@ -24,6 +25,7 @@ struct pippin_cli {
     bool json;          /* --json, which every command takes. */
     pippin_arena arena; /* Freed when the command returns. */
     pippin_error *err;
+    const char *encoding; /* --encoding, of the commands that read text; NULL is UTF-8. */
 };
 
 /* Returns `memory`, or exits when it is NULL. */
@@ -39,8 +41,12 @@ pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path);
 
 /* All of a file or pipe, or of standard input for "-", followed by a NUL. It lasts until the command returns. */
 pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size);
-/* The same for what a person saved: UTF-16 becomes UTF-8, a byte-order mark goes, and CRLF becomes LF. */
+/* The same as UTF-8; see pippin_decode_text. */
+pippin_status pippin_cli_read_encoded(pippin_cli *cli, const char *path, pippin_encoding encoding, bool exact,
+                                      const char **text, size_t *size);
+/* The same from --encoding. The first turns CRLF and CR into LF, and the second drops only a byte-order mark. */
 pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size);
+pippin_status pippin_cli_read_exact(pippin_cli *cli, const char *path, const char **text, size_t *size);
 /* Prints `text` and a newline to standard output, and frees it. */
 pippin_status pippin_cli_print_buffer(pippin_cli *cli, pippin_buffer *text);
 void pippin_cli_put_ids(pippin_json_writer *json, const char *key, const int32_t *ids, size_t count);

@@ -112,5 +112,9 @@ pippin_cli_list pippin_cli_parse(pippin_cli *cli, const pippin_cli_option *optio
     if (operands.count < min_operands) pippin_cli_wrong_usage(cli, "an argument is missing");
     if (operands.count > max_operands)
         pippin_cli_wrong_usage(cli, "unexpected argument '%s'", operands.items[max_operands]);
+    pippin_transcoder trial;
+    if (pippin_transcoder_open(&trial, (pippin_encoding){.name = cli->encoding}, cli->err) != PIPPIN_OK)
+        pippin_cli_wrong_usage(cli, "--encoding: %s", cli->err->message);
+    pippin_transcoder_close(&trial);
     return operands;
 }

@@ -23,6 +23,13 @@ typedef struct {
     double min, max; /* Bounds of a number, both included. */
 } pippin_cli_option;
 
+/* The row for commands that read text; `what` says which. The names are for the shell's completion. */
+// clang-format off
+#define PIPPIN_CLI_ENCODING_OPTION(cli, what) \
+    {"encoding", "NAME|utf-8|utf-16|utf-16le|utf-16be|windows-1252", \
+     "Of " what ": any name in `iconv -l` (default: utf-8)", .text = &(cli)->encoding}
+// clang-format on
+
 /* Takes `--name value` and `--name=value` anywhere before a `--`, adds --json and --help, and returns the operands.
  * The table ends with `{0}`. Exits after --help and on wrong usage. */
 pippin_cli_list pippin_cli_parse(pippin_cli *cli, const pippin_cli_option *options, size_t min_operands,

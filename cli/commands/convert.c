@@ -102,6 +102,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
          .choice = &quantize, .min = PIPPIN_QUANTIZE_FP16},
         {"int8-table", NULL, "Keep the embedding table, and so a tied head, in int8", .flag = &chosen.int8_table},
         {"calibrate", "FILE|self", "Round 4-bit weights to suit this text, or the model's own", .text = &calibrate},
+        PIPPIN_CLI_ENCODING_OPTION(cli, "the --calibrate text"),
         {"calibration-tokens", "N", "How much of it (default: 8192)", .integer = &calibration_tokens, .min = 1,
          .max = INT32_MAX},
         {"max-context-length", "N", "Tokens in all (default: 2048; stateless: 256)", .integer = &context, .min = 1,
@@ -138,6 +139,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     chosen.max_query_length = (size_t)query;
     chosen.calibrate_self = calibrate && !strcmp(calibrate, "self");
     chosen.calibration_file = chosen.calibrate_self ? NULL : calibrate;
+    chosen.calibration_encoding = cli->encoding;
     chosen.calibration_tokens = (size_t)calibration_tokens;
 
     pippin_hub_result found;

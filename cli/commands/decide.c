@@ -13,7 +13,7 @@ enum { FORMAT_AUTO, FORMAT_JSONL, FORMAT_CSV, FORMAT_BARS };
 
 typedef struct {
     pippin_cli *cli;
-    const char *model_name, *input_path, *questions_path, *output_path;
+    const char *model_name, *input_path, *questions_path, *questions_encoding, *output_path;
     pippin_cli_model_options opening;
     pippin_table_options reading;
     pippin_row_plan plan;
@@ -37,7 +37,8 @@ static pippin_status read_questions(job *j) {
     pippin_cli *cli = j->cli;
     const char *text;
     size_t size;
-    PIPPIN_TRY(pippin_cli_read_text(cli, j->questions_path, &text, &size));
+    pippin_encoding encoding = {j->questions_encoding, "--questions-encoding"};
+    PIPPIN_TRY(pippin_cli_read_encoded(cli, j->questions_path, encoding, false, &text, &size));
     const pippin_json *questions = NULL;
     pippin_status status = pippin_json_parse(&cli->arena, text, size, &questions, cli->err);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", j->questions_path);
@@ -138,7 +139,7 @@ static int parse_delimiter(const pippin_cli *cli, const char *text) {
 
 static void parse_arguments(job *j) {
     pippin_cli *cli = j->cli;
-    int input_format = 0, encoding = 0;
+    int input_format = 0;
     const char *delimiter = NULL;
     bool no_header = false;
     const pippin_cli_option options[] = {
@@ -156,8 +157,8 @@ static void parse_arguments(job *j) {
          .min = 0.01, .max = 100},
         {"input-format", "csv|jsonl", "Of FILE (default: by its name or content)", .choice = &input_format,
          .min = PIPPIN_TABLE_CSV},
-        {"encoding", "utf-8|utf-16le|utf-16be|windows-1252", "Of FILE (default: detected)", .choice = &encoding,
-         .min = PIPPIN_ENCODING_UTF8},
+        PIPPIN_CLI_ENCODING_OPTION(cli, "FILE"),
+        {"questions-encoding", "NAME", "The same for --questions", .text = &j->questions_encoding},
         {"delimiter", "C", "A character, tab, or none for one column (default: detected)", .text = &delimiter},
         {"header-line", "N", "The line of the column names (default: detected)", .integer = &j->reading.header_line,
          .min = 1, .max = INT32_MAX},
@@ -187,7 +188,6 @@ static void parse_arguments(job *j) {
     bool named_table =
         input_extension && (!strcasecmp(input_extension, ".csv") || !strcasecmp(input_extension, ".tsv"));
     j->reading.format = input_format || j->questions_path || named_table ? input_format : PIPPIN_TABLE_JSON;
-    j->reading.encoding = encoding;
     if (delimiter) j->reading.delimiter = parse_delimiter(cli, delimiter);
     if (no_header) j->reading.header_line = PIPPIN_TABLE_NO_HEADER;
     if (j->plan.state.count) j->reading.column = j->plan.state.items[0];

@@ -47,6 +47,7 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
         {"repetition-penalty", "R", "Make tokens already seen less likely; 1 is off",
          .real = &generate->repetition_penalty, .min = 0.001, .max = 1000},
         {"seed", "N", "Make sampling repeatable", .integer = &seed, .max = (double)INT64_MAX},
+        PIPPIN_CLI_ENCODING_OPTION(cli, "piped text and --messages"),
         PIPPIN_CLI_DRAFT_OPTIONS(&run->model),
         PIPPIN_CLI_TOKENIZER_OPTION(&run->model),
         PIPPIN_CLI_MODEL_OPTIONS(&run->model),
@@ -75,7 +76,8 @@ static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
     run->interactive = needed && isatty(STDIN_FILENO);
     if (run->interactive && run->raw) pippin_cli_wrong_usage(cli, "--raw needs a PROMPT");
     if ((needed && !run->interactive) || (run->prompt && !strcmp(run->prompt, "-"))) {
-        PIPPIN_TRY((run->raw ? pippin_cli_read : pippin_cli_read_text)(cli, "-", &run->prompt, &run->prompt_size));
+        PIPPIN_TRY(
+            (run->raw ? pippin_cli_read_exact : pippin_cli_read_text)(cli, "-", &run->prompt, &run->prompt_size));
         if (!run->prompt_size) pippin_cli_wrong_usage(cli, "there is no PROMPT, and standard input is empty");
     } else if (run->prompt) {
         run->prompt_size = strlen(run->prompt);

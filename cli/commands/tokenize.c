@@ -22,7 +22,7 @@ static pippin_status tokenize_input(pippin_cli *cli, const pippin_tokenizer *tok
     const char *input;
     int32_t *ids;
     size_t size, count;
-    PIPPIN_TRY(pippin_cli_read(cli, "-", &input, &size));
+    PIPPIN_TRY(pippin_cli_read_exact(cli, "-", &input, &size));
     pippin_status status = pippin_tokenizer_encode(tokenizer, input, size, flags, &ids, &count, cli->err);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "standard input");
     char *text = NULL;
@@ -51,6 +51,7 @@ pippin_status pippin_command_tokenize(pippin_cli *cli) {
         {"no-generation-prompt", NULL, "Do not open the assistant's turn", .flag = &messages->no_generation_prompt},
         {"no-add-special", NULL, "Add nothing, such as BOS, around plain input", .flag = &bare},
         {"no-parse-special", NULL, "Keep text such as <|im_end|> in plain input as text", .flag = &literal},
+        PIPPIN_CLI_ENCODING_OPTION(cli, "the input"),
         {0},
     };
     pippin_hub_request request = {pippin_cli_parse(cli, options, 1, 1).items[0], .want = PIPPIN_WANT_TOKENIZER};

@@ -109,6 +109,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     const pippin_cli_option options[] = {
         {"against", "MODEL", "Compare logits and weights with this source", .text = &against},
         {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
+        PIPPIN_CLI_ENCODING_OPTION(cli, "--text"),
         {"tokens", "N", "How much of the text to use (default: 2048)", .integer = &tokens, .min = 1, .max = 1 << 24},
         {"window", "N", "Tokens in one run from an empty cache (default: 512)", .integer = &window, .min = 1,
          .max = INT32_MAX},

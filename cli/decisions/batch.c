@@ -73,6 +73,7 @@ pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char
     if (S_ISREG(file.st_mode)) batch->size = (uint64_t)file.st_size;
     if (isatty(batch->descriptor)) pippin_cli_note("reading standard input; end it with Ctrl-D");
     if (!options.format) options.format = format_by_name(path);
+    options.encoding = cli->encoding;
     pippin_table_source source = {read_some, notice, batch};
     pippin_status status = pippin_table_open(source, &options, &batch->table, cli->err);
     return status == PIPPIN_OK ? status : pippin_error_prefix(cli->err, status, "%s", batch->name);

@@ -36,7 +36,8 @@ static pippin_status read_token(pippin_cli *cli, const char *home, const char **
     const char *path = expand_home(cli, variable("HF_TOKEN_PATH", pippin_cli_format(cli, "%s/token", home)));
     const char *token = variable("HF_TOKEN", variable("HUGGING_FACE_HUB_TOKEN", NULL));
     size_t size = token ? strlen(token) : 0;
-    if (!token && pippin_is_file(path)) PIPPIN_TRY(pippin_cli_read_text(cli, path, &token, &size));
+    if (!token && pippin_is_file(path))
+        PIPPIN_TRY(pippin_cli_read_encoded(cli, path, (pippin_encoding){0}, false, &token, &size));
     while (size && isspace((unsigned char)*token)) token++, size--;
     while (size && isspace((unsigned char)token[size - 1])) size--;
     for (size_t i = 0; i < size; i++)

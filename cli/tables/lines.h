@@ -5,17 +5,9 @@
 
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "base/encoding.h"
 
 enum { PIPPIN_TABLE_MAX_ROW_BYTES = 16 << 20, PIPPIN_TABLE_MAX_ROW_LINES = 1 << 20 };
-
-typedef enum {
-    PIPPIN_ENCODING_AUTO,
-    PIPPIN_ENCODING_UTF8,
-    PIPPIN_ENCODING_UTF16LE,
-    PIPPIN_ENCODING_UTF16BE,
-    PIPPIN_ENCODING_WINDOWS_1252
-} pippin_encoding;
 
 typedef struct {
     /* Gives at least one byte, or none at the end. */
@@ -28,23 +20,25 @@ typedef struct {
 typedef struct {
     const char *text; /* Without its ending, and followed by a NUL. NULL past the last line. */
     size_t size;
-    uint64_t number, end; /* `end` is an offset in the stream. */
+    uint64_t number, end; /* `end` is about how many bytes of the stream lie before the next line. */
     const char *fault;    /* Why the text is not what was meant, or NULL. */
 } pippin_line;
 
-/* The caller sets the first two, and zeroes the rest. */
 typedef struct {
     pippin_table_source source;
-    pippin_encoding encoding;
+    pippin_transcoder transcoder;
 
-    char block[1 << 14];
-    size_t block_at, block_size;
-    uint64_t offset, number;
-    bool started, ended, after_cr, saw_utf8, saw_1252;
-    pippin_buffer raw, decoded, held; /* `held` is an array of pippin_line, which own their text. */
+    pippin_buffer block; /* Transcoded, and taken up to `block_at`. */
+    size_t block_at;
+    uint64_t read_bytes, transcoded_bytes, offset, number;
+    bool ended, after_cr;
+    pippin_buffer text, held; /* `held` is an array of pippin_line, which own their text. */
     size_t first;
 } pippin_lines;
 
+/* `lines` is zeroed, and must be freed whatever the result. A NULL `encoding` is UTF-8. */
+pippin_status pippin_lines_open(pippin_lines *lines, pippin_table_source source, const char *encoding,
+                                pippin_error *err);
 /* The line `ahead` places from the next. Its text lasts until it is dropped. LF, CRLF and CR each end a line. */
 pippin_status pippin_lines_peek(pippin_lines *lines, size_t ahead, pippin_line *out, pippin_error *err);
 void pippin_lines_drop(pippin_lines *lines, size_t count); /* They must have been peeked. */

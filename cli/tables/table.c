@@ -80,10 +80,9 @@ pippin_status pippin_table_open(pippin_table_source source, const pippin_table_o
                                 pippin_error *err) {
     pippin_table *table = *out = calloc(1, sizeof *table);
     if (!table) return pippin_fail_nomem(err);
-    table->lines.source = source;
-    table->lines.encoding = options->encoding;
     table->columns.kind = PIPPIN_JSON_OBJECT;
-    pippin_status status = start(table, options, err);
+    pippin_status status = pippin_lines_open(&table->lines, source, options->encoding, err);
+    if (status == PIPPIN_OK) status = start(table, options, err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_table_close(table);
     *out = NULL;

@@ -14,11 +14,11 @@ enum { PIPPIN_TABLE_NO_HEADER = -1, PIPPIN_TABLE_ONE_COLUMN = -1 };
 /* Zero leaves each to be detected. */
 typedef struct {
     pippin_table_format format;
-    pippin_encoding encoding;
-    int delimiter;       /* An ASCII character, or PIPPIN_TABLE_ONE_COLUMN. */
-    int64_t header_line; /* From 1, or PIPPIN_TABLE_NO_HEADER. */
-    const char *column;  /* A name that the header holds. */
-    bool trim;           /* Drops the spaces around unquoted cells, whatever the header is like. */
+    const char *encoding; /* NULL is UTF-8. */
+    int delimiter;        /* An ASCII character, or PIPPIN_TABLE_ONE_COLUMN. */
+    int64_t header_line;  /* From 1, or PIPPIN_TABLE_NO_HEADER. */
+    const char *column;   /* A name that the header holds. */
+    bool trim;            /* Drops the spaces around unquoted cells, whatever the header is like. */
 } pippin_table_options;
 
 /* It lasts until the next row is read. */

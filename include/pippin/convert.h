@@ -43,6 +43,8 @@ typedef struct {
     size_t sink, window; /* Its cache keeps so many of the first and of the last positions. 0: 64 and 1024. */
     size_t lut_bits;     /* 4, 6 or 8 stores the matrices as palettes. */
     bool no_sink;
+
+    const char *calibration_encoding; /* Of `calibration_file`: any name that iconv knows. NULL: UTF-8. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

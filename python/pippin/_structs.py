@@ -213,6 +213,7 @@ class ConvertOptions(Structure):
         ("window", c_size_t),
         ("lut_bits", c_size_t),
         ("no_sink", c_bool),
+        ("calibration_encoding", c_char_p),
     ]
 
 

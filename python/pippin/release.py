@@ -35,6 +35,7 @@ def convert(
     max_context_length: int | None = None,
     max_query_length: int | None = None,
     calibrate: PathLike | None = None,
+    encoding: str | None = None,
     calibration_tokens: int | None = None,
     functions: Sequence[str] | str | None = None,
     block_size: int | None = None,
@@ -45,7 +46,7 @@ def convert(
     math: Math = "fast",
     progress: Callable[[str, int, int], object] | None = None,
 ) -> dict[str, Any]:
-    """`pippin convert`, with its options and its report. `calibrate` is a text file, or "self".
+    """`pippin convert`, with its options and its report. `calibrate` is a text file in `encoding`, or "self".
 
     `progress(stage, done, total)` may be called on another thread. If it raises, or on Ctrl-C, the conversion stops
     and the folder is left as it was.
@@ -60,6 +61,7 @@ def convert(
         max_context_length=count("max_context_length", max_context_length),
         max_query_length=count("max_query_length", max_query_length),
         calibrate_self=calibrate == "self",
+        calibration_encoding=encode(encoding),
         calibration_file=None if calibrate == "self" else encode(calibrate),
         calibration_tokens=count("calibration_tokens", calibration_tokens),
         functions=encode(functions if functions is None or isinstance(functions, str) else ",".join(functions)),

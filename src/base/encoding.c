@@ -1,77 +1,79 @@
 #include "base/encoding.h"
 
+#include <errno.h>
+
 #include "base/file.h"
 #include "base/utf8.h"
 
-enum { SNIFFED_BYTES = 256 };
-
-typedef enum { UTF8, UTF16_LITTLE, UTF16_BIG, UTF32 } encoding;
-
-static bool starts_with(const uint8_t *data, size_t size, const char *mark, size_t mark_size) {
-    return size >= mark_size && !memcmp(data, mark, mark_size);
+pippin_status pippin_transcoder_open(pippin_transcoder *transcoder, pippin_encoding encoding, pippin_error *err) {
+    *transcoder = (pippin_transcoder){.encoding = encoding};
+    if (!encoding.name) return PIPPIN_OK;
+    iconv_t converter = iconv_open("UTF-8", encoding.name);
+    if ((intptr_t)converter == -1)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "no encoding is named '%s'; `iconv -l` lists them", encoding.name);
+    transcoder->converter = converter;
+    return PIPPIN_OK;
 }
 
-static encoding detect(const uint8_t *data, size_t size) {
-    if (starts_with(data, size, "\xff\xfe\0\0", 4) || starts_with(data, size, "\0\0\xfe\xff", 4)) return UTF32;
-    if (starts_with(data, size, "\xff\xfe", 2)) return UTF16_LITTLE;
-    if (starts_with(data, size, "\xfe\xff", 2)) return UTF16_BIG;
-    /* Without a mark the evidence must be strong, since UTF-8 may hold a NUL too. */
-    size_t units = pippin_min(size, SNIFFED_BYTES) / 2, nuls[2] = {0, 0};
-    if (size % 2 || units < 2) return UTF8;
-    for (size_t i = 0; i < units * 2; i++) nuls[i % 2] += !data[i];
-    if (nuls[0] * 4 < units && nuls[1] * 2 > units) return UTF16_LITTLE;
-    if (nuls[1] * 4 < units && nuls[0] * 2 > units) return UTF16_BIG;
-    return UTF8;
+void pippin_transcode(pippin_transcoder *transcoder, const void *data, size_t size, pippin_buffer *out) {
+    pippin_buffer *pending = &transcoder->pending;
+    pippin_buffer_add(transcoder->converter ? pending : out, data, size);
+    out->failed |= pending->failed;
+    if (!transcoder->converter || transcoder->broken || out->failed) return;
+    char *from = pending->data;
+    size_t left = pending->size;
+    int cause;
+    do {
+        char block[4096], *to = block;
+        size_t room = sizeof block;
+        /* No input makes iconv give up a letter that it held back for a possible accent. */
+        cause = iconv(transcoder->converter, size ? &from : NULL, &left, &to, &room) == (size_t)-1 ? errno : 0;
+        pippin_buffer_add(out, block, sizeof block - room);
+    } while (cause == E2BIG);
+    transcoder->broken = cause == EILSEQ || (!size && pending->size);
+    if (left) memmove(pending->data, from, left);
+    pippin_buffer_truncate(pending, left);
 }
 
-bool pippin_is_utf16(const void *data, size_t size) {
-    encoding found = detect(data, size);
-    return found == UTF16_LITTLE || found == UTF16_BIG;
+void pippin_transcoder_close(pippin_transcoder *transcoder) {
+    if (transcoder->converter) iconv_close(transcoder->converter);
+    pippin_buffer_free(&transcoder->pending);
 }
 
-bool pippin_is_wide_text(const void *data, size_t size) { return detect(data, size) != UTF8; }
+pippin_status pippin_fail_encoding(pippin_encoding encoding, size_t line, pippin_error *err) {
+    if (!encoding.option) return pippin_fail(err, PIPPIN_ERR_FORMAT, "line %zu is not UTF-8; save it as UTF-8", line);
+    return pippin_fail(err, PIPPIN_ERR_FORMAT,
+                       "line %zu is not %s text; name its encoding with %s, such as windows-1252 or utf-16", line,
+                       encoding.name ? encoding.name : "UTF-8", encoding.option);
+}
 
-static uint32_t unit_at(const uint8_t *data, bool big) { return (uint32_t)data[!big] << 8 | data[big]; }
+pippin_status pippin_decode_text(pippin_encoding encoding, bool exact, const void *data, size_t size,
+                                 pippin_buffer *out, pippin_error *err) {
+    pippin_transcoder transcoder;
+    PIPPIN_TRY(pippin_transcoder_open(&transcoder, encoding, err));
+    if (size) pippin_transcode(&transcoder, data, size, out);
+    pippin_transcode(&transcoder, "", 0, out);
+    pippin_transcoder_close(&transcoder);
+    PIPPIN_TRY(pippin_buffer_status(out, err));
 
-static pippin_status decode_utf16(const uint8_t *data, size_t size, bool big, pippin_buffer *out, pippin_error *err) {
-    if (size % 2) return pippin_fail(err, PIPPIN_ERR_FORMAT, "UTF-16 text is cut off in its last character");
-    for (size_t at = unit_at(data, big) == 0xfeff ? 2 : 0; at < size; at += 2) {
-        uint32_t code = unit_at(data + at, big);
-        if (code >= 0xd800 && code < 0xe000) {
-            uint32_t low = at + 2 < size ? unit_at(data + at + 2, big) : 0;
-            if (code >= 0xdc00 || low < 0xdc00 || low >= 0xe000)
-                return pippin_fail(err, PIPPIN_ERR_FORMAT, "invalid UTF-16 at byte %zu", at);
-            code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
-            at += 2;
-        }
-        char bytes[4];
-        pippin_buffer_add(out, bytes, pippin_utf8_encode(code, bytes));
+    const char *text = pippin_buffer_text(out);
+    size_t valid = pippin_utf8_valid_prefix(text, exact ? out->size : strlen(text)), kept = 0, line = 1;
+    for (size_t at = strncmp(text, "\xef\xbb\xbf", 3) ? 0 : 3; at < valid; at++) {
+        char byte = text[at];
+        if (!exact && byte == '\r') byte = '\n', at += text[at + 1] == '\n';
+        line += byte == '\n';
+        out->data[kept++] = byte;
     }
-    return pippin_buffer_status(out, err);
+    if (valid < out->size || transcoder.broken) return pippin_fail_encoding(encoding, line, err);
+    pippin_buffer_truncate(out, kept);
+    return PIPPIN_OK;
 }
 
-pippin_status pippin_decode_text(const void *data, size_t size, pippin_buffer *out, pippin_error *err) {
-    if (!size) return pippin_buffer_status(out, err);
-    encoding found = detect(data, size);
-    if (found == UTF32) return pippin_fail(err, PIPPIN_ERR_FORMAT, "the text is UTF-32; save it as UTF-8");
-    if (found != UTF8) return decode_utf16(data, size, found == UTF16_BIG, out, err);
-    const char *text = data;
-    size_t valid = pippin_utf8_valid_prefix(text, size);
-    if (valid < size) {
-        size_t line = 1;
-        for (size_t i = 0; i < valid; i++) line += text[i] == '\n';
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "invalid UTF-8 at byte %zu (line %zu); save the text as UTF-8",
-                           valid, line);
-    }
-    size_t mark = starts_with(data, size, "\xef\xbb\xbf", 3) ? 3 : 0;
-    pippin_buffer_add(out, text + mark, size - mark);
-    return pippin_buffer_status(out, err);
-}
-
-pippin_status pippin_read_text_file(const char *path, pippin_buffer *out, pippin_error *err) {
+pippin_status pippin_read_encoded_file(const char *path, pippin_encoding encoding, pippin_buffer *out,
+                                       pippin_error *err) {
     pippin_bytes file = {0};
     PIPPIN_TRY(pippin_map_file(path, &file, err));
-    pippin_status status = pippin_decode_text(file.data, file.size, out, err);
+    pippin_status status = pippin_decode_text(encoding, false, file.data, file.size, out, err);
     pippin_unmap_file(&file);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
 }

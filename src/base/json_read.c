@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "base/encoding.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "base/utf8.h"
@@ -27,6 +26,9 @@ static pippin_status malformed(const reader *r, const char *cause) {
         column = *at == '\n' ? 1 : column + ((*at & 0xc0) != 0x80);
         line += *at == '\n';
     }
+    uint32_t code;
+    if (r->at < r->end && (!pippin_utf8_decode(r->at, (size_t)(r->end - r->at), &code) || !code))
+        cause = "invalid UTF-8, or a NUL; save the text as UTF-8";
     return pippin_fail(r->err, PIPPIN_ERR_FORMAT, "invalid JSON at line %zu, column %zu: %s%s", line, column, cause,
                        r->at == r->end ? ", but the text ends" : "");
 }
@@ -286,15 +288,7 @@ pippin_status pippin_json_read_file(pippin_arena *arena, const char *path, const
     *out = NULL;
     pippin_bytes file = {0};
     PIPPIN_TRY(pippin_map_file(path, &file, err));
-    pippin_status status;
-    if (pippin_is_wide_text(file.data, file.size)) {
-        pippin_buffer text = {0};
-        status = pippin_decode_text(file.data, file.size, &text, err);
-        if (status == PIPPIN_OK) status = parse(arena, text.data, text.size, true, out, err);
-        pippin_buffer_free(&text);
-    } else {
-        status = parse(arena, (const char *)file.data, file.size, true, out, err);
-    }
+    pippin_status status = parse(arena, (const char *)file.data, file.size, true, out, err);
     pippin_unmap_file(&file);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
 }

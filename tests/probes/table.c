@@ -1,5 +1,5 @@
 /* Prints the rows of the table on standard input, as JSON Lines of {line, value, fault}. The first argument, if any, is
- * how many bytes to hand over at a time. */
+ * how many bytes to hand over at a time, and the second is the encoding. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -36,7 +36,8 @@ int main(int argc, char **argv) {
     pippin_table *table;
     pippin_table_row row;
     pippin_table_source source = {read_piece, notice, &piece};
-    pippin_status status = pippin_table_open(source, &(pippin_table_options){0}, &table, &err);
+    pippin_status status =
+        pippin_table_open(source, &(pippin_table_options){.encoding = argc > 2 ? argv[2] : NULL}, &table, &err);
     while (status == PIPPIN_OK && (status = pippin_table_next(table, &row, &err)) == PIPPIN_OK && row.line)
         print_row(&row);
     pippin_table_close(table);

@@ -10,8 +10,7 @@ pytestmark = pytest.mark.quick
 SAVED = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
-    "utf-16le": lambda text: ("\ufeff" + text.replace("\n", "\r\n")).encode("utf-16-le"),
-    "utf-16be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
 }
 saved_every_way = pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
 GREEDY = ["--temperature", 0, "--max-new-tokens", 6, "--threads", 1]
@@ -96,8 +95,32 @@ def test_requests_questions_and_tables(pippin, folder, save):
     assert all("café" in output for output in expected) and results(save) == expected
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-32"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16le"])
 def test_a_config_in_another_encoding_is_named(pippin, model, encoding):
     (model / "config.json").write_bytes(pretty(small_checkpoints.CONFIG | {"name": "é"}).encode(encoding))
     error = pippin.fails("inspect", model)
-    assert "config.json" in error and "UTF-" in error
+    assert "config.json" in error and "UTF-8" in error
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("cp1250", 2), ("utf-16", 1)])
+def test_another_encoding_is_refused_until_it_is_named(pippin, model, tmp_path, encoding, line):
+    text, path, one = "To\nŁódź, and back again", tmp_path / "text", ["--threads", 1]
+    decider = small_checkpoints.decision_model(tmp_path / "decider")
+    questions = {"Łódź": {"type": "noul", "instructions": "?"}}
+    request = "\n" + json.dumps({"state": text, "questions": questions, "gold": {"Łódź": 1}}, ensure_ascii=False)
+    (table := tmp_path / "table.csv").write_text("text\né\n")
+    for command, content, option in [
+        (["run", model, *GREEDY], text, "--encoding"),
+        (["run", model, "--raw", *GREEDY], text, "--encoding"),
+        (["tokenize", model], text, "--encoding"),
+        (["decide", decider, path, *one], request, "--encoding"),
+        (["eval", decider, path, *one], request, "--encoding"),
+        (["decide", decider, table, "--questions", path, *one], pretty(questions), "--questions-encoding"),
+    ]:
+        path.write_bytes(content.encode())
+        expected = pippin(*command, input=content.encode()).stdout
+        path.write_bytes(data := content.encode(encoding))
+        assert pippin(*command, option, encoding, input=data).stdout == expected
+        error = pippin.fails(*command, input=data)
+        assert option in error and f"line {line}" in error
+    assert "iconv -l" in pippin.run("tokenize", model, "--encoding", "klingon", input="a").stderr

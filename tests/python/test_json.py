@@ -81,10 +81,9 @@ def test_damaged_documents_are_refused_when_python_refuses_them(rewrite):
             assert result.stdout == want, text
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
-def test_files_as_people_save_them(rewrite, encoding, mark):
-    assert rewrite(f'{mark}{{"name": "é😀"}}\r\n'.encode(encoding)).stdout == '{"name":"é😀"}'
+def test_files_as_people_save_them(rewrite, mark):
+    assert rewrite(f'{mark}{{"name": "é😀"}}\r\n'.encode()).stdout == '{"name":"é😀"}'
 
 
 @pytest.mark.parametrize(
@@ -93,8 +92,8 @@ def test_files_as_people_save_them(rewrite, encoding, mark):
         (b'{\n "\xc3\xa9": x}', "line 2, column 7"),
         (b'"\xe9"', "invalid UTF-8"),
         (b'"\\ud83d"', "unpaired surrogate"),
-        (b"\xff\xfe\x00\xd8", "invalid UTF-16"),
-        (b"\xff\xfe1", "cut off"),
+        ("{}".encode("utf-16"), "save the text as UTF-8"),
+        ("{}".encode("utf-16le"), "save the text as UTF-8"),
         pytest.param(b"[" * 100000, "128 levels", id="deep"),
     ],
 )

@@ -51,8 +51,8 @@ def test_random_tables_read_as_python_reads_them(read, seed):
     delimiter = r.choice(",;\t|")
     quoting, ending = r.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), r.choice(["\n", "\r\n"])
     text = written(rows, delimiter=delimiter, quoting=quoting, lineterminator=ending)
-    encoding = r.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-    found = read(text.encode(encoding), r.choice([1, 3, 4096]))
+    encoding = r.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16be", "utf-32", "gb18030"])
+    found = read(text.encode(encoding), r.choice([1, 3, 4096]), *([] if "utf-8" in encoding else [encoding]))
 
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
     header, expected = next(reader), []
@@ -63,12 +63,11 @@ def test_random_tables_read_as_python_reads_them(read, seed):
 
 CLEAN = written()
 SAVED = {
-    "windows-1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN[:-1],
     "dos end mark": CLEAN + "\x1a",
-    "excel unicode text": written(delimiter="\t", lineterminator="\r\n").encode("utf-16"),
+    "tabs": written(delimiter="\t", lineterminator="\r\n"),
     "sep line": "\ufeffsep=:\r\n" + written(delimiter=":"),
     "blank rows": "\n" + CLEAN.replace("\n3", "\n,,\n \n3") + ",,\n\n",
     "title": "Tickets\n" + CLEAN,
@@ -80,7 +79,7 @@ SAVED = {
     "typed": CLEAN.replace(',"', ', "').replace(",subject,", ", subject, ").replace(",Refund", ", Refund"),
     "joined": CLEAN.replace("\n3", "\n\ufeffid,subject,text\n3"),
     "json lines": "\ufeff" + "\r\n\r\n".join(map(json.dumps, ROWS)),
-    "pretty json": "\n".join(json.dumps(row, indent=2, ensure_ascii=False) for row in ROWS).encode("utf-16"),
+    "pretty json": "\n".join(json.dumps(row, indent=2, ensure_ascii=False) for row in ROWS),
 }
 
 
@@ -89,11 +88,19 @@ def test_a_table_as_people_save_it(read, name):
     assert values(read(SAVED[name])) == ROWS
 
 
-def test_every_character_of_windows_1252_with_a_notice(probe):
-    text = bytes(b for b in range(0x80, 0x100) if b not in b"\x81\x8d\x8f\x90\x9d").decode("cp1252")
-    result = probe("table")(input=f"id,text\n1,{'x'.join(text)}\n".encode("cp1252"))
-    assert json.loads(result.stdout)["value"]["text"] == "x".join(text)
-    assert "line 2 is not UTF-8" in result.stderr
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("cp1252", "€5 café"), ("cp1250", "Łódź"), ("cp1258", "đa"), ("shift_jis", "表ソ")]
+)
+def test_a_code_page_is_named_and_never_guessed(read, encoding, text):
+    data = f"id,text\n1,{text}".encode(encoding)
+    assert read(data, 1, encoding) == [{"line": 2, "value": {"id": "1", "text": text}}]
+    assert "--encoding" in read(data)[0]["fault"]
+
+
+@pytest.mark.parametrize("ending", [b"\0\xd8x\0", b"x"])
+def test_bytes_outside_the_named_encoding_end_the_run(probe, ending):
+    data = "id,text\r\n1,a\r\n2,".encode("utf-16") + ending
+    assert "line 3 is not utf-16 text" in probe("table").fails(1, "utf-16", input=data)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +128,8 @@ def test_layouts_that_mislead(read, text, expected):
         (b"kind,payload\ntext,hello\nimage,cat\n", "whether line 2 is the header"),
         (b"PK\3\4rest", "save the sheet as CSV"),
         (b"\x1f\x8b\x08\0", "gzip"),
-        ("id,text\n".encode("utf-32"), "UTF-32"),
+        ("id,text\n".encode("utf-16"), "line 1 is not UTF-8 text; name its encoding with --encoding"),
+        ("id,text\n".encode("utf-16le"), "line 1 is not UTF-8"),
         (b"\n\n", "no rows"),
     ],
 )
@@ -135,7 +143,7 @@ def test_doubt_is_an_error(probe, data, message):
         (b'2,"never closed', "never closed"),
         (b'2,"said "hi" to me"', "follows a closing quote"),
         (b"2,one, two", "3 cells under 2 columns"),
-        (b"2,caf\xe9", "not valid UTF-8"),
+        (b"2,caf\xe9", "not UTF-8"),
         (b"2,a\0b", "NUL"),
         (b"2," + b"x" * (16 << 20), "longer than 16 MiB"),
         (b"2" + b",x" * 16384, "more than 16384 cells"),
@@ -146,10 +154,6 @@ def test_a_bad_row_spares_the_others(read, bad, message):
     rows = read("id,text\n1,é\n".encode() + bad + b'\n3,c\n4,"d"\n')
     assert [row["line"] for row in rows] == [2, 3, 4, 5] and message in rows[1]["fault"]
     assert [row["value"]["text"] for row in rows if "value" in row] == ["é", "c", "d"]
-
-
-def test_another_code_page_is_not_read_as_1252(read):
-    assert "does not look like Windows-1252" in read("id,text\n1,Привет\n".encode("cp1251"))[0]["fault"]
 
 
 @pytest.mark.parametrize("bad", ['{"a": "cut', '{"a": [1,', '{"a": 1}}', "words", '{"a": NaN}', '["cut",'])

@@ -30,7 +30,8 @@ static pippin_status read_file(author *a, pippin_error *err) {
     const char *path = a->conversion->options.calibration_file;
     pippin_calibration_text *text = a->text;
     size_t available, body = text->length - a->opening_count, runs = run_count(text);
-    PIPPIN_TRY(pippin_read_text_file(path, &a->file, err));
+    pippin_encoding encoding = {a->conversion->options.calibration_encoding, "--encoding"};
+    PIPPIN_TRY(pippin_read_encoded_file(path, encoding, &a->file, err));
     PIPPIN_TRY(pippin_tokenizer_encode(a->tokenizer, pippin_buffer_text(&a->file), a->file.size,
                                        PIPPIN_ENCODE_PARSE_SPECIAL, &a->file_tokens, &available, err));
     if (!available) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: holds no text to calibrate on", path);

@@ -56,13 +56,11 @@ static void text_loses_its_mark_and_keeps_its_nuls(void **state) {
     (void)state;
     pippin_buffer out = {0};
     pippin_error err;
-    assert_ok(pippin_decode_text("\xef\xbb\xbfx", 4, &out, &err), &err);
-    assert_ok(pippin_decode_text("a\0bc", 4, &out, &err), &err);
-    assert_ok(pippin_decode_text("\xfe\xff", 2, &out, &err), &err);
-    assert_int_equal(out.size, 5);
-    assert_memory_equal(out.data, "xa\0bc", 5);
-    assert_fails(pippin_decode_text("a\n\xe9", 3, &out, &err), &err, "byte 2 (line 2)");
-    assert_fails(pippin_decode_text("\xff\xfe\0\0", 4, &out, &err), &err, "UTF-32");
+    assert_ok(pippin_decode_text((pippin_encoding){0}, true, "\xef\xbb\xbfx\0\r\n", 7, &out, &err), &err);
+    assert_int_equal(out.size, 4);
+    assert_memory_equal(out.data, "x\0\r\n", 4);
+    pippin_buffer_truncate(&out, 0);
+    assert_fails(pippin_decode_text((pippin_encoding){0}, false, "a\r\n\xe9", 4, &out, &err), &err, "line 2 is not");
     pippin_buffer_free(&out);
 }
 

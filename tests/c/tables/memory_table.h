@@ -15,6 +15,7 @@ static const char *const SAMPLE_TABLES[] = {
 typedef struct {
     const char *data;
     size_t size, piece;
+    const char *encoding;
 } memory_source;
 
 static inline pippin_status read_memory(void *context, char *data, size_t capacity, size_t *size, pippin_error *err) {
@@ -34,7 +35,8 @@ static inline pippin_status read_table(memory_source source, pippin_buffer *out)
     pippin_table_row row;
     pippin_error err;
     pippin_table_source stream = {read_memory, NULL, &source};
-    pippin_status status = pippin_table_open(stream, &(pippin_table_options){0}, &table, &err);
+    pippin_status status =
+        pippin_table_open(stream, &(pippin_table_options){.encoding = source.encoding}, &table, &err);
     for (uint64_t last = 0; status == PIPPIN_OK; last = row.line) {
         status = pippin_table_next(table, &row, &err);
         if (status != PIPPIN_OK || !row.line) break;

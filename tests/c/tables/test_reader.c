@@ -16,9 +16,10 @@ static void damaged_tables_read_alike_in_pieces_of_any_size(void **state) {
             data[8 + random_next(&seed) % (size - 8)] = troublesome[random_next(&seed) % sizeof troublesome];
         size -= random_next(&seed) % 4;
 
+        const char *encoding = unit == 2 ? "utf-16le" : NULL;
         pippin_buffer whole = {0}, pieces = {0};
-        pippin_status status = read_table((memory_source){data, size, SIZE_MAX}, &whole);
-        assert_int_equal(read_table((memory_source){data, size, 1 + round % 7}, &pieces), status);
+        pippin_status status = read_table((memory_source){data, size, SIZE_MAX, encoding}, &whole);
+        assert_int_equal(read_table((memory_source){data, size, 1 + round % 7, encoding}, &pieces), status);
         assert_string_equal(pippin_buffer_text(&whole), pippin_buffer_text(&pieces));
         assert_int_equal(pippin_utf8_valid_prefix(pippin_buffer_text(&whole), whole.size), whole.size);
         with_rows += whole.size > 0;

@@ -21,7 +21,9 @@ static void run_json(const uint8_t *data, size_t size) {
     pippin_buffer once = {0}, twice = {0}, decoded = {0};
     if (rewrite_json((const char *)data, size, &once))
         fuzz_check(rewrite_json(once.data, once.size, &twice) && once.size == twice.size);
-    if (fuzz_ok(pippin_decode_text(data, size, &decoded, &fuzz_error))) fuzz_check(is_utf8(decoded.data, decoded.size));
+    pippin_encoding encoding = {.name = size % 2 ? NULL : "utf-16"};
+    if (fuzz_ok(pippin_decode_text(encoding, false, data, size, &decoded, &fuzz_error)))
+        fuzz_check(is_utf8(decoded.data, decoded.size));
     pippin_buffer_free(&once);
     pippin_buffer_free(&twice);
     pippin_buffer_free(&decoded);
@@ -123,7 +125,6 @@ static void run_table(const uint8_t *data, size_t size) {
 
 static void seed_table(void) {
     for (size_t i = 0; i < PIPPIN_COUNT(SAMPLE_TABLES); i++) fuzz_seed_text(SAMPLE_TABLES[i]);
-    fuzz_seed("\xff\xfex\0\t\0y\0\r\0\n\0=\xd8\0\xde\t\0z\0", 20);
 }
 
 const fuzz_target fuzz_table = {"table", run_table, seed_table};
