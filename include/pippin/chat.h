@@ -21,7 +21,7 @@ typedef struct {
     bool parse_special;
     /* Drops the oldest turns until the prompt fits `max_tokens`. Leading system messages and the last turn stay. */
     bool truncate;
-    size_t max_tokens; /* A longer prompt is PIPPIN_ERR_LIMIT. 0: no limit. */
+    size_t max_tokens; /* A longer prompt is PIPPIN_ERR_LIMIT, and is not encoded to its end. 0: no limit. */
     int64_t time;      /* Seconds since 1970, shown in UTC by templates that print a date. 0: now, in local time. */
 } pippin_chat_options;
 #define PIPPIN_CHAT_OPTIONS_INIT {sizeof(pippin_chat_options)}

@@ -40,10 +40,12 @@ typedef struct {
     double temperature;     /* Divides the logits. 0: the model's calibration, or else 1. */
     pippin_decide_callback *callback;
     void *context;
+    /* "<|im_end|>" in the state or a question becomes that token, as upstream. By default it stays text. */
+    bool parse_special;
 } pippin_decide_options;
 #define PIPPIN_DECIDE_OPTIONS_INIT {sizeof(pippin_decide_options)}
 
-/* `request` is `size` bytes of JSON; members other than `state` and `questions` are ignored. `*reply` is one line of
+/* `request` is `size` bytes of JSON; `assets` are refused, and other members are ignored. `*reply` is one line of
  * JSON, with the answers in the request's order; free it with pippin_free.
  *
  * A bad question gets an `error` answer, and the call succeeds. PIPPIN_ERR_ARGUMENT means that the request as a whole

@@ -24,6 +24,12 @@ PIPPIN_API void pippin_tokenizer_close(pippin_tokenizer *tokenizer);
 PIPPIN_API pippin_status pippin_tokenizer_encode(const pippin_tokenizer *tokenizer, const char *text, size_t size,
                                                  unsigned flags, int32_t **ids, size_t *count, pippin_error *err);
 
+/* The same, but more than `max_tokens` ids are PIPPIN_ERR_LIMIT, and a text far past that is not encoded to its end.
+ * 0: no limit. */
+PIPPIN_API pippin_status pippin_tokenizer_encode_at_most(const pippin_tokenizer *tokenizer, const char *text,
+                                                         size_t size, unsigned flags, size_t max_tokens, int32_t **ids,
+                                                         size_t *count, pippin_error *err);
+
 /* `*text` is valid UTF-8, with U+FFFD for broken characters, and ends in a NUL; free it with pippin_free. `size` may be
  * NULL. An id without a token gives no text, since models pad their tables; a negative one is PIPPIN_ERR_ARGUMENT. */
 PIPPIN_API pippin_status pippin_tokenizer_decode(const pippin_tokenizer *tokenizer, const int32_t *ids, size_t count,

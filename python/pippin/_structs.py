@@ -185,6 +185,7 @@ class DecideOptions(Structure):
         ("temperature", c_double),
         ("callback", DecideCallback),
         ("context", c_void_p),
+        ("parse_special", c_bool),
     ]
 
 

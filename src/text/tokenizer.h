@@ -5,16 +5,35 @@
 #include "base/buffer.h"
 #include "pippin/tokenizer.h"
 
+/* Who wrote a part of a prompt, which decides what it may spell. A mark is an added token that gives a prompt its
+ * structure without being flagged special, as Qwen3's <think> and <tool_call> do. */
+typedef enum {
+    PIPPIN_FROM_TEMPLATE, /* Any token. */
+    PIPPIN_FROM_AUTHOR,   /* A system prompt or the model's own words: marks, but no special token. */
+    PIPPIN_FROM_STRANGER  /* A user, a tool or a document: neither. */
+} pippin_text_origin;
+
 typedef struct {
     size_t begin, end; /* Byte offsets; `end` is exclusive. */
+    pippin_text_origin origin;
 } pippin_text_range;
 
-/* Appends int32_t ids to `ids`, which keeps its former content on failure. `flags` are PIPPIN_ENCODE_*.
- *
- * A special token that overlaps one of the `plain` ranges (in order, disjoint; NULL for none) stays text. The ranges do
- * not cut the text, so where they hold no special token the ids are those of the text without them. */
-pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const char *text, size_t size, unsigned flags,
-                                      const pippin_text_range *plain, size_t plain_count, pippin_buffer *ids,
-                                      pippin_error *err);
+typedef struct {
+    unsigned flags; /* PIPPIN_ENCODE_* */
+    /* In order and disjoint. A token that overlaps a range whose origin may not spell it stays text. The ranges do not
+     * cut the text, so where they hold no such token the ids are those of the text without them. */
+    const pippin_text_range *plain;
+    size_t plain_count;
+    /* The ids that the caller has room for, or 0. It may get up to twice as many, to say how many there are; past that
+     * the work stops with PIPPIN_ERR_LIMIT. */
+    size_t room;
+} pippin_encode_rules;
+
+/* Appends int32_t ids to `ids`, which keeps its former content on failure. That content counts against the room. */
+pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const char *text, size_t size,
+                                      pippin_encode_rules rules, pippin_buffer *ids, pippin_error *err);
+
+/* Makes a mark of every added token in `text`, which a template writes. Call it before the tokenizer is shared. */
+void pippin_tokenizer_add_marks(pippin_tokenizer *tokenizer, const char *text, size_t size);
 
 #endif

@@ -33,7 +33,8 @@ static pippin_status rows(pippin_request *request, const char *line, pippin_json
             pippin_json_put_null(json, NULL);
             continue;
         }
-        PIPPIN_TRY(pippin_decision_prompt(tokenizer, request->state, at, &request->arena, &err));
+        request->parse_special = true; /* As upstream, whose prompts these are compared with. */
+        PIPPIN_TRY(pippin_decision_prompt(tokenizer, request, at, &request->arena, &err));
         pippin_json_begin_object(json, NULL);
         put_ints(json, "tokens", at->tokens, at->token_count);
         put_ints(json, "candidates", at->candidates, at->option_count);

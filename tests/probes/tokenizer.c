@@ -34,9 +34,10 @@ static pippin_status encode(probe *p, const pippin_json *request, unsigned flags
     pippin_text_range *plain = pippin_arena_new(&p->arena, pippin_text_range, count);
     if (!plain) return pippin_fail_nomem(&p->err);
     for (size_t i = 0; i < count; i++)
-        plain[i] =
-            (pippin_text_range){(size_t)integer(&edges->items[2 * i]), (size_t)integer(&edges->items[2 * i + 1])};
-    PIPPIN_TRY(pippin_tokenizer_append(p->tokenizer, text->text, text->count, flags, plain, count, &p->ids, &p->err));
+        plain[i] = (pippin_text_range){(size_t)integer(&edges->items[2 * i]), (size_t)integer(&edges->items[2 * i + 1]),
+                                       PIPPIN_FROM_AUTHOR};
+    PIPPIN_TRY(pippin_tokenizer_append(p->tokenizer, text->text, text->count,
+                                       (pippin_encode_rules){flags, plain, count}, &p->ids, &p->err));
     pippin_json_begin_array(writer, NULL);
     for (size_t i = 0; i < p->ids.size / sizeof(int32_t); i++)
         pippin_json_put_int(writer, NULL, ((const int32_t *)p->ids.data)[i]);

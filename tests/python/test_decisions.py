@@ -291,8 +291,8 @@ def test_the_manifest_sets_the_length_limit(ask, oracle, kai, tmp_path):
 
 
 def test_a_request_of_several_batches(answers, kai):
-    """The prompts of 45 overlong questions fill more than one batch."""
-    overlong = {str(i): NOUL | {"instructions": "1" * 100_000} for i in range(45)}
+    """The prompts of 300 overlong questions fill more than one batch."""
+    overlong = {str(i): NOUL | {"instructions": "1" * 16_000} for i in range(300)}
     [got] = answers(kai, [{"state": "x", "questions": {"first": NOUL, **overlong, "last": NOUL}}])
     assert "noul" in got["first"] and got["last"] == got["first"]
     assert {got[name]["error"] for name in overlong} == {"max_length_exceeded"}
@@ -301,9 +301,9 @@ def test_a_request_of_several_batches(answers, kai):
 def test_bad_questions_are_named_and_the_rest_answered(ask, kai):
     bad = {
         "none": choice(0),
-        "single": choice(1),
         "many": choice(256),
-        "eleven": score(["x"] * 11),
+        "levels": score(["x"] * 256),
+        "box": {"type": "box", "instructions": "The dog"},
         "number": score(["a", 2]),
         "unknown": NOUL | {"type": "rank"},
         "listed": NOUL | {"type": ["noul"]},
@@ -311,7 +311,7 @@ def test_bad_questions_are_named_and_the_rest_answered(ask, kai):
         "text": "Is it?",
         "silent": {"type": "noul"},
         "empty": NOUL | {"instructions": ""},
-        "null": NOUL | {"criteria": {"true": None}},
+        "null": {"type": "noul", "criteria": {"true": None}},
         "maybe": NOUL | {"criteria": {"maybe": "?"}},
         "key": choice(2) | {"criteria": {"": "a", "b": "c"}},
     }
@@ -325,6 +325,23 @@ def test_bad_questions_are_named_and_the_rest_answered(ask, kai):
     assert len(replies["most"]["probabilities"]) == 255 and len(replies["ten"]["legend"]) == 10
 
 
+def test_what_typesafes_client_leaves_optional_may_be_left_out(answers, kai):
+    questions = {
+        "choice": choice(3, None),
+        "score": {"type": "score", "criteria": list("abcdefghijk")},
+        "outcome": {"type": "noul", "criteria": {"false": "Calm"}},
+        "null": NOUL | {"criteria": {"true": "Now", "false": None}},
+        "absent": NOUL | {"criteria": {"true": "Now"}},
+        "option": choice(1),
+        "level": score(["low"]),
+    }
+    [got] = answers(kai, [{"state": "x", "questions": questions}])
+    assert not [name for name, answer in got.items() if "error" in answer]
+    assert list(got["score"]["legend"].items())[-1] == ("10", "k") and got["null"] == got["absent"]
+    assert got["option"] == {"type": "choice", "choice": "k0", "probabilities": {"k0": 1}, "confidence": 1}
+    assert (got["level"]["score"], got["level"]["confidence"]) == (0, 1)
+
+
 def test_bad_requests_fail_as_a_whole(ask, kai):
     state, questions = "state must be text, an object, or an array", "questions must be a nonempty mapping"
     cases = [
@@ -333,6 +350,7 @@ def test_bad_requests_fail_as_a_whole(ask, kai):
         ({"questions": {"q": NOUL}}, state),
         (one(NOUL, 7), state),
         (json.dumps(one(NOUL, ["x"])).replace('"x"', "1e999"), state),
+        (one(NOUL) | {"assets": {"photo": {"type": "image"}}}, "assets are not supported"),
         ({"state": "x", "questions": {}}, questions),
         ({"state": "x", "questions": [NOUL]}, questions),
         ({"state": "x", "questions": {"": NOUL}}, questions),

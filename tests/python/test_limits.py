@@ -377,7 +377,7 @@ def request(state="x", count=1, **question):
 REQUESTS = {
     "questions": ("limit is 16384", lambda: request(count=16385)),
     "options": ("255", lambda: request(type="choice", criteria=dict.fromkeys(range(256)))),
-    "levels": ("10", lambda: request(type="score", criteria=list("abcdefghijk"))),
+    "levels": ("255", lambda: request(type="score", criteria=["a"] * 256)),
     "tokens": ("8192", lambda: request("x" * 8193)),
     "row bytes": ("16 MiB", lambda: request("x" * 16 * MIB)),
 }

@@ -56,10 +56,6 @@ typedef struct {
 
 static size_t id_count(const encoder *work) { return work->ids.size / sizeof(int32_t); }
 
-static bool fits(const encoder *work) {
-    return !work->options.max_tokens || id_count(work) <= work->options.max_tokens;
-}
-
 static pippin_status parse(encoder *work, const char *what, const char *text, size_t size, const pippin_json **out,
                            pippin_error *err) {
     pippin_status status = pippin_json_parse(&work->arena, text, size, out, err);
@@ -91,6 +87,7 @@ static pippin_status read_input(encoder *work, const char *text, size_t size, pi
     return PIPPIN_OK;
 }
 
+/* PIPPIN_ERR_LIMIT when the prompt does not fit. */
 static pippin_status render(encoder *work, const pippin_json *messages, pippin_error *err) {
     pippin_buffer_truncate(&work->text, 0);
     pippin_buffer_truncate(&work->ranges, 0);
@@ -99,9 +96,15 @@ static pippin_status render(encoder *work, const pippin_json *messages, pippin_e
     input.messages = messages;
     PIPPIN_TRY(pippin_chat_template_render(work->chat->template, &input, &work->text,
                                            work->options.parse_special ? NULL : &work->ranges, err));
-    return pippin_tokenizer_append(work->chat->tokenizer, pippin_buffer_text(&work->text), work->text.size,
-                                   PIPPIN_ENCODE_PARSE_SPECIAL, (const void *)work->ranges.data,
-                                   work->ranges.size / sizeof(pippin_text_range), &work->ids, err);
+    pippin_encode_rules rules = {.flags = PIPPIN_ENCODE_PARSE_SPECIAL,
+                                 .plain = (const void *)work->ranges.data,
+                                 .plain_count = work->ranges.size / sizeof(pippin_text_range),
+                                 .room = work->options.max_tokens};
+    PIPPIN_TRY(pippin_tokenizer_append(work->chat->tokenizer, pippin_buffer_text(&work->text), work->text.size, rules,
+                                       &work->ids, err));
+    if (!rules.room || id_count(work) <= rules.room) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_LIMIT, "the prompt has %zu tokens%s, but there is room for %zu", id_count(work),
+                       work->dropped ? " even without its older turns" : "", rules.room);
 }
 
 /* Renders the first `head` messages and those from `resume` on. `items` has room for all. */
@@ -114,7 +117,8 @@ static pippin_status render_without(encoder *work, pippin_json *items, size_t he
                   err);
 }
 
-/* A turn starts at a user's message, so answers and tool results leave with their question. */
+/* A turn starts at a user's message, so answers and tool results leave with their question. `err` says why
+ * the whole does not fit. */
 static pippin_status drop_oldest_turns(encoder *work, pippin_error *err) {
     const pippin_json *all = work->input.messages;
     size_t *starts = pippin_arena_new(&work->arena, size_t, all->count);
@@ -126,13 +130,14 @@ static pippin_status drop_oldest_turns(encoder *work, pippin_error *err) {
         if (i == head && (!strcmp(role, "system") || !strcmp(role, "developer"))) head++;
         if (i > head && !strcmp(role, "user")) starts[turns++] = i;
     }
-    if (!turns) return PIPPIN_OK;
+    if (!turns) return PIPPIN_ERR_LIMIT;
 
     size_t low = 0, high = turns - 1; /* Bisects for the earliest start that fits, or else the last. */
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        PIPPIN_TRY(render_without(work, items, head, starts[middle], err));
-        if (fits(work))
+        pippin_status status = render_without(work, items, head, starts[middle], err);
+        if (status != PIPPIN_OK && status != PIPPIN_ERR_LIMIT) return status;
+        if (status == PIPPIN_OK)
             high = middle;
         else
             low = middle + 1;
@@ -142,12 +147,11 @@ static pippin_status drop_oldest_turns(encoder *work, pippin_error *err) {
 
 static pippin_status encode(encoder *work, const char *messages, size_t size, pippin_prompt **out, pippin_error *err) {
     PIPPIN_TRY(read_input(work, messages, size, err));
-    PIPPIN_TRY(render(work, work->input.messages, err));
-    if (!fits(work) && work->options.truncate) PIPPIN_TRY(drop_oldest_turns(work, err));
-    if (!fits(work))
-        return pippin_fail(err, PIPPIN_ERR_LIMIT, "the prompt has %zu tokens%s, but there is room for %zu",
-                           id_count(work), work->dropped ? " even without its older turns" : "",
-                           work->options.max_tokens);
+    pippin_error cause; /* The caller's is written only on failure. */
+    pippin_status status = render(work, work->input.messages, &cause);
+    if (status == PIPPIN_ERR_LIMIT && work->options.truncate && work->options.max_tokens)
+        status = drop_oldest_turns(work, &cause);
+    if (status != PIPPIN_OK) return pippin_fail(err, status, "%s", cause.message);
 
     pippin_prompt *prompt = malloc(sizeof *prompt + work->ids.size + work->text.size + 1);
     if (!prompt) return pippin_fail_nomem(err);

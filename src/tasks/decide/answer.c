@@ -11,7 +11,7 @@ void pippin_answer_settle(pippin_request *request, pippin_question *question, co
     if (temperature == 0) temperature = 1;
     double top = -INFINITY, total = 0;
     for (size_t i = 0; i < count; i++) {
-        if (question->type == PIPPIN_SCORE) options[i].logit += config->offsets[count][i];
+        if (question->type == PIPPIN_SCORE && count <= PIPPIN_MAX_LEVELS) options[i].logit += config->offsets[count][i];
         options[i].logit /= temperature;
         top = fmax(top, options[i].logit);
         if (isfinite(options[i].logit)) continue;
@@ -39,7 +39,8 @@ static void put_distribution(pippin_json_writer *json, const pippin_question *qu
         if (at->probability > 0) entropy -= at->probability * log(at->probability);
     }
     pippin_json_end_object(json);
-    pippin_json_put_float(json, "confidence", fmin(1, fmax(0, 1 - entropy / log((double)question->option_count))));
+    if (question->option_count > 1) entropy /= log((double)question->option_count);
+    pippin_json_put_float(json, "confidence", fmin(1, fmax(0, 1 - entropy)));
 }
 
 static void put_score(pippin_json_writer *json, const pippin_question *question) {

@@ -19,11 +19,13 @@ typedef struct {
     /* The caller closes `*state` whatever the result. */
     pippin_status (*open)(pippin_backend_setup *setup, void **state, pippin_error *err);
     void (*close)(void *state); /* Accepts NULL. */
-    /* Sets the prompt of a valid question, in `arena`, or rejects the question. */
+    /* Sets the prompt of a valid question, in `arena`, or rejects the question. PIPPIN_ERR_LIMIT means
+     * that the prompt is far too long. */
     pippin_status (*encode)(void *state, pippin_request *request, pippin_question *question, pippin_arena *arena,
                             pippin_error *err);
     /* Sets the logits of one or more encoded questions. */
     pippin_status (*score)(void *state, pippin_question *const *questions, size_t count, pippin_error *err);
+    pippin_payload_style style; /* In which prompts spell the state. */
 } pippin_decide_backend;
 
 extern const pippin_decide_backend pippin_packed_backend, pippin_label_backend;

@@ -100,30 +100,39 @@ const char *pippin_decider_problem(const pippin_decider *decider, size_t index) 
     return index < decider->problem_count ? decider->problems[index] : NULL;
 }
 
-/* A state far past the limit is tokenised once, not once for each question. */
+/* A state that is past the limit by itself is tokenised once, not once for each question. */
 static pippin_status reject_huge_state(pippin_decider *decider, pippin_error *err) {
     pippin_request *request = &decider->request;
-    size_t limit = decider->setup.max_tokens;
+    size_t limit = request->max_tokens;
     pippin_buffer text = {0}, ids = {0};
-    pippin_payload_write(&text, request->state, PIPPIN_PAYLOAD_CANONICAL);
+    pippin_payload_write(&text, request->state, decider->backend->style);
+    pippin_encode_rules rules = {.flags = PIPPIN_ENCODE_PARSE_SPECIAL,
+                                 .plain = &(pippin_text_range){0, text.size, PIPPIN_FROM_STRANGER},
+                                 .plain_count = !request->parse_special,
+                                 .room = limit};
     pippin_status status = pippin_buffer_status(&text, err);
-    if (status == PIPPIN_OK && text.size > 2 * limit)
-        status = pippin_tokenizer_append(pippin_chat_tokenizer(decider->setup.chat), text.data, text.size,
-                                         PIPPIN_ENCODE_PARSE_SPECIAL, NULL, 0, &ids, err);
-    size_t count = ids.size / sizeof(int32_t);
-    for (size_t i = 0; count > 2 * limit && i < request->count; i++)
+    if (status == PIPPIN_OK && text.size > limit)
+        status = pippin_tokenizer_append(pippin_chat_tokenizer(decider->setup.chat), text.data, text.size, rules, &ids,
+                                         NULL);
+    bool huge = status == PIPPIN_ERR_LIMIT || ids.size / sizeof(int32_t) > limit;
+    for (size_t i = 0; huge && i < request->count; i++)
         if (!request->questions[i].error)
             pippin_question_reject(request, &request->questions[i], PIPPIN_MAX_LENGTH_EXCEEDED,
-                                   "the state alone has %zu tokens; the limit is %zu", count, limit);
+                                   "the state alone has more tokens than the limit of %zu", limit);
     pippin_buffer_free(&text);
     pippin_buffer_free(&ids);
-    return status;
+    return status == PIPPIN_ERR_NOMEM ? pippin_fail_nomem(err) : PIPPIN_OK;
 }
 
 static pippin_status encode(pippin_decider *decider, pippin_question *question, pippin_arena *prompts,
                             pippin_error *err) {
     PIPPIN_TRY(poll_callback(&decider->options, NULL, 0));
-    PIPPIN_TRY(decider->backend->encode(decider->state, &decider->request, question, prompts, err));
+    pippin_error cause;
+    pippin_status status = decider->backend->encode(decider->state, &decider->request, question, prompts, &cause);
+    if (status == PIPPIN_ERR_LIMIT)
+        pippin_question_reject(&decider->request, question, PIPPIN_MAX_LENGTH_EXCEEDED, "%s", cause.message);
+    else if (status != PIPPIN_OK)
+        return pippin_fail(err, status, "%s", cause.message);
     if (!question->error && question->token_count > decider->setup.max_tokens)
         pippin_question_reject(&decider->request, question, PIPPIN_MAX_LENGTH_EXCEEDED,
                                "its prompt has %zu tokens; the limit is %zu", question->token_count,
@@ -186,6 +195,8 @@ pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, s
     if (!isfinite(decider->options.temperature) || decider->options.temperature < 0)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the temperature must be a finite number, and not negative");
     PIPPIN_TRY(pippin_request_parse(&decider->request, text, size, err));
+    decider->request.parse_special = decider->options.parse_special;
+    decider->request.max_tokens = decider->setup.max_tokens;
     return answer_all(decider, err);
 }
 

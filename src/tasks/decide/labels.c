@@ -47,7 +47,8 @@ static void find_labels(labels *self, size_t vocab_size) {
 }
 
 static const label_list *labels_of(const labels *self, const pippin_question *question) {
-    return question->type == PIPPIN_SCORE ? &self->digits : &self->letters;
+    return question->type == PIPPIN_SCORE && question->option_count <= PIPPIN_MAX_LEVELS ? &self->digits
+                                                                                         : &self->letters;
 }
 
 /* The option with the n-th label. Yes always comes first. */
@@ -60,7 +61,7 @@ static void write_question(pippin_buffer *text, const label_list *list, const pi
                            const pippin_question *question) {
     pippin_buffer_add_text(text, "State:\n");
     pippin_payload_write(text, state, PIPPIN_PAYLOAD_SPACED);
-    pippin_buffer_add_text(text, "\n\nQuestion: ");
+    pippin_buffer_add_text(text, question->instructions ? "\n\nQuestion: " : "\n");
     pippin_payload_write(text, question->instructions, PIPPIN_PAYLOAD_SPACED);
     pippin_buffer_add_text(text, "\nOptions:\n");
     for (size_t n = 0; n < question->option_count; n++) {
@@ -84,8 +85,8 @@ static void put_message(pippin_json_writer *json, const char *role, const char *
     pippin_json_end_object(json);
 }
 
-static pippin_status make_prompt(const labels *self, const char *user, size_t size, pippin_prompt **out,
-                                 pippin_error *err) {
+static pippin_status make_prompt(const labels *self, const pippin_request *request, const char *user, size_t size,
+                                 pippin_prompt **out, pippin_error *err) {
     pippin_buffer messages = {0};
     pippin_json_writer json = {.out = &messages};
     pippin_json_begin_array(&json, NULL);
@@ -94,6 +95,8 @@ static pippin_status make_prompt(const labels *self, const char *user, size_t si
     pippin_json_end_array(&json);
     pippin_chat_options options = PIPPIN_CHAT_OPTIONS_INIT;
     options.variables = "{\"enable_thinking\": false}";
+    options.parse_special = request->parse_special;
+    options.max_tokens = request->max_tokens;
     pippin_status status = pippin_buffer_status(&messages, err);
     if (status == PIPPIN_OK)
         status = pippin_chat_encode(self->setup->chat, messages.data, messages.size, &options, out, err);
@@ -116,7 +119,7 @@ static pippin_status open_labels(pippin_backend_setup *setup, void **state, pipp
     if (!self) return pippin_fail_nomem(err);
     self->setup = setup;
     pippin_prompt *trial = NULL; /* A missing template is reported before the weights are packed. */
-    pippin_status status = make_prompt(self, "", 0, &trial, err);
+    pippin_status status = make_prompt(self, &(pippin_request){0}, "", 0, &trial, err);
     pippin_prompt_free(trial);
     PIPPIN_TRY(status);
 
@@ -150,7 +153,7 @@ static pippin_status encode(void *state, pippin_request *request, pippin_questio
     pippin_prompt *prompt = NULL;
     write_question(&text, list, request->state, question);
     pippin_status status = pippin_buffer_status(&text, err);
-    if (status == PIPPIN_OK) status = make_prompt(state, text.data, text.size, &prompt, err);
+    if (status == PIPPIN_OK) status = make_prompt(state, request, text.data, text.size, &prompt, err);
     if (status == PIPPIN_OK) {
         question->token_count = prompt->count;
         question->tokens = pippin_arena_copy(arena, prompt->ids, prompt->count * sizeof *prompt->ids);
@@ -189,4 +192,4 @@ static pippin_status score(void *state, pippin_question *const *questions, size_
     return PIPPIN_OK;
 }
 
-const pippin_decide_backend pippin_label_backend = {open_labels, close_labels, encode, score};
+const pippin_decide_backend pippin_label_backend = {open_labels, close_labels, encode, score, PIPPIN_PAYLOAD_SPACED};

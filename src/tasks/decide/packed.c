@@ -97,7 +97,7 @@ static void close_packed(void *state) {
 static pippin_status encode(void *state, pippin_request *request, pippin_question *question, pippin_arena *arena,
                             pippin_error *err) {
     const packed *self = state;
-    PIPPIN_TRY(pippin_decision_prompt(pippin_chat_tokenizer(self->setup->chat), request->state, question, arena, err));
+    PIPPIN_TRY(pippin_decision_prompt(pippin_chat_tokenizer(self->setup->chat), request, question, arena, err));
     if (question->token_count <= self->setup->max_tokens &&
         pippin_plan_function(self->capacities, self->count, &question, 1) < 0)
         pippin_question_reject(request, question, PIPPIN_MAX_LENGTH_EXCEEDED,
@@ -164,4 +164,5 @@ static pippin_status score(void *state, pippin_question *const *questions, size_
     return PIPPIN_OK;
 }
 
-const pippin_decide_backend pippin_packed_backend = {open_packed, close_packed, encode, score};
+const pippin_decide_backend pippin_packed_backend = {open_packed, close_packed, encode, score,
+                                                     PIPPIN_PAYLOAD_CANONICAL};

@@ -22,6 +22,7 @@ void pippin_question_reject(pippin_request *request, pippin_question *question, 
 
 void pippin_payload_write(pippin_buffer *out, const pippin_json *payload, pippin_payload_style style) {
     bool spaced = style == PIPPIN_PAYLOAD_SPACED;
+    if (!payload) return;
     if (payload->kind == PIPPIN_JSON_STRING)
         pippin_buffer_add(out, payload->text, payload->count);
     else
@@ -50,8 +51,8 @@ static bool equals(const char *text, size_t size, const char *word) {
 /* Each of these fills in the options, for which there is room, and gives NULL or what is wrong. */
 
 static const char *read_choice(const pippin_json *criteria, pippin_question *question) {
-    if (!pippin_json_is(criteria, PIPPIN_JSON_OBJECT) || criteria->count < 2 || criteria->count > PIPPIN_MAX_OPTIONS)
-        return "a choice's criteria must be an object of 2 to 255 options";
+    if (!pippin_json_is(criteria, PIPPIN_JSON_OBJECT) || !criteria->count || criteria->count > PIPPIN_MAX_OPTIONS)
+        return "a choice's criteria must be an object of 1 to 255 options";
     for (const pippin_json_member *item = criteria->members; item < criteria->members + criteria->count; item++) {
         if (!item->key_size) return "an option's key is empty";
         if (pippin_json_is_set(&item->value) && !is_payload(&item->value))
@@ -62,26 +63,35 @@ static const char *read_choice(const pippin_json *criteria, pippin_question *que
 }
 
 static const char *read_noul(const pippin_json *criteria, pippin_question *question) {
-    static const char wrong[] = "a noul's criteria may only describe false and true, with text, an object or an array";
-    bool given = pippin_json_is_set(criteria);
+    static const char wrong[] =
+        "a noul's criteria may only describe false and true, with text, an object, an array or null";
+    pippin_option no = {"false", 5}, yes = {"true", 4};
+    bool given = pippin_json_is_set(criteria), yes_first = false;
     if (given && criteria->kind != PIPPIN_JSON_OBJECT) return wrong;
-    const pippin_option no = {"false", 5, pippin_json_get(criteria, "false")};
-    const pippin_option yes = {"true", 4, pippin_json_get(criteria, "true")};
-    if (given && criteria->count != (size_t)is_payload(no.description) + is_payload(yes.description)) return wrong;
-    bool yes_first = no.description && yes.description == &criteria->members[0].value;
+    for (size_t i = 0; given && i < criteria->count; i++) {
+        const pippin_json_member *item = &criteria->members[i];
+        bool is_no = equals(item->key, item->key_size, no.key);
+        if (!is_no && !equals(item->key, item->key_size, yes.key)) return wrong;
+        if (!pippin_json_is_set(&item->value)) continue;
+        if (!is_payload(&item->value)) return wrong;
+        (is_no ? &no : &yes)->description = &item->value;
+        yes_first = is_no && yes.description;
+    }
+    if (!question->instructions && !no.description && !yes.description)
+        return "a noul needs instructions, or criteria that describe an outcome";
     question->options[yes_first] = no;
     question->options[!yes_first] = yes;
     question->option_count = 2;
     return NULL;
 }
 
+/* The levels get their keys later. */
 static const char *read_score(const pippin_json *criteria, pippin_question *question) {
-    static const char keys[PIPPIN_MAX_LEVELS][2] = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"};
-    if (!pippin_json_is(criteria, PIPPIN_JSON_ARRAY) || criteria->count < 2 || criteria->count > PIPPIN_MAX_LEVELS)
-        return "a score's criteria must be an array of 2 to 10 levels";
+    if (!pippin_json_is(criteria, PIPPIN_JSON_ARRAY) || !criteria->count || criteria->count > PIPPIN_MAX_OPTIONS)
+        return "a score's criteria must be an array of 1 to 255 levels";
     for (size_t i = 0; i < criteria->count; i++) {
         if (!is_payload(&criteria->items[i])) return "a level must be text, an object or an array";
-        question->options[question->option_count++] = (pippin_option){keys[i], 1, &criteria->items[i]};
+        question->options[question->option_count++] = (pippin_option){.description = &criteria->items[i]};
     }
     return NULL;
 }
@@ -94,12 +104,15 @@ static const char *read_question(const pippin_json *json, pippin_question *quest
     for (int i = 0; pippin_json_string(type) && i < PIPPIN_QUESTION_TYPES; i++) {
         if (!equals(type->text, type->count, pippin_question_type_names[i])) continue;
         question->type = (pippin_question_type)i;
-        question->instructions = pippin_json_get(json, "instructions");
-        if (!is_payload(question->instructions) ||
-            (question->instructions->kind == PIPPIN_JSON_STRING && !question->instructions->count))
-            return "instructions must be nonempty text, an object or an array";
+        const pippin_json *instructions = pippin_json_get(json, "instructions");
+        if (pippin_json_is_set(instructions) && !is_payload(instructions))
+            return "instructions must be text, an object, an array or null";
+        if (is_payload(instructions) && (instructions->kind != PIPPIN_JSON_STRING || instructions->count))
+            question->instructions = instructions;
         return read_options[i](pippin_json_get(json, "criteria"), question);
     }
+    if (pippin_json_string(type) && equals(type->text, type->count, "box"))
+        return "a box is found in an image, and the model reads only text";
     return "type must be choice, noul or score";
 }
 
@@ -113,6 +126,12 @@ static pippin_status add_question(pippin_request *request, const pippin_json_mem
     if (!question->options) return pippin_fail_nomem(err);
     const char *cause = read_question(&source->value, question);
     if (cause) pippin_question_reject(request, question, PIPPIN_INVALID_QUESTION, "%s", cause);
+    for (size_t i = 0; !cause && question->type == PIPPIN_SCORE && i < question->option_count; i++) {
+        pippin_option *level = &question->options[i];
+        level->key = pippin_arena_format(&request->arena, "%zu", i);
+        if (!level->key) return pippin_fail_nomem(err);
+        level->key_size = strlen(level->key);
+    }
     return PIPPIN_OK;
 }
 
@@ -134,6 +153,10 @@ pippin_status pippin_request_parse(pippin_request *request, const char *text, si
     if (questions->count > PIPPIN_DECIDE_MAX_QUESTIONS)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "the request has %zu questions; the limit is %d", questions->count,
                            PIPPIN_DECIDE_MAX_QUESTIONS);
+    /* Without them, the model would be shown their placeholders. */
+    const pippin_json *assets = pippin_json_get(json, "assets");
+    if (pippin_json_is(assets, PIPPIN_JSON_OBJECT) && assets->count)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "assets are not supported: the model reads only text");
     request->state = pippin_json_get(json, "state");
     if (!is_payload(request->state))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "state must be text, an object, or an array");

@@ -20,8 +20,8 @@ typedef struct {
     const char *error;   /* One of the codes above, or NULL. Once it is set, what follows means nothing. */
     const char *problem; /* The same for a person. */
     pippin_question_type type;
-    const pippin_json *instructions;
-    pippin_option *options; /* In the order of the prompt. */
+    const pippin_json *instructions; /* NULL when there are none. */
+    pippin_option *options;          /* In the order of the prompt. */
     size_t option_count;
 
     /* The prompt. The arrays are valid only until the question has its logits. */
@@ -35,6 +35,10 @@ typedef struct {
     const pippin_json *state;
     pippin_question *questions;
     size_t count;
+
+    /* For the prompts. */
+    bool parse_special;
+    size_t max_tokens; /* Encoding gives up far past this; 0 for no limit. */
 } pippin_request;
 
 /* `request` starts zeroed; the caller frees its arena whatever the result. A bad question is marked, not a failure. */
@@ -45,7 +49,8 @@ PIPPIN_PRINTF(4)
 void pippin_question_reject(pippin_request *request, pippin_question *question, const char *code, const char *format,
                             ...);
 
-/* A string as it is; anything else as JSON, either compact with sorted keys or as Python writes it by default. */
+/* A string as it is, NULL as nothing; anything else as JSON, either compact with sorted keys or as Python writes it by
+ * default. */
 typedef enum { PIPPIN_PAYLOAD_CANONICAL, PIPPIN_PAYLOAD_SPACED } pippin_payload_style;
 void pippin_payload_write(pippin_buffer *out, const pippin_json *payload, pippin_payload_style style);
 

@@ -53,7 +53,8 @@ static void add_ranges(jinja_text output, size_t offset, pippin_buffer *ranges) 
         size_t begin = at;
         while (at < output.size && pippin_jinja_marked(output, at)) at++;
         if (at > begin)
-            pippin_buffer_add(ranges, &(pippin_text_range){offset + begin, offset + at}, sizeof(pippin_text_range));
+            pippin_buffer_add(ranges, &(pippin_text_range){offset + begin, offset + at, PIPPIN_FROM_STRANGER},
+                              sizeof(pippin_text_range));
     }
 }
 

@@ -21,7 +21,8 @@ static void append(jinja_context *c, jinja_builder *to, const char *data, size_t
                            PIPPIN_JINJA_MAX_TEXT >> 20);
     pippin_jinja_spend(c, 1 + size / BYTES_PER_STEP);
     if (!to->data || size > to->capacity - to->size) {
-        to->capacity = pippin_max(pippin_max(to->size + size, to->capacity * 2), 32);
+        /* The eighth saves copying a long message again for the few bytes that follow it. */
+        to->capacity = pippin_max(pippin_max(to->size + size + size / 8, to->capacity * 2), 32);
         to->data = larger_copy(c, to->data, to->size, to->capacity);
         if (to->marks) to->marks = larger_copy(c, to->marks, to->size, to->capacity);
     }

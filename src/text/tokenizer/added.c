@@ -49,7 +49,7 @@ static pippin_status read_token(reader *r, const pippin_json *entry, pippin_erro
     if (r->scratch.failed || !token.text) return pippin_fail_nomem(err);
     pippin_added_set *set = normalized ? &r->added->normalized : &r->added->raw;
     set->tokens[set->count++] = token;
-    set->has_special |= token.special;
+    set->has_marks |= token.special;
     set->first_bytes[(uint8_t)token.text[0]] = true;
     return PIPPIN_OK;
 }

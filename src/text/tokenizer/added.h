@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
     pippin_added_token *tokens; /* Sorted bytewise. */
     size_t count;
-    bool has_special;
+    bool has_marks; /* Or special tokens. */
     bool first_bytes[256];
 } pippin_added_set;
 

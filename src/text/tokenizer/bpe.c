@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/bytes.h"
 #include "text/tokenizer/fields.h"
 
 #define NONE UINT32_MAX
@@ -90,6 +91,19 @@ static pippin_status read_missing_bytes(pippin_bpe *bpe, const pippin_json *mode
     return PIPPIN_OK;
 }
 
+static pippin_status measure_tokens(pippin_bpe *bpe, pippin_error *err) {
+    const pippin_vocabulary *vocabulary = bpe->vocabulary;
+    bpe->longest = calloc(1 << 16, sizeof *bpe->longest);
+    if (!bpe->longest) return pippin_fail_nomem(err);
+    for (const pippin_token_entry *token = vocabulary->tokens; token < vocabulary->tokens + vocabulary->size; token++) {
+        if (token->size < 2) continue;
+        const uint8_t *bytes = (const uint8_t *)vocabulary->bytes.data + token->offset;
+        uint16_t *longest = &bpe->longest[bytes[0] << 8 | bytes[1]];
+        if (token->size > *longest) *longest = token->size;
+    }
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_bpe_read(pippin_bpe *bpe, const pippin_vocabulary *vocabulary, const pippin_json *model,
                               pippin_error *err) {
     *bpe = (pippin_bpe){vocabulary, .unknown_id = -1, .ignore_merges = pippin_step_flag(model, "ignore_merges", false)};
@@ -107,13 +121,31 @@ pippin_status pippin_bpe_read(pippin_bpe *bpe, const pippin_vocabulary *vocabula
         complete &= bpe->byte_ids[byte] >= 0;
     }
     if (!complete) PIPPIN_TRY(read_missing_bytes(bpe, model, err));
+    PIPPIN_TRY(measure_tokens(bpe, err));
     return read_merges(bpe, pippin_json_get(model, "merges"), err);
 }
 
 void pippin_bpe_free(pippin_bpe *bpe) {
     free(bpe->pairs);
     free(bpe->ranks);
+    free(bpe->longest);
     free(bpe->merges_whole);
+}
+
+/* Counts the fewest jumps that cross the piece, if each may be as long as any token with the same first two bytes. */
+size_t pippin_bpe_fewest_ids(const pippin_bpe *bpe, const char *piece, size_t size) {
+    size_t jumps = 0, place = 0, covered = 0, reach = 0;
+    int previous = -1;
+    for (size_t i = 0; i < size; i++) {
+        int byte = (uint8_t)piece[i];
+        if (bpe->byte_ids[byte] < 0) continue;
+        if (previous >= 0) {
+            reach = pippin_max(reach, place + pippin_max(bpe->longest[previous << 8 | byte], 1));
+            if (place++ == covered) jumps++, covered = reach;
+        }
+        previous = byte;
+    }
+    return jumps;
 }
 
 /* The piece is a linked list of symbols, and a heap offers the merge of lowest rank, leftmost first. An entry goes

@@ -15,6 +15,7 @@ typedef struct {
     uint16_t size;
     bool exists : 1;
     bool special : 1;
+    bool mark : 1;    /* See pippin_text_origin. */
     bool literal : 1; /* Not spelled in stand-ins, so merging never yields it. */
 } pippin_token_entry;
 

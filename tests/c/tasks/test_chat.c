@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "base/buffer.h"
 #include "support/check.h"
 #include "support/tiny_model.h"
 
@@ -72,6 +73,18 @@ static void truncation_drops_whole_turns_and_no_more_than_needed(void **state) {
                  "31 tokens even without");
 }
 
+static void a_prompt_far_past_the_room_is_not_encoded_to_its_end(void **state) {
+    (void)state;
+    pippin_buffer messages = {0};
+    pippin_buffer_format(
+        &messages, "[{\"role\": \"user\", \"content\": \"%0100000d\"}, {\"role\": \"user\", \"content\": \"1\"}]", 0);
+    assert_fails(encode(messages.data, (pippin_chat_options){.max_tokens = 50}), &err,
+                 "more than 100 tokens, but there is room for 50");
+    assert_ok(encode(messages.data, (pippin_chat_options){.max_tokens = 50, .truncate = true}), &err);
+    assert_int_equal(prompt->dropped_messages, 1);
+    pippin_buffer_free(&messages);
+}
+
 static void malformed_messages_are_explained(void **state) {
     (void)state;
     assert_int_equal(encode("[{", (pippin_chat_options){0}), PIPPIN_ERR_ARGUMENT);
@@ -94,6 +107,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(typed_control_tokens_are_text_by_default, set_up, tear_down),
         cmocka_unit_test_setup_teardown(truncation_drops_whole_turns_and_no_more_than_needed, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(a_prompt_far_past_the_room_is_not_encoded_to_its_end, set_up, tear_down),
         cmocka_unit_test_setup_teardown(malformed_messages_are_explained, set_up, tear_down),
         cmocka_unit_test_setup_teardown(only_encoding_needs_a_template, set_up, tear_down),
     };

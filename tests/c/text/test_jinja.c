@@ -46,7 +46,10 @@ static void ranges_count_from_the_start_of_the_buffer(void **state) {
     assert_string_equal(text.data + 2, expected);
     const pippin_text_range want[] = {{10, 12}, {19, 20}};
     assert_int_equal(ranges.size, sizeof want);
-    assert_memory_equal(ranges.data, want, sizeof want);
+    for (size_t i = 0; i < PIPPIN_COUNT(want); i++) {
+        const pippin_text_range *got = (const pippin_text_range *)ranges.data + i;
+        assert_true(got->begin == want[i].begin && got->end == want[i].end && got->origin == PIPPIN_FROM_STRANGER);
+    }
     pippin_buffer_free(&text);
     pippin_buffer_free(&ranges);
     pippin_arena_free(&f.arena);
