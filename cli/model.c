@@ -2,64 +2,59 @@
 
 #include <string.h>
 
-static pippin_status locate(pippin_cli *cli, const char *name, const pippin_cli_model_options *given, const char **path,
-                            pippin_model_options *options) {
-    if (given->draft_block && !given->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
-    pippin_hub_request request = {name, .package = given->package, .want = given->want};
-    pippin_hub_result found;
-    PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
-    *path = found.path;
-    *options = (pippin_model_options){
-        .size = sizeof *options,
-        .threads = (int)given->threads,
-        .math = given->math,
-        .quantize = given->quantize,
-        .no_passes = given->no_passes,
-        .context = (size_t)given->context,
-        .tokenizer = found.tokenizer,
-        .function = given->function,
-        .draft = given->draft,
-        .draft_block = (size_t)given->draft_block,
-    };
-    if (given->draft && strcmp(given->draft, "lookup") != 0) {
-        PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){given->draft, .want = PIPPIN_WANT_EVERYTHING}, &found));
-        options->draft = found.folder;
-    }
-    if (!given->tokenizer) return PIPPIN_OK;
-    PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){given->tokenizer, .want = PIPPIN_WANT_TOKENIZER}, &found));
-    options->tokenizer = found.folder;
-    return PIPPIN_OK;
-}
-
 pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                     pippin_model **out) {
-    const char *path;
-    pippin_model_options opening;
     *out = NULL;
-    PIPPIN_TRY(locate(cli, name, options, &path, &opening));
-    return pippin_model_open(path, &opening, out, cli->err);
+    if (options->draft_block && !options->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
+    pippin_hub_request request = {.name = name, .package = options->package, .want = options->want};
+    pippin_hub_result model, other;
+    PIPPIN_TRY(pippin_hub_locate(cli, &request, &model));
+    pippin_model_options opening = {
+        .size = sizeof opening,
+        .threads = (int)options->threads,
+        .math = options->math,
+        .quantize = options->quantize,
+        .no_passes = options->no_passes,
+        .context = (size_t)options->context,
+        .tokenizer = model.tokenizer,
+        .function = options->function,
+        .draft = options->draft,
+        .draft_block = (size_t)options->draft_block,
+    };
+    if (options->draft && strcmp(options->draft, "lookup") != 0) {
+        request = (pippin_hub_request){.name = options->draft, .want = PIPPIN_WANT_EVERYTHING};
+        PIPPIN_TRY(pippin_hub_locate(cli, &request, &other));
+        opening.draft = other.path;
+    }
+    if (options->tokenizer) {
+        request = (pippin_hub_request){.name = options->tokenizer, .want = PIPPIN_WANT_TOKENIZER};
+        PIPPIN_TRY(pippin_hub_locate(cli, &request, &other));
+        opening.tokenizer = other.path;
+    }
+    return pippin_model_open(model.path, &opening, out, cli->err);
+}
+
+/* The name comes from a stranger's file, so it is never taken for a path. */
+static pippin_status fetch_named_tokenizer(pippin_cli *cli, pippin_model *model) {
+    const pippin_model_info *info = pippin_model_describe(model);
+    if (info->tokenizer_folder || !info->tokenizer_name) return PIPPIN_OK;
+    pippin_hub_request request = {.name = info->tokenizer_name, .want = PIPPIN_WANT_TOKENIZER};
+    pippin_hub_result found;
+    pippin_status status = pippin_hub_pull(cli, &request, &found);
+    if (status == PIPPIN_OK) return pippin_model_set_tokenizer(model, found.path, cli->err);
+    return pippin_error_prefix(cli->err, status, "%s has no tokenizer.json beside it (see --tokenizer), and names",
+                               info->path);
 }
 
 pippin_status pippin_cli_open_text_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                          pippin_model **out) {
-    const char *path;
-    pippin_model_options opening;
-    *out = NULL;
-    PIPPIN_TRY(locate(cli, name, options, &path, &opening));
-    PIPPIN_TRY(pippin_model_open(path, &opening, out, cli->err));
-    const pippin_model_info *info = pippin_model_describe(*out);
-    if (opening.tokenizer || info->tokenizer_folder || !info->tokenizer_name) return PIPPIN_OK;
-
-    pippin_hub_request request = {pippin_cli_format(cli, "%s", info->tokenizer_name), .want = PIPPIN_WANT_TOKENIZER};
-    pippin_model_close(*out);
-    *out = NULL;
-    pippin_hub_result found;
-    pippin_status status = pippin_hub_pull(cli, &request, &found);
-    if (status != PIPPIN_OK)
-        return pippin_error_prefix(cli->err, status, "%s has no tokenizer.json beside it (see --tokenizer), and names",
-                                   path);
-    opening.tokenizer = found.folder;
-    return pippin_model_open(path, &opening, out, cli->err);
+    PIPPIN_TRY(pippin_cli_open_model(cli, name, options, out));
+    pippin_status status = fetch_named_tokenizer(cli, *out);
+    if (status != PIPPIN_OK) {
+        pippin_model_close(*out);
+        *out = NULL;
+    }
+    return status;
 }
 
 void pippin_cli_close_model(pippin_model *model) {

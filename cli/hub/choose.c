@@ -7,11 +7,20 @@
 
 enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
 
-/* Patterns for the files beside the weights, each list ending in NULL. */
-static const char *const NEEDED[] = {"*config.json",  "tokenizer.json", "chat_template.j*",
-                                     "manifest.json", "meta.yaml",      NULL};
+/* Patterns for the files beside the weights, each list ending in NULL. Every file that can change an answer is needed,
+ * also one that pippin would only refuse: "*config.json" takes in an adapter's. */
+static const char *const NEEDED[] = {"*config.json",
+                                     "tokenizer.json",
+                                     "special_tokens_map.json",
+                                     "added_tokens.json",
+                                     "chat_template.j*",
+                                     "additional_chat_templates/*.jinja",
+                                     "score_bias.json",
+                                     "manifest.json",
+                                     "meta.yaml",
+                                     NULL};
 static const char *const DISPENSABLE[] = {
-    "special_tokens_map.json", "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
+    "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
 
 #define SHARD_INDEX "model.safetensors.index.json"
 
@@ -20,15 +29,15 @@ typedef struct {
     size_t count;
 } package_list;
 
-static bool matches(const char *const *patterns, const char *name) {
+static bool matches(const char *const *patterns, const char *name, int flags) {
     for (; *patterns; patterns++)
-        if (!fnmatch(*patterns, name, FNM_CASEFOLD)) return true;
+        if (!fnmatch(*patterns, name, FNM_CASEFOLD | flags)) return true;
     return false;
 }
 
 bool pippin_hub_is_package(const char *path) {
     static const char *const patterns[] = {"*.mlpackage", "*.mlpackage/", "*.mlmodelc", "*.mlmodelc/", NULL};
-    return matches(patterns, path);
+    return matches(patterns, path, 0);
 }
 
 static bool is_inside(const char *path, const char *folder) {
@@ -59,7 +68,10 @@ static const char *join_names(pippin_cli *cli, const char *const *names, size_t 
 
 pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const char *const *packages, size_t count,
                                        const char *name, const char **out) {
-    size_t found = 0;
+    size_t found = 0, length = strlen(name);
+    while (length && name[length - 1] == '/') length--; /* As a shell completes a folder. */
+    name = pippin_cli_format(cli, "%.*s", (int)length, name);
+    if (!strncmp(name, "./", 2)) name += 2;
     for (size_t i = 0; i < count; i++) {
         if (!strstr(packages[i], name)) continue;
         *out = packages[i];
@@ -71,7 +83,8 @@ pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const
                        found ? "more than one" : "no", owner, join_names(cli, packages, count));
 }
 
-/* Offline, what is at hand; then a cache in the model's state, which chat needs to be fast; then the source form. */
+/* Offline, what is wholly at hand; then a cache in the model's state, which chat needs to be fast; then the source
+ * form. */
 static const char *best_package(const pippin_hub_repository *repository, package_list packages) {
     const char *best = packages.paths[0];
     int best_rank = -1;
@@ -80,11 +93,11 @@ static const char *best_package(const pippin_hub_repository *repository, package
     for (size_t i = 0; i < packages.count; i++) {
         const char *path = packages.paths[i];
         uint64_t size = 0;
-        bool at_hand = false;
+        bool at_hand = repository->offline;
         while (!is_inside(repository->files[next].path, path)) next++;
         for (; next < repository->file_count && is_inside(repository->files[next].path, path); next++) {
             size += repository->files[next].size;
-            at_hand |= repository->offline && pippin_hub_is_cached(repository, &repository->files[next]);
+            at_hand = at_hand && pippin_hub_is_cached(repository, &repository->files[next]);
         }
         int rank = 4 * at_hand + 2 * !!strcasestr(path, "stateful") + pippin_ends_with(path, ".mlpackage");
         if (rank > best_rank || (rank == best_rank && size < best_size))
@@ -98,19 +111,23 @@ static void want_folder(pippin_hub_repository *repository, const char *folder) {
         repository->files[i].wanted |= is_inside(repository->files[i].path, folder);
 }
 
-/* `prefix` is empty or ends in a slash. */
+/* `prefix` is empty or ends in a slash, here and below. */
+static bool has_file(const pippin_hub_repository *repository, const char *prefix, const char *name) {
+    return pippin_hub_find(repository, pippin_cli_format(repository->cli, "%s%s", prefix, name));
+}
+
 static void want_companions(pippin_hub_repository *repository, const char *prefix) {
     bool decides =
-        pippin_hub_find(repository, "decision_config.json") || pippin_hub_find(repository, "coreml_config.json");
+        has_file(repository, prefix, "decision_config.json") || has_file(repository, prefix, "coreml_config.json");
     for (size_t i = 0; i < repository->file_count; i++) {
         pippin_hub_file *file = &repository->files[i];
         if (strncmp(file->path, prefix, strlen(prefix)) != 0) continue;
         const char *name = file->path + strlen(prefix);
-        if (strchr(name, '/')) continue;
-        file->dispensable = matches(DISPENSABLE, name);
-        file->wanted |= file->dispensable || matches(NEEDED, name) ||
-                        (decides && pippin_ends_with(name, ".json") && !pippin_ends_with(name, ".index.json") &&
-                         file->size <= MAX_DECISION_JSON_BYTES);
+        bool needed = matches(NEEDED, name, FNM_PATHNAME);
+        file->dispensable |= !needed && matches(DISPENSABLE, name, FNM_PATHNAME);
+        file->wanted |= needed || file->dispensable ||
+                        (decides && !strchr(name, '/') && pippin_ends_with(name, ".json") &&
+                         !pippin_ends_with(name, ".index.json") && file->size <= MAX_DECISION_JSON_BYTES);
     }
 }
 
@@ -135,23 +152,42 @@ static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *
     if (head) head->wanted = true;
 }
 
+/* `*package` stays NULL when one model is made of them all. */
+static pippin_status pick_package(const pippin_hub_repository *repository, package_list packages, const char *name,
+                                  const char **package) {
+    pippin_cli *cli = repository->cli;
+    if (name) return pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package);
+    if (!has_file(repository, "", "manifest.json") && !has_file(repository, "", "meta.yaml"))
+        *package = best_package(repository, packages);
+    return PIPPIN_OK;
+}
+
 static pippin_status want_package(pippin_hub_repository *repository, package_list packages, const char *name,
                                   const char **package) {
     pippin_cli *cli = repository->cli;
-    if (name) {
-        PIPPIN_TRY(pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package));
-    } else if (pippin_hub_find(repository, "manifest.json") || pippin_hub_find(repository, "meta.yaml")) {
-        /* These describe one model that is made of all the packages. */
+    if (!packages.count) return pippin_fail(cli->err, PIPPIN_ERR_UNSUPPORTED, "found no .mlpackage or .mlmodelc");
+    PIPPIN_TRY(pick_package(repository, packages, name, package));
+    if (!*package) {
         for (size_t i = 0; i < packages.count; i++) want_folder(repository, packages.paths[i]);
         return PIPPIN_OK;
-    } else {
-        *package = best_package(repository, packages);
-        if (packages.count > 1)
-            pippin_cli_note("using %s; --package chooses among %s", *package,
-                            join_names(cli, packages.paths, packages.count));
     }
+    if (!name && packages.count > 1)
+        pippin_cli_note("using %s; --package chooses among %s", *package,
+                        join_names(cli, packages.paths, packages.count));
     want_folder(repository, *package);
     want_companions(repository, folder_prefix(cli, *package));
+    return PIPPIN_OK;
+}
+
+/* That of the package, if the model is one and has its own; else the one at the top. */
+static pippin_status want_tokenizer(pippin_hub_repository *repository, package_list packages, const char *name,
+                                    const char **package) {
+    if (packages.count || name) PIPPIN_TRY(pick_package(repository, packages, name, package));
+    const char *prefix = *package ? folder_prefix(repository->cli, *package) : "";
+    if (has_file(repository, prefix, "tokenizer.json"))
+        want_companions(repository, prefix);
+    else if (!has_file(repository, "", "tokenizer.json"))
+        return pippin_fail(repository->cli->err, PIPPIN_ERR_IO, "the repository has no tokenizer.json");
     return PIPPIN_OK;
 }
 
@@ -159,7 +195,7 @@ static void want_release_files(pippin_hub_repository *repository) {
     static const char *const weights[] = {"*.mlpackage/*", "*.mlmodelc/*", "*.safetensors", "*.bin",
                                           "*.gguf",        "*.onnx",       "*.zip",         NULL};
     for (size_t i = 0; i < repository->file_count; i++)
-        repository->files[i].wanted |= !matches(weights, repository->files[i].path);
+        repository->files[i].wanted |= !matches(weights, repository->files[i].path, 0);
 }
 
 pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_hub_request *request,
@@ -172,29 +208,23 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
     }
     want_companions(repository, "");
     if (want == PIPPIN_WANT_RELEASE) want_release_files(repository);
-    if (want == PIPPIN_WANT_TOKENIZER)
-        return pippin_hub_find(repository, "tokenizer.json")
-                   ? PIPPIN_OK
-                   : pippin_fail(err, PIPPIN_ERR_IO, "the repository has no tokenizer.json");
 
     package_list packages = find_packages(repository);
     pippin_hub_file *checkpoint = find_checkpoint(repository);
-    if (want == PIPPIN_WANT_MODEL && !request->package) {
-        /* A package in a subfolder is an extra that came with the checkpoint; one at the top is the point. */
-        bool on_top = false;
-        for (size_t i = 0; i < packages.count; i++) on_top |= !strchr(packages.paths[i], '/');
-        if (!checkpoint && !packages.count)
-            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found neither a Core ML package nor model.safetensors");
-        if (checkpoint && !on_top) want = PIPPIN_WANT_CHECKPOINT;
-    }
-    if (want == PIPPIN_WANT_CHECKPOINT) {
-        if (!checkpoint)
-            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors or index of shards");
-        want_checkpoint(repository, checkpoint);
-        return PIPPIN_OK;
-    }
-    if (!packages.count) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no .mlpackage or .mlmodelc");
-    return want_package(repository, packages, request->package, package);
+    /* A package in a subfolder is an extra that came with the checkpoint; one at the top is the point. */
+    bool about_checkpoint = checkpoint && !request->package;
+    for (size_t i = 0; i < packages.count; i++) about_checkpoint = about_checkpoint && strchr(packages.paths[i], '/');
+    if (want == PIPPIN_WANT_TOKENIZER)
+        return want_tokenizer(repository, about_checkpoint ? (package_list){0} : packages, request->package, package);
+    if (!checkpoint && !packages.count && has_file(repository, "", "adapter_config.json"))
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "holds only an adapter; merge it into its base model first");
+    if (want == PIPPIN_WANT_MODEL && !checkpoint && !packages.count)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found neither a Core ML package nor model.safetensors");
+    if (want != PIPPIN_WANT_CHECKPOINT && !(want == PIPPIN_WANT_MODEL && about_checkpoint))
+        return want_package(repository, packages, request->package, package);
+    if (!checkpoint) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors or index of shards");
+    want_checkpoint(repository, checkpoint);
+    return PIPPIN_OK;
 }
 
 pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository) {

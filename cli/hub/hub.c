@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "hub/repository.h"
+
+enum { MAX_PACKAGE_DEPTH = 4 };
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
@@ -13,6 +16,9 @@ static size_t repository_length(const char *text) {
     size_t owner = strspn(text, NAME_CHARACTERS);
     if (!owner || text[0] == '.' || text[owner] != '/' || text[owner + 1] == '.') return 0;
     size_t end = owner + 1 + strspn(text + owner + 1, NAME_CHARACTERS);
+    const char *dashes =
+        strstr(text, "--"); /* They stand for the slash in the cache, so two names would share a folder. */
+    if (dashes && dashes < text + end) return 0;
     return end > owner + 1 && (!text[end] || text[end] == '@') ? end : 0;
 }
 
@@ -47,10 +53,16 @@ static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_re
     return pippin_hub_save_revision(repository);
 }
 
-static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_result *result) {
-    result->path = pippin_cli_format(cli, "%s/%s", result->folder, package);
-    if (!pippin_folder_has(result->path, "../tokenizer.json") && pippin_folder_has(result->folder, "tokenizer.json"))
+static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_want want, pippin_hub_result *result) {
+    const char *slash = strrchr(package, '/');
+    const char *beside =
+        slash ? pippin_cli_format(cli, "%s/%.*s", result->folder, (int)(slash - package), package) : result->folder;
+    if (!pippin_folder_has(beside, "tokenizer.json") && pippin_folder_has(result->folder, "tokenizer.json"))
         result->tokenizer = result->folder;
+    if (want != PIPPIN_WANT_TOKENIZER)
+        result->path = pippin_cli_format(cli, "%s/%s", result->folder, package);
+    else if (!result->tokenizer)
+        result->path = beside;
 }
 
 pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
@@ -60,27 +72,58 @@ pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request
     pippin_http_close(&repository.http);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", request->name);
     *out = (pippin_hub_result){repository.snapshot, repository.snapshot, NULL, repository.name, repository.commit};
-    if (package) point_at_package(cli, package, out);
+    if (package) point_at_package(cli, package, request->want, out);
     return PIPPIN_OK;
 }
 
-static pippin_status locate_local_package(pippin_cli *cli, const char *name, pippin_hub_result *result) {
-    const char **names, *package;
-    size_t count, packages = 0;
-    PIPPIN_TRY(pippin_list_folder(&cli->arena, result->folder, &names, &count, cli->err));
-    for (size_t i = 0; i < count; i++)
-        if (pippin_hub_is_package(names[i])) names[packages++] = names[i];
-    PIPPIN_TRY(pippin_hub_match_package(cli, result->folder, names, packages, name, &package));
-    point_at_package(cli, package, result);
+/* Adds the paths of the packages in `folder`/`prefix`, and in `depth` levels of folders below. */
+static pippin_status list_packages(pippin_cli *cli, const char *folder, const char *prefix, int depth,
+                                   pippin_buffer *packages) {
+    const char **names;
+    size_t count;
+    PIPPIN_TRY(
+        pippin_list_folder(&cli->arena, pippin_cli_format(cli, "%s/%s", folder, prefix), &names, &count, cli->err));
+    for (size_t i = 0; i < count; i++) {
+        if (names[i][0] == '.') continue;
+        const char *path = pippin_cli_format(cli, "%s%s", prefix, names[i]);
+        if (pippin_hub_is_package(path))
+            pippin_buffer_add(packages, &path, sizeof path);
+        else if (depth) /* What is no folder, or cannot be read, holds no package. */
+            list_packages(cli, folder, pippin_cli_format(cli, "%s/", path), depth - 1, packages);
+    }
+    return pippin_buffer_status(packages, cli->err);
+}
+
+/* The shallowest packages that match decide. */
+static pippin_status match_local_package(pippin_cli *cli, const char *folder, const char *name, const char **out) {
+    pippin_status status = PIPPIN_OK;
+    bool settled = false;
+    for (int depth = 0; depth <= MAX_PACKAGE_DEPTH && !settled; depth++) {
+        pippin_buffer list = {0};
+        *out = NULL;
+        status = list_packages(cli, folder, "", depth, &list);
+        if (status == PIPPIN_OK)
+            status =
+                pippin_hub_match_package(cli, folder, (const char **)list.data, list.size / sizeof *out, name, out);
+        settled = *out || status != PIPPIN_ERR_ARGUMENT;
+        pippin_buffer_free(&list);
+    }
+    return status;
+}
+
+static pippin_status locate_local(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    if (access(request->name, F_OK)) return pippin_cli_fail_errno(cli, request->name); /* A broken link. */
+    *out = (pippin_hub_result){.path = request->name, .folder = request->name};
+    if (!request->package) return PIPPIN_OK;
+    const char *package;
+    PIPPIN_TRY(match_local_package(cli, request->name, request->package, &package));
+    point_at_package(cli, package, request->want, out);
     return PIPPIN_OK;
 }
 
 pippin_status pippin_hub_locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
     struct stat info;
-    if (!stat(request->name, &info)) {
-        *out = (pippin_hub_result){request->name, request->name};
-        return request->package ? locate_local_package(cli, request->package, out) : PIPPIN_OK;
-    }
+    if (!lstat(request->name, &info)) return locate_local(cli, request, out);
     if ((errno != ENOENT && errno != ENOTDIR) || !repository_length(request->name) ||
         pippin_hub_is_package(request->name))
         return pippin_cli_fail_errno(cli, request->name);

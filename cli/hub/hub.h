@@ -1,4 +1,5 @@
-/* Turns a MODEL argument into local paths, downloading into the standard Hugging Face cache if need be. */
+/* Turns a MODEL argument into local paths, downloading into the standard Hugging Face cache if need be. The Python
+ * package asks too, through `pippin pull`. */
 #ifndef PIPPIN_CLI_HUB_H
 #define PIPPIN_CLI_HUB_H
 
@@ -22,7 +23,7 @@ typedef struct {
 
 /* The text lasts until the command returns. For a local path, `repository` and `commit` are NULL. */
 typedef struct {
-    const char *path;      /* What to open: the chosen package, or else the folder. */
+    const char *path;      /* What to open: the chosen package, the wanted tokenizer's folder, or else the folder. */
     const char *folder;    /* The snapshot, or the local path as given. */
     const char *tokenizer; /* The folder of the tokenizer when it is not beside the package; else NULL. */
     const char *repository, *commit;

@@ -40,7 +40,8 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
                                 const char **package);
 /* Marks the shards that the wanted indexes name; those must be in the snapshot by now. */
 pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository);
-/* The path of the package that `name` picks from `packages`, which belong to `owner`. */
+/* The path of the package that `name` picks from `packages`, which belong to `owner`. If none matches, `*out` is left
+ * alone. */
 pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const char *const *packages, size_t count,
                                        const char *name, const char **out);
 

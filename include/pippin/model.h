@@ -51,6 +51,11 @@ typedef struct {
 
 PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *model);
 
+/* For a model that found no tokenizer: gives it one, as the `tokenizer` option would have. Sessions that exist keep
+ * the stop ids and sampling defaults that they were made with. Other threads may be predicting or generating, but none
+ * may be reading `tokenizer_folder` or inspecting the model. */
+PIPPIN_API pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder, pippin_error *err);
+
 /* The model's tokenizer and template, read on the first call. `*out` belongs to the model. */
 PIPPIN_API pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err);
 

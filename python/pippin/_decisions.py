@@ -8,6 +8,7 @@ from typing import Any
 from . import _structs
 from ._interrupt import Watcher, interruptible
 from ._library import Handle, library, options, to_json
+from .errors import ArgumentError
 
 
 class Deciders:
@@ -26,6 +27,8 @@ class Deciders:
         self, state: object, questions: Mapping[str, Any], temperature: float | None
     ) -> tuple[dict[str, Any], list[str]]:
         """The reply, and the cause of each answer that is an error."""
+        if temperature == 0:  # The library would take it for "the default".
+            raise ArgumentError("temperature is 0; expected a positive number, or None for the model's calibration")
         request = to_json("the request", {"state": state, "questions": questions})
         watcher = Watcher()
         callback = _structs.DecideCallback(lambda _: watcher.report())

@@ -27,6 +27,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "model_open": [c_char_p, c_void_p, c_void_p],
     "model_prepare": [c_void_p],
     "model_inspect": [c_void_p, c_void_p],
+    "model_set_tokenizer": [c_void_p, c_char_p],
     "model_chat": [c_void_p, c_void_p],
     "state_create": [c_void_p, c_void_p],
     "state_view": [c_void_p, c_char_p, c_void_p],

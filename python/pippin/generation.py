@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from . import _structs
 from ._interrupt import interruptible
 from ._library import Handle, call, count, encode_all, library, options
-from .errors import CancelledError
+from .errors import ArgumentError, CancelledError
 
 _MODEL_DEFAULT = -1
+_FROM_MODEL = ("temperature", "top_p", "min_p", "repetition_penalty")
 _MAX_IDLE_SESSIONS = 2  # Each keeps a whole cache.
 
 
@@ -62,6 +63,9 @@ def _options(sampling: Sampling, no_text: bool) -> _structs.GenerateOptions:
     if unknown := sorted(sampling.keys() - Sampling.__optional_keys__):
         raise TypeError(f"unknown option '{unknown[0]}'; expected one of {', '.join(Sampling.__annotations__)}")
     given = {name: value for name, value in sampling.items() if value is not None}
+    for name in _FROM_MODEL:
+        if given.get(name) == _MODEL_DEFAULT:  # The library refuses every other negative number.
+            raise ArgumentError(f"{name} is {given[name]}; it cannot be negative, and None is the model's default")
     stop = encode_all(sampling.get("stop") or ())
     bias = [
         _structs.TokenValue(count("a token id", token, least=0), value)
@@ -69,7 +73,7 @@ def _options(sampling: Sampling, no_text: bool) -> _structs.GenerateOptions:
     ]
     return options(
         _structs.GenerateOptions,
-        **{name: given.get(name, _MODEL_DEFAULT) for name in ("temperature", "top_p", "min_p", "repetition_penalty")},
+        **{name: given.get(name, _MODEL_DEFAULT) for name in _FROM_MODEL},
         **{name: given.get(name, 0) for name in ("presence_penalty", "frequency_penalty")},
         **{name: bool(given.get(name)) for name in ("ignore_eos", "split_reasoning", "logprobs")},
         top_k=count("top_k", sampling["top_k"], least=0) if "top_k" in given else _MODEL_DEFAULT,

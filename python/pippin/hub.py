@@ -1,51 +1,71 @@
-"""Hugging Face names. The library never uses the network, so `pippin pull` does the fetching."""
+"""Where a model is. The library never uses the network and picks no package, so `pippin pull` does both."""
 
 import json
+import logging
 import os
-import re
 import subprocess
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from ._installation import command_path
-from ._library import PathLike
+from ._library import PathLike, choose, encode
 from .errors import FileError
 
 Files = Literal["package", "release", "checkpoint", "tokenizer", "all"]
-_NAME = re.compile(r"(?!\.)[\w.-]+/(?!\.)[\w.-]+(@.+)?", re.ASCII)
+_log = logging.getLogger("pippin")
 
 
 @dataclass(frozen=True)
 class Location:
-    """`path` is what to open: the chosen package, or else the folder. A local path has no repository or commit."""
+    """`path` is what to open: the chosen package, or else the folder. `tokenizer` is that package's, when it is not
+    beside it. A local path has no repository or commit."""
 
     path: str
     folder: str
     repository: str | None = None
     commit: str | None = None
+    tokenizer: str | None = None
 
     @property
     def reference(self) -> str:
         """Names the same files from another process, and for a repository from another machine."""
         return f"{self.repository}@{self.commit}" if self.repository else self.path
 
+    @property
+    def package(self) -> str | None:
+        """The path of the chosen package within the folder."""
+        return os.path.relpath(self.path, self.folder) if self.path != self.folder else None
+
+
+def _absolute(path: PathLike) -> str:
+    return os.fspath(path) if os.path.isabs(path) else os.path.join(os.getcwd(), path)  # abspath misreads "link/..".
+
+
+def _ask(name: str, files: Files | None, package: str | None, *flags: str) -> Location:
+    choose("files", files, (None, *get_args(Files)))
+    options = [f"--{option}={value}" for option, value in (("files", files), ("package", package)) if value]
+    command = [command_path(), "pull", "--json", *flags, *options, "--", name]
+    result = subprocess.run([encode(word) or b"" for word in command], stdin=subprocess.DEVNULL, capture_output=True)
+    lines = [line.removeprefix("pippin: ") for line in result.stderr.decode(errors="replace").splitlines()]
+    if result.returncode:
+        raise FileError("\n".join(lines) or f"{name}: pippin pull ended with status {result.returncode}")
+    for line in lines:
+        _log.info("%s", line)
+    found = json.loads(os.fsdecode(result.stdout))
+    paths = {key: _absolute(found[key]) for key in ("path", "folder", "tokenizer") if found[key]}
+    return Location(**paths, repository=found["repository"], commit=found["commit"])
+
 
 def pull(name: str, *, files: Files | None = None, package: str | None = None) -> Location:
     """Fetches `owner/name[@revision]` into the Hugging Face cache, unless it is there."""
-    options = [f"--{option}={value}" for option, value in (("files", files), ("package", package)) if value]
-    command = [command_path(), "pull", "--json", *options, "--", name]
-    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
-    if result.returncode:
-        message = result.stderr.decode(errors="replace").strip()
-        raise FileError(message or f"{name}: pippin pull ended with status {result.returncode}")
-    found = json.loads(result.stdout)
-    return Location(found["path"], found["folder"], found["repository"], found["commit"])
+    return _ask(name, files, package)
 
 
 def locate(model: PathLike, files: Files | None = None, package: str | None = None) -> Location:
-    """Only a string that names nothing here is looked up on the hub; a `Path` never is."""
-    is_name = isinstance(model, str) and _NAME.fullmatch(model) and not model.endswith((".mlpackage", ".mlmodelc"))
-    if is_name and not os.path.lexists(model):
-        return pull(str(model), files=files, package=package)
-    folder = os.path.join(os.getcwd(), os.path.expanduser(model))  # Not abspath, which misreads "link/..".
-    return Location(os.path.join(folder, package) if package else folder, folder)
+    """What the command makes of a MODEL, except that a `Path` is never taken for a hub name."""
+    name = os.path.expanduser(model)
+    if not isinstance(model, str) or os.path.lexists(name):
+        name = _absolute(name)
+    if os.path.isabs(name) and not package:  # Nothing to resolve, so no process to start.
+        return Location(name, name)
+    return _ask(name, files, package, "--prefer-local")

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,7 @@ from ._library import (
     library,
     options,
 )
-from .errors import ArgumentError
+from .errors import ArgumentError, FileError
 from .generation import Generation, Sampling, Sessions
 from .state import State
 
@@ -44,6 +45,22 @@ class _Open:
         self.sessions = Sessions(self.handle)
         self.deciders = Deciders(self.handle)
         self.info: _structs.ModelInfo = library().pippin_model_describe(self.handle).contents
+        self.tokenizer_lock = threading.Lock()
+
+    def fetch_named_tokenizer(self) -> None:
+        """A package may only name its tokenizer. That is fetched when text is first needed, never for `predict`."""
+        with self.tokenizer_lock:
+            if self.info.tokenizer_folder or not self.info.tokenizer_name:
+                return
+            try:
+                found = hub.pull(os.fsdecode(self.info.tokenizer_name), files="tokenizer")
+            except FileError as error:
+                path = os.fsdecode(self.info.path)
+                raise FileError(
+                    f"{path} has no tokenizer.json beside it (see tokenizer=), and names: {error}"
+                ) from None
+            call("model_set_tokenizer", self.handle, encode(found.path))
+            self.sessions = Sessions(self.handle)  # The old ones lack the stop ids that came with it.
 
 
 class Model:
@@ -51,7 +68,7 @@ class Model:
 
     Threads may share a model. Pickling it keeps where it is and how it was opened, not its weights.
 
-    package    which of a repository's or a folder's packages
+    package    which of a repository's or a folder's packages: its path there, or a part of it
     function   the one that generates, and that predicts by default
     tokenizer  a folder or a hub name, when the tokenizer is not beside the model
     quantize   what to make of a checkpoint's matrices
@@ -83,21 +100,21 @@ class Model:
             draft_block=count("draft_block", draft_block),
         )
         location = hub.locate(model, package=package)
+        settings.tokenizer = encode(location.tokenizer)
         if tokenizer:
             found = hub.locate(tokenizer, "tokenizer")
-            settings.tokenizer, tokenizer = encode(found.folder), found.reference
+            settings.tokenizer, tokenizer = encode(found.path), found.reference
         if draft == "lookup":
             settings.draft = b"lookup"
         elif draft:
             found = hub.locate(draft, "all")
-            settings.draft, draft = encode(found.folder), found.reference
+            settings.draft, draft = encode(found.path), found.reference
         self._opened: _Open | None = _Open(location.path, settings)
-        self._for_text: _Open | None = None
-        self._path, self._settings = location.path, settings
+        self._path = location.path
         self._reopen = functools.partial(
             type(self),
-            location.reference,
-            package=package if location.repository else None,
+            location.reference if location.repository else location.folder,
+            package=location.package,
             function=function,
             tokenizer=tokenizer,
             threads=threads,
@@ -116,19 +133,13 @@ class Model:
         return opened
 
     def _open_for_text(self) -> _Open:
-        """A package may only name its tokenizer. That is fetched when text is first needed, never for `predict`."""
         opened = self._open()
-        if opened.info.tokenizer_folder or not opened.info.tokenizer_name:
-            return opened
-        named = self._for_text
-        if not named:
-            self._settings.tokenizer = encode(hub.pull(opened.info.tokenizer_name.decode(), files="tokenizer").folder)
-            named = self._for_text = _Open(self._path, self._settings)
-        return named
+        opened.fetch_named_tokenizer()
+        return opened
 
     def close(self) -> None:
         """Frees the model, once running calls have returned and its states and unfinished generations are gone."""
-        self._opened = self._for_text = None
+        self._opened = None
 
     def __enter__(self) -> "Model":
         return self
@@ -195,8 +206,13 @@ class Model:
 
     def inspect(self) -> dict[str, Any]:
         """The report of `pippin inspect --json`."""
-        model = self._open().handle
-        return interruptible(lambda: Handle("model_inspect", "free", model)).json()
+        opened = self._open()
+
+        def work() -> Handle:
+            with opened.tokenizer_lock:
+                return Handle("model_inspect", "free", opened.handle)
+
+        return interruptible(work).json()
 
     def prepare(self) -> None:
         """Compiles the function and packs its weights now, and not in the first call. An unknown op is named here."""
@@ -232,7 +248,7 @@ class Model:
         return _text.decode(self._open_for_text().handle, ids, skip_special)
 
     def generate(self, prompt: str | ArrayLike, *, text: bool = True, **sampling: "Unpack[Sampling]") -> Generation:
-        """Continues a text or a list of token ids, with no template. Ids with `text=False` need no tokenizer."""
+        """Continues a text or a list of token ids, with no template. Ids with `text=False` fetch no tokenizer."""
         opened = self._open_for_text() if text else self._open()
         ids = self.tokenize(prompt) if isinstance(prompt, str) else prompt
         return Generation(opened.sessions, _text.token_ids(ids), sampling, no_text=not text)

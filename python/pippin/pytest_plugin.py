@@ -22,6 +22,8 @@ def pytest_configure(config: pytest.Config) -> None:
         coreml.install(threads=config.option.pippin_threads, math=config.option.pippin_math, force=True, tests=True)
         config.add_cleanup(coreml.uninstall)
         config.pluginmanager.register(_Counter(coreml.prediction_count), "pippin-counter")
+    elif config.option.pippin_threads is not None or config.option.pippin_math:
+        raise pytest.UsageError("--pippin-threads and --pippin-math need --pippin")
 
 
 class _Counter:

@@ -112,10 +112,11 @@ def validate(
         "max_weight_error": max_weight_error,
         "max_probability_difference": max_probability_difference,
     }
+    release = hub.locate(path, "release", package)
     settings = options(
         _structs.ValidateOptions,
         against=encode(hub.locate(against, "checkpoint").path) if against else None,
-        tokenizer=encode(hub.locate(tokenizer, "tokenizer").folder) if tokenizer else None,
+        tokenizer=encode(hub.locate(tokenizer, "tokenizer").path if tokenizer else release.tokenizer),
         text=data,
         text_size=len(data or b""),
         max_tokens=count("max_tokens", max_tokens),
@@ -128,5 +129,5 @@ def validate(
         math=choose("math", math, MATHS),
         progress=_structs.ValidateCallback(lambda _, name, check: watcher.report(decode(name), decode(check))),
     )
-    target = encode(hub.locate(path, "release", package).path)
+    target = encode(release.path)
     return watcher.run(lambda: Handle("validate", "free", target, byref(settings), byref(c_bool()))).json()

@@ -35,6 +35,15 @@ def content_of(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if not path.is_dir()}
 
 
+def name_tokenizer(package, name):
+    """Overwrites one metadata entry with another of its length, which spares the import of coremltools."""
+    file = package / "Data" / "com.apple.CoreML" / "model.mlmodel"
+    old = re.search(rb"\n,com\.github\.apple\.coremltools\.conversion_date\x12\n.{10}", file.read_bytes()).group()
+    new = b"\n\x1dco.huggingface.exporters.name\x12%c%s" % (len(name), name.encode())
+    spare = len(old) - len(new) - 2
+    file.write_bytes(file.read_bytes().replace(old, new + b"\x1a%c" % spare + bytes(spare)))  # An unknown field.
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True

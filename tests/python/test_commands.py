@@ -12,7 +12,7 @@ import termios
 
 import numpy as np
 import pytest
-from mock_hub import NAME, MockHub
+from mock_hub import NAME, MockHub, name_tokenizer
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
@@ -104,15 +104,6 @@ def test_a_long_prompt_is_refused_or_truncated(pippin, run, checkpoint, tokenize
     assert "96" in error and str(len(tokenizer.encode(chatml(*turns)))) in error
     result = run(*args, "--truncate", input=as_json(*turns))
     assert result["prompt_tokens"] == tokenizer.encode(chatml(turns[0], turns[3])).ids
-
-
-def name_tokenizer(package, name):
-    """Overwrites one metadata entry with another of its length, which spares this file the import of coremltools."""
-    file = package / "Data" / "com.apple.CoreML" / "model.mlmodel"
-    old = re.search(rb"\n,com\.github\.apple\.coremltools\.conversion_date\x12\n.{10}", file.read_bytes()).group()
-    new = b"\n\x1dco.huggingface.exporters.name\x12%c%s" % (len(name), name.encode())
-    spare = len(old) - len(new) - 2
-    file.write_bytes(file.read_bytes().replace(old, new + b"\x1a%c" % spare + bytes(spare)))  # An unknown field.
 
 
 def test_a_package_takes_its_tokenizer_from_elsewhere(pippin, package, tmp_path):

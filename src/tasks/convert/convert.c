@@ -104,24 +104,16 @@ static pippin_status choose_kind(pippin_conversion *conversion, const pippin_sou
                        location.path);
 }
 
-/* A snapshot in the Hugging Face cache, models--OWNER--NAME/snapshots/COMMIT, says what it is. Of any other folder only
- * the name is recorded: its path is private, and differs between machines. */
+/* A snapshot in the Hugging Face cache says what it is. Of any other folder only the name is recorded: its path is
+ * private, and differs between machines. */
 static const char *name_source(pippin_conversion *conversion) {
     pippin_convert_options *options = &conversion->options;
     if (options->source_name) return options->source_name;
-    char *whole = realpath(conversion->source, NULL);
-    if (!whole) return NULL;
-    const char *name = last_part(&conversion->arena, whole), *owner = strstr(whole, "/models--");
-    if (owner) owner += strlen("/models--");
-    const char *dashes = owner ? strstr(owner, "--") : NULL, *end = owner ? strchr(owner, '/') : NULL;
-    if (name && dashes && end && dashes < end && end + strlen("/snapshots") == strrchr(whole, '/') &&
-        !strncmp(end, "/snapshots", strlen("/snapshots"))) {
-        options->source_revision = name;
-        name = options->source_name = pippin_arena_format(&conversion->arena, "%.*s/%.*s", (int)(dashes - owner), owner,
-                                                          (int)(end - dashes - 2), dashes + 2);
-    }
-    free(whole);
-    return name;
+    pippin_origin origin;
+    if (pippin_locate_origin(&conversion->arena, conversion->source, &origin, NULL) != PIPPIN_OK) return NULL;
+    if (!origin.is_snapshot) return origin.name;
+    options->source_revision = origin.commit;
+    return options->source_name = origin.repository;
 }
 
 static pippin_status choose_names(pippin_conversion *conversion, const pippin_source_kind *kind, const char *output) {

@@ -32,21 +32,6 @@ static pippin_status poll_callback(void *context, const pippin_op_call *call, do
     return !options->callback || options->callback(options->context) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
 }
 
-/* The folder's or package's own name; in a Hugging Face cache, models--owner--name/snapshots/commit, the model's. */
-static const char *name_from_path(pippin_arena *arena, const char *path) {
-    char *full = realpath(path, NULL);
-    const char *text = full ? full : path, *cached = strstr(text, "/models--"), *slash = strrchr(text, '/');
-    const char *begin = cached ? cached + strlen("/models--") : slash ? slash + 1 : text;
-    char *name = pippin_arena_copy(arena, begin, strcspn(begin, "/"));
-    char *dashes = name && cached ? strstr(name, "--") : NULL;
-    if (dashes) {
-        *dashes = '/';
-        memmove(dashes + 1, dashes + 2, strlen(dashes + 2) + 1);
-    }
-    free(full);
-    return name;
-}
-
 static pippin_status read_config(pippin_decider *decider, pippin_model *model, pippin_error *err) {
     const char *folder = pippin_locate_companions(&decider->arena, model->info.path);
     if (!folder) return pippin_fail_nomem(err);
@@ -66,8 +51,11 @@ static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_e
     bool has_head = pippin_model_is_decision(model);
     decider->backend = has_head ? &pippin_packed_backend : &pippin_label_backend;
     if (has_head) PIPPIN_TRY(read_config(decider, model, err));
-    if (!config->name) config->name = name_from_path(&decider->arena, model->info.path);
-    if (!config->name) return pippin_fail_nomem(err);
+    if (!config->name) {
+        pippin_origin origin;
+        PIPPIN_TRY(pippin_locate_origin(&decider->arena, model->info.path, &origin, err));
+        config->name = origin.repository ? origin.repository : origin.name;
+    }
 
     *setup = (pippin_backend_setup){model, NULL, config, poll_callback, &decider->options, SIZE_MAX};
     if (config->max_tokens) setup->max_tokens = config->max_tokens;

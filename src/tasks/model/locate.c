@@ -76,3 +76,29 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     if (pippin_is_checkpoint(path)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_IO, "%s: holds neither an .mlpackage nor a checkpoint's config.json", path);
 }
+
+pippin_status pippin_locate_origin(pippin_arena *arena, const char *path, pippin_origin *out, pippin_error *err) {
+    char *real = realpath(path, NULL);
+    if (!real && errno == ENOMEM) return pippin_fail_nomem(err);
+    char *rest = pippin_arena_format(arena, "%s", real ? real : path);
+    free(real);
+    if (!rest) return pippin_fail_nomem(err);
+
+    *out = (pippin_origin){.name = ""};
+    char *parent = NULL, *grandparent = NULL, *repository = NULL;
+    for (char *part; (part = strsep(&rest, "/")); grandparent = parent, parent = part) {
+        out->name = part;
+        out->is_snapshot =
+            grandparent && !strncmp(grandparent, "models--", strlen("models--")) && !strcmp(parent, "snapshots");
+        if (!out->is_snapshot) continue;
+        repository = grandparent + strlen("models--");
+        out->commit = part;
+    }
+    char *dashes = repository ? strstr(repository, "--") : NULL; /* The oldest repositories have no owner. */
+    if (dashes) {
+        *dashes = '/';
+        memmove(dashes + 1, dashes + 2, strlen(dashes + 2) + 1);
+    }
+    out->repository = repository;
+    return PIPPIN_OK;
+}

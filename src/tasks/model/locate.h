@@ -15,4 +15,15 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
  * NULL when out of memory. */
 const char *pippin_locate_companions(pippin_arena *arena, const char *path);
 
+/* What a path says of where a model came from. The hub's cache keeps each under models--OWNER--NAME/snapshots/COMMIT.
+ */
+typedef struct {
+    const char *name;                /* The last part of the path, once links are followed. */
+    const char *repository, *commit; /* NULL outside the cache. */
+    bool is_snapshot;                /* The whole repository, and not a folder in it. */
+} pippin_origin;
+
+/* The strings live in `arena`. */
+pippin_status pippin_locate_origin(pippin_arena *arena, const char *path, pippin_origin *out, pippin_error *err);
+
 #endif

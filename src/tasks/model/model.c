@@ -52,6 +52,17 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
     return PIPPIN_OK;
 }
 
+static pippin_status locate_tokenizer(pippin_model *model, const char *given, pippin_error *err) {
+    const char *folder = pippin_locate_companions(&model->arena, given ? given : model->info.path);
+    if (!folder) return pippin_fail_nomem(err);
+    const char *file = pippin_arena_format(&model->arena, "%s/tokenizer.json", folder);
+    if (!file) return pippin_fail_nomem(err);
+    model->companions = folder;
+    /* A folder that the caller named is never replaced by a download, and its errors name it. */
+    if (given || pippin_is_file(file)) model->info.tokenizer_folder = folder;
+    return PIPPIN_OK;
+}
+
 static pippin_status locate(pippin_model *model, const char *path, pippin_error *err) {
     pippin_location location;
     PIPPIN_TRY(pippin_locate_model(&model->arena, path, &location, err));
@@ -61,14 +72,7 @@ static pippin_status locate(pippin_model *model, const char *path, pippin_error 
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: a package runs as it is; only a checkpoint can be quantised",
                            location.path);
 
-    const char *given = model->options.tokenizer;
-    model->companions = pippin_locate_companions(&model->arena, given ? given : location.path);
-    if (!model->companions) return pippin_fail_nomem(err);
-    const char *file = pippin_arena_format(&model->arena, "%s/tokenizer.json", model->companions);
-    if (!file) return pippin_fail_nomem(err);
-    /* A folder that the caller named is never replaced by a download, and its errors name it. */
-    if (given || pippin_is_file(file)) model->info.tokenizer_folder = model->companions;
-    return PIPPIN_OK;
+    return locate_tokenizer(model, model->options.tokenizer, err);
 }
 
 static pippin_status find_function(const pippin_model *model, const char *name, pippin_function **out,
@@ -269,6 +273,17 @@ double pippin_model_load_seconds(pippin_model *model) {
     return seconds;
 }
 
+pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder, pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    const char *present = model->info.tokenizer_folder;
+    pippin_status status =
+        present ? pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has a tokenizer already, in %s", model->info.path, present)
+                : locate_tokenizer(model, folder, err);
+    if (status == PIPPIN_OK) model->config = NULL;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
 static pippin_status open_chat(pippin_model *model, pippin_error *err) {
     if (model->chat) return PIPPIN_OK;
     if (model->info.tokenizer_folder) return pippin_chat_open(model->info.tokenizer_folder, &model->chat, err);
@@ -289,19 +304,22 @@ static pippin_status read_config(pippin_model *model, pippin_error *err) {
     /* Ids can be generated without a usable tokenizer. Whoever wants text gets this error from pippin_model_chat. */
     if (open_chat(model, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
     const pippin_tokenizer *tokenizer = model->chat ? pippin_chat_tokenizer(model->chat) : NULL;
-    model->config = PIPPIN_GENERATION_CONFIG_INIT;
-    PIPPIN_TRY(pippin_generation_config_read(&model->config, model->companions, tokenizer, err));
-    if (model->info.is_package || !strcmp(model->companions, model->info.path)) return PIPPIN_OK;
+    pippin_generation_config *config = pippin_arena_new(&model->arena, pippin_generation_config, 1);
+    if (!config) return pippin_fail_nomem(err);
+    *config = PIPPIN_GENERATION_CONFIG_INIT;
+    PIPPIN_TRY(pippin_generation_config_read(config, model->companions, tokenizer, err));
     /* A checkpoint's own settings beat those beside a borrowed tokenizer. */
-    return pippin_generation_config_read(&model->config, model->info.path, tokenizer, err);
+    if (!model->info.is_package && strcmp(model->companions, model->info.path) != 0)
+        PIPPIN_TRY(pippin_generation_config_read(config, model->info.path, tokenizer, err));
+    model->config = config;
+    return PIPPIN_OK;
 }
 
 pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
                                              pippin_error *err) {
     pthread_mutex_lock(&model->lock);
-    pippin_status status = model->has_config ? PIPPIN_OK : read_config(model, err);
-    model->has_config = status == PIPPIN_OK;
+    pippin_status status = model->config ? PIPPIN_OK : read_config(model, err);
+    *out = model->config;
     pthread_mutex_unlock(&model->lock);
-    *out = status == PIPPIN_OK ? &model->config : NULL;
     return status;
 }

@@ -25,8 +25,8 @@ struct pippin_model {
     struct pippin_model_function *functions;
     pippin_decoder decoder; /* Without an adapter when the function is no language model. */
     pippin_chat *chat;
-    pippin_generation_config config;
-    bool has_config;
+    /* NULL until it is read. In the arena, since sessions keep the one that they were made with. */
+    const pippin_generation_config *config;
     bool hashes_checked; /* Those of a decision model's manifest. */
     double load_seconds; /* Spent opening, compiling and packing. */
 };
