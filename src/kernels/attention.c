@@ -15,18 +15,23 @@ enum {
     PARALLEL_WORK = 1 << 14, /* Queries times keys times head size, below which one thread is quicker. */
 };
 
-void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out) {
-    static const float floors[] = {PIPPIN_MASK_BLOCKED, -INFINITY};
+static void scan_above(const pippin_kernels *kernels, const float *mask, size_t keys, float floor,
+                       pippin_mask_row *out) {
+    out->biased = kernels->attention.scan(mask, keys, floor, out->visible);
     out->begin = out->end = 0;
-    for (size_t i = 0; i < PIPPIN_COUNT(floors) && !out->end; i++) {
-        out->biased = kernels->attention.scan(mask, keys, floors[i], out->visible);
-        size_t first = 0, end = pippin_divide_up(keys, BLOCK);
-        while (end && !out->visible[end - 1]) end--;
-        if (!end) continue;
-        while (!out->visible[first]) first++;
-        out->begin = first * BLOCK + __builtin_ctz(out->visible[first]);
-        out->end = end * BLOCK - __builtin_clz(out->visible[end - 1]);
-    }
+    size_t first = 0, end = pippin_divide_up(keys, BLOCK);
+    while (end && !out->visible[end - 1]) end--;
+    if (!end) return;
+    while (!out->visible[first]) first++;
+    out->begin = first * BLOCK + __builtin_ctz(out->visible[first]);
+    out->end = end * BLOCK - __builtin_clz(out->visible[end - 1]);
+}
+
+void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out) {
+    scan_above(kernels, mask, keys, PIPPIN_MASK_BLOCKED, out);
+    size_t key = out->begin;
+    while (key < out->end && mask[key] <= PIPPIN_MASK_BLOCKED / 2) key++;
+    if (key == out->end) scan_above(kernels, mask, keys, -INFINITY, out);
 }
 
 /* One call. Within a key head, query q is head q % group of the wanted row q / group. */
@@ -80,7 +85,7 @@ static size_t lay_out(const pippin_attention *attention, char *memory) {
 }
 
 static const pippin_mask_row *mask_row(const pippin_attention *attention, size_t row) {
-    if (!attention->scanned || attention->one_mask_row) return attention->scanned;
+    if (!attention->scanned || attention->one_scanned_row) return attention->scanned;
     return (const void *)((const char *)attention->scanned + row * pippin_mask_row_size(attention->keys));
 }
 

@@ -17,7 +17,8 @@ typedef struct {
 
 static inline size_t pippin_mask_row_size(size_t keys) { return sizeof(pippin_mask_row) + (keys + 31) / 32 * 4; }
 
-/* A row that blocks every key is no mask at all to a softmax, so there every key above minus infinity is visible. */
+/* A softmax feels only differences. So in a row with no entry above half of PIPPIN_MASK_BLOCKED, every key above minus
+ * infinity is visible. */
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out);
 
 typedef struct {
@@ -33,8 +34,8 @@ typedef struct {
     pippin_key_rows key, value; /* Of one type. */
     const void *scanned;        /* A pippin_mask_row per row, pippin_mask_row_size apart; NULL shows every key. */
     const float *mask;          /* [rows, keys], read for biased rows only. */
-    bool one_mask_row;          /* `scanned` and `mask` have one row, which serves all. */
-    const uint8_t *wanted;      /* A flag per row, or NULL for all. Other rows are neither read nor written. */
+    bool one_scanned_row, one_mask_row; /* It has one row, which serves all. */
+    const uint8_t *wanted;              /* A flag per row, or NULL for all. Other rows are neither read nor written. */
 } pippin_attention;
 
 /* Depends on the sizes only, and does not fall as `keys` or `rows` grows. */

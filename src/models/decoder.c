@@ -48,8 +48,8 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context,
     int32_t least = fixed ? query : 1;
     pippin_value *ids =
         pippin_build_input(builder, "inputIds", PIPPIN_INT32, PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
-    backbone->mask = pippin_build_input(builder, "causalMask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
-                                        PIPPIN_SHAPE(1, 1, query, context));
+    pippin_value *mask = pippin_build_input(builder, "causalMask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
+                                            PIPPIN_SHAPE(1, 1, query, context));
     backbone->cache.keys = pippin_build_state(builder, "keyCache", PIPPIN_FP16, cache_shape(backbone->config, context));
     backbone->cache.values =
         pippin_build_state(builder, "valueCache", PIPPIN_FP16, cache_shape(backbone->config, context));
@@ -60,12 +60,15 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context,
             pippin_build_input(builder, "valid_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
 
     builder->label = "positions";
-    pippin_value *end = backbone->cache.end = pippin_build_size(builder, backbone->mask, -1);
+    pippin_value *end = backbone->cache.end = pippin_build_size(builder, mask, -1);
     pippin_value *begin = backbone->cache.begin =
         pippin_build_binary(builder, "sub", end, pippin_build_size(builder, ids, -1));
-    pippin_value *positions =
-        fixed ? positions_like(builder, ids, begin)
-              : pippin_build_expand_dims(builder, count_up(builder, begin, end, pippin_type_of(ids).shape.dims[1]), 0);
+    pippin_value *positions = least == query
+                                  ? positions_like(builder, ids, begin)
+                                  : pippin_build_expand_dims(builder, count_up(builder, begin, end, PIPPIN_UNKNOWN), 0);
+    /* swift-transformers passes a whole prompt with one row of zeros. */
+    builder->label = "mask";
+    backbone->mask = pippin_build_causal_mask(builder, mask, positions);
     pippin_backbone_set_positions(backbone, positions, context);
     return ids;
 }

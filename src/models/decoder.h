@@ -1,7 +1,8 @@
 /* A language model's checkpoint as a graph, with the interface that a package of it would have.
  *
  *   stateful    inputIds [1, Q], causalMask [1, 1, Q, E]; states keyCache, valueCache [L, 1, H, C, D];
- *               logits [1, Q, V]. The tokens take the positions E - Q up to E.
+ *               logits [1, Q, V]. The tokens take the positions E - Q up to E, and see no later one, whatever
+ *               the mask says. It may also have one row for all.
  *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the fp32 inputs
  *               conv_state_i and rec_state_i, and the outputs new_conv_state_i and new_rec_state_i.
  *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V]. */

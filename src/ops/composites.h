@@ -21,6 +21,9 @@ pippin_rotation pippin_build_rotation(pippin_builder *builder, pippin_value *pos
 /* Rotates the first R elements of each head. */
 pippin_value *pippin_build_rope(pippin_builder *builder, pippin_value *x, pippin_rotation rotation);
 
+/* An additive `mask` [1, 1, tokens or 1, keys] that also blocks the keys after each token's entry of `positions`. */
+pippin_value *pippin_build_causal_mask(pippin_builder *builder, pippin_value *mask, pippin_value *positions);
+
 /* `mask` is additive, [1, 1, tokens, keys], and may be NULL. The result has the query's shape. */
 pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *query, pippin_value *key,
                                      pippin_value *value, pippin_value *mask, float scale);

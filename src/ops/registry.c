@@ -23,6 +23,7 @@
     X(rms_norm) \
     X(rope) \
     X(rotation) \
+    X(mask) \
     X(attention) \
     X(cache) \
     X(gated_mlp) \

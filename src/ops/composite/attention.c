@@ -1,23 +1,16 @@
-/* Attention over fresh keys and values, or over a cache in place; and the scan that turns a mask into bits once for
- * all layers. */
+/* Attention over fresh keys and values, or over a cache in place. */
 #include "ops/composite/attention.h"
 
 #include "kernels/attention.h"
-#include "ops/composite/rows.h"
 #include "ops/operands.h"
 
 enum { QUERY, KEY, VALUE, MASK, SCANNED, SCALE, KEY_LAYER, VALUE_LAYER, LENGTH };
-
-pippin_value *pippin_build_mask_scan(pippin_builder *builder, pippin_value *mask) {
-    pippin_type type = {PIPPIN_INT32, PIPPIN_SHAPE(PIPPIN_UNKNOWN, PIPPIN_UNKNOWN)};
-    return mask ? pippin_build(builder, "scan_mask", type, PIPPIN_ARGS({"mask", mask})) : NULL;
-}
 
 pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *query, pippin_value *key,
                                      pippin_value *value, pippin_value *mask, float scale) {
     return pippin_build(builder, "attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", key}, {"value", value}, {"mask", mask},
-                                    {"scanned", pippin_build_mask_scan(builder, mask)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)}));
 }
 
@@ -26,30 +19,10 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
                                             float scale) {
     return pippin_build(builder, "cached_attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", keys.state}, {"value", values.state}, {"mask", mask},
-                                    {"scanned", pippin_build_mask_scan(builder, mask)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)},
                                     {"key_layer", pippin_build_int(builder, keys.layer)},
                                     {"value_layer", pippin_build_int(builder, values.layer)}, {"length", length}));
-}
-
-static pippin_status scan_infer(pippin_op_call *call) {
-    PIPPIN_TRY(pippin_check_rank(call, 0, 1, 4));
-    const pippin_shape *mask = &call->in[0]->shape;
-    size_t rows = pippin_shape_product(mask, 0, mask->rank - 1), keys = pippin_shape_from_end(mask, 1);
-    if (!keys || keys > INT32_MAX) return pippin_op_fail(call, "a mask cannot have %zu columns", keys);
-    return pippin_set_result(call, 0, false, &PIPPIN_SHAPE((int64_t)rows, (int64_t)pippin_mask_row_size(keys) / 4));
-}
-
-static void scan_rows(const pippin_op_call *call, size_t begin, size_t end) {
-    size_t keys = pippin_shape_from_end(&call->in[0]->shape, 1);
-    for (size_t row = begin; row < end; row++)
-        pippin_mask_scan(&call->compute->kernels, pippin_floats(call->in[0]) + row * keys, keys,
-                         (pippin_mask_row *)((char *)call->out->data + row * pippin_mask_row_size(keys)));
-}
-
-static pippin_status scan_run(pippin_op_call *call) {
-    pippin_for_rows(call, call->in[0], 1, scan_rows);
-    return PIPPIN_OK;
 }
 
 static pippin_status describe_fresh_keys(const pippin_op_call *call, size_t item, pippin_attention *a) {
@@ -92,14 +65,18 @@ static pippin_status describe_mask(const pippin_op_call *call, size_t item, pipp
     const pippin_tensor *mask = call->in[MASK], *scanned = call->in[SCANNED];
     if (!mask) return PIPPIN_OK;
     size_t items = pippin_shape_from_end(&mask->shape, 4), rows = pippin_shape_from_end(&mask->shape, 2);
+    size_t scanned_rows =
+        scanned && items == 1 ? (size_t)pippin_shape_from_end(&scanned->shape, 2) : rows; /* More, if it is causal. */
     if ((size_t)pippin_shape_from_end(&mask->shape, 1) != a->keys || (rows != 1 && rows != a->rows) ||
         pippin_shape_from_end(&mask->shape, 3) != 1 ||
         (items != 1 && items != (size_t)call->in[QUERY]->shape.dims[0]) || !scanned ||
-        pippin_count(scanned) * 4 != items * rows * pippin_mask_row_size(a->keys))
+        (scanned_rows != 1 && scanned_rows != a->rows) ||
+        pippin_count(scanned) * 4 != items * scanned_rows * pippin_mask_row_size(a->keys))
         return pippin_op_fail(call, "a mask of shape %s does not suit %zu queries and %zu keys",
                               pippin_shape_format(&mask->shape).text, a->rows, a->keys);
     size_t first = items == 1 ? 0 : item * rows;
     a->one_mask_row = rows == 1;
+    a->one_scanned_row = scanned_rows == 1;
     if (!a->query) return PIPPIN_OK;
     a->mask = pippin_floats(mask) + first * a->keys;
     a->scanned = (char *)scanned->data + first * pippin_mask_row_size(a->keys);
@@ -169,7 +146,6 @@ enum {
     .infer = infer, .run = run, .inner_axes = 2, .demand = demand_keys, .lower = pippin_attention_lower
 
 static const pippin_op_def ops[] = {
-    {"scan_mask", {{"mask", FLOATS}}, PIPPIN_OP_COMPOSITE, .infer = scan_infer, .run = scan_run},
     {"attention",
      {{"query", FLOATS | PIPPIN_PARAM_ROWS},
       {"key", FLOATS},

@@ -149,26 +149,28 @@ static pippin_value *build_layer_slice(pippin_builder *builder, pippin_cache cac
     pippin_type type = cache.state->type;
     const pippin_shape whole = type.shape;
     int32_t begins[PIPPIN_MAX_RANK] = {0}, ends[PIPPIN_MAX_RANK], strides[PIPPIN_MAX_RANK], layer = cache.layer;
-    bool none[PIPPIN_MAX_RANK] = {0}, squeezed[PIPPIN_MAX_RANK];
+    bool none[PIPPIN_MAX_RANK] = {0}, open_end[PIPPIN_MAX_RANK], squeezed[PIPPIN_MAX_RANK];
     for (int axis = whole.rank - 1; axis >= 0; axis--) {
         bool leading = axis < whole.rank - 3;
         if (leading) begins[axis] = layer % (int32_t)whole.dims[axis], layer /= (int32_t)whole.dims[axis];
         ends[axis] = leading ? begins[axis] + 1 : (int32_t)whole.dims[axis];
         strides[axis] = 1;
+        /* Once one bound is computed, Core ML infers the size only of an axis whose end is left open. */
+        open_end[axis] = !leading && (axis != whole.rank - 2 || !end);
         squeezed[axis] = axis < whole.rank - 4;
     }
     pippin_value *content = pippin_build(builder, "read_state", type, PIPPIN_ARGS({"input", cache.state}));
     pippin_value *first = build_bounds(builder, begins, whole.rank, begin),
                  *last = build_bounds(builder, ends, whole.rank, end);
+    int64_t slots = pippin_shape_from_end(&whole, 2);
     if (!update)
-        type.shape =
-            PIPPIN_SHAPE(1, pippin_shape_from_end(&whole, 3), end ? PIPPIN_UNKNOWN : pippin_shape_from_end(&whole, 2),
-                         pippin_shape_from_end(&whole, 1));
+        type.shape = PIPPIN_SHAPE(1, pippin_shape_from_end(&whole, 3), end && slots > 1 ? PIPPIN_UNKNOWN : slots,
+                                  pippin_shape_from_end(&whole, 1));
     return pippin_build(builder, update ? "slice_update" : "slice_by_index", type,
                         PIPPIN_ARGS({"x", content}, {"update", update}, {"begin", first}, {"end", last},
                                     {"stride", pippin_build_ints(builder, strides, whole.rank)},
                                     {"begin_mask", pippin_build_bools(builder, none, whole.rank)},
-                                    {"end_mask", pippin_build_bools(builder, none, whole.rank)},
+                                    {"end_mask", pippin_build_bools(builder, open_end, whole.rank)},
                                     {"squeeze_mask", pippin_build_bools(builder, squeezed, whole.rank)}));
 }
 

@@ -106,6 +106,7 @@ static pippin_status export_graph(exporter *e, pippin_graph *graph, const char *
         PIPPIN_TRY(pippin_make_plain(graph, &graph->functions[i], err));
         PIPPIN_TRY(pippin_rewrite(graph, &graph->functions[i], spell_weight, e, err));
         PIPPIN_TRY(pippin_remove_dead(graph, &graph->functions[i], err));
+        PIPPIN_TRY(pippin_read_every_input(graph, &graph->functions[i], err));
     }
     if (e->unusual)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: only a constant matrix can be quantised",

@@ -139,3 +139,19 @@ pippin_status pippin_make_plain(pippin_graph *graph, pippin_function *function, 
     for (const pippin_node *node = function->first; node; node = node->next) PIPPIN_TRY(check_written(node, err));
     return PIPPIN_OK;
 }
+
+static bool is_read(const pippin_function *function, const pippin_value *value) {
+    for (const pippin_node *node = function->first; node; node = node->next)
+        for (size_t i = 0; i < node->arg_count; i++)
+            if (node->args[i].value == value) return true;
+    return false;
+}
+
+pippin_status pippin_read_every_input(pippin_graph *graph, pippin_function *function, pippin_error *err) {
+    pippin_builder builder = {.graph = graph, .function = function, .before = function->first, .label = "unused"};
+    for (size_t i = 0; i < function->inputs.count; i++) {
+        pippin_value *input = function->inputs.items[i].value;
+        if (!is_read(function, input)) pippin_build_unary(&builder, "identity", input);
+    }
+    return pippin_builder_status(&builder, err);
+}

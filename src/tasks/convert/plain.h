@@ -11,4 +11,7 @@ pippin_status pippin_make_plain(pippin_graph *graph, pippin_function *function, 
 /* PIPPIN_ERR_NUMERIC, naming it, for a constant with an element that is not finite in `dtype`. */
 pippin_status pippin_check_constant_fits(const pippin_value *constant, pippin_dtype dtype, pippin_error *err);
 
+/* Gives each input that nothing reads to an `identity`, as coremltools does. Comes after the last pass. */
+pippin_status pippin_read_every_input(pippin_graph *graph, pippin_function *function, pippin_error *err);
+
 #endif

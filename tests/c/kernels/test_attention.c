@@ -79,6 +79,7 @@ static float *attend(const problem *p, int threads) {
         for (size_t row = 0; row < rows; row++)
             pippin_mask_scan(&compute.kernels, call.mask + row * call.keys, call.keys, (void *)(scanned + row * size));
         call.scanned = scanned;
+        call.one_scanned_row = call.one_mask_row;
     }
     call.out = fenced(call.rows * row_size(p) * sizeof(float));
     pippin_attend(&compute, &call, fenced(pippin_attention_scratch(&compute, &call)));
@@ -299,9 +300,19 @@ static void the_scan_finds_range_and_bias(void **state) {
             assert_true(row->begin == begin && row->end == end && row->biased == biased);
             for (size_t key = 0; key < pippin_round_up(keys, 32); key++)
                 assert_int_equal(row->visible[key / 32] >> key % 32 & 1, key >= begin && key < end);
-            mask[end - 1] = keys % 2 ? NAN : -9999;
+            mask[end - 1] = keys % 2 ? NAN : end - begin > 1 ? -9999 : -4999;
         }
     }
+}
+
+static void entries_on_both_sides_of_the_threshold_block_nothing(void **state) {
+    (void)state;
+    pippin_kernels kernels = pippin_kernels_select(level);
+    const float mask[] = {-10001, -9999, -10000, -INFINITY};
+    pippin_mask_row *row = fenced(pippin_mask_row_size(PIPPIN_COUNT(mask)));
+    pippin_mask_scan(&kernels, mask, PIPPIN_COUNT(mask), row);
+    assert_true(row->begin == 0 && row->end == 3 && row->biased && row->visible[0] == 7);
+    release_fenced();
 }
 
 static int run(void) {
@@ -317,6 +328,7 @@ static int run(void) {
         cmocka_unit_test(a_fully_masked_row_leaves_the_others_alone),
         cmocka_unit_test(unwanted_rows_are_left_alone),
         cmocka_unit_test(the_scan_finds_range_and_bias),
+        cmocka_unit_test(entries_on_both_sides_of_the_threshold_block_nothing),
     };
     seed = 1;
     return cmocka_run_group_tests(tests, NULL, NULL);
