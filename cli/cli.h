@@ -23,10 +23,15 @@ struct pippin_cli {
     const pippin_cli_command *command;
     char **arguments;   /* Those after the command's name, up to a NULL. */
     bool json;          /* --json, which every command takes. */
+    bool parse_special; /* --parse-special, of the commands that take PIPPIN_CLI_PARSE_SPECIAL_OPTION. */
     pippin_arena arena; /* Freed when the command returns. */
     pippin_error *err;
     const char *encoding; /* --encoding, of the commands that read text; NULL is UTF-8. */
 };
+
+#define PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli)                                                                           \
+    {"parse-special", NULL, "Let text such as <|im_end|> in the input be a control token",                             \
+     .flag = &(cli)->parse_special}
 
 /* Returns `memory`, or exits when it is NULL. */
 __attribute__((returns_nonnull)) void *pippin_cli_need(void *memory);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "commands/commands.h"
+#include "screen.h"
 
 static const pippin_cli_command commands[] = {
     {"run", "[MODEL] [PROMPT]", "Answer a prompt, or chat in the terminal", pippin_command_run},
@@ -46,6 +47,7 @@ static int run_command(const char *name, char **arguments) {
 }
 
 int main(int argc, char **argv) {
+    pippin_screen_guard();
     if (argc < 2) {
         print_help(stderr);
         return PIPPIN_EXIT_USAGE;

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "cli.h"
+#include "screen.h"
 
 enum { BAR_WIDTH = 20, DEFAULT_COLUMNS = 80 };
 static const double REDRAW_SECONDS = 0.1;
@@ -31,7 +32,8 @@ static void draw(const pippin_bar *progress, uint64_t done) {
     struct winsize window;
     int columns = !ioctl(STDERR_FILENO, TIOCGWINSZ, &window) && window.ws_col ? window.ws_col : DEFAULT_COLUMNS;
     int room = columns - 1 > width ? columns - 1 - width : 0;
-    fprintf(stderr, "\r%.*s%.*s\033[K", room, progress->label, columns - 1, figures);
+    pippin_screen_control(stderr, PIPPIN_CLEAR_LINE);
+    fprintf(stderr, "%.*s%.*s", room, progress->label, columns - 1, figures);
 }
 
 void pippin_bar_set(pippin_bar *progress, uint64_t done) {

@@ -1,4 +1,5 @@
 #include "report.h"
+#include "screen.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +7,7 @@
 pippin_status pippin_report_show(pippin_cli *cli, char *json, pippin_report_printer *print) {
     const pippin_json *report;
     pippin_status status = PIPPIN_OK;
+    if (!cli->json) pippin_screen_guard_report();
     if (cli->json)
         puts(json);
     else if ((status = pippin_json_parse(&cli->arena, json, strlen(json), &report, cli->err)) == PIPPIN_OK)

@@ -1,17 +1,12 @@
 #include "chat/answer.h"
 
 #include <stdio.h>
-#include <unistd.h>
 
 /* Tokens of a prompt between looks at Ctrl-C. */
 enum { INTERRUPTIBLE_SLICE = 128 };
 
-static pippin_status stream(pippin_cli *cli, const pippin_text *text, bool to_terminal) {
-    for (size_t i = text->fresh; i < text->size; i++) {
-        unsigned char byte = (unsigned char)text->data[i];
-        /* A model must not get to drive the terminal. */
-        if (!to_terminal || byte >= ' ' || byte == '\n' || byte == '\t') putchar(byte);
-    }
+static pippin_status stream(pippin_cli *cli, const pippin_text *text) {
+    if (text->fresh < text->size) fwrite(text->data + text->fresh, 1, text->size - text->fresh, stdout);
     return fflush(stdout) ? pippin_cli_fail_errno(cli, "standard output") : PIPPIN_OK;
 }
 
@@ -60,7 +55,6 @@ pippin_status pippin_answer_tokens(const pippin_answerer *answerer, const int32_
     pippin_cli *cli = answerer->cli;
     PIPPIN_TRY(pippin_session_start(answerer->session, prompt, count, &answerer->options, cli->err));
     const pippin_progress *answer = pippin_session_progress(answerer->session);
-    bool to_terminal = isatty(STDOUT_FILENO);
     pippin_status status = PIPPIN_OK;
     while (status == PIPPIN_OK && answer->finish == PIPPIN_FINISH_NONE) {
         if (answerer->interrupted && *answerer->interrupted)
@@ -68,7 +62,7 @@ pippin_status pippin_answer_tokens(const pippin_answerer *answerer, const int32_
         else
             status =
                 pippin_sessions_step(&answerer->session, 1, answerer->interrupted ? INTERRUPTIBLE_SLICE : 0, cli->err);
-        if (status == PIPPIN_OK && !cli->json) status = stream(cli, &answer->content, to_terminal);
+        if (status == PIPPIN_OK && !cli->json) status = stream(cli, &answer->content);
     }
     if (!cli->json && (status == PIPPIN_OK || answer->content.size)) putchar('\n');
     fflush(stdout);

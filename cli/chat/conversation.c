@@ -60,8 +60,8 @@ pippin_status pippin_conversation_encode(pippin_cli *cli, const pippin_conversat
     options.parse_special = conversation->options.parse_special;
     options.no_generation_prompt = conversation->options.no_generation_prompt;
     options.truncate = conversation->options.truncate;
-    if (options.truncate)
-        options.max_tokens = context - (answer_tokens ? pippin_min(answer_tokens, context / 2) : context / 4);
+    options.max_tokens = context;
+    if (options.truncate) options.max_tokens -= answer_tokens ? pippin_min(answer_tokens, context / 2) : context / 4;
 
     pippin_buffer list = {0};
     pippin_buffer_format(&list, "[%s]", pippin_buffer_text(&conversation->messages));

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "chat/answer.h"
+#include "screen.h"
 
 enum { HISTORY_LINES = 1000 };
 
@@ -33,7 +34,8 @@ static void open_reader(line_reader *reader) {
     /* Outside a UTF-8 locale, libedit drops every character that is not ASCII. */
     setlocale(LC_CTYPE, "");
     if (strcmp(nl_langinfo(CODESET), "UTF-8") != 0 && !setlocale(LC_CTYPE, "C.UTF-8")) setlocale(LC_CTYPE, "UTF-8");
-    reader->editor = pippin_cli_need(el_init("pippin", stdin, isatty(STDOUT_FILENO) ? stdout : stderr, stderr));
+    reader->editor = pippin_cli_need(el_init(
+        "pippin", stdin, pippin_screen_raw(isatty(STDOUT_FILENO) ? stdout : stderr), pippin_screen_raw(stderr)));
     reader->history = pippin_cli_need(history_init());
     HistEvent event;
     history(reader->history, &event, H_SETSIZE, HISTORY_LINES);

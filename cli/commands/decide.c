@@ -164,6 +164,7 @@ static void parse_arguments(job *j) {
          .min = 1, .max = INT32_MAX},
         {"no-header", NULL, "The table has none: its columns are column_1, column_2, ...", .flag = &no_header},
         {"trim", NULL, "Drop the spaces around unquoted cells", .flag = &j->reading.trim},
+        PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli),
         PIPPIN_CLI_TOKENIZER_OPTION(&j->opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j->opening),
         {0},

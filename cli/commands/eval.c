@@ -77,6 +77,7 @@ pippin_status pippin_command_eval(pippin_cli *cli) {
         {"against", "MODEL", "A reference to compare the answers with", .text = &j.reference.name},
         {"against-math", "fast|exact|fp16", "Its arithmetic (default: exact)", .choice = &j.reference.opening.math},
         PIPPIN_CLI_ENCODING_OPTION(cli, "FILE"),
+        PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli),
         PIPPIN_CLI_TOKENIZER_OPTION(&j.tested.opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j.tested.opening),
         {0},

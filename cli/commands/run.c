@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "chat/answer.h"
@@ -71,17 +72,41 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
         pippin_cli_wrong_usage(cli, "--raw goes with none of --system, --messages, --template-kwargs and --truncate");
 }
 
+/* Whether standard input is a pipe or a file, other than that of --messages. It may be closed, or a device. */
+static bool has_document(const char *messages) {
+    struct stat input, other;
+    if (fstat(STDIN_FILENO, &input) || S_ISCHR(input.st_mode)) return false;
+    if (!messages) return true;
+    return strcmp(messages, "-") != 0 &&
+           (stat(messages, &other) || other.st_dev != input.st_dev || other.st_ino != input.st_ino);
+}
+
+/* As in Ollama, the document comes first, then a space and PROMPT. */
+static pippin_status add_document(pippin_cli *cli, run_request *run) {
+    const char *document;
+    size_t size;
+    PIPPIN_TRY((run->raw ? pippin_cli_read : pippin_cli_read_text)(cli, "-", &document, &size));
+    if (!size) return PIPPIN_OK;
+    size_t gap = run->prompt_size && !run->raw;
+    char *joined = pippin_cli_need(pippin_arena_alloc(&cli->arena, size + gap + run->prompt_size + 1, 1));
+    memcpy(joined, document, size);
+    memset(joined + size, ' ', gap);
+    if (run->prompt) memcpy(joined + size + gap, run->prompt, run->prompt_size);
+    run->prompt = joined;
+    run->prompt_size += size + gap;
+    return PIPPIN_OK;
+}
+
 static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
-    bool needed = !run->prompt && !run->conversation.options.file;
+    const char *messages = run->conversation.options.file;
+    bool asked = run->prompt && !strcmp(run->prompt, "-"), needed = !run->prompt && !messages;
     run->interactive = needed && isatty(STDIN_FILENO);
     if (run->interactive && run->raw) pippin_cli_wrong_usage(cli, "--raw needs a PROMPT");
-    if ((needed && !run->interactive) || (run->prompt && !strcmp(run->prompt, "-"))) {
-        PIPPIN_TRY(
-            (run->raw ? pippin_cli_read_exact : pippin_cli_read_text)(cli, "-", &run->prompt, &run->prompt_size));
-        if (!run->prompt_size) pippin_cli_wrong_usage(cli, "there is no PROMPT, and standard input is empty");
-    } else if (run->prompt) {
-        run->prompt_size = strlen(run->prompt);
-    }
+    if (asked) run->prompt = NULL;
+    if (run->prompt) run->prompt_size = strlen(run->prompt);
+    if (asked || has_document(messages)) PIPPIN_TRY(add_document(cli, run));
+    if (!run->prompt && !run->interactive && (asked || needed))
+        pippin_cli_wrong_usage(cli, "there is no PROMPT, and standard input is empty");
     if (run->raw) return PIPPIN_OK;
     PIPPIN_TRY(pippin_conversation_begin(cli, &run->conversation));
     if (!run->prompt) return PIPPIN_OK;
@@ -91,9 +116,9 @@ static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
 static pippin_status continue_text(const pippin_answerer *answerer, const char *text, size_t size) {
     int32_t *ids;
     size_t count;
-    PIPPIN_TRY(pippin_tokenizer_encode(pippin_chat_tokenizer(answerer->chat), text, size,
-                                       PIPPIN_ENCODE_PARSE_SPECIAL | PIPPIN_ENCODE_ADD_SPECIAL, &ids, &count,
-                                       answerer->cli->err));
+    PIPPIN_TRY(pippin_tokenizer_encode_at_most(pippin_chat_tokenizer(answerer->chat), text, size,
+                                               PIPPIN_ENCODE_PARSE_SPECIAL | PIPPIN_ENCODE_ADD_SPECIAL,
+                                               answerer->context, &ids, &count, answerer->cli->err));
     pippin_status status = pippin_answer_tokens(answerer, ids, count);
     pippin_free(ids);
     return status;

@@ -8,6 +8,7 @@
 #include "model.h"
 #include "options.h"
 #include "report.h"
+#include "screen.h"
 
 enum { DETAIL_COLUMN = 26, LINE_WIDTH = 120 };
 
@@ -18,7 +19,10 @@ static void interrupt(int number) { interrupted = number; }
 static bool show_progress(void *user, const char *package, const char *check) {
     (void)package;
     const char **shown = user;
-    if (check != *shown && isatty(STDERR_FILENO)) fprintf(stderr, "\r\033[Kchecking: %s", check);
+    if (check != *shown && isatty(STDERR_FILENO)) {
+        pippin_screen_control(stderr, PIPPIN_CLEAR_LINE);
+        fprintf(stderr, "checking: %s", check);
+    }
     *shown = check;
     return !interrupted;
 }
@@ -40,7 +44,7 @@ static void print_detail(const char *detail) {
 
 static void print_report(const pippin_json *report) {
     pippin_json checks = pippin_report_part(report, "checks", PIPPIN_JSON_ARRAY);
-    bool colour = isatty(STDOUT_FILENO) && !getenv("NO_COLOR");
+    bool colour = !getenv("NO_COLOR");
     size_t passed = 0, failed = 0;
     const char *package = NULL;
     for (size_t i = 0; i < checks.count; i++) {
@@ -48,19 +52,17 @@ static void print_report(const pippin_json *report) {
         const char *owner = pippin_report_text(check, "package"), *status = pippin_report_text(check, "status");
         if (!package || strcmp(package, owner) != 0) {
             if (package) putchar('\n');
-            for (const char *at = owner; *at; at++) putchar((unsigned char)*at < ' ' ? '?' : *at);
-            putchar('\n');
+            puts(owner);
         }
         package = owner;
         bool good = !strcmp(status, "passed"), bad = !strcmp(status, "failed");
         passed += good;
         failed += bad;
-        printf("  %s%-9s%s%-15s",
-               !colour ? ""
-               : good  ? "\033[32m"
-               : bad   ? "\033[1;31m"
-                       : "\033[2m",
-               bad ? "FAILED" : status, colour ? "\033[0m" : "", pippin_report_text(check, "name"));
+        fputs("  ", stdout);
+        if (colour) pippin_screen_control(stdout, good ? "\033[32m" : bad ? "\033[1;31m" : "\033[2m");
+        printf("%-9s", bad ? "FAILED" : status);
+        if (colour) pippin_screen_control(stdout, "\033[0m");
+        printf("%-15s", pippin_report_text(check, "name"));
         print_detail(pippin_report_text(check, "detail"));
     }
     printf("\n%s: %zu passed, %zu failed, %zu skipped\n", failed ? "FAILED" : "OK", passed, failed,
@@ -153,7 +155,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     bool ok;
     char *json;
     pippin_status status = pippin_validate(found.path, &validate, &ok, &json, cli->err);
-    if (shown && isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
+    if (shown) pippin_screen_control(stderr, PIPPIN_CLEAR_LINE);
     if (interrupted) raise(SIGINT);
     PIPPIN_TRY(status);
     PIPPIN_TRY(pippin_report_show(cli, json, print_report));

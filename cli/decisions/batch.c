@@ -14,6 +14,7 @@
 
 #include "base/clock.h"
 #include "decisions/printable.h"
+#include "screen.h"
 
 enum { POLL_MILLISECONDS = 200, MAX_NOTED_ROWS = 20, MAX_FAULT_BYTES = 2048 };
 static const double TERMINAL_SECONDS = 0.1, LOG_SECONDS = 30;
@@ -98,9 +99,7 @@ void pippin_batch_start(pippin_batch *batch) {
     batch->started_at = batch->shown_at = pippin_seconds();
 }
 
-void pippin_batch_clear_progress(void) {
-    if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
-}
+void pippin_batch_clear_progress(void) { pippin_screen_control(stderr, PIPPIN_CLEAR_LINE); }
 
 /* The total is unknown without reading twice, so the share is one of bytes. */
 static void show_progress(pippin_batch *batch) {
@@ -111,9 +110,10 @@ static void show_progress(pippin_batch *batch) {
     char share[16] = "";
     if (batch->size && batch->row.end <= batch->size)
         snprintf(share, sizeof share, " (%d%%)", (int)(100.0 * (double)batch->row.end / (double)batch->size));
+    pippin_batch_clear_progress();
     fprintf(stderr, "%s%llu rows%s, %llu bad, %.3g s a row%s",
-            terminal ? "\r" : "pippin: ", (unsigned long long)batch->rows, share, (unsigned long long)batch->bad_rows,
-            (now - batch->started_at) / (double)batch->rows, terminal ? "\033[K" : "\n");
+            terminal ? "" : "pippin: ", (unsigned long long)batch->rows, share, (unsigned long long)batch->bad_rows,
+            (now - batch->started_at) / (double)batch->rows, terminal ? "" : "\n");
 }
 
 pippin_status pippin_batch_next(pippin_batch *batch, uint64_t from_line) {
@@ -158,7 +158,8 @@ pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, con
     pippin_json_put_value(&writer, NULL, request);
     pippin_status status = pippin_buffer_status(&text, err);
     if (writer.non_finite) status = pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a number is too large to be finite");
-    const pippin_decide_options options = {sizeof options, .temperature = temperature, .callback = may_go_on};
+    const pippin_decide_options options = {sizeof options, .temperature = temperature, .callback = may_go_on,
+                                           .parse_special = batch->cli->parse_special};
     char *json = NULL;
     if (status == PIPPIN_OK) status = pippin_decide(decider, text.data, text.size, &options, &json, err);
     pippin_buffer_free(&text);

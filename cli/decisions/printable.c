@@ -3,10 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/utf8.h"
 #include "cli.h"
+#include "screen.h"
 
 static bool is_control(uint32_t code) {
     bool reorders_text = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
@@ -35,7 +35,7 @@ void pippin_note_printable(const char *format, ...) {
     va_end(arguments);
     pippin_buffer safe = {0};
     pippin_add_printable(&safe, text, strlen(text), false);
-    if (isatty(STDERR_FILENO)) fputs("\r\033[K", stderr);
+    pippin_screen_control(stderr, PIPPIN_CLEAR_LINE);
     pippin_cli_note("%s", pippin_buffer_text(&safe));
     pippin_buffer_free(&safe);
 }

@@ -24,7 +24,7 @@ class Deciders:
             return interruptible(lambda: Handle("decider_create", "decider_destroy", model, parent=model))
 
     def decide(
-        self, state: object, questions: Mapping[str, Any], temperature: float | None
+        self, state: object, questions: Mapping[str, Any], temperature: float | None, parse_special: bool
     ) -> tuple[dict[str, Any], list[str]]:
         """The reply, and the cause of each answer that is an error."""
         if temperature == 0:  # The library would take it for "the default".
@@ -32,7 +32,9 @@ class Deciders:
         request = to_json("the request", {"state": state, "questions": questions})
         watcher = Watcher()
         callback = _structs.DecideCallback(lambda _: watcher.report())
-        settings = options(_structs.DecideOptions, temperature=temperature or 0, callback=callback)
+        settings = options(
+            _structs.DecideOptions, temperature=temperature or 0, callback=callback, parse_special=parse_special
+        )
         decider = self._take()
 
         def work() -> tuple[dict[str, Any], list[str]]:

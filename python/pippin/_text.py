@@ -65,11 +65,20 @@ def decode(model: Handle, ids: ArrayLike, skip_special: bool) -> str:
     return interruptible(work)
 
 
-def encode_chat(model: Handle, messages: Messages, variables: Mapping[str, Any] | None, limit: int) -> list[int]:
-    """A `limit` other than 0 drops the oldest turns until the prompt has no more tokens than that."""
+def encode_chat(
+    model: Handle,
+    messages: Messages,
+    variables: Mapping[str, Any] | None,
+    limit: int,
+    truncate: bool,
+    parse_special: bool,
+) -> list[int]:
+    """A prompt of more than `limit` tokens raises, unless `truncate` can drop enough of the oldest turns."""
     data = to_json("the messages", messages)
     given = to_json("the variables", variables) if variables else None
-    settings = options(_structs.ChatOptions, variables=given, truncate=limit > 0, max_tokens=limit)
+    settings = options(
+        _structs.ChatOptions, variables=given, truncate=truncate, parse_special=parse_special, max_tokens=limit
+    )
 
     def work() -> list[int]:
         owner = Handle("chat_encode", "prompt_free", _chat(model), data, len(data), byref(settings))

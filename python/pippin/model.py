@@ -259,23 +259,33 @@ class Model:
         *,
         variables: Mapping[str, Any] | None = None,
         truncate: bool = False,
+        parse_special: bool = False,
         **sampling: "Unpack[Sampling]",
     ) -> Generation:
         """Answers a conversation, or one message. `variables` go to the template; `truncate` drops the oldest turns
-        until there is room for `max_new_tokens`."""
+        until there is room for `max_new_tokens`. Text such as "<|im_end|>" stays text unless `parse_special`."""
         opened = self._open_for_text()
         turns = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(messages)
-        limit = max(opened.info.context - (sampling.get("max_new_tokens") or 1), 1) if truncate else 0
-        return self.generate(_text.encode_chat(opened.handle, turns, variables, limit), **sampling)
+        context = opened.info.context
+        limit = max(context - (sampling.get("max_new_tokens") or 1), 1) if truncate else context
+        ids = _text.encode_chat(opened.handle, turns, variables, limit, truncate, parse_special)
+        return self.generate(ids, **sampling)
 
     def system_one(
-        self, state: object, questions: Mapping[str, Any], *, temperature: float | None = None, strict: bool = False
+        self,
+        state: object,
+        questions: Mapping[str, Any],
+        *,
+        temperature: float | None = None,
+        strict: bool = False,
+        parse_special: bool = False,
     ) -> dict[str, Any]:
         """Answers choice, yes/no and score questions about `state`, with the reply of `pippin decide`.
 
-        A bad question gets an answer with an "error" code; with `strict` it raises, naming the cause.
+        A bad question gets an answer with an "error" code; with `strict` it raises, naming the cause. Text such as
+        "<|im_end|>" stays text unless `parse_special`.
         """
-        reply, problems = self._open_for_text().deciders.decide(state, questions, temperature)
+        reply, problems = self._open_for_text().deciders.decide(state, questions, temperature, parse_special)
         if strict and problems:
             raise ArgumentError("; ".join(problems))
         return reply
