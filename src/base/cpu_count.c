@@ -77,14 +77,27 @@ int pippin_cpu_count_within_quota(const char *root, int visible) {
     return count > 1 ? count : 1;
 }
 
+/* Level 0 is the fastest. The next is "Efficiency" on most chips, but "Performance" below the M5 Pro's "Super". */
+int pippin_cpu_count_mac(pippin_sysctl *query) {
+    for (int level = 0, total = 0;; level++) {
+        char key[64], name[64] = "";
+        int count = 0;
+        snprintf(key, sizeof key, "hw.perflevel%d.logicalcpu", level);
+        if (query(key, &count, &(size_t){sizeof count}, NULL, 0)) return total;
+        snprintf(key, sizeof key, "hw.perflevel%d.name", level);
+        /* A system too old to name its levels runs only on chips whose second level is the efficiency cores. */
+        bool named = !query(key, name, &(size_t){sizeof name - 1}, NULL, 0);
+        if (!level || (named && strcmp(name, "Efficiency") != 0)) total += count;
+    }
+}
+
 static int visible_processors(void) {
 #if defined(__linux__)
     cpu_set_t masks[8]; /* The kernel refuses a mask shorter than its own. */
     if (!sched_getaffinity(0, sizeof masks, masks)) return CPU_COUNT_S(sizeof masks, masks);
 #elif defined(__APPLE__)
-    int fast = 0;
-    size_t size = sizeof fast;
-    if (!sysctlbyname("hw.perflevel0.logicalcpu", &fast, &size, NULL, 0) && fast > 0) return fast;
+    int fast = pippin_cpu_count_mac(sysctlbyname);
+    if (fast > 0) return fast;
 #endif
     return (int)sysconf(_SC_NPROCESSORS_ONLN);
 }

@@ -1,6 +1,7 @@
 #include "support/check.h"
 
 #include <sched.h>
+#include <stdio.h>
 
 #include "base/cpu.h"
 #include "base/cpu_count.h"
@@ -113,6 +114,41 @@ static void quotas_of_cgroup_v1(void **state) {
     assert_int_equal(THREADS(groups, "cpuset/cpu.cfs_quota_us", "1\n", "cpuset/cpu.cfs_period_us", "1\n"), 16);
 }
 
+typedef struct {
+    const char *name; /* NULL: the system does not say. */
+    int processors;   /* 0 ends a list. */
+} perflevel;
+static const perflevel *chip;
+
+static int sysctl_of_chip(const char *key, void *value, size_t *size, void *new_value, size_t new_size) {
+    require(!new_value && !new_size);
+    for (int i = 0; chip[i].processors; i++) {
+        char count_key[64], name_key[64];
+        snprintf(count_key, sizeof count_key, "hw.perflevel%d.logicalcpu", i);
+        snprintf(name_key, sizeof name_key, "hw.perflevel%d.name", i);
+        bool is_count = !strcmp(key, count_key);
+        if (!is_count && (strcmp(key, name_key) != 0 || !chip[i].name)) continue;
+        size_t needed = is_count ? sizeof(int) : strlen(chip[i].name) + 1;
+        require(needed <= *size);
+        memcpy(value, is_count ? (const void *)&chip[i].processors : chip[i].name, *size = needed);
+        return 0;
+    }
+    return -1;
+}
+
+#define MAC_THREADS(...) (chip = (const perflevel[]){__VA_ARGS__, {0}}, pippin_cpu_count_mac(sysctl_of_chip))
+
+static void a_mac_counts_all_but_its_efficiency_cores(void **state) {
+    (void)state;
+    assert_int_equal(MAC_THREADS({"Performance", 8}, {"Efficiency", 2}), 8);
+    assert_int_equal(MAC_THREADS({"Super", 4}, {"Efficiency", 6}), 4);
+    assert_int_equal(MAC_THREADS({"Super", 6}, {"Performance", 12}), 18);
+    assert_int_equal(MAC_THREADS({"Super", 2}, {"Performance", 4}, {"Efficiency", 6}), 6);
+    assert_int_equal(MAC_THREADS({"Standard", 16}), 16);
+    assert_int_equal(MAC_THREADS({NULL, 4}, {NULL, 4}), 4);
+    assert_int_equal(MAC_THREADS({0}), 0);
+}
+
 static void affinity_counts(void **state) {
     (void)state;
 #if defined(__linux__)
@@ -136,6 +172,7 @@ int main(void) {
         cmocka_unit_test(this_machine_is_detected_and_capped),
         cmocka_unit_test(quotas_of_cgroup_v2),
         cmocka_unit_test(quotas_of_cgroup_v1),
+        cmocka_unit_test(a_mac_counts_all_but_its_efficiency_cores),
         cmocka_unit_test(affinity_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
