@@ -11,18 +11,19 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/output.h"
 #include "hub/repository.h"
 
-enum { MAX_FRUITLESS_TRIES = 3, RETRY_PAUSE_NANOSECONDS = 300000000 };
+enum { MAX_FRUITLESS_TRIES = 5, RETRY_PAUSE_MILLISECONDS = 400 };
 
 typedef struct {
     pippin_hub_repository *repository;
     pippin_bar progress;
     uint64_t finished; /* Bytes of the files before this one. */
+    bool dispensable;  /* Whether all the missing files are. */
     const pippin_hub_file *file;
-    const char *partial;
-    int descriptor;
-    uint64_t size; /* Of the partial file. */
+    pippin_outfile blob;
+    pippin_setback setback;
 } download;
 
 static const char *blob_name(const pippin_hub_file *file) { return file->sha256 ? file->sha256 : file->git_hash; }
@@ -37,26 +38,21 @@ bool pippin_hub_is_cached(const pippin_hub_repository *repository, const pippin_
 }
 
 static void show_progress(download *job) {
-    if (!job->repository->settings.quiet) pippin_bar_set(&job->progress, job->finished + job->size);
+    if (!job->repository->settings.quiet) pippin_bar_set(&job->progress, job->finished + job->blob.size);
 }
 
 static pippin_status start_over(download *job) {
-    job->size = 0;
-    return ftruncate(job->descriptor, 0) ? pippin_cli_fail_errno(job->repository->cli, job->partial) : PIPPIN_OK;
+    return pippin_outfile_truncate(&job->blob, 0, job->repository->cli->err);
 }
 
 static pippin_status receive_content(void *context, uint64_t offset, const char *data, size_t size) {
     download *job = context;
     pippin_cli *cli = job->repository->cli;
-    if (offset < job->size) PIPPIN_TRY(start_over(job));
-    if (size > job->file->size - job->size)
+    if (offset < job->blob.size) PIPPIN_TRY(start_over(job));
+    if (size > job->file->size - job->blob.size)
         return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "the server sent more than the listed %llu bytes",
                            (unsigned long long)job->file->size);
-    while (size) {
-        ssize_t written = pwrite(job->descriptor, data, size, (off_t)job->size);
-        if (written < 0 && errno != EINTR) return pippin_cli_fail_errno(cli, job->partial);
-        if (written > 0) data += written, size -= (size_t)written, job->size += (uint64_t)written;
-    }
+    PIPPIN_TRY(pippin_outfile_write(&job->blob, data, size, cli->err));
     show_progress(job);
     return PIPPIN_OK;
 }
@@ -65,22 +61,31 @@ static pippin_status receive_content(void *context, uint64_t offset, const char 
 static pippin_status fetch_rest(download *job) {
     pippin_hub_repository *repository = job->repository;
     pippin_cli *cli = repository->cli;
-    const char *url = pippin_cli_format(cli, "%s/%s/resolve/%s/%s", repository->settings.endpoint, repository->name,
-                                        repository->commit, pippin_http_escape(cli, job->file->path, "/"));
-    uint64_t furthest = job->size;
-    for (int fruitless = 0; job->size < job->file->size;) {
-        pippin_http_request request = {url, job->size, repository->settings.download_timeout, receive_content, job};
+    pippin_http_request request = {
+        .url = pippin_cli_format(cli, "%s/%s/resolve/%s/%s", repository->settings.endpoint, repository->name,
+                                 repository->commit, pippin_http_escape(cli, job->file->path, "/")),
+        .timeout = repository->settings.download_timeout,
+        .receive = receive_content,
+        .context = job,
+        .impatient = job->dispensable,
+        .progress = &job->progress,
+    };
+    uint64_t furthest = job->blob.size;
+    for (int fruitless = 0; job->blob.size < job->file->size;) {
+        request.from = job->blob.size;
         pippin_status status = pippin_http_get(&repository->http, &request);
-        if (status != PIPPIN_OK && !request.transient) return status;
-        if (job->size == job->file->size) break;
+        job->setback = request.setback;
+        if (status != PIPPIN_OK && (request.setback != PIPPIN_SETBACK_NETWORK || request.impatient)) return status;
+        if (job->blob.size == job->file->size) break;
         if (status == PIPPIN_OK)
             status = pippin_fail(cli->err, PIPPIN_ERR_IO, "the server sent %llu of %llu bytes",
-                                 (unsigned long long)job->size, (unsigned long long)job->file->size);
-        if (job->size > furthest)
-            furthest = job->size, fruitless = 0;
+                                 (unsigned long long)job->blob.size, (unsigned long long)job->file->size);
+        if (job->blob.size > furthest)
+            furthest = job->blob.size, fruitless = 0;
         else if (++fruitless == MAX_FRUITLESS_TRIES)
             return status;
-        nanosleep(&(struct timespec){.tv_nsec = (long)RETRY_PAUSE_NANOSECONDS * fruitless}, NULL);
+        long pause = (long)RETRY_PAUSE_MILLISECONDS * fruitless;
+        nanosleep(&(struct timespec){.tv_sec = pause / 1000, .tv_nsec = pause % 1000 * 1000000}, NULL);
     }
     return PIPPIN_OK;
 }
@@ -89,16 +94,17 @@ static pippin_status fetch_rest(download *job) {
 static pippin_status check_hash(const download *job) {
     pippin_cli *cli = job->repository->cli;
     EVP_MD_CTX *digest = pippin_cli_need(EVP_MD_CTX_new());
-    bool hashed = EVP_DigestInit_ex(digest, job->file->sha256 ? EVP_sha256() : EVP_sha1(), NULL);
+    bool is_sha256 = strlen(blob_name(job->file)) == PIPPIN_SHA256_DIGITS;
+    bool hashed = EVP_DigestInit_ex(digest, is_sha256 ? EVP_sha256() : EVP_sha1(), NULL);
     char block[1 << 16];
     ssize_t size =
-        job->file->sha256 ? 0 : snprintf(block, sizeof block, "blob %llu", (unsigned long long)job->size) + 1;
+        job->file->sha256 ? 0 : snprintf(block, sizeof block, "blob %llu", (unsigned long long)job->blob.size) + 1;
     off_t offset = 0;
     do {
         hashed = hashed && EVP_DigestUpdate(digest, block, (size_t)size);
-        offset += size = pread(job->descriptor, block, sizeof block, offset);
+        offset += size = pread(job->blob.descriptor, block, sizeof block, offset);
     } while (size > 0);
-    pippin_status status = size < 0 ? pippin_cli_fail_errno(cli, job->partial) : PIPPIN_OK;
+    pippin_status status = size < 0 ? pippin_cli_fail_errno(cli, job->blob.partial) : PIPPIN_OK;
     unsigned char bytes[EVP_MAX_MD_SIZE];
     unsigned count = 0;
     hashed = hashed && EVP_DigestFinal_ex(digest, bytes, &count);
@@ -114,28 +120,25 @@ static pippin_status check_hash(const download *job) {
 }
 
 static pippin_status complete_partial(download *job) {
-    if (job->size > job->file->size) PIPPIN_TRY(start_over(job));
+    if (job->blob.size > job->file->size) PIPPIN_TRY(start_over(job));
     show_progress(job);
     PIPPIN_TRY(fetch_rest(job));
     return check_hash(job);
 }
 
-static pippin_status fetch_blob(download *job, const char *blob) {
+static pippin_status fetch_blob(download *job, const char *path) {
     pippin_cli *cli = job->repository->cli;
-    job->partial = pippin_cli_format(cli, "%s.incomplete", blob);
-    job->descriptor = open(job->partial, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (job->descriptor < 0) return pippin_cli_fail_errno(cli, job->partial);
-    off_t kept = lseek(job->descriptor, 0, SEEK_END);
-    job->size = kept > 0 ? (uint64_t)kept : 0;
-    pippin_status status = complete_partial(job);
-    if (status == PIPPIN_ERR_FORMAT && kept > 0) { /* The damage may be in what an earlier run left. */
+    /* What is there is damaged, and may be a link to a shared blob, which must not be written through. */
+    if (unlink(path) && errno != ENOENT) return pippin_cli_fail_errno(cli, path);
+    pippin_status status = pippin_outfile_resume(&job->blob, path, ".incomplete", cli->err);
+    bool resumed = job->blob.size;
+    if (status == PIPPIN_OK) status = complete_partial(job);
+    if (status == PIPPIN_ERR_FORMAT && resumed) { /* The damage may be in what an earlier run left. */
         status = start_over(job);
         if (status == PIPPIN_OK) status = complete_partial(job);
     }
-    if (status == PIPPIN_OK && (fsync(job->descriptor) || rename(job->partial, blob)))
-        status = pippin_cli_fail_errno(cli, blob);
-    if (status == PIPPIN_ERR_FORMAT || (status != PIPPIN_OK && !job->size)) unlink(job->partial);
-    close(job->descriptor);
+    if (status == PIPPIN_OK) status = pippin_outfile_commit(&job->blob, cli->err);
+    pippin_outfile_close(&job->blob, status != PIPPIN_ERR_FORMAT && job->blob.size);
     return status;
 }
 
@@ -161,16 +164,21 @@ static pippin_status take_lock(download *job, int *out) {
     }
 }
 
-static pippin_status link_into_snapshot(const pippin_hub_repository *repository, const pippin_hub_file *file) {
+static pippin_status link_into_snapshot(const pippin_hub_repository *repository, const pippin_hub_file *file,
+                                        const char *blob, bool fresh) {
     pippin_cli *cli = repository->cli;
     const char *path = pippin_cli_format(cli, "%s/%s", repository->snapshot, file->path);
     PIPPIN_TRY(pippin_make_folders(pippin_cli_format(cli, "%.*s", (int)(strrchr(path, '/') - path), path), cli->err));
     const char *target = pippin_cli_format(cli, "../../blobs/%s", blob_name(file));
     for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
         target = pippin_cli_format(cli, "../%s", target);
-    if (pippin_hub_is_cached(repository, file)) return PIPPIN_OK;
     unlink(path);
-    return symlink(target, path) ? pippin_cli_fail_errno(cli, path) : PIPPIN_OK;
+    bool links = !repository->settings.no_symlinks;
+    if (links && !symlink(target, path)) return PIPPIN_OK;
+    if (links && errno != EPERM && errno != ENOTSUP && errno != ENOSYS) return pippin_cli_fail_errno(cli, path);
+    /* Without symbolic links the content moves into the snapshot, unless another snapshot may point to it. */
+    int failed = links || fresh ? rename(blob, path) : linkat(AT_FDCWD, blob, AT_FDCWD, path, AT_SYMLINK_FOLLOW);
+    return failed ? pippin_cli_fail_errno(cli, path) : PIPPIN_OK;
 }
 
 static pippin_status fetch_file(download *job) {
@@ -182,15 +190,21 @@ static pippin_status fetch_file(download *job) {
     PIPPIN_TRY(pippin_make_folders(repository->locks, cli->err));
     int lock;
     PIPPIN_TRY(take_lock(job, &lock));
-    pippin_status status = has_size(blob, job->file->size) ? PIPPIN_OK : fetch_blob(job, blob);
-    if (status == PIPPIN_OK) status = link_into_snapshot(repository, job->file);
+    pippin_status status = PIPPIN_OK;
+    if (!pippin_hub_is_cached(repository, job->file)) { /* The lock's last holder may have brought it. */
+        bool fresh = !has_size(blob, job->file->size);
+        if (fresh) status = fetch_blob(job, blob);
+        if (status == PIPPIN_OK) status = link_into_snapshot(repository, job->file, blob, fresh);
+    }
     close(lock);
     return status;
 }
 
 pippin_status pippin_hub_download(pippin_hub_repository *repository) {
     pippin_cli *cli = repository->cli;
-    download job = {repository, {.label = pippin_cli_format(cli, "downloading %s", repository->name), .bytes = true}};
+    download job = {.repository = repository,
+                    .progress = {.label = pippin_cli_format(cli, "downloading %s", repository->name), .bytes = true},
+                    .dispensable = true};
     const pippin_hub_file **missing =
         pippin_cli_need(pippin_arena_new(&cli->arena, const pippin_hub_file *, repository->file_count));
     size_t count = 0;
@@ -203,6 +217,7 @@ pippin_status pippin_hub_download(pippin_hub_repository *repository) {
                                repository->snapshot, repository->offline);
         missing[count++] = file;
         job.progress.total += file->size;
+        job.dispensable &= file->dispensable;
     }
     pippin_status status = PIPPIN_OK;
     for (size_t i = 0; i < count && status == PIPPIN_OK; i++) {
@@ -212,5 +227,9 @@ pippin_status pippin_hub_download(pippin_hub_repository *repository) {
         job.finished += job.file->size;
     }
     pippin_bar_end(&job.progress);
-    return status;
+    if (status == PIPPIN_OK || !job.dispensable || job.setback == PIPPIN_SETBACK_NONE) return status;
+    /* Other clients leave a licence out of the cache, and a model that they cached must not fail for that. */
+    pippin_cli_note("%s; using the cached %s", cli->err->message, repository->name);
+    repository->offline = "the hub does not serve it";
+    return PIPPIN_OK;
 }

@@ -43,14 +43,39 @@ static pippin_status open_repository(pippin_hub_repository *repository, const pi
     return PIPPIN_OK;
 }
 
-static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_request *request, const char **package) {
-    PIPPIN_TRY(open_repository(repository, request));
+static pippin_status gather(pippin_hub_repository *repository, const pippin_hub_request *request,
+                            const char **package) {
+    *package = NULL;
     PIPPIN_TRY(pippin_hub_list(repository));
     PIPPIN_TRY(pippin_hub_choose(repository, request, package));
     PIPPIN_TRY(pippin_hub_download(repository));
     PIPPIN_TRY(pippin_hub_choose_shards(repository));
     PIPPIN_TRY(pippin_hub_download(repository));
-    return pippin_hub_save_revision(repository);
+    pippin_hub_save_revision(repository);
+    return PIPPIN_OK;
+}
+
+/* When the hub gives no listing the cache stands in, and only if that fails is a busy hub waited for. */
+static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_request *request, const char **package) {
+    pippin_error *err = repository->cli->err;
+    PIPPIN_TRY(open_repository(repository, request));
+    pippin_status status = gather(repository, request, package);
+    if (repository->setback == PIPPIN_SETBACK_NONE) return status;
+
+    pippin_error cause = *err;
+    repository->offline = "cannot be fetched";
+    if (gather(repository, request, package) == PIPPIN_OK) {
+        pippin_cli_note("%s; using the cached %s", cause.message, repository->name);
+        return PIPPIN_OK;
+    }
+    if (repository->setback == PIPPIN_SETBACK_BUSY) {
+        repository->offline = NULL;
+        repository->patient = true;
+        return gather(repository, request, package);
+    }
+    if (repository->files) return pippin_error_prefix(err, status, "%s; and in the cache", cause.message);
+    *err = cause;
+    return status;
 }
 
 static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_want want, pippin_hub_result *result) {

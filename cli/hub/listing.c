@@ -4,12 +4,18 @@
 
 #include "base/file.h"
 #include "base/output.h"
+#include "hub/refusal.h"
 #include "hub/repository.h"
 
 enum { MAX_REPLY_BYTES = 64 << 20, MAX_PAGES = 200, MAX_FOLDER_DEPTH = 32, TREE_FORMAT = 1 };
 
 static bool is_hash(const char *text, size_t digits) {
     return text && strlen(text) == digits && strspn(text, "0123456789abcdef") == digits;
+}
+
+/* Git names commits and blobs by SHA-1 or, in newer repositories, by SHA-256. */
+static bool is_git_hash(const char *text) {
+    return is_hash(text, PIPPIN_SHA1_DIGITS) || is_hash(text, PIPPIN_SHA256_DIGITS);
 }
 
 static bool is_plain_path(const char *path) {
@@ -23,10 +29,8 @@ static bool is_plain_path(const char *path) {
 static pippin_status add_file(pippin_buffer *files, pippin_hub_file file, const pippin_json *size, pippin_error *err) {
     if (!is_plain_path(file.path))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the listing has a path that is not inside the repository");
-    if (file.sha256 && file.sha256[0] == '*') /* How the hub shows a gated file. */
-        return pippin_fail(err, PIPPIN_ERR_IO, "no access to %s: " PIPPIN_HUB_ACCESS_HINT, file.path);
     int64_t bytes;
-    if (!pippin_json_int(size, &bytes) || bytes < 0 || !is_hash(file.git_hash, PIPPIN_SHA1_DIGITS) ||
+    if (!pippin_json_int(size, &bytes) || bytes < 0 || !is_git_hash(file.git_hash) ||
         (file.sha256 && !is_hash(file.sha256, PIPPIN_SHA256_DIGITS)))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the listing has no valid size and hash for %s", file.path);
     file.size = (uint64_t)bytes;
@@ -68,19 +72,26 @@ static pippin_status receive_reply(void *context, uint64_t offset, const char *d
     return pippin_buffer_status(&body->text, body->err);
 }
 
-/* Moves `*url` on to the next page, or to NULL. Goes offline when the hub cannot be reached. */
-static pippin_status get_json(pippin_hub_repository *repository, const char **url, const pippin_json **out) {
+/* Moves `*url` on to the next page, or to NULL. */
+static pippin_status get_json(pippin_hub_repository *repository, const char **url, bool impatient,
+                              const pippin_json **out) {
     pippin_cli *cli = repository->cli;
     reply body = {.err = cli->err};
-    pippin_http_request request = {*url, 0, repository->settings.listing_timeout, receive_reply, &body};
+    pippin_http_request request = {.url = *url,
+                                   .timeout = repository->settings.listing_timeout,
+                                   .receive = receive_reply,
+                                   .context = &body,
+                                   .impatient = impatient};
     pippin_status status = pippin_http_get(&repository->http, &request);
     if (status == PIPPIN_OK) {
         status = pippin_json_parse(&cli->arena, pippin_buffer_text(&body.text), body.text.size, out, cli->err);
-        request.transient = status == PIPPIN_ERR_FORMAT; /* Most likely a network's login page. */
-        if (request.transient) pippin_error_prepend(cli->err, "the reply is not JSON");
+        if (status == PIPPIN_ERR_FORMAT) { /* Most likely a network's login page. */
+            request.setback = PIPPIN_SETBACK_NETWORK;
+            pippin_error_prepend(cli->err, "the reply is not JSON");
+        }
     }
-    if (request.transient)
-        repository->offline = pippin_cli_format(cli, "the hub cannot be reached (%s)", cli->err->message);
+    if (request.setback == PIPPIN_SETBACK_NETWORK) pippin_error_prepend(cli->err, "the hub cannot be reached");
+    repository->setback = request.setback;
     pippin_buffer_free(&body.text);
     *url = request.next_page;
     return status;
@@ -94,9 +105,9 @@ static const char *api_url(const pippin_hub_repository *repository, const char *
 static pippin_status ask_commit(pippin_hub_repository *repository) {
     const char *url = api_url(repository, "revision", repository->revision);
     const pippin_json *info;
-    PIPPIN_TRY(get_json(repository, &url, &info));
+    PIPPIN_TRY(get_json(repository, &url, !repository->patient, &info));
     repository->commit = text_of(info, "sha");
-    if (is_hash(repository->commit, PIPPIN_SHA1_DIGITS)) return PIPPIN_OK;
+    if (is_git_hash(repository->commit)) return PIPPIN_OK;
     return pippin_fail(repository->cli->err, PIPPIN_ERR_FORMAT, "the hub's reply names no commit");
 }
 
@@ -107,7 +118,7 @@ static pippin_status ask_files(pippin_hub_repository *repository, pippin_buffer 
         if (pages == MAX_PAGES)
             return pippin_fail(cli->err, PIPPIN_ERR_LIMIT, "the listing has more than %d pages", MAX_PAGES);
         const pippin_json *page;
-        PIPPIN_TRY(get_json(repository, &url, &page));
+        PIPPIN_TRY(get_json(repository, &url, false, &page));
         if (!pippin_json_is(page, PIPPIN_JSON_ARRAY))
             return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "the hub's listing is not a list");
         for (size_t i = 0; i < page->count; i++) {
@@ -116,6 +127,10 @@ static pippin_status ask_files(pippin_hub_repository *repository, pippin_buffer 
             if (!type || strcmp(type, "file") != 0) continue;
             pippin_hub_file file = {text_of(entry, "path"), 0, text_of(entry, "oid"),
                                     text_of(pippin_json_get(entry, "lfs"), "oid"), text_of(entry, "xetHash")};
+            if (file.sha256 && file.sha256[0] == '*') { /* How the hub shows a gated file. */
+                repository->setback = PIPPIN_SETBACK_REFUSED;
+                return pippin_fail(cli->err, PIPPIN_ERR_IO, "no access to its weights; " PIPPIN_HUB_ACCESS_HINT);
+            }
             PIPPIN_TRY(add_file(files, file, pippin_json_get(entry, "size"), cli->err));
         }
     }
@@ -129,7 +144,7 @@ static const char *cached_commit(const pippin_hub_repository *repository) {
     size_t size;
     if (pippin_cli_read(repository->cli, ref_path(repository), &text, &size) != PIPPIN_OK) return NULL;
     text = pippin_cli_format(repository->cli, "%.*s", (int)strcspn(text, "\r\n"), text);
-    return is_hash(text, PIPPIN_SHA1_DIGITS) ? text : NULL;
+    return is_git_hash(text) ? text : NULL;
 }
 
 /* A tree that is absent or damaged is simply asked for again. */
@@ -203,9 +218,10 @@ pippin_hub_file *pippin_hub_find(const pippin_hub_repository *repository, const 
     return bsearch(&key, repository->files, repository->file_count, sizeof key, compare_paths);
 }
 
-static pippin_status list_once(pippin_hub_repository *repository) {
+pippin_status pippin_hub_list(pippin_hub_repository *repository) {
     pippin_cli *cli = repository->cli;
-    if (is_hash(repository->revision, PIPPIN_SHA1_DIGITS))
+    repository->files = NULL;
+    if (is_git_hash(repository->revision))
         repository->commit = repository->revision;
     else if (repository->offline)
         repository->commit = cached_commit(repository);
@@ -232,18 +248,13 @@ static pippin_status list_once(pippin_hub_repository *repository) {
     return status;
 }
 
-pippin_status pippin_hub_list(pippin_hub_repository *repository) {
-    bool was_online = !repository->offline;
-    pippin_status status = list_once(repository);
-    if (!was_online || !repository->offline) return status;
-    PIPPIN_TRY(list_once(repository));
-    pippin_cli_note("%s; using the cached %s", repository->offline, repository->name);
-    return PIPPIN_OK;
-}
-
-pippin_status pippin_hub_save_revision(pippin_hub_repository *repository) {
-    if (!strcmp(repository->revision, repository->commit)) return PIPPIN_OK;
+/* A cache that cannot be written still serves what it has. */
+void pippin_hub_save_revision(const pippin_hub_repository *repository) {
+    pippin_cli *cli = repository->cli;
+    const char *commit = repository->commit;
+    if (!strcmp(repository->revision, commit)) return;
     const char *known = cached_commit(repository);
-    if (known && !strcmp(known, repository->commit)) return PIPPIN_OK;
-    return write_with_folders(repository->cli, ref_path(repository), repository->commit, PIPPIN_SHA1_DIGITS);
+    if (known && !strcmp(known, commit)) return;
+    if (write_with_folders(cli, ref_path(repository), commit, strlen(commit)) != PIPPIN_OK)
+        pippin_cli_note("%s; offline, name the model as %s@%s", cli->err->message, repository->name, commit);
 }

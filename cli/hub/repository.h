@@ -15,7 +15,7 @@ typedef struct {
     const char *sha256;   /* Only large files have one. */
     const char *xet_hash; /* Not used here, but kept for other users of the cache. */
     bool wanted;
-    bool dispensable; /* Wanted, but the model runs without it. */
+    bool dispensable; /* Wanted, but no answer depends on it. */
 } pippin_hub_file;
 
 typedef struct {
@@ -24,15 +24,17 @@ typedef struct {
     pippin_http http;
     const char *name, *revision, *commit;
     const char *folder, *locks, *snapshot;
-    const char *offline; /* Why only the cache is used, or NULL. */
+    const char *offline;    /* Why only the cache is used, or NULL. */
+    pippin_setback setback; /* Why the hub gave no listing. */
+    bool patient;           /* The cache cannot serve, so a busy hub is worth waiting for. */
     pippin_hub_file *files;
     size_t file_count;
 } pippin_hub_repository;
 
-/* listing.c. Sets the commit, the snapshot and the files, from the hub or else from the cache. */
+/* listing.c. Sets the commit, the snapshot and the files, from the hub or, when offline, from the cache. */
 pippin_status pippin_hub_list(pippin_hub_repository *repository);
 /* Records that the revision means this commit, once its files are in place. */
-pippin_status pippin_hub_save_revision(pippin_hub_repository *repository);
+void pippin_hub_save_revision(const pippin_hub_repository *repository);
 pippin_hub_file *pippin_hub_find(const pippin_hub_repository *repository, const char *path);
 
 /* choose.c. Marks the wanted files. `*package` is set when a single package was chosen. */

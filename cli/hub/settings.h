@@ -9,7 +9,7 @@ typedef struct {
     const char *cache;
     const char *token, *ca_file, *ca_folder; /* Each may be NULL. */
     long listing_timeout, download_timeout;  /* Seconds of silence. */
-    bool offline, quiet;
+    bool offline, quiet, no_symlinks;
 } pippin_hub_settings;
 
 pippin_status pippin_hub_read_settings(pippin_cli *cli, pippin_hub_settings *out);

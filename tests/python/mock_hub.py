@@ -12,21 +12,21 @@ from urllib.parse import parse_qs, unquote, urlsplit
 NAME = "owner/model"
 
 
-def git_hash(content):
-    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+def git_hash(content, algorithm="sha1"):
+    return hashlib.new(algorithm, b"blob %d\0" % len(content) + content).hexdigest()
 
 
 def is_large(path):
     return path.endswith((".safetensors", ".bin"))
 
 
-def blob_name(path, content):
-    return hashlib.sha256(content).hexdigest() if is_large(path) else git_hash(content)
+def blob_name(path, content, algorithm="sha1"):
+    return hashlib.sha256(content).hexdigest() if is_large(path) else git_hash(content, algorithm)
 
 
-def entry(path, content):
+def entry(path, content, algorithm):
     large = {"lfs": {"oid": blob_name(path, content), "size": len(content), "pointerSize": 134}}
-    return {"type": "file", "path": path, "size": len(content), "oid": git_hash(content)} | (
+    return {"type": "file", "path": path, "size": len(content), "oid": git_hash(content, algorithm)} | (
         large if is_large(path) else {}
     )
 
@@ -83,14 +83,14 @@ class Handler(BaseHTTPRequestHandler):
         hub = self.server
         if route == "revision":
             return self.reply(200, json.dumps({"id": name, "sha": commit}).encode())
-        entries = [hub.edit_entry(entry(*item)) for item in hub.commits[commit].items()]
+        entries = [hub.edit_entry(entry(*item, hub.algorithm)) for item in hub.commits[commit].items()]
         end = cursor + hub.page_size
         link = {"Link": f'<{hub.url}/api/models/{name}/tree/{commit}?recursive=true&cursor={end}>; rel="next"'}
         self.reply(200, json.dumps(entries[cursor:end]).encode(), **(link if end < len(entries) else {}))
 
     def send_file(self, commit, path):
         content = self.server.commits[commit][path]
-        headers = {"ETag": f'"{blob_name(path, content)}"', "X_Repo_Commit": commit}
+        headers = {"ETag": f'"{blob_name(path, content, self.server.algorithm)}"', "X_Repo_Commit": commit}
         if "Range" not in self.headers:
             return self.reply(200, content, **headers)
         start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
@@ -105,6 +105,7 @@ class MockHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.commits, self.refs, self.requests = {}, {}, []
         self.page_size = 5
+        self.algorithm = "sha1"  # Of Git's commits and blobs.
         self.intercept = lambda handler: False
         self.edit_entry = lambda entry: entry
 
@@ -117,7 +118,7 @@ class MockHub(ThreadingHTTPServer):
         self.server_close()
 
     def publish(self, files, ref="main", name=NAME):
-        commit = self.refs.setdefault(name, {})[ref] = hashlib.sha1(repr(files).encode()).hexdigest()
+        commit = self.refs.setdefault(name, {})[ref] = hashlib.new(self.algorithm, repr(files).encode()).hexdigest()
         self.commits[commit] = files
         return commit
 
@@ -130,5 +131,5 @@ class MockHub(ThreadingHTTPServer):
     def environment(self, home):
         """Variables that point a client here and at an empty cache, and hide the user's own settings."""
         hidden = ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"]
-        hidden += ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_PROGRESS_BARS"]
+        hidden += ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HF_HUB_DISABLE_PROGRESS_BARS", "HF_HUB_DISABLE_SYMLINKS"]
         return dict.fromkeys(hidden) | {"HF_ENDPOINT": self.url, "HF_HOME": home, "no_proxy": "127.0.0.1"}

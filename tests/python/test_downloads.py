@@ -1,11 +1,15 @@
 """`pippin pull` against a hub on loopback, and beside Hugging Face's own client."""
 
+import getpass
+import itertools
 import json
+import os
 import random
+import runpy
 import shutil
 import subprocess
-import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -61,6 +65,28 @@ def blobs(env):
     return env["HF_HOME"] / "hub" / "models--owner--model" / "blobs"
 
 
+@pytest.fixture
+def theirs(hub, env, monkeypatch):
+    """The folder that Hugging Face's own client gives, or None."""
+    from huggingface_hub import constants, errors, hf_hub_url, snapshot_download
+
+    for name, value in {"DISABLE_TELEMETRY": True, "DISABLE_XET": True, "OFFLINE": False}.items():
+        monkeypatch.setattr(constants, f"HF_HUB_{name}", value)
+    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.removeprefix(constants.ENDPOINT)  # Made from it at import.
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", hub.url + template)
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    assert hf_hub_url(NAME, "config.json", endpoint=hub.url).startswith(hub.url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+    def download(home=env["HF_HOME"], **options):
+        try:
+            return Path(snapshot_download(NAME, cache_dir=home / "hub", endpoint=hub.url, token=False, **options))
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError):
+            return None
+
+    return download
+
+
 def on_weights(hub, answer):
     hub.intercept = lambda handler: handler.path.endswith("model.safetensors") and answer(handler)
 
@@ -94,6 +120,11 @@ def test_a_package_can_be_named(hub, pippin, pull, refusal, env):
 DECISION = TEXT | {"decision_config.json": b"{} ", "score_bias.json": b"[4]", "decision_head.safetensors": b"head"}
 DECISION |= {f"backbone/{path}": content for path, content in (SHARDS | {"config.json": b"[5]"}).items()}
 BUNDLE = {"manifest.json": b"{}"} | package("a.mlpackage") | package("b.mlpackage")
+SIDE_FILES = ["special_tokens_map", "added_tokens", "tokenizer_config", "generation_config", "adapter_config"]
+SETTINGS = {f"{name}.json": name.encode() for name in SIDE_FILES}
+SETTINGS |= {f"additional_chat_templates/{name}.jinja": name.encode() for name in ("tool_use", "rag")}
+NESTED = {f"coreml/{path}": content for path, content in (TEXT | SETTINGS).items()}
+NESTED |= {"coreml/coreml_config.json": b"{}", "coreml/calibration.json": b"[6]"}
 ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
 
 
@@ -103,6 +134,10 @@ ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
         (TEXT | SHARDS, {"consolidated.safetensors": b"twin"}, []),
         (DECISION, {"decision2/model.py": b"pass"}, []),
         (BUNDLE, EXTRAS, []),
+        (CHECKPOINT | SETTINGS, {"adapter_model.safetensors": b"lora", "old/added_tokens.json": b"{}"}, []),
+        (TEXT | SETTINGS, SHARDS, ["--files", "tokenizer"]),
+        (NESTED | package("coreml/m.mlpackage"), EXTRAS, []),
+        (NESTED, package("coreml/m.mlpackage"), ["--files", "tokenizer"]),
         (ODD_NAME, EXTRAS, []),
         (CHECKPOINT, package("coreml/m.mlpackage"), []),
         (TEXT | package("m.mlpackage"), package("m.mlmodelc", 1) | SHARDS, []),
@@ -130,7 +165,23 @@ def test_revisions(hub, pull, refusal):
 def test_a_repository_without_a_model_is_refused_before_any_download(hub, refusal):
     hub.publish(TEXT | EXTRAS)
     assert "neither a Core ML package nor model.safetensors" in refusal()
+    hub.publish(TEXT | {"adapter_config.json": b"{}", "adapter_model.safetensors": b"lora"})
+    assert "only an adapter" in refusal()
     assert hub.downloads() == []
+
+
+@pytest.mark.parametrize("path", SETTINGS)
+def test_offline_a_missing_setting_is_an_error(hub, pull, refusal, path):
+    hub.publish(CHECKPOINT | SETTINGS)
+    (pull() / path).unlink()
+    assert f"{path} is missing" in refusal(HF_HUB_OFFLINE=1)
+
+
+def test_offline_a_whole_package_beats_a_part_of_a_better_one(hub, pippin, pull, env):
+    hub.publish(RELEASE)
+    pull("--package", "int8")
+    (pull() / "m-stateful-int4.mlpackage/Manifest.json").unlink()
+    assert pippin.json("pull", NAME, env=env | {"HF_HUB_OFFLINE": 1})["path"].endswith("m-int8.mlpackage")
 
 
 def test_a_dropped_connection_is_resumed(hub, pull):
@@ -158,7 +209,7 @@ def test_the_next_run_finishes_a_download(hub, pull, refusal, blobs, second_run)
 def test_a_server_that_never_gets_further_is_given_up(hub, refusal):
     on_weights(hub, lambda handler: handler.reply(200, WEIGHTS, cut=HALF))
     assert "model.safetensors" in refusal()
-    assert len(hub.downloads("safetensors")) == 4
+    assert len(hub.downloads("safetensors")) == 6
 
 
 @pytest.mark.parametrize(
@@ -194,13 +245,104 @@ def test_offline(hub, pull, refusal, blobs, listing_kept):
     assert content_of(pull()) == TEXT | SHARDS
 
 
-@pytest.mark.parametrize("reply", [(503,), (200, b"<html>Log in"), (200, b"{}", 0)], ids=["busy", "portal", "drop"])
+@pytest.mark.parametrize("reply", [(200, b"<html>Log in"), (200, b"{}", 0)], ids=["portal", "drop"])
 def test_the_cache_serves_when_the_hub_does_not(hub, pippin, pull, refusal, env, tmp_path, reply):
     folder = pull()
     hub.intercept = lambda handler: handler.reply(*reply)
     result = pippin("pull", NAME, env=env)
     assert result.stdout == f"{folder}\n" and "using the cached" in result.stderr
     assert "cannot be reached" in refusal(HF_HUB_CACHE=tmp_path / "empty")
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (401, {"X_Error_Message": "Invalid credentials in Authorization header"}),
+        (403, {"X_Error_Code": "GatedRepo"}),
+        (404, {"X_Error_Code": "RepoNotFound"}),
+        (404, {"X_Error_Code": "RevisionNotFound"}),
+        (429, {"Retry_After": 1000}),
+        (451, {}),
+        (503, {}),
+    ],
+)
+def test_the_cache_serves_after_a_refusal_as_in_huggingface_hub(hub, pippin, pull, env, theirs, status, headers):
+    folder = pull("--files", "all")
+    hub.intercept = lambda handler: handler.reply(status, **headers)
+    expected = theirs()
+    assert expected == (None if "RevisionNotFound" in headers.values() else folder)
+    hub.requests.clear()
+    result = pippin.run("pull", NAME, env=env)
+    assert (result.returncode, result.stdout) == ((0, f"{expected}\n") if expected else (1, ""))
+    assert f"HTTP {status}" in result.stderr and len(hub.requests) == 1
+
+
+def test_a_refusal_names_what_the_cache_lacks(hub, pull, refusal):
+    folder = pull()
+    (folder / "LICENSE").resolve().unlink()
+    hub.intercept = lambda handler: "/resolve/" in handler.path and handler.reply(401)
+    assert pull() == folder
+    (folder / "tokenizer.json").resolve().unlink()
+    assert "no access (HTTP 401)" in refusal()
+    hub.intercept = lambda handler: handler.reply(401)
+    assert "no access (HTTP 401)" in refusal() and "tokenizer.json is missing" in refusal()
+
+
+def test_the_cache_serves_when_a_new_commit_is_gated(hub, pull):
+    folder = pull()
+    hub.publish(CHECKPOINT)
+    hub.edit_entry = lambda entry: entry | {"lfs": {"oid": "*" * 64}}
+    assert pull() == folder
+
+
+@pytest.mark.parametrize("route", ["/revision/", "model.safetensors"])
+@pytest.mark.parametrize(
+    ("body", "headers", "said"),
+    [
+        (b"{}", {"x_error_code": "Odd", "x_error_message": "Not today."}, "(HTTP 400, Odd): Not today\n"),
+        (b'{"error": "Not\\ntoday"}', {}, "(HTTP 400): Not today\n"),
+        (b'{"error": ["Not today"]}', {}, "(HTTP 400): Not today\n"),
+        (b'{"errors": [{"message": "Not today"}]}', {}, "(HTTP 400): Not today\n"),
+        (b"Not today\n", {}, "(HTTP 400): Not today\n"),
+        (b"x" * 100_000, {}, "(HTTP 400): " + "x" * 400 + "\n"),
+        (b"<p>Not today", {"Content_Type": "text/HTML"}, "(HTTP 400)\n"),
+    ],
+    ids=["header", "error", "list", "errors", "text", "long", "page"],
+)
+def test_the_reason_is_repeated(hub, refusal, route, body, headers, said):
+    hub.intercept = lambda handler: route in handler.path and handler.reply(400, body, **headers)
+    assert refusal().endswith(said)
+
+
+@pytest.mark.parametrize(
+    ("route", "status", "headers", "seconds"),
+    [
+        ("/revision/", 429, {"Retry_After": 2}, 2),
+        ("/tree/", 429, {"RateLimit": '"api"; r=0; t=1', "Retry_After": 0}, 2),
+        ("model.safetensors", 429, {"RateLimit": '"resolvers";r=7;t=300'}, 1),
+        ("model.safetensors", 503, {"Retry_After": "soon"}, 1),
+    ],
+)
+def test_a_busy_hub_is_waited_for(hub, pippin, env, route, status, headers, seconds):
+    times = []
+
+    def refuse_once(handler):
+        times.extend([time.monotonic()] * (route in handler.path))
+        return route in handler.path and len(times) == 1 and handler.reply(status, **headers)
+
+    hub.intercept = refuse_once
+    result = pippin("pull", NAME, env=env)
+    assert content_of(result.stdout.strip()) == CHECKPOINT
+    assert f"waiting {seconds} s" in result.stderr and times[1] - times[0] >= seconds
+
+
+@pytest.mark.parametrize("route", ["/revision/", "/tree/", "model.safetensors"])
+@pytest.mark.parametrize(("wait", "requests"), [(0, 6), (10**30, 1), ("Fri, 01 Jan 2100 00:00:00 GMT", 1)])
+def test_waiting_ends(hub, refusal, route, wait, requests):
+    hub.intercept = lambda handler: route in handler.path and handler.reply(429, Retry_After=wait)
+    error = refusal()
+    assert "HTTP 429" in error and ("try again in" in error) == bool(wait)
+    assert sum(route in request.path for request in hub.requests) == requests
 
 
 def test_two_downloads_at_once_make_one_copy(hub, pippin, env, blobs):
@@ -224,7 +366,8 @@ def test_access(hub, pull, refusal, env):
     env["HF_HOME"].mkdir()
     (env["HF_HOME"] / "token").write_text("right\n")
     assert content_of(pull()) == CHECKPOINT
-    assert "no access" in refusal(HF_TOKEN="wrong")
+    assert content_of(pull(HF_TOKEN=" ", HF_HUB_CACHE=env["HF_HOME"] / "a")) == CHECKPOINT
+    assert "no access" in refusal(HF_TOKEN="wrong", HF_HUB_CACHE=env["HF_HOME"] / "b")
     assert "control character" in refusal(HF_TOKEN="two\nlines")
 
 
@@ -267,21 +410,52 @@ def test_the_cache_is_where_the_variables_say(pull, tmp_path):
     assert pull(HF_HOME=None, XDG_CACHE_HOME=None, HOME=tmp_path).is_relative_to(tmp_path / ".cache/huggingface/hub")
 
 
-def test_the_cache_is_shared_with_huggingface_hub(hub, pippin, pull, env, tmp_path):
-    def snapshot_download(**more):
-        code = (
-            f"from huggingface_hub import *; print(snapshot_download({NAME!r})); assert not scan_cache_dir().warnings"
-        )
-        more |= {"HF_HUB_DISABLE_TELEMETRY": 1, "HF_HUB_DISABLE_XET": 1}
-        return Path(
-            subprocess.check_output([sys.executable, "-c", code], env=pippin.environment(env | more)).decode()[:-1]
-        )
+def test_paths_are_expanded_as_in_huggingface_hub(hub, pippin, env, tmp_path, monkeypatch):
+    from huggingface_hub import constants
 
-    hub.publish(TEXT | package("m.mlpackage"))
-    assert pull() == snapshot_download(HF_HUB_OFFLINE=1)
-    theirs = snapshot_download(HF_HOME=tmp_path / "theirs")
-    hub.requests.clear()
-    assert pull(HF_HOME=tmp_path / "theirs") == pull(HF_HOME=tmp_path / "theirs", HF_HUB_OFFLINE=1) == theirs
-    assert hub.downloads() == []
+    pieces = ["$A", "${A}", "$A_1", "${B}", "$B", "$UNSET", "${UN$A}", "$", "${", "}", "{", "x", "é", "-", "/y", "~"]
+    from_passwd = f"~{getpass.getuser()}/{os.path.relpath(tmp_path, Path(f'~{getpass.getuser()}').expanduser())}"
+    starts = ["~/", "$ROOT/", "${ROOT}/", "~nobody-at-all/", "x", f"{from_passwd}/"]
+    shared = env | {"HF_HOME": None, "HOME": tmp_path, "ROOT": tmp_path, "A": "a", "A_1": "", "B": "$A", "UNSET": None}
+    names = ["HF_HOME", "XDG_CACHE_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_TOKEN_PATH"]
+    choices = random.Random(1)
+    for i, (name, start) in enumerate(itertools.product(names, starts)):
+        path = start + "".join(choices.choices(pieces, k=4))
+        variables = shared | {"XDG_CACHE_HOME": None, name: path + "z" + str(i)}
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", pippin.environment(variables))
+            expected = runpy.run_path(constants.__file__)
+        token = tmp_path / expected["HF_TOKEN_PATH"]
+        token.parent.mkdir(parents=True, exist_ok=True)
+        token.write_text(f"token{i}")
+        folder = pippin("pull", NAME, "--files", "tokenizer", env=variables, cwd=tmp_path).stdout
+        assert Path(folder).parents[2] == Path(expected["HF_HUB_CACHE"]), variables[name]
+        assert hub.requests[-1].headers["Authorization"] == f"Bearer token{i}", variables[name]
+
+
+def test_a_cache_without_symbolic_links(hub, pull, tmp_path):
+    linked = pull()
+    hub.publish(CHECKPOINT | {"config.json": b"{ }"})
+    plain = pull(HF_HUB_DISABLE_SYMLINKS=1)
+    assert not any(path.is_symlink() for path in plain.iterdir())
+    assert content_of(plain) == CHECKPOINT | {"config.json": b"{ }"} and content_of(linked) == CHECKPOINT
+    assert len(hub.downloads("safetensors")) == 1
+
+
+@pytest.mark.parametrize("algorithm", ["sha1", "sha256"])
+def test_the_cache_is_shared_with_huggingface_hub(hub, pull, refusal, theirs, env, tmp_path, algorithm):
+    from huggingface_hub import scan_cache_dir
+
+    hub.algorithm = algorithm
+    commit = hub.publish(TEXT | package("m.mlpackage"))
     ours = pull()
-    assert all((ours / path).readlink() == (theirs / path).readlink() for path in content_of(theirs))
+    assert ours == theirs(local_files_only=True) and ours.name == commit
+    assert not scan_cache_dir(env["HF_HOME"] / "hub").warnings
+    other = theirs(tmp_path / "other")
+    hub.requests.clear()
+    assert pull(name=f"{NAME}@{commit}") == ours and hub.requests == []
+    assert pull(HF_HOME=tmp_path / "other") == pull(HF_HOME=tmp_path / "other", HF_HUB_OFFLINE=1) == other
+    assert hub.downloads() == []
+    assert all((ours / path).readlink() == (other / path).readlink() for path in content_of(other))
+    hub.intercept = lambda handler: handler.path.endswith("/tokenizer.json") and handler.reply(200, b"[9]")
+    assert "hash" in refusal(HF_HOME=tmp_path / "empty")
