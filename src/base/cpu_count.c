@@ -1,9 +1,6 @@
 #include "base/cpu_count.h"
 
-#include <fcntl.h>
-#include <limits.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,67 +10,17 @@
 #include <sys/sysctl.h>
 #endif
 
-#include "base/status.h"
+#include "base/cgroup.h"
 
-/* These files report a size of 0, so they cannot be mapped. `text` is empty when there is none. */
-static PIPPIN_PRINTF(3) void read_text(char *text, size_t capacity, const char *path_format, ...) {
-    char path[PATH_MAX];
-    va_list args;
-    va_start(args, path_format);
-    int length = vsnprintf(path, sizeof path, path_format, args);
-    va_end(args);
-    int descriptor = length > 0 && length < PATH_MAX ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-    ssize_t size = descriptor < 0 ? 0 : read(descriptor, text, capacity - 1);
-    text[size > 0 ? size : 0] = 0;
-    if (descriptor >= 0) close(descriptor);
-}
-
-/* `mount` is the folder of a v1 hierarchy, or NULL for v2. No limit is spelled "max" or -1. */
-static int within_group(const char *root, const char *mount, const char *group, int count) {
-    char text[64], *rest;
-    if (mount)
-        read_text(text, sizeof text, "%s/sys/fs/cgroup/%s%s/cpu.cfs_quota_us", root, mount, group);
-    else
-        read_text(text, sizeof text, "%s/sys/fs/cgroup%s/cpu.max", root, group);
-    long long quota = strtoll(text, &rest, 10);
-    if (quota <= 0) return count;
-    if (mount) read_text(text, sizeof text, "%s/sys/fs/cgroup/%s%s/cpu.cfs_period_us", root, mount, group);
-    long long period = strtoll(mount ? text : rest, NULL, 10);
-    return period > 0 && quota / period < count ? (int)(quota / period) : count;
-}
-
-static bool lists_cpu(const char *controllers) {
-    for (const char *name = controllers; *name; name += *name == ',') {
-        size_t length = strcspn(name, ",");
-        if (length == 3 && !strncmp(name, "cpu", 3)) return true;
-        name += length;
-    }
-    return false;
-}
-
-/* A container often sees the host's path for its group but has only that group mounted, at the top. Climbing finds it
- * as it finds the parents. */
-static int within_ancestors(const char *root, const char *controllers, char *group, int count) {
-    for (;;) {
-        count = within_group(root, *controllers ? controllers : NULL, group, count);
-        if (strchr(controllers, ',')) count = within_group(root, "cpu", group, count);
-        char *slash = strrchr(group, '/');
-        if (!slash) return count;
-        *slash = 0;
-    }
+static uint64_t quota_of(const char *folder, bool v1) {
+    uint64_t quota = pippin_system_number(folder, v1 ? "cpu.cfs_quota_us" : "cpu.max", 0);
+    uint64_t period = pippin_system_number(folder, v1 ? "cpu.cfs_period_us" : "cpu.max", v1 ? 0 : 1);
+    return quota && period ? quota / period : UINT64_MAX;
 }
 
 int pippin_cpu_count_within_quota(const char *root, int visible) {
-    char lines[8192], *state = NULL;
-    read_text(lines, sizeof lines, "%s/proc/self/cgroup", root);
-    int count = within_group(root, NULL, "", visible);
-    for (char *line = strtok_r(lines, "\n", &state); line; line = strtok_r(NULL, "\n", &state)) {
-        char *controllers = strchr(line, ':'); /* A line is number:controllers:group. */
-        char *group = controllers ? strchr(++controllers, ':') : NULL;
-        if (!group) continue;
-        *group++ = 0;
-        if (!*controllers || lists_cpu(controllers)) count = within_ancestors(root, controllers, group, count);
-    }
+    uint64_t quota = pippin_cgroup_least(root, "cpu", quota_of);
+    int count = quota < (uint64_t)visible ? (int)quota : visible;
     return count > 1 ? count : 1;
 }
 

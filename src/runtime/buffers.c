@@ -2,9 +2,9 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "base/bytes.h"
+#include "base/memory.h"
 #include "base/pages.h"
 #include "base/poison.h"
 
@@ -26,9 +26,8 @@ static void find_tensor_limit(void) {
     const char *setting = getenv("PIPPIN_MAX_TENSOR_BYTES");
     char *end;
     size_t given = setting ? strtoull(setting, &end, 10) : 0;
-    size_t machine = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE);
-    tensor_limit =
-        given && !*end ? pippin_min(given, (size_t)1 << LARGEST_CLASS) : pippin_min(PIPPIN_MAX_TENSOR_BYTES, machine);
+    tensor_limit = given && !*end ? pippin_min(given, (size_t)1 << LARGEST_CLASS)
+                                  : pippin_min(PIPPIN_MAX_TENSOR_BYTES, pippin_memory_limit());
 }
 
 pippin_status pippin_check_tensor_bytes(size_t held, size_t more, pippin_error *err) {

@@ -6,6 +6,7 @@
 #include "base/cpu.h"
 #include "base/cpu_count.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/output.h"
 
 static const char *chosen(unsigned levels, const char *cap) {
@@ -70,8 +71,8 @@ static void this_machine_is_detected_and_capped(void **state) {
     assert_fails(pippin_cpu_choose(&level, &err), &err, "PIPPIN_CPU is \"mmx\"");
 }
 
-/* `files` holds names under /sys/fs/cgroup and their contents, in turn. 16 processors are visible. */
-static int threads_with(const char *groups, const char *const *files) {
+/* `files` holds names under /sys/fs/cgroup and their contents, in turn. */
+static char *system_with(const char *groups, const char *const *files) {
     char *root = scratch_create();
     pippin_arena arena = {0};
     const char *path = pippin_arena_format(&arena, "%s/proc/self/cgroup", root);
@@ -84,8 +85,14 @@ static int threads_with(const char *groups, const char *const *files) {
         path = pippin_arena_format(&arena, "%s/sys/fs/cgroup/%s", root, files[0]);
         text = files[1];
     }
-    int threads = pippin_cpu_count_within_quota(root, 16);
     pippin_arena_free(&arena);
+    return root;
+}
+
+/* 16 processors are visible. */
+static int threads_with(const char *groups, const char *const *files) {
+    char *root = system_with(groups, files);
+    int threads = pippin_cpu_count_within_quota(root, 16);
     scratch_remove(root);
     return threads;
 }
@@ -149,6 +156,27 @@ static void a_mac_counts_all_but_its_efficiency_cores(void **state) {
     assert_int_equal(MAC_THREADS({0}), 0);
 }
 
+static size_t memory_with(const char *groups, const char *const *files) {
+    char *root = system_with(groups, files);
+    size_t bytes = pippin_container_memory_under(root);
+    scratch_remove(root);
+    return bytes;
+}
+#define MEMORY(groups, ...) memory_with(groups, (const char *[]){__VA_ARGS__, NULL})
+
+static void memory_limits_of_both_versions(void **state) {
+    (void)state;
+    assert_int_equal(MEMORY("0::/\n", "memory.max", "8589934592\n"), 8589934592);
+    assert_int_equal(MEMORY("0::/\n", "memory.max", "max\n"), SIZE_MAX);
+    assert_int_equal(MEMORY("0::/a/b\n", "a/memory.max", "3000\n", "a/b/memory.max", "max\n"), 3000);
+    assert_int_equal(MEMORY("0::/a/b\n", "a/c/memory.max", "1000\n", "a/b/memory.max", "4000\n"), 4000);
+    const char *groups = "5:cpu:/other\n4:memory:/docker/1\n";
+    assert_int_equal(MEMORY(groups, "memory/memory.limit_in_bytes", "5000\n"), 5000);
+    assert_int_equal(MEMORY(groups, "memory/docker/1/memory.limit_in_bytes", "6000\n"), 6000);
+    assert_int_equal(MEMORY(groups, "memory/memory.limit_in_bytes", "9223372036854771712\n"), SIZE_MAX);
+    assert_int_equal(MEMORY(groups, "memory/other/memory.limit_in_bytes", "1\n"), SIZE_MAX);
+}
+
 static void affinity_counts(void **state) {
     (void)state;
 #if defined(__linux__)
@@ -173,6 +201,7 @@ int main(void) {
         cmocka_unit_test(quotas_of_cgroup_v2),
         cmocka_unit_test(quotas_of_cgroup_v1),
         cmocka_unit_test(a_mac_counts_all_but_its_efficiency_cores),
+        cmocka_unit_test(memory_limits_of_both_versions),
         cmocka_unit_test(affinity_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
