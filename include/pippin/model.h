@@ -28,8 +28,10 @@ typedef struct {
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 
 /* `path` is a package, a checkpoint folder, or a folder that holds one package. Opening reads the description only:
- * weights are packed, and the tokenizer is read, when first needed. Leave the files unchanged until the model closes.
- */
+ * weights are packed, and the tokenizer is read, when first needed.
+ *
+ * Files that are overwritten later never change an answer: a call gives the opened model's, or PIPPIN_ERR_IO when it
+ * needs something that is gone. They are read through mappings only during the calls that open, inspect and pack. */
 PIPPIN_API pippin_status pippin_model_open(const char *path, const pippin_model_options *options, pippin_model **out,
                                            pippin_error *err);
 PIPPIN_API void pippin_model_close(pippin_model *model);

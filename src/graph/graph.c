@@ -2,14 +2,6 @@
 
 #include <stdlib.h>
 
-#include "base/file.h"
-
-typedef struct pippin_graph_file {
-    struct pippin_graph_file *next;
-    const char *path;
-    pippin_bytes bytes;
-} graph_file;
-
 pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err) {
     *out = calloc(1, sizeof **out);
     return *out ? PIPPIN_OK : pippin_fail_nomem(err);
@@ -17,24 +9,13 @@ pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err) {
 
 void pippin_graph_destroy(pippin_graph *graph) {
     if (!graph) return;
-    for (graph_file *file = graph->files; file; file = file->next) pippin_unmap_file(&file->bytes);
+    pippin_mappings_free(graph->files);
     pippin_arena_free(&graph->arena);
     free(graph);
 }
 
 pippin_status pippin_graph_map_file(pippin_graph *graph, const char *path, pippin_bytes *out, pippin_error *err) {
-    graph_file *file = graph->files;
-    while (file && strcmp(file->path, path) != 0) file = file->next;
-    if (!file) {
-        file = pippin_arena_new(&graph->arena, graph_file, 1);
-        if (!file || !(file->path = pippin_arena_copy(&graph->arena, path, strlen(path))))
-            return pippin_fail_nomem(err);
-        PIPPIN_TRY(pippin_map_file(path, &file->bytes, err));
-        file->next = graph->files;
-        graph->files = file;
-    }
-    *out = file->bytes;
-    return PIPPIN_OK;
+    return pippin_mappings_add(&graph->files, path, out, err);
 }
 
 pippin_function *pippin_graph_function(const pippin_graph *graph, const char *name) {

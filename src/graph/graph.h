@@ -4,6 +4,7 @@
 #define PIPPIN_GRAPH_GRAPH_H
 
 #include "base/arena.h"
+#include "base/mapping.h"
 #include "graph/shape.h"
 
 typedef struct pippin_node pippin_node;
@@ -93,7 +94,7 @@ typedef struct {
     size_t metadata_count;
     const char *description, *author, *license, *version; /* Each may be NULL. */
     uint32_t value_count;
-    struct pippin_graph_file *files;
+    pippin_mapping *files;
 } pippin_graph;
 
 pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err);

@@ -1,4 +1,6 @@
 /* The gather and scatter families. Each way of addressing serves one op of each. */
+#include <stdatomic.h>
+
 #include "ops/binary.h"
 #include "ops/walk.h"
 
@@ -155,12 +157,22 @@ static pippin_status gather_infer(pippin_op_call *call) {
     return pippin_set_result_shape(call, &shape);
 }
 
+typedef struct {
+    const pippin_op_call *call;
+    _Atomic pippin_status *status; /* The first task to fail sets it, and writes the message. */
+} row_lookup;
+
 static void decode_rows(const void *context, const pippin_range *range) {
-    const pippin_op_call *call = context;
+    const row_lookup *job = context;
+    const pippin_op_call *call = job->call;
     pippin_around table = pippin_around_axis(&call->in[DATA]->shape, 0);
-    for (size_t i = range->begin, row; i < range->end; i++)
+    pippin_status status = PIPPIN_OK;
+    pippin_error err;
+    for (size_t i = range->begin, row; i < range->end && status == PIPPIN_OK; i++)
         if (find_index(call, i, table.size, &row))
-            pippin_matrix_row(range->compute, call->in[DATA]->matrix, row, pippin_floats(call->out) + i * table.inner);
+            status = pippin_matrix_row(range->compute, call->in[DATA]->matrix, row,
+                                       pippin_floats(call->out) + i * table.inner, &err);
+    if (status != PIPPIN_OK && atomic_exchange(job->status, status) == PIPPIN_OK && call->err) *call->err = err;
 }
 
 static pippin_status gather_run(pippin_op_call *call) {
@@ -170,8 +182,9 @@ static pippin_status gather_run(pippin_op_call *call) {
     pippin_around table = pippin_around_axis(&x->shape, 0);
     size_t count = pippin_count(call->in[INDICES]), row;
     for (size_t i = 0; i < count; i++) PIPPIN_TRY(read_index(call, i, table.size, &row));
-    pippin_parallel(call->compute, count, 4 * table.inner, decode_rows, call);
-    return PIPPIN_OK;
+    _Atomic pippin_status status = PIPPIN_OK;
+    pippin_parallel(call->compute, count, 4 * table.inner, decode_rows, &(row_lookup){.call = call, .status = &status});
+    return status;
 }
 
 static void gather_demand(const pippin_op_call *call, pippin_demand *demand) {

@@ -12,7 +12,8 @@ static pippin_pass *const all[] = {pippin_fuse_regions,    pippin_canonicalize, 
 
 // NOLINTNEXTLINE(misc-no-recursion): readers limit the nesting of blocks.
 pippin_status pippin_optimize(pippin_graph *graph, pippin_function *function, pippin_passes passes, pippin_error *err) {
-    bool ranks_are_known = true; /* Patterns rely on that. */
+    PIPPIN_TRY(pippin_mappings_check(graph->files, err)); /* From here on constants are read. */
+    bool ranks_are_known = true;                          /* Patterns rely on that. */
     for (const pippin_node *node = function->first; node; node = node->next) {
         const pippin_op_def *def;
         PIPPIN_TRY(pippin_op_check(node, &def, err));

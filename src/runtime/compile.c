@@ -23,6 +23,7 @@ typedef struct {
     binding *bindings; /* By value id. */
     bool *needed;      /* By value id: read as a tensor, not just as a weight. */
     pippin_error *err;
+    const pippin_mapping *detached; /* The files that the program may not point into. */
 } compiler;
 
 static bool takes_weight(const pippin_node *node, unsigned flags) {
@@ -78,10 +79,20 @@ static void add_value(compiler *c, const pippin_value *value) {
     c->bindings[value->id] = (binding){c->program, add_slot(c->program, (pippin_tensor){value->type.dtype})};
 }
 
-static void *widened(pippin_arena *arena, const pippin_value *constant, bool as_floats) {
+/* A constant's elements, outside the detached files. NULL when out of memory. */
+static void *kept(const compiler *c, const pippin_value *constant) {
+    if (!pippin_mappings_find(c->detached, constant->data)) return (void *)constant->data;
+    size_t size = pippin_dtype_bytes(constant->type.dtype, pippin_shape_count(&constant->type.shape));
+    void *copy = pippin_arena_alloc(&c->engine->constants, size, 1);
+    if (copy) pippin_copy_mapped(copy, constant->data, size);
+    return copy;
+}
+
+static void *widened(const compiler *c, const pippin_value *constant, bool as_floats) {
+    pippin_arena *arena = &c->engine->constants;
     pippin_array array = pippin_value_array(constant);
     bool native = array.dtype == (as_floats ? PIPPIN_FP32 : PIPPIN_INT32);
-    if (array.dtype == PIPPIN_STRING || (native && (uintptr_t)array.data % 4 == 0)) return (void *)array.data;
+    if (array.dtype == PIPPIN_STRING || (native && (uintptr_t)array.data % 4 == 0)) return kept(c, constant);
     size_t count = pippin_shape_count(&constant->type.shape);
     if (as_floats) {
         float *floats = pippin_arena_new(arena, float, count);
@@ -99,7 +110,7 @@ static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_
             return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
         PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err)); /* Many may share one blob. */
         pippin_tensor tensor = {value->type.dtype, value->type.shape,
-                                widened(&c->engine->constants, value, pippin_dtype_is_float(value->type.dtype))};
+                                widened(c, value, pippin_dtype_is_float(value->type.dtype))};
         if (!tensor.data) return pippin_fail_nomem(c->err);
         c->bindings[value->id] = (binding){c->program, add_slot(c->program, tensor)};
     }
@@ -107,6 +118,7 @@ static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_
     return PIPPIN_OK;
 }
 
+/* Only constexpr ops take these, and they are folded, so nothing reads the files later. */
 static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot_id *out) {
     pippin_tensor tensor = {arg->value->type.dtype, arg->value->type.shape, (void *)arg->value->data};
     if (!tensor.data) {
@@ -121,7 +133,7 @@ static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot
 
 static pippin_status adapted_slot(compiler *c, const pippin_value *constant, pippin_dtype dtype, pippin_slot_id *out) {
     PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err));
-    void *data = widened(&c->engine->constants, constant, pippin_dtype_is_float(dtype));
+    void *data = widened(c, constant, pippin_dtype_is_float(dtype));
     *out = add_slot(c->program, (pippin_tensor){dtype, constant->type.shape, data});
     return data ? PIPPIN_OK : pippin_fail_nomem(c->err);
 }
@@ -268,9 +280,14 @@ void pippin_program_destroy(pippin_program *program) {
 pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
                                      pippin_program **out, pippin_error *err) {
     *out = NULL;
+    const pippin_mapping *detached = engine->detached ? graph->files : NULL;
+    if (detached) PIPPIN_TRY(pippin_matrix_store_detach(engine->matrices, detached, err));
     pippin_arena tables = {0};
-    compiler c = {NULL, engine, pippin_arena_new(&tables, binding, graph->value_count),
-                  pippin_arena_new(&tables, bool, graph->value_count), err};
+    compiler c = {.engine = engine,
+                  .bindings = pippin_arena_new(&tables, binding, graph->value_count),
+                  .needed = pippin_arena_new(&tables, bool, graph->value_count),
+                  .err = err,
+                  .detached = detached};
     pippin_status status = c.bindings && c.needed
                                ? compile_function(c, function, pippin_states_first(graph, function), out)
                                : pippin_fail_nomem(err);

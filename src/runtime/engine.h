@@ -9,6 +9,7 @@ struct pippin_engine {
     pippin_matrix_store *matrices;
     pippin_arena constants; /* Widened and folded ones. The store may point into them, so they outlive programs. */
     const pippin_node *_Atomic overflow;
+    bool detached;
 };
 
 #endif

@@ -18,6 +18,9 @@ typedef struct pippin_frame pippin_frame;
 pippin_status pippin_engine_create(int threads, pippin_math math, pippin_engine **out, pippin_error *err);
 void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and before their graphs. */
 const pippin_compute *pippin_engine_compute(const pippin_engine *engine);
+/* Programs that are compiled from now on read no mapping once they are packed, so that writing to a model's files can
+ * neither change their results nor fault. Without this, what is not repacked is read in place. */
+void pippin_engine_detach(pippin_engine *engine);
 
 /* Checks every op, folds constants and finds the weights. `function` stays unchanged while the program lives.
  * Not for two threads on one engine at once. */

@@ -1,6 +1,6 @@
 #include "weights/decode.h"
 
-#include "base/file.h"
+#include "base/mapping.h"
 
 enum { MAX_PALETTE = 256 };
 
@@ -74,13 +74,24 @@ static void apply_scales(const pippin_matrix_tiles *tiles, const pippin_matrix_s
     }
 }
 
+static void decode_widened(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, stored_run run,
+                           float *values) {
+    if (source->palette.array.data) apply_palette(tiles, source, run, values);
+    if (source->scale.array.data || source->offset.array.data) apply_scales(tiles, source, run, values);
+    if (source->quantize == PIPPIN_QUANTIZE_FP16) tiles->rescale(values, run.n, 0, 1, true);
+}
+
 static void decode_stored(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row,
                           size_t first, size_t n, float *out) {
     stored_run run = {row, first, n, source->transposed ? source->rows : source->columns};
     widen(tiles, source->data, row * run.width + first, n, out);
-    if (source->palette.array.data) apply_palette(tiles, source, run, out);
-    if (source->scale.array.data || source->offset.array.data) apply_scales(tiles, source, run, out);
-    if (source->quantize == PIPPIN_QUANTIZE_FP16) tiles->rescale(out, n, 0, 1, true);
+    decode_widened(tiles, source, run, out);
+}
+
+void pippin_decode_copied_row(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row,
+                              const void *stored, float *out) {
+    widen(tiles, (pippin_array){source->data.dtype, stored}, 0, source->columns, out);
+    decode_widened(tiles, source, (stored_run){.row = row, .n = source->columns, .width = source->columns}, out);
 }
 
 void pippin_decode_row(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row, size_t first,

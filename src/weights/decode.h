@@ -13,6 +13,9 @@ void pippin_decode_row(const pippin_matrix_tiles *tiles, const pippin_matrix_sou
 /* The same of the 32 rows from `row`, as [column][row], for n up to PIPPIN_DECODE_DEPTH. Missing rows are zeros. */
 void pippin_decode_panel(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row, size_t first,
                          size_t n, float *out);
+/* A whole row of a source that is not transposed, from a copy of its part of `data`. */
+void pippin_decode_copied_row(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row,
+                              const void *stored, float *out);
 
 /* Rows of `x`, whose elements are `step` apart, times those 32 rows of the matrix, in fp32. `sums` is [rows][32]. */
 void pippin_multiply_decoded(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row,

@@ -2,6 +2,7 @@
 #include "weights/packed.h"
 
 #include <math.h>
+#include <stdatomic.h>
 
 #include "weights/decode.h"
 #include "weights/palette.h"

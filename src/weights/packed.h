@@ -2,8 +2,7 @@
 #ifndef PIPPIN_WEIGHTS_PACKED_H
 #define PIPPIN_WEIGHTS_PACKED_H
 
-#include <stdatomic.h>
-
+#include "weights/file_rows.h"
 #include "weights/matrix.h"
 
 typedef struct {
@@ -18,9 +17,9 @@ typedef struct {
 
 struct pippin_matrix {
     pippin_matrix_source described;
-    pippin_matrix_source source; /* The same, after any quantising. */
+    pippin_matrix_source source; /* The same, after any quantising or copying. */
     pippin_packed packed;
-    atomic_uint *rows_read; /* From a mapped source that products do not read; otherwise NULL. */
+    pippin_file_rows *file_rows; /* Unless NULL, rows are read from here. */
 };
 
 static inline size_t pippin_panel_count(const pippin_matrix_source *source) {

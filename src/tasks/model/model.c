@@ -58,6 +58,8 @@ static pippin_status locate_tokenizer(pippin_model *model, const char *given, pi
     const char *file = pippin_arena_format(&model->arena, "%s/tokenizer.json", folder);
     if (!file) return pippin_fail_nomem(err);
     model->companions = folder;
+    model->tokenizer_file = file;
+    model->tokenizer_stamp = pippin_file_stamp_of(file);
     /* A folder that the caller named is never replaced by a download, and its errors name it. */
     if (given || pippin_is_file(file)) model->info.tokenizer_folder = folder;
     return PIPPIN_OK;
@@ -141,6 +143,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
     PIPPIN_TRY(pippin_engine_create(model->options.threads, model->options.math, &model->engine, err));
+    pippin_engine_detach(model->engine);
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);
     model->info.kernels = pippin_cpu_level_name(compute->kernels.level);
@@ -284,9 +287,18 @@ pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder
     return status;
 }
 
+/* The tokenizer and the configs are read late, by their paths, where another model's may lie by then. */
+static pippin_status check_tokenizer_unchanged(const pippin_model *model, pippin_error *err) {
+    if (pippin_file_stamp_equal(pippin_file_stamp_of(model->tokenizer_file), model->tokenizer_stamp)) return PIPPIN_OK;
+    return pippin_fail_changed(model->tokenizer_file, err);
+}
+
 static pippin_status open_chat(pippin_model *model, pippin_error *err) {
     if (model->chat) return PIPPIN_OK;
-    if (model->info.tokenizer_folder) return pippin_chat_open(model->info.tokenizer_folder, &model->chat, err);
+    if (model->info.tokenizer_folder) {
+        PIPPIN_TRY(check_tokenizer_unchanged(model, err));
+        return pippin_chat_open(model->info.tokenizer_folder, &model->chat, err);
+    }
     const char *name = model->info.tokenizer_name;
     return pippin_fail(err, PIPPIN_ERR_IO, "%s: needs a tokenizer%s%s, but there is no tokenizer.json in %s",
                        model->info.path, name ? ", that of " : "", name ? name : "", model->companions);
@@ -301,6 +313,7 @@ pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pi
 }
 
 static pippin_status read_config(pippin_model *model, pippin_error *err) {
+    PIPPIN_TRY(check_tokenizer_unchanged(model, err));
     /* Ids can be generated without a usable tokenizer. Whoever wants text gets this error from pippin_model_chat. */
     if (open_chat(model, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
     const pippin_tokenizer *tokenizer = model->chat ? pippin_chat_tokenizer(model->chat) : NULL;

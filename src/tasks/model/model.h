@@ -15,6 +15,8 @@ struct pippin_model {
     pippin_model_options options; /* Without its strings. */
     pippin_model_info info;
     const char *companions; /* Where the tokenizer is looked for. */
+    const char *tokenizer_file;
+    pippin_file_stamp tokenizer_stamp; /* As it was at opening. */
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;

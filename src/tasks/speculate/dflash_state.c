@@ -216,14 +216,16 @@ static void fill_mask(host *h, bool sliding, size_t anchor) {
     }
 }
 
-static void embed_block(host *h, int32_t anchor) {
+static pippin_status embed_block(host *h, int32_t anchor, pippin_error *err) {
     const pippin_dflash *dflash = h->dflash;
     size_t width = (size_t)h->config->model.hidden;
-    pippin_matrix_row(dflash->compute, dflash->table, (size_t)anchor, h->hidden);
-    pippin_matrix_row(dflash->compute, dflash->table, (size_t)h->config->mask_token, h->hidden + width);
+    PIPPIN_TRY(pippin_matrix_row(dflash->compute, dflash->table, (size_t)anchor, h->hidden, err));
+    PIPPIN_TRY(
+        pippin_matrix_row(dflash->compute, dflash->table, (size_t)h->config->mask_token, h->hidden + width, err));
     for (size_t i = 0; i < 2 * width; i++) h->hidden[i] *= h->config->embedding_scale;
     for (size_t row = 2; row < h->block; row++)
         memcpy(h->hidden + row * width, h->hidden + width, width * sizeof(float));
+    return PIPPIN_OK;
 }
 
 /* Gives the last layer's rows for `count` drafts, and leaves no row pending. */
@@ -261,7 +263,7 @@ static pippin_status propose(pippin_draft_state *state, const int32_t *tokens, s
     host *h = (host *)state;
     const pippin_dflash *dflash = h->dflash;
     size_t anchor = length - 1;
-    embed_block(h, tokens[anchor]);
+    PIPPIN_TRY(embed_block(h, tokens[anchor], err));
     set_angles(h, 0, h->first, h->pending_count);
     set_angles(h, h->block, anchor, h->block);
     fill_mask(h, false, anchor);

@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "support/matrices.h"
+#include "weights/footprint.h"
 #include "weights/gemm.h"
 #include "weights/packed.h"
 
@@ -91,7 +92,7 @@ static void check_product(bench *b, const char *name, random_matrix w, const pip
 static void check_rows(bench *b, random_matrix w, const pippin_matrix *matrix) {
     float *row = bench_alloc(b, w.source.columns * sizeof *row);
     for (size_t i = 0; i < w.source.rows; i++) {
-        pippin_matrix_row(&b->compute, matrix, i, row);
+        require(pippin_matrix_row(&b->compute, matrix, i, row, NULL) == PIPPIN_OK);
         for (size_t k = 0; k < w.source.columns; k++) require(row[k] == w.values[i * w.source.columns + k]);
     }
 }
@@ -290,6 +291,23 @@ static void gated_mlp_equals_its_parts(void **state) {
     }
 }
 
+/* A function that only looks a table up may be running while another, which multiplies by it, is packed. */
+static void a_matrix_in_use_is_never_packed_again(void **state) {
+    (void)state;
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, 1);
+    random_matrix m = bench_matrix(b, &(matrix_form){.data = PIPPIN_INT8, .scale = PIPPIN_FP16}, 64, 64);
+    const pippin_matrix *table, *again;
+    require(pippin_matrix_store_add(b->store, &m.source, NULL, false, &table, NULL) == PIPPIN_OK);
+    require(pippin_matrix_store_pack(b->store, NULL) == PIPPIN_OK);
+    const pippin_matrix *head = bench_pack(b, &m.source);
+    assert_int_equal(pippin_matrix_footprint(table).product_bits, 32);
+    assert_int_equal(pippin_matrix_footprint(head).product_bits, 8);
+    assert_ptr_equal(bench_pack(b, &m.source), head);
+    require(pippin_matrix_store_add(b->store, &m.source, NULL, false, &again, NULL) == PIPPIN_OK);
+    assert_ptr_equal(again, table);
+    bench_close(b);
+}
+
 /* Small integers add up exactly, so no tolerance hides a lost tail. */
 static float *small_integers(bench *b, size_t count) {
     float *x = bench_random(b, count);
@@ -335,6 +353,7 @@ int main(void) {
         cmocka_unit_test(blocks_of_rows_change_no_bit),
         cmocka_unit_test(projections_together_equal_projections_apart),
         cmocka_unit_test(gated_mlp_equals_its_parts),
+        cmocka_unit_test(a_matrix_in_use_is_never_packed_again),
         cmocka_unit_test(gemm_is_exact_on_small_integers),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -79,7 +79,7 @@ static void a_checkpoint_equals_its_package(void **state) {
                             bench_multiply(b, bench_pack(b, &package), NULL, x, 1), ROWS * sizeof *x);
         const float *want = decode(b, package);
         for (size_t row = 0; row < ROWS; row++) {
-            pippin_matrix_row(&b->compute, loaded, row, x);
+            require(pippin_matrix_row(&b->compute, loaded, row, x, NULL) == PIPPIN_OK);
             assert_memory_equal(x, want + row * COLUMNS, COLUMNS * sizeof *x);
         }
         bench_close(b);
@@ -106,7 +106,7 @@ static void zeros_and_both_ends_survive_int4(void **state) {
         pippin_matrix_source source = plain(w, 1, 64, PIPPIN_QUANTIZE_INT4), package = quantize(b, source, NULL);
         assert_memory_equal((const uint8_t *)package.data.data + 16, "\x78\x87", 2);
         assert_true(pippin_array_float(package.scale.array, 0) > 0);
-        pippin_matrix_row(&b->compute, bench_pack(b, &source), 0, row);
+        require(pippin_matrix_row(&b->compute, bench_pack(b, &source), 0, row, NULL) == PIPPIN_OK);
         assert_memory_equal(row, w, sizeof w);
         bench_close(b);
     }
@@ -160,7 +160,7 @@ static void packed_rows_outlive_the_released_source(void **state) {
     const pippin_matrix *matrix = bench_pack(b, &w.source);
     float row[COLUMNS];
     for (size_t i = 0; i < ROWS; i++) {
-        pippin_matrix_row(&b->compute, matrix, i, row);
+        require(pippin_matrix_row(&b->compute, matrix, i, row, NULL) == PIPPIN_OK);
         assert_memory_equal(row, w.values + i * COLUMNS, sizeof row);
     }
 #ifdef __linux__
