@@ -1,5 +1,5 @@
 # The server is a library of its own, so that tests can link its parts. The files of server/web/ go inside it.
-pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71)
+pkg_check_modules(SERVER_DEPS REQUIRED IMPORTED_TARGET libmicrohttpd>=0.9.71 libzstd)
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.c)
 file(GLOB web_files CONFIGURE_DEPENDS server/web/*)
 foreach(input ${web_files})

@@ -18,6 +18,7 @@ library yaml-0.1 libyaml-dev
 library libcurl libcurl4-openssl-dev
 library libedit libedit-dev
 library libmicrohttpd libmicrohttpd-dev
+library libzstd libzstd-dev
 if [[ -f /etc/debian_version && ! -s /etc/ssl/certs/ca-certificates.crt ]]; then
     missing+=(ca-certificates)
 fi

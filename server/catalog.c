@@ -4,12 +4,16 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "sharing.h"
+
 pippin_status pippin_catalog_add(pippin_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
     pippin_served *served = &catalog->models[catalog->count++];
     *served = (pippin_served){name, model, .is_decision = pippin_model_is_decision(model)};
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
-    return pippin_model_chat(model, &served->chat, err);
+    PIPPIN_TRY(pippin_model_chat(model, &served->chat, err));
+    served->message_end = pippin_message_end_token(served->chat);
+    return PIPPIN_OK;
 }
 
 void pippin_catalog_close(pippin_catalog *catalog) {

@@ -13,7 +13,8 @@ typedef struct {
     pippin_model *model;
     const pippin_chat *chat;
     bool is_decision;
-    int64_t created; /* When its files last changed. */
+    int32_t message_end; /* See sharing.h. */
+    int64_t created;     /* When its files last changed. */
 } pippin_served;
 
 typedef struct {

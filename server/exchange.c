@@ -57,13 +57,16 @@ static void collect(pippin_exchange *exchange, pippin_job_event event) {
 /* A stream's status is sent only once the job has started, so that its refusals are still HTTP errors. */
 static bool run_task(pippin_exchange *exchange) {
     pippin_service *service = exchange->service;
-    pippin_buffer *body = &exchange->body;
-    if (body->failed) return pippin_refuse_nomem(&exchange->refusal);
-    if (pippin_task_request_read(service->catalog, exchange->route->task, pippin_buffer_text(body), body->size,
-                                 &exchange->request, &exchange->refusal))
-        exchange->job =
-            pippin_job_submit(service->scheduler, &exchange->request, exchange->head.client, &exchange->refusal);
-    pippin_buffer_free(body);
+    pippin_task_request *request = &exchange->request;
+    pippin_refusal *refusal = &exchange->refusal;
+    if (!pippin_intake_read(&service->intake, &exchange->body, exchange->route->task, request, refusal)) return false;
+    if (pippin_intake_screen(&service->intake, request, exchange->head.client, &exchange->output)) {
+        *refusal = exchange->output.refusal;
+        return !refusal->status;
+    }
+    if (!pippin_cache_owner_of(exchange->head.authorization, request->cache_key, request->user, &request->owner))
+        return pippin_refuse_nomem(refusal);
+    exchange->job = pippin_job_submit(service->scheduler, request, exchange->head.client, refusal);
     if (!exchange->job) return false;
     exchange->request.arena = (pippin_arena){0};
     collect(exchange, exchange->request.stream ? PIPPIN_UNTIL_STARTED : PIPPIN_UNTIL_DONE);
@@ -73,13 +76,10 @@ static bool run_task(pippin_exchange *exchange) {
 static void answer_generation(pippin_exchange *exchange) {
     if (!run_task(exchange)) return;
     exchange->reply = (pippin_reply){&exchange->request, exchange->id, time(NULL)};
-    exchange->streaming = exchange->request.stream;
-    if (exchange->streaming) {
-        exchange->content_type = "text/event-stream";
-        pippin_reply_write_events(&exchange->reply, &exchange->output, &exchange->text);
-    } else {
-        pippin_reply_write_whole(&exchange->reply, &exchange->output, &exchange->text);
-    }
+    if (exchange->request.stream) exchange->content_type = "text/event-stream";
+    pippin_reply_begin(&exchange->reply, &exchange->output);
+    exchange->streaming = exchange->request.stream || exchange->request.generate.logprobs;
+    if (!exchange->streaming) pippin_reply_continue(&exchange->reply, &exchange->output, &exchange->text);
 }
 
 static void refuse_first_problem(pippin_exchange *exchange, const pippin_json *answers) {
@@ -108,7 +108,8 @@ static void decide(pippin_exchange *exchange, bool all_or_nothing) {
     else if (pippin_json_int(pippin_json_get(pippin_json_get(reply, "usage"), "input_tokens"), &tokens))
         output->prompt_tokens = (size_t)tokens;
     pippin_arena_free(&arena);
-    pippin_buffer_add(&exchange->text, pippin_buffer_text(&output->content), output->content.size);
+    exchange->text = output->content;
+    output->content = (pippin_buffer){0};
 }
 
 /* TypeSafe's clients cannot read an answer that is an error. */
@@ -147,9 +148,7 @@ static const char *known_method(const char *method) {
 static bool is_preflight(const pippin_exchange *exchange) { return !strcmp(exchange->method, "OPTIONS"); }
 
 static bool check_size(pippin_exchange *exchange, uint64_t size) {
-    size_t limit = exchange->service->options.max_body;
-    return size <= limit || pippin_refuse(&exchange->refusal, 413, "request_too_large", NULL,
-                                          "the body is larger than the limit of %zu bytes", limit);
+    return pippin_intake_check_size(&exchange->service->intake, size, &exchange->refusal);
 }
 
 static bool check_head(pippin_exchange *exchange) {
@@ -168,8 +167,9 @@ static bool check_head(pippin_exchange *exchange) {
         return pippin_refuse(refusal, 405, "method_not_allowed", NULL, "%s takes %s", found->path, found->method);
     if (!found->open && !pippin_access_allows_key(access, head->authorization))
         return pippin_refuse(refusal, 401, "invalid_api_key", NULL, "send the API key as 'Authorization: Bearer KEY'");
-    if (head->content_encoding && strcasecmp(head->content_encoding, "identity") != 0)
-        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "a Content-Encoding is not supported");
+    exchange->body.zstd = head->content_encoding && !strcasecmp(head->content_encoding, "zstd");
+    if (head->content_encoding && !exchange->body.zstd && strcasecmp(head->content_encoding, "identity") != 0)
+        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "the only Content-Encoding is zstd");
     if (head->content_type && !strncasecmp(head->content_type, "multipart/", strlen("multipart/")))
         return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "send JSON; assets are not supported");
     return check_size(exchange, head->content_length);
@@ -189,10 +189,9 @@ pippin_exchange *pippin_exchange_begin(pippin_service *service, const pippin_req
 
 void pippin_exchange_receive(pippin_exchange *exchange, const char *data, size_t size) {
     exchange->received += size;
-    if (!exchange->refusal.status && check_size(exchange, exchange->received))
-        pippin_buffer_add(&exchange->body, data, size);
-    else
-        pippin_buffer_free(&exchange->body);
+    pippin_intake *intake = &exchange->service->intake;
+    if (exchange->refusal.status || !pippin_intake_receive(intake, &exchange->body, data, size, &exchange->refusal))
+        pippin_intake_release(intake, &exchange->body);
 }
 
 bool pippin_exchange_answer(pippin_exchange *exchange) {
@@ -204,6 +203,8 @@ bool pippin_exchange_answer(pippin_exchange *exchange) {
         exchange->route->answer(exchange);
         if (exchange->text.failed) (void)pippin_refuse_nomem(&exchange->refusal);
     }
+    pippin_intake_release(&exchange->service->intake, &exchange->body);
+    pippin_arena_free(&exchange->request.arena);
     if (!exchange->refusal.status) return true;
     exchange->status = exchange->refusal.status;
     exchange->content_type = JSON;
@@ -215,10 +216,12 @@ bool pippin_exchange_answer(pippin_exchange *exchange) {
 
 size_t pippin_exchange_read(pippin_exchange *exchange, char *to, size_t room) {
     pippin_buffer *text = &exchange->text;
-    while (exchange->sent == text->size && !exchange->output.done && !text->failed) {
+    while (exchange->sent == text->size && !text->failed) {
         pippin_buffer_truncate(text, exchange->sent = 0);
+        pippin_reply_continue(&exchange->reply, &exchange->output, text);
+        if (text->size || exchange->output.done) break;
         collect(exchange, PIPPIN_UNTIL_NEWS);
-        pippin_reply_write_events(&exchange->reply, &exchange->output, text);
+        pippin_reply_begin(&exchange->reply, &exchange->output);
     }
     size_t size = text->failed ? 0 : text->size - exchange->sent;
     if (size > room) size = room;
@@ -251,8 +254,8 @@ void pippin_exchange_end(pippin_exchange *exchange, bool delivered) {
     if (!exchange->service->options.quiet) log_line(exchange, path, status, seconds);
     pippin_job_release(exchange->job);
     pippin_output_free(&exchange->output);
-    pippin_arena_free(&exchange->request.arena);
-    pippin_buffer_free(&exchange->body);
+    pippin_reply_free(&exchange->reply);
+    pippin_intake_release(&exchange->service->intake, &exchange->body);
     pippin_buffer_free(&exchange->text);
     free(exchange);
 }

@@ -2,6 +2,7 @@
 #ifndef PIPPIN_SERVER_EXCHANGE_H
 #define PIPPIN_SERVER_EXCHANGE_H
 
+#include "intake.h"
 #include "metrics.h"
 #include "reply.h"
 #include "server.h"
@@ -11,6 +12,7 @@ typedef struct {
     pippin_server_options options;
     const pippin_catalog *catalog;
     pippin_scheduler *scheduler;
+    pippin_intake intake;
     pippin_metrics metrics;
 } pippin_service;
 
@@ -29,7 +31,7 @@ typedef struct {
     const char *method; /* Static text, for the log. */
     char id[32];
     double began;
-    pippin_buffer body;
+    pippin_body body;
     uint64_t received;
     pippin_refusal refusal;
 
@@ -42,7 +44,7 @@ typedef struct {
     unsigned status;
     const char *content_type, *allow;
     pippin_buffer text;
-    bool streaming; /* `text` is the first part; pippin_exchange_read gives all of it. */
+    bool streaming; /* It comes in pieces, from pippin_exchange_read. */
     size_t sent;
 } pippin_exchange;
 

@@ -121,6 +121,17 @@ static bool read_stream_options(const reading *at) {
     return invalid(at, "an object such as {\"include_usage\": true}");
 }
 
+/* Any value names someone, but for an empty string. */
+static bool read_name(const reading *at) {
+    if (pippin_json_string(at->value) && !at->value->count) return true;
+    pippin_buffer text = {0};
+    pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, at->value);
+    const char **name = place(at);
+    *name = text.failed ? NULL : pippin_arena_copy(&at->request->arena, text.data, text.size);
+    pippin_buffer_free(&text);
+    return *name || pippin_refuse_nomem(at->refusal);
+}
+
 /* A feature that pippin lacks, which is accepted only with a value that turns it off. */
 static bool read_fixed(const reading *at) {
     pippin_buffer text = {0};
@@ -176,14 +187,15 @@ static const field fields[] = {
     {"tool_choice", CHAT, read_fixed, .only = "\"none\" \"auto\" "},
     {"function_call", CHAT, read_fixed, .only = "\"none\" \"auto\" "},
 
-    {"user", ALL},
+    {"user", ALL, read_name, AT(user)},
+    {"prompt_cache_key", ALL, read_name, AT(cache_key)},
+    {"cache_prompt", TEXT, read_flag, AT(cache_prompt)},
+
     {"metadata", ALL},
     {"store", TEXT},
     {"service_tier", TEXT},
     {"safety_identifier", TEXT},
-    {"prompt_cache_key", TEXT},
     {"prompt_cache_retention", TEXT},
-    {"cache_prompt", TEXT},
     {"parallel_tool_calls", CHAT},
 };
 

@@ -57,11 +57,13 @@ static void add_headers(const transfer *at, struct MHD_Response *response) {
         {"Content-Type", exchange->content_type},
         {"Cache-Control", "no-store"},
         {"X-Request-Id", exchange->id},
+        {"X-TypeSafe-Request-Id", exchange->id},
         {"X-Content-Type-Options", "nosniff"},
         {"X-Accel-Buffering", exchange->streaming ? "no" : NULL},
         {"Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
                                     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"},
         {"Allow", exchange->status == MHD_HTTP_METHOD_NOT_ALLOWED ? exchange->allow : NULL},
+        {"Accept-Encoding", exchange->status == MHD_HTTP_UNSUPPORTED_MEDIA_TYPE ? "zstd" : NULL},
         {"WWW-Authenticate", exchange->status == MHD_HTTP_UNAUTHORIZED ? "Bearer" : NULL},
         {"Retry-After", exchange->status == MHD_HTTP_SERVICE_UNAVAILABLE ? "1" : NULL},
         {"Access-Control-Allow-Origin", shared ? origin : NULL},
@@ -153,6 +155,7 @@ static pippin_status start(pippin_server *server, pippin_error *err) {
         close(server->listener.socket);
         return status;
     }
+    pippin_intake_open(&service->intake, service->catalog, options->max_body);
     struct MHD_OptionItem settings[] = {
         {MHD_OPTION_LISTEN_SOCKET, server->listener.socket},
         {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)(options->limits.parallel + options->limits.queue + SPARE_CONNECTIONS)},
@@ -170,7 +173,8 @@ pippin_status pippin_server_start(const pippin_catalog *catalog, const pippin_se
                                   pippin_server **out, pippin_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) return pippin_fail_nomem(err);
-    **out = (pippin_server){.service = {*options, catalog, .metrics = PIPPIN_METRICS_INIT}};
+    **out =
+        (pippin_server){.service = {*options, catalog, .intake = PIPPIN_INTAKE_INIT, .metrics = PIPPIN_METRICS_INIT}};
     pippin_status status = start(*out, err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_server_stop(*out);
@@ -189,5 +193,6 @@ void pippin_server_stop(pippin_server *server) {
         MHD_stop_daemon(server->daemon);
     }
     pippin_scheduler_destroy(server->service.scheduler);
+    pippin_intake_close(&server->service.intake);
     free(server);
 }

@@ -30,6 +30,19 @@ void pippin_output_add(pippin_output *output, const pippin_progress *progress, b
         (void)pippin_refuse_nomem(&output->refusal);
 }
 
+void pippin_output_set_decision(pippin_output *output, const pippin_decider *decider, pippin_status status,
+                                const char *reply, const pippin_error *err) {
+    if (status == PIPPIN_ERR_ARGUMENT) {
+        pippin_refusal_set(&output->refusal, 422, "invalid_request", NULL, "%s", err->message);
+    } else if (status != PIPPIN_OK) {
+        pippin_refusal_from(&output->refusal, status, NULL, err->message);
+    } else {
+        pippin_buffer_add_text(&output->content, reply);
+        const char *first = pippin_decider_problem(decider, 0);
+        if (first) pippin_error_set(&output->problem, "%s", first);
+    }
+}
+
 static pippin_buffer emptied(pippin_buffer buffer) {
     pippin_buffer_truncate(&buffer, 0);
     return buffer;

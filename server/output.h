@@ -23,6 +23,9 @@ typedef struct {
 
 /* Adds what the session's last step gave. */
 void pippin_output_add(pippin_output *output, const pippin_progress *progress, bool logprobs);
+/* Takes what pippin_decide gave. */
+void pippin_output_set_decision(pippin_output *output, const pippin_decider *decider, pippin_status status,
+                                const char *reply, const pippin_error *err);
 static inline bool pippin_output_has_news(const pippin_output *output) {
     return output->done || output->content.size || output->reasoning.size || output->logprobs.size;
 }

@@ -37,13 +37,20 @@ static const char *template_role(const pippin_json *role) {
     return is_word(role, "system") || is_word(role, "user") || is_word(role, "assistant") ? role->text : NULL;
 }
 
+static bool is_one_of(const char *key, const char *const *names) {
+    while (*names && strcmp(*names, key) != 0) names++;
+    return *names;
+}
+
 /* Other members, such as `name` and `reasoning_content`, are the template's business. */
 static bool put_other_members(pippin_json_writer *json, const pippin_json *message, size_t index,
                               pippin_refusal *refusal) {
+    /* The last two ask other servers to go on with the message. */
+    static const char *const refused[] = {"tool_calls", "function_call", "audio", "prefix", "partial", NULL};
     for (const pippin_json_member *at = message->members; at < message->members + message->count; at++) {
         bool empty = !pippin_json_is_set(&at->value) || (at->value.kind == PIPPIN_JSON_ARRAY && !at->value.count);
         if (empty || !strcmp(at->key, "role") || !strcmp(at->key, "content")) continue;
-        if (!strcmp(at->key, "tool_calls") || !strcmp(at->key, "function_call") || !strcmp(at->key, "audio"))
+        if (is_one_of(at->key, refused) && (at->value.kind != PIPPIN_JSON_BOOL || at->value.boolean))
             return pippin_refuse(refusal, 400, "unsupported_value", "messages", "messages[%zu].%s is not supported",
                                  index, at->key);
         pippin_json_put_value(json, at->key, &at->value);
@@ -70,9 +77,18 @@ static bool put_message(pippin_json_writer *json, const pippin_json *message, si
     return good;
 }
 
+static size_t context_of(const pippin_task_request *request) {
+    return pippin_model_describe(request->served->model)->context;
+}
+
+static void refuse_text(pippin_refusal *refusal, pippin_status status, const char *field, const pippin_error *err) {
+    pippin_refusal_from(refusal, status, field, err->message);
+    if (status == PIPPIN_ERR_LIMIT) refusal->code = "context_length_exceeded";
+}
+
 static bool keep_ids(pippin_task_request *request, const char *field, const int32_t *ids, size_t count,
                      pippin_refusal *refusal) {
-    size_t context = pippin_model_describe(request->served->model)->context;
+    size_t context = context_of(request);
     if (!count) return pippin_refuse(refusal, 400, "invalid_value", field, "the prompt is empty");
     if (count >= context)
         return pippin_refuse(refusal, 400, "context_length_exceeded", field,
@@ -86,15 +102,30 @@ static bool keep_ids(pippin_task_request *request, const char *field, const int3
 static bool encode_messages(const pippin_buffer *messages, const pippin_buffer *variables, pippin_task_request *request,
                             pippin_refusal *refusal) {
     if (messages->failed || variables->failed) return pippin_refuse_nomem(refusal);
-    pippin_chat_options options = {sizeof options, .variables = variables->data};
+    pippin_chat_options options = {sizeof options, .variables = variables->data, .max_tokens = context_of(request)};
     pippin_prompt *prompt;
     pippin_error err;
     pippin_status status =
         pippin_chat_encode(request->served->chat, messages->data, messages->size, &options, &prompt, &err);
-    if (status != PIPPIN_OK) pippin_refusal_from(refusal, status, "messages", err.message);
+    if (status != PIPPIN_OK) refuse_text(refusal, status, "messages", &err);
     bool good = status == PIPPIN_OK && keep_ids(request, "messages", prompt->ids, prompt->count, refusal);
     pippin_prompt_free(prompt);
     return good;
+}
+
+/* In transformers these are arguments of the rendering, not variables, so a template would pass over them. */
+static bool check_variables(const pippin_json *given, pippin_refusal *refusal) {
+    static const struct {
+        const char *name;
+        bool only;
+    } fixed[] = {{"add_generation_prompt", true}, {"continue_final_message", false}, {"messages", false}};
+    for (size_t i = 0; i < PIPPIN_COUNT(fixed); i++) {
+        const pippin_json *value = pippin_json_get(given, fixed[i].name);
+        if (pippin_json_is_set(value) && (value->kind != PIPPIN_JSON_BOOL || value->boolean != fixed[i].only))
+            return pippin_refuse(refusal, 400, "unsupported_value", "chat_template_kwargs",
+                                 "chat_template_kwargs cannot change %s", fixed[i].name);
+    }
+    return true;
 }
 
 static bool read_messages(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal) {
@@ -105,6 +136,7 @@ static bool read_messages(const pippin_json *root, pippin_task_request *request,
     if (pippin_json_is_set(given) && given->kind != PIPPIN_JSON_OBJECT)
         return pippin_refuse(refusal, 400, "invalid_value", "chat_template_kwargs",
                              "chat_template_kwargs must be an object");
+    if (!check_variables(given, refusal)) return false;
 
     pippin_buffer text = {0}, variables = {0};
     if (pippin_json_is_set(given)) pippin_json_put_value(&(pippin_json_writer){.out = &variables}, NULL, given);
@@ -123,11 +155,11 @@ static bool read_text(const pippin_json *text, pippin_task_request *request, pip
     int32_t *ids;
     size_t count;
     pippin_error err;
-    pippin_status status =
-        pippin_tokenizer_encode(pippin_chat_tokenizer(request->served->chat), text->text, text->count,
-                                PIPPIN_ENCODE_PARSE_SPECIAL | PIPPIN_ENCODE_ADD_SPECIAL, &ids, &count, &err);
+    pippin_status status = pippin_tokenizer_encode_at_most(
+        pippin_chat_tokenizer(request->served->chat), text->text, text->count,
+        PIPPIN_ENCODE_PARSE_SPECIAL | PIPPIN_ENCODE_ADD_SPECIAL, context_of(request), &ids, &count, &err);
     if (status != PIPPIN_OK) {
-        pippin_refusal_from(refusal, status, "prompt", err.message);
+        refuse_text(refusal, status, "prompt", &err);
         return false;
     }
     bool good = keep_ids(request, "prompt", ids, count, refusal);

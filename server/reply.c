@@ -1,9 +1,11 @@
 #include "reply.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/utf8.h"
 
+enum { PIECE_BYTES = 16 << 10 };
 static const double LOWEST_LOGPROB = -9999; /* OpenAI's stand-in for minus infinity, which JSON lacks. */
 
 static bool is_chat(const pippin_reply *reply) { return reply->request->kind == PIPPIN_TASK_CHAT; }
@@ -47,27 +49,18 @@ static void put_chat_token(pippin_json_writer *json, const pippin_reply *reply, 
     pippin_json_end_array(json);
 }
 
-/* Records of `stride` values each: a token, then its alternatives. */
-typedef struct {
-    const pippin_token_value *values;
-    size_t count, stride;
-} token_list;
-
-static void put_chat_logprobs(pippin_json_writer *json, const pippin_reply *reply, token_list list) {
-    pippin_json_begin_array(json, "content");
-    for (size_t at = 0; at < list.count; at += list.stride) {
+static void put_chat_item(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values,
+                          size_t count) {
+    pippin_json_begin_object(json, NULL);
+    put_chat_token(json, reply, values[0]);
+    pippin_json_begin_array(json, "top_logprobs");
+    for (size_t i = 1; i < count; i++) {
         pippin_json_begin_object(json, NULL);
-        put_chat_token(json, reply, list.values[at]);
-        pippin_json_begin_array(json, "top_logprobs");
-        for (size_t i = 1; i < list.stride; i++) {
-            pippin_json_begin_object(json, NULL);
-            put_chat_token(json, reply, list.values[at + i]);
-            pippin_json_end_object(json);
-        }
-        pippin_json_end_array(json);
+        put_chat_token(json, reply, values[i]);
         pippin_json_end_object(json);
     }
     pippin_json_end_array(json);
+    pippin_json_end_object(json);
 }
 
 static size_t characters_begun(const pippin_tokenizer *tokenizer, int32_t id) {
@@ -77,27 +70,41 @@ static size_t characters_begun(const pippin_tokenizer *tokenizer, int32_t id) {
     return pippin_tokenizer_is_special(tokenizer, id) ? 0 : count;
 }
 
-static void put_legacy_logprobs(pippin_json_writer *json, pippin_reply *reply, token_list list) {
-    pippin_json_begin_array(json, "tokens");
-    for (size_t at = 0; at < list.count; at += list.stride) put_spelling(json, reply, list.values[at].id, false);
-    pippin_json_end_array(json);
-    pippin_json_begin_array(json, "token_logprobs");
-    for (size_t at = 0; at < list.count; at += list.stride) put_logprob(json, NULL, list.values[at].value);
-    pippin_json_end_array(json);
-    pippin_json_begin_array(json, "top_logprobs");
-    for (size_t at = 0; at < list.count; at += list.stride) {
-        pippin_json_begin_object(json, NULL);
-        for (size_t i = 1; i < list.stride; i++) {
-            put_spelling(json, reply, list.values[at + i].id, true);
-            put_logprob(json, NULL, list.values[at + i].value);
-        }
-        pippin_json_end_object(json);
+static void put_token(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+    (void)count;
+    put_spelling(json, reply, values->id, false);
+}
+
+static void put_value(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+    (void)reply, (void)count;
+    put_logprob(json, NULL, values->value);
+}
+
+/* The sampled token is always there: last, unless it is among the likeliest. */
+static void put_top(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+    bool listed = false;
+    for (size_t i = 1; i < count; i++) listed |= values[i].id == values->id;
+    pippin_json_begin_object(json, NULL);
+    for (size_t i = 1; i < count + !listed; i++) {
+        put_spelling(json, reply, values[i % count].id, true);
+        put_logprob(json, NULL, values[i % count].value);
     }
-    pippin_json_end_array(json);
-    pippin_json_begin_array(json, "text_offset");
-    for (size_t at = 0; at < list.count; at += list.stride) {
-        pippin_json_put_int(json, NULL, (int64_t)reply->text_offset);
-        reply->text_offset += characters_begun(tokenizer_of(reply), list.values[at].id);
+    pippin_json_end_object(json);
+}
+
+static void put_offset(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+    (void)count;
+    pippin_json_put_int(json, NULL, (int64_t)reply->text_offset);
+    reply->text_offset += characters_begun(tokenizer_of(reply), values->id);
+}
+
+static void put_list(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output, const char *key,
+                     pippin_item_writer *put) {
+    pippin_json_begin_array(json, key);
+    if (output->logprobs.size) {
+        assert(reply->list_count < PIPPIN_COUNT(reply->lists)); /* Only one event has tokens. */
+        reply->lists[reply->list_count].offset = json->out->size;
+        reply->lists[reply->list_count++].put = put;
     }
     pippin_json_end_array(json);
 }
@@ -107,13 +114,15 @@ static void put_logprobs(pippin_json_writer *json, pippin_reply *reply, const pi
         pippin_json_put_null(json, "logprobs");
         return;
     }
-    token_list list = {(const void *)output->logprobs.data, output->logprobs.size / sizeof(pippin_token_value),
-                       output->top_count + 1};
     pippin_json_begin_object(json, "logprobs");
-    if (is_chat(reply))
-        put_chat_logprobs(json, reply, list);
-    else
-        put_legacy_logprobs(json, reply, list);
+    if (is_chat(reply)) {
+        put_list(json, reply, output, "content", put_chat_item);
+    } else {
+        put_list(json, reply, output, "tokens", put_token);
+        put_list(json, reply, output, "token_logprobs", put_value);
+        put_list(json, reply, output, "top_logprobs", put_top);
+        put_list(json, reply, output, "text_offset", put_offset);
+    }
     pippin_json_end_object(json);
 }
 
@@ -181,10 +190,6 @@ static void write_object(pippin_reply *reply, const pippin_output *output, unsig
     pippin_json_end_object(&json);
 }
 
-void pippin_reply_write_whole(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
-    write_object(reply, output, WITH_CHOICE | WITH_USAGE, out);
-}
-
 static void write_event(pippin_reply *reply, const pippin_output *output, unsigned parts, pippin_buffer *out) {
     pippin_buffer_add_text(out, "data: ");
     if (output->refusal.status)
@@ -194,7 +199,7 @@ static void write_event(pippin_reply *reply, const pippin_output *output, unsign
     pippin_buffer_add_text(out, "\n\n");
 }
 
-void pippin_reply_write_events(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+static void write_events(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
     /* Some clients stop reading at the finish reason, so it never shares an event with text. */
     pippin_output text = *output;
     text.done = false;
@@ -204,3 +209,35 @@ void pippin_reply_write_events(pippin_reply *reply, const pippin_output *output,
     if (reply->request->stream_usage) write_event(reply, output, WITH_USAGE, out);
     pippin_buffer_add_text(out, "data: [DONE]\n\n");
 }
+
+void pippin_reply_begin(pippin_reply *reply, const pippin_output *output) {
+    pippin_buffer_truncate(&reply->outline, 0);
+    reply->list_count = reply->written = reply->list = reply->item = 0;
+    if (reply->request->stream)
+        write_events(reply, output, &reply->outline);
+    else
+        write_object(reply, output, WITH_CHOICE | WITH_USAGE, &reply->outline);
+}
+
+static void copy_outline(pippin_reply *reply, size_t end, pippin_buffer *out) {
+    pippin_buffer_add(out, pippin_buffer_text(&reply->outline) + reply->written, end - reply->written);
+    reply->written = end;
+}
+
+void pippin_reply_continue(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+    const pippin_token_value *values = (const void *)output->logprobs.data;
+    size_t stride = output->top_count + 1, items = output->logprobs.size / sizeof *values / stride;
+    out->failed |= reply->outline.failed;
+    for (; reply->list < reply->list_count; reply->list++, reply->item = 0) {
+        copy_outline(reply, reply->lists[reply->list].offset, out);
+        for (; reply->item < items; reply->item++) {
+            if (out->size >= PIECE_BYTES || out->failed) return;
+            if (reply->item) pippin_buffer_add_byte(out, ',');
+            reply->lists[reply->list].put(&(pippin_json_writer){.out = out}, reply, values + reply->item * stride,
+                                          stride);
+        }
+    }
+    copy_outline(reply, reply->outline.size, out);
+}
+
+void pippin_reply_free(pippin_reply *reply) { pippin_buffer_free(&reply->outline); }

@@ -1,6 +1,13 @@
 #include "request.h"
 
+#include <string.h>
+
+#include "base/bytes.h"
+
 enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's. */
+enum { MAX_VALUES = 1 << 19 };           /* Besides a context's worth of token ids. */
+
+static const char TYPESAFE_DEFAULT_MODEL[] = "jev-latest"; /* Its clients cannot leave the model out. */
 
 static bool choose_model(const pippin_catalog *catalog, const pippin_json *root, pippin_task_request *request,
                          pippin_refusal *refusal) {
@@ -9,6 +16,8 @@ static bool choose_model(const pippin_catalog *catalog, const pippin_json *root,
     if (pippin_json_is_set(model) && !name)
         return pippin_refuse(refusal, 400, "invalid_value", "model", "model must be a string");
     request->served = pippin_catalog_find(catalog, name, request->kind == PIPPIN_TASK_DECISION);
+    if (!request->served && !strcmp(name, TYPESAFE_DEFAULT_MODEL) && request->kind == PIPPIN_TASK_DECISION)
+        request->served = pippin_catalog_find(catalog, NULL, true);
     if (!request->served)
         return pippin_refuse(refusal, 404, "model_not_found", "model", "there is no model '%.200s'; see /v1/models",
                              name);
@@ -17,6 +26,21 @@ static bool choose_model(const pippin_catalog *catalog, const pippin_json *root,
                              "%s is a decision model, and cannot write text; ask it at /v1/systemone",
                              request->served->name);
     return true;
+}
+
+/* A value of two bytes takes dozens once it is parsed, so they are counted first. */
+static bool check_values(const pippin_catalog *catalog, const char *body, size_t size, pippin_refusal *refusal) {
+    size_t limit = MAX_VALUES, count = 0;
+    for (size_t i = 0; i < catalog->count; i++)
+        limit = pippin_max(limit, MAX_VALUES + pippin_model_describe(catalog->models[i].model)->context);
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        quoted ^= body[i] == '"';
+        count += !quoted && (body[i] == ',' || body[i] == '[' || body[i] == '{');
+        i += body[i] == '\\';
+    }
+    return count <= limit || pippin_refuse(refusal, 400, "context_length_exceeded", NULL,
+                                           "the body has %zu JSON values; the limit is %zu", count, limit);
 }
 
 static bool read_object(const pippin_catalog *catalog, pippin_arena *scratch, const char *body, size_t size,
@@ -39,11 +63,11 @@ static bool read_object(const pippin_catalog *catalog, pippin_arena *scratch, co
 
 bool pippin_task_request_read(const pippin_catalog *catalog, pippin_task_kind kind, const char *body, size_t size,
                               pippin_task_request *out, pippin_refusal *refusal) {
-    *out = (pippin_task_request){.kind = kind, .generate = PIPPIN_GENERATE_OPTIONS_INIT};
+    *out = (pippin_task_request){.kind = kind, .cache_prompt = true, .generate = PIPPIN_GENERATE_OPTIONS_INIT};
     out->generate.split_reasoning = kind == PIPPIN_TASK_CHAT;
     if (kind == PIPPIN_TASK_COMPLETION) out->generate.max_tokens = DEFAULT_COMPLETION_TOKENS;
     pippin_arena scratch = {0};
-    bool good = read_object(catalog, &scratch, body, size, out, refusal);
+    bool good = check_values(catalog, body, size, refusal) && read_object(catalog, &scratch, body, size, out, refusal);
     pippin_arena_free(&scratch);
     return good;
 }

@@ -4,6 +4,7 @@
 
 #include "catalog.h"
 #include "refusal.h"
+#include "sharing.h"
 
 typedef enum { PIPPIN_TASK_CHAT = 1, PIPPIN_TASK_COMPLETION = 2, PIPPIN_TASK_DECISION = 4 } pippin_task_kind;
 
@@ -11,11 +12,13 @@ typedef struct {
     pippin_arena arena; /* Holds all that the fields point to. */
     pippin_task_kind kind;
     const pippin_served *served;
+    const char *cache_key, *user; /* As JSON, or NULL. */
+    pippin_cache_owner owner;     /* The caller sets this. */
 
     const int32_t *prompt;
     size_t prompt_count;
     pippin_generate_options generate;
-    bool stream, stream_usage;
+    bool stream, stream_usage, cache_prompt;
 
     const char *body; /* Of a decision. */
     size_t body_size;

@@ -4,12 +4,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "base/memory.h"
 #include "slots.h"
 
 /* Tokens of prompt in a step. Small slices keep answers flowing; large ones use the weights better. */
 enum { SMALL_SLICE = 64, LARGE_SLICE = 256 };
-enum { SESSIONS_PER_PARALLEL = 2 };      /* The extra ones keep idle conversations cached. */
+enum { SESSIONS_PER_PARALLEL = 2 }; /* The extra ones keep idle conversations cached. */
+enum { MAX_UNREAD_BYTES = 64 << 20 };
 static const double TURN_SECONDS = 0.05; /* A decision and the generations take turns of about this length. */
 
 struct pippin_job {
@@ -24,6 +27,7 @@ struct pippin_job {
     pippin_output output;
     pippin_job_event awaited;
     pthread_cond_t changed;
+    size_t unread_bytes; /* Once it is done. */
     bool released;
 };
 
@@ -41,6 +45,7 @@ struct pippin_scheduler {
     pthread_cond_t work, all_released;
     pippin_job *waiting, *deciding;
     size_t unreleased;
+    size_t unread_bytes, unread_limit; /* Held by jobs that are done, whose clients have not read all. */
     pippin_scheduler_stats stats;
     bool exiting;
 };
@@ -51,8 +56,8 @@ static void unlock(pippin_scheduler *scheduler) { pthread_mutex_unlock(&schedule
 /* ---- Jobs. These need the lock. */
 
 static void free_job(pippin_job *job) {
+    job->scheduler->unread_bytes -= job->unread_bytes;
     pippin_output_free(&job->output);
-    pippin_arena_free(&job->request.arena);
     pthread_cond_destroy(&job->changed);
     free(job);
 }
@@ -77,6 +82,10 @@ static void mark_started(pippin_job *job) {
 static void end_job(pippin_job *job) {
     job->scheduler->stats.running -= job->output.started;
     job->output.done = true;
+    pippin_arena_free(&job->request.arena);
+    size_t values = job->request.generate.logprobs ? job->output.tokens * (job->output.top_count + 1) : 0;
+    job->unread_bytes = values * sizeof(pippin_token_value) + job->output.content.size + job->output.reasoning.size;
+    job->scheduler->unread_bytes += job->unread_bytes;
     if (job->released)
         free_job(job);
     else
@@ -90,9 +99,12 @@ static bool notice_departure(pippin_job *job) {
     return true;
 }
 
-static bool refuse_if_draining(const pippin_scheduler *scheduler, pippin_refusal *refusal) {
-    if (scheduler->stats.draining) pippin_refusal_set(refusal, 503, "shutting_down", NULL, "the server is stopping");
-    return scheduler->stats.draining;
+/* Unread replies hold up only requests whose own may be large. */
+static bool can_start(const pippin_scheduler *scheduler, const pippin_task_request *request, pippin_refusal *refusal) {
+    if (scheduler->stats.draining) return pippin_refuse(refusal, 503, "shutting_down", NULL, "the server is stopping");
+    bool large = request->generate.logprobs || request->body_size > PIPPIN_SMALL_BODY;
+    return !large || scheduler->unread_bytes <= scheduler->unread_limit ||
+           pippin_refuse(refusal, 503, "overloaded", NULL, "too many replies are unread; try again shortly");
 }
 
 static void unqueue(pippin_scheduler *scheduler, const pippin_job *job) {
@@ -105,7 +117,7 @@ static void unqueue(pippin_scheduler *scheduler, const pippin_job *job) {
 static void sweep_queue(pippin_scheduler *scheduler) {
     for (pippin_job *job = scheduler->waiting, *next; job; job = next) {
         next = job->next;
-        if (!notice_departure(job) && !refuse_if_draining(scheduler, &job->output.refusal)) continue;
+        if (!notice_departure(job) && can_start(scheduler, &job->request, &job->output.refusal)) continue;
         unqueue(scheduler, job);
         end_job(job);
     }
@@ -126,7 +138,7 @@ static void note_memory(pippin_scheduler *scheduler) {
 
 static pippin_status start_generation(pippin_slots *slots, pippin_job *job, pippin_error *err) {
     const pippin_task_request *request = &job->request;
-    PIPPIN_TRY(pippin_slots_acquire(slots, request->served, request->prompt, request->prompt_count, &job->slot, err));
+    PIPPIN_TRY(pippin_slots_acquire(slots, request, &job->slot, err));
     if (!job->slot) return PIPPIN_OK;
     pippin_status status =
         pippin_session_start(job->slot->session, request->prompt, request->prompt_count, &request->generate, err);
@@ -257,17 +269,17 @@ static bool share_time(void *context) {
     return wanted;
 }
 
-static pippin_status compute_decision(pippin_scheduler *scheduler, const pippin_task_request *request, char **reply,
-                                      pippin_error *problem, pippin_error *err) {
-    pippin_decider *decider;
-    PIPPIN_TRY(pippin_slots_decider(&scheduler->slots, request->served, &decider, err));
-    pippin_decide_options options = {sizeof options, request->served->name, request->temperature, share_time,
-                                     scheduler};
+static pippin_status compute_decision(pippin_scheduler *scheduler, const pippin_task_request *request,
+                                      pippin_decider **decider, char **reply, pippin_error *err) {
+    PIPPIN_TRY(pippin_slots_decider(&scheduler->slots, request->served, decider, err));
+    pippin_decide_options options = {.size = sizeof options,
+                                     .model_name = request->served->name,
+                                     .temperature = request->temperature,
+                                     .callback = share_time,
+                                     .context = scheduler,
+                                     .reuse_step = pippin_slots_begin_decision(&scheduler->slots, request)};
     scheduler->turn_ends = pippin_seconds() + TURN_SECONDS;
-    PIPPIN_TRY(pippin_decide(decider, request->body, request->body_size, &options, reply, err));
-    const char *first = pippin_decider_problem(decider, 0);
-    if (first) pippin_error_set(problem, "%s", first);
-    return PIPPIN_OK;
+    return pippin_decide(*decider, request->body, request->body_size, &options, reply, err);
 }
 
 static void run_decision(pippin_scheduler *scheduler, pippin_job *job) {
@@ -275,20 +287,15 @@ static void run_decision(pippin_scheduler *scheduler, pippin_job *job) {
     mark_started(job);
     scheduler->deciding = job;
     char *reply = NULL;
-    pippin_error problem = {{0}}, err;
+    pippin_decider *decider = NULL;
+    pippin_error err;
     unlock(scheduler);
-    pippin_status status = compute_decision(scheduler, &job->request, &reply, &problem, &err);
+    pippin_status status = compute_decision(scheduler, &job->request, &decider, &reply, &err);
     lock(scheduler);
     scheduler->deciding = NULL;
     scheduler->stats.decisions += status == PIPPIN_OK;
     note_memory(scheduler);
-    job->output.problem = problem;
-    if (status == PIPPIN_OK)
-        pippin_buffer_add_text(&job->output.content, reply);
-    else if (status == PIPPIN_ERR_ARGUMENT)
-        pippin_refusal_set(&job->output.refusal, 422, "invalid_request", NULL, "%s", err.message);
-    else if (!job->output.refusal.status)
-        pippin_refusal_from(&job->output.refusal, status, NULL, err.message);
+    if (!job->output.refusal.status) pippin_output_set_decision(&job->output, decider, status, reply, &err);
     pippin_free(reply);
     end_job(job);
 }
@@ -336,9 +343,11 @@ pippin_status pippin_scheduler_start(const pippin_catalog *catalog, pippin_sched
     pippin_scheduler *scheduler = malloc(sizeof *scheduler);
     if (!scheduler) return pippin_fail_nomem(err);
     *scheduler = (pippin_scheduler){limits, .lock = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER,
-                                    .all_released = PTHREAD_COND_INITIALIZER, .stats.cache_limit = limits.cache_bytes};
+                                    .all_released = PTHREAD_COND_INITIALIZER};
     pippin_status status =
         pippin_slots_open(&scheduler->slots, catalog, SESSIONS_PER_PARALLEL * limits.parallel, limits.cache_bytes, err);
+    scheduler->stats.cache_limit = scheduler->slots.bound;
+    scheduler->unread_limit = pippin_min(MAX_UNREAD_BYTES, pippin_container_memory_left() / 16);
     if (status == PIPPIN_OK) status = start_thread(scheduler, err);
     if (status == PIPPIN_OK)
         *out = scheduler;
@@ -372,7 +381,7 @@ pippin_scheduler_stats pippin_scheduler_read_stats(pippin_scheduler *scheduler) 
 }
 
 static bool enqueue(pippin_scheduler *scheduler, pippin_job *job, pippin_refusal *refusal) {
-    if (refuse_if_draining(scheduler, refusal)) return false;
+    if (!can_start(scheduler, &job->request, refusal)) return false;
     /* Running jobs count too, so that a burst is not refused merely because it arrived within one step. */
     if (scheduler->stats.running + scheduler->stats.queued >= scheduler->limits.parallel + scheduler->limits.queue)
         return pippin_refuse(refusal, 503, "overloaded", NULL, "the queue is full; try again shortly");

@@ -7,6 +7,7 @@
 
 enum {
     PIPPIN_SCHEDULER_MAX_PARALLEL = 64,
+    PIPPIN_SMALL_BODY = 32 << 10,       /* So much for each connection is not worth counting. */
     PIPPIN_SERVER_STACK_BYTES = 8 << 20 /* Templates and JSON recurse, and some systems give threads little. */
 };
 
@@ -38,7 +39,7 @@ typedef struct {
     void *context;
 } pippin_client;
 
-/* On success the job owns the request's arena, until it is released. NULL when refused. */
+/* On success the job owns the request's arena, which it frees when it ends. NULL when refused. */
 pippin_job *pippin_job_submit(pippin_scheduler *scheduler, const pippin_task_request *request, pippin_client client,
                               pippin_refusal *refusal);
 

@@ -1,8 +1,8 @@
 /* The HTTP server behind `pippin serve`.
  *
  *   http.c       libmicrohttpd, a thread for each connection
- *   exchange.c   one request and its reply: access.c admits it, request.c reads it, reply.c writes the answer
- *   scheduler.c  the one thread that computes, on sessions from slots.c */
+ *   exchange.c   one request and its reply: access.c admits it, intake.c reads it, reply.c writes the answer
+ *   scheduler.c  the one thread that computes, on sessions from slots.c, whose caches sharing.c guards */
 #ifndef PIPPIN_SERVER_SERVER_H
 #define PIPPIN_SERVER_SERVER_H
 

@@ -2,10 +2,10 @@
 
 #include <stdlib.h>
 
-enum {
-    COPIES_PER_TOKEN = 256, /* Copying this many tokens of a cache takes no longer than computing one. */
-    TEMPLATE_SLACK = 8      /* Templates may rewrite the last few tokens of a prompt when its turn becomes history. */
-};
+#include "base/bytes.h"
+#include "base/memory.h"
+
+enum { COPIES_PER_TOKEN = 256 }; /* Copying this many tokens of a cache takes no longer than computing one. */
 
 static size_t index_of(const pippin_slots *slots, const pippin_served *served) {
     return (size_t)(served - slots->catalog->models);
@@ -35,6 +35,7 @@ uint64_t pippin_slots_bytes(const pippin_slots *slots) { return held_bytes(slots
 
 static void vacate(pippin_slot *slot) {
     pippin_session_destroy(slot->session);
+    free(slot->tokens);
     *slot = (pippin_slot){0};
 }
 
@@ -62,6 +63,10 @@ static pippin_status occupy(pippin_slots *slots, const pippin_served *served, pi
     pippin_slot *slot = slots->slots;
     while (slot->served) slot++;
     PIPPIN_TRY(pippin_session_create(served->model, &slot->session, err));
+    if (!(slot->tokens = calloc(pippin_model_describe(served->model)->context, sizeof *slot->tokens))) {
+        vacate(slot);
+        return pippin_fail_nomem(err);
+    }
     slot->served = served;
     *out = slot;
     return PIPPIN_OK;
@@ -86,43 +91,65 @@ static bool has_room(const pippin_slots *slots, const pippin_served *served) {
     return !any_busy || held_bytes(slots, true) + charge(slots, served) <= slots->bound;
 }
 
+static size_t shareable(const pippin_slot *slot, const pippin_served *served, const pippin_conversation *asking) {
+    return slot->served == served ? pippin_shareable_tokens(&slot->held, asking, served->message_end) : 0;
+}
+
+/* Of the first `count` tokens, those that the session would not have to compute. */
+static size_t reusable(const pippin_slot *slot, const pippin_conversation *asking, size_t count) {
+    return count ? pippin_session_cached(slot->session, asking->tokens, pippin_min(count + 1, asking->count)) : 0;
+}
+
 /* Of equals, an idle one wins. NULL when nothing is cached. */
-static pippin_slot *longest_match(const pippin_slots *slots, const pippin_served *served, const int32_t *prompt,
-                                  size_t count, size_t *length) {
+static pippin_slot *longest_match(const pippin_slots *slots, const pippin_served *served,
+                                  const pippin_conversation *asking) {
     pippin_slot *best = NULL;
-    *length = 0;
+    size_t length = 0;
     for (pippin_slot *at = slots->slots; at < slots->slots + slots->capacity; at++) {
-        size_t cached = at->served == served ? pippin_session_cached(at->session, prompt, count) : 0;
-        if (cached < *length || !cached || (cached == *length && at->busy)) continue;
+        size_t cached = reusable(at, asking, shareable(at, served, asking));
+        if (cached < length || !cached || (cached == length && at->busy)) continue;
         best = at;
-        *length = cached;
+        length = cached;
     }
     return best;
 }
 
-static pippin_status take_prefix(pippin_slot *slot, const pippin_slot *from, const int32_t *prompt, size_t count,
-                                 pippin_error *err) {
-    if (!from || from == slot || from->served != slot->served) return PIPPIN_OK;
-    const pippin_progress *source = pippin_session_progress(from->session);
-    size_t theirs = pippin_session_cached(from->session, prompt, count);
-    size_t ours = pippin_session_cached(slot->session, prompt, count);
-    if (theirs <= ours || (theirs - ours) * COPIES_PER_TOKEN < source->prompt_tokens + source->token_count)
-        return PIPPIN_OK;
-    return pippin_session_copy_cache(slot->session, from->session, err);
+/* Whether it repeats all the slot's messages. What follows the last may be rewritten when its turn becomes history. */
+static bool continues(const pippin_slot *slot, const pippin_conversation *asking) {
+    size_t end = slot->held.prompt_count;
+    while (end && slot->tokens[end - 1] != slot->served->message_end) end--;
+    return shareable(slot, slot->served, asking) >= (end ? end : slot->held.prompt_count);
 }
 
-pippin_status pippin_slots_acquire(pippin_slots *slots, const pippin_served *served, const int32_t *prompt,
-                                   size_t count, pippin_slot **out, pippin_error *err) {
+/* Leaves the slot with the better of its own cache and that of `from`, and with no more than may be reused. */
+static pippin_status take_prefix(pippin_slot *slot, const pippin_slot *from, const pippin_conversation *asking,
+                                 pippin_error *err) {
+    size_t allowed = shareable(slot, slot->served, asking), offered = from ? shareable(from, slot->served, asking) : 0;
+    size_t ours = reusable(slot, asking, allowed), theirs = reusable(from, asking, offered);
+    if (theirs > ours && (theirs - ours) * COPIES_PER_TOKEN >= from->held.count) {
+        PIPPIN_TRY(pippin_session_copy_cache(slot->session, from->session, err));
+        allowed = offered;
+    }
+    pippin_session_trim_cache(slot->session, allowed);
+    slot->held = *asking;
+    slot->held.tokens = memcpy(slot->tokens, asking->tokens, asking->count * sizeof *slot->tokens);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_slots_acquire(pippin_slots *slots, const pippin_task_request *request, pippin_slot **out,
+                                   pippin_error *err) {
     *out = NULL;
-    if (!has_room(slots, served)) return PIPPIN_OK;
-    size_t length;
-    pippin_slot *best = longest_match(slots, served, prompt, count, &length), *slot = best;
+    if (!has_room(slots, request->served)) return PIPPIN_OK;
+    const pippin_conversation asking = {.owner = request->owner,
+                                        .tokens = request->prompt,
+                                        .prompt_count = request->prompt_count,
+                                        .count = request->prompt_count};
+    pippin_slot *best = longest_match(slots, request->served, &asking), *slot = best;
     /* A conversation goes on in its own session. One that shares only a beginning gets a copy, and both stay cached. */
-    bool continues = best && !best->busy && length > TEMPLATE_SLACK &&
-                     length + TEMPLATE_SLACK >= pippin_session_progress(best->session)->prompt_tokens;
-    if (!continues) PIPPIN_TRY(find_spare(slots, served, &slot, err));
+    if (!best || best->busy || !continues(best, &asking)) PIPPIN_TRY(find_spare(slots, request->served, &slot, err));
     if (!slot) return PIPPIN_OK;
-    PIPPIN_TRY(take_prefix(slot, best, prompt, count, err));
+    PIPPIN_TRY(take_prefix(slot, best, &asking, err));
+    if (!request->cache_prompt) pippin_session_trim_cache(slot->session, 0);
     slot->busy = true;
     *out = slot;
     return PIPPIN_OK;
@@ -130,6 +157,8 @@ pippin_status pippin_slots_acquire(pippin_slots *slots, const pippin_served *ser
 
 void pippin_slots_release(pippin_slots *slots, pippin_slot *slot) {
     pippin_session_cancel(slot->session);
+    const pippin_progress *progress = pippin_session_progress(slot->session);
+    for (size_t i = 0; i < progress->token_count; i++) slot->tokens[slot->held.count++] = progress->tokens[i];
     slot->busy = false;
     slot->last_use = ++slots->clock;
     shrink_to_bound(slots);
@@ -144,6 +173,13 @@ pippin_status pippin_slots_decider(pippin_slots *slots, const pippin_served *ser
     return PIPPIN_OK;
 }
 
+size_t pippin_slots_begin_decision(pippin_slots *slots, const pippin_task_request *request) {
+    pippin_cache_owner *last = &slots->models[index_of(slots, request->served)].last_asker;
+    bool same = pippin_cache_owner_equal(last, &request->owner);
+    *last = request->owner;
+    return same ? PIPPIN_SHARING_STEP : SIZE_MAX;
+}
+
 static pippin_status ready(pippin_slots *slots, const pippin_served *served, pippin_error *err) {
     pippin_decider *decider;
     if (served->is_decision) return pippin_slots_decider(slots, served, &decider, err);
@@ -152,10 +188,20 @@ static pippin_status ready(pippin_slots *slots, const pippin_served *served, pip
     PIPPIN_TRY(pippin_session_create(served->model, &trial.session, err));
     pippin_slots_measure(slots, &trial);
     vacate(&trial);
-    if (charge(slots, served) <= slots->bound) return PIPPIN_OK;
+    return PIPPIN_OK;
+}
+
+static pippin_status check_fit(const pippin_slots *slots, const pippin_served *served, uint64_t container,
+                               pippin_error *err) {
+    uint64_t bytes = charge(slots, served);
+    if (bytes > container)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT,
+                           "one session of %s needs %.0f MB, but this container has %.0f MB left; lower --context",
+                           served->name, (double)bytes / 1e6 + 0.5, (double)container / 1e6);
+    if (bytes <= slots->bound) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_LIMIT,
                        "one session of %s needs %.0f MB; raise --cache-memory or lower --context", served->name,
-                       (double)charge(slots, served) / 1e6 + 0.5);
+                       (double)bytes / 1e6 + 0.5);
 }
 
 pippin_status pippin_slots_open(pippin_slots *slots, const pippin_catalog *catalog, size_t capacity, uint64_t bound,
@@ -164,6 +210,9 @@ pippin_status pippin_slots_open(pippin_slots *slots, const pippin_catalog *catal
     if (!slots->slots) return pippin_fail_nomem(err);
     slots->capacity = capacity;
     for (size_t i = 0; i < catalog->count; i++) PIPPIN_TRY(ready(slots, &catalog->models[i], err));
+    size_t container = pippin_container_memory_left();
+    for (size_t i = 0; i < catalog->count; i++) PIPPIN_TRY(check_fit(slots, &catalog->models[i], container, err));
+    slots->bound = pippin_min(bound, container / 4 * 3); /* The rest is for requests and replies. */
     return PIPPIN_OK;
 }
 

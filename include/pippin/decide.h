@@ -42,6 +42,11 @@ typedef struct {
     void *context;
     /* "<|im_end|>" in the state or a question becomes that token, as upstream. By default it stays text. */
     bool parse_special;
+    /* Replies only if every question is refused: the first that needs the model gives PIPPIN_ERR_CANCELLED. */
+    bool refuse_only;
+    /* A chat model keeps its last prompt, so the time taken shows how far the next one agrees with it. Of the earlier
+     * request's text, all or a multiple of this many tokens is reused. 0: any part. SIZE_MAX: none, ever again. */
+    size_t reuse_step;
 } pippin_decide_options;
 #define PIPPIN_DECIDE_OPTIONS_INIT {sizeof(pippin_decide_options)}
 

@@ -100,6 +100,8 @@ PIPPIN_API size_t pippin_session_cached(const pippin_session *session, const int
 /* Ends the session's request and gives it a copy of the cache of `from`, another session of its model. */
 PIPPIN_API pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_session *from,
                                                    pippin_error *err);
+/* Ends the session's request, and lets no later one reuse more than the first `count` tokens of its cache. */
+PIPPIN_API void pippin_session_trim_cache(pippin_session *session, size_t count);
 
 /* Replaces any earlier request; computes nothing yet. The prompt and the options are copied. PIPPIN_ERR_LIMIT: the
  * prompt leaves no room in the context. After a failure the session has no request, and keeps its cache. */

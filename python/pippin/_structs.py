@@ -186,6 +186,8 @@ class DecideOptions(Structure):
         ("callback", DecideCallback),
         ("context", c_void_p),
         ("parse_special", c_bool),
+        ("refuse_only", c_bool),
+        ("reuse_step", c_size_t),
     ]
 
 

@@ -260,6 +260,7 @@ def test_the_server(pippin, refused, model):
             assert (
                 message in server.json(serving.COMPLETE, {"prompt": "x", "stop": stop}, status=400)["error"]["message"]
             )
+        assert "JSON values" in server.json(serving.COMPLETE, {"prompt": [0] * 2**20}, status=400)["error"]["message"]
 
 
 def test_packages_in_a_folder(refused, tmp_path):

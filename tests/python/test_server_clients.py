@@ -131,6 +131,16 @@ def test_logprobs_are_those_of_the_models_logits(pippin, folders, client):
     assert [list(top.values()) for top in legacy.choices[0].logprobs.top_logprobs] == actual
 
 
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_a_completions_alternatives_hold_the_sampled_token(client, count):
+    fields = {"model": "chat", "prompt": PROMPT, "logprobs": count, "temperature": 5, "seed": 1}
+    listed = client.completions.create(**fields).choices[0].logprobs
+    assert [top[token] for token, top in zip(listed.tokens, listed.top_logprobs, strict=True)] == listed.token_logprobs
+    assert max(map(len, listed.top_logprobs)) == count + 1
+    chunks = client.completions.create(stream=True, **fields)
+    assert [top for chunk in chunks for top in chunk.choices[0].logprobs.top_logprobs] == listed.top_logprobs
+
+
 def test_reasoning_is_kept_apart(client):
     sampling = {"max_tokens": 300, "temperature": 1, "seed": 3, "logit_bias": {str(END_THINK): 5, "2": -100}}
     prompt = f"<|im_start|>user\n{PROMPT}<|im_end|>\n<|im_start|>assistant\n<think>\n"
@@ -163,6 +173,7 @@ def test_control_tokens_in_a_message_stay_text(client, folders):
         {"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]},
         {"messages": [{"role": "tool", "content": "4"}]},
         {"messages": []},
+        {"messages": [*user("a"), {"role": "assistant", "content": "b", "prefix": True}]},
         {"temperature": -1},
         {"max_tokens": 0},
         {"top_logprobs": 65},
@@ -180,11 +191,13 @@ def test_what_is_not_honoured_is_refused_by_name(client, fields):
 
 
 def test_errors_reach_openais_client(client):
-    with pytest.raises(openai.BadRequestError, match="context holds 2048") as caught:
+    with pytest.raises(openai.BadRequestError, match="room for 2048") as caught:
         chat(client, messages=user("\x01" * 3000))
     assert caught.value.code == "context_length_exceeded"
     with pytest.raises(openai.BadRequestError, match="logit_bias names token 9999"):
         chat(client, logit_bias={"9999": 1}, stream=True)
+    with pytest.raises(openai.BadRequestError, match="cannot change continue_final_message"):
+        chat(client, extra_body={"chat_template_kwargs": {"continue_final_message": True}})
     with pytest.raises(openai.BadRequestError, match="/v1/systemone"):
         chat(client, model="kai")
     for fields in [{"prompt": ["a", "b"]}, {"prompt": ""}, {"prompt": [9999]}, {"prompt": "a", "echo": True}]:
@@ -225,11 +238,20 @@ def test_decisions_are_the_commands(pippin, folders, typesafe, model):
     assert reply.scores["anger"].score == expected["answers"]["anger"]["score"]
 
 
+def test_typesafes_client_works_with_its_defaults(typesafe):
+    state = STATE * 60
+    reply = typesafe.system_one(state, QUESTIONS)
+    sent = reply.raw_http_response.request
+    assert sent.headers["Content-Encoding"] == "zstd"
+    assert reply.model == "kai" and reply.request_id == reply.raw_http_response.headers["X-Request-Id"]
+    assert reply.raw_http_response.json() == typesafe.system_one(state, QUESTIONS, model="kai").raw_http_response.json()
+
+
 def test_errors_reach_typesafes_client(server, typesafe):
-    bad = {**QUESTIONS, "lone": {"type": "choice", "instructions": "Which?", "criteria": {"only": None}}}
+    bad = {**QUESTIONS, "lone": {"type": "choice", "instructions": "Which?", "criteria": {"only": 1}}}
     for status, message, state, questions, options in [
         (422, "questions.lone", STATE, bad, {}),
-        (400, "the limit is", "\x01" * 3000, QUESTIONS, {"model": "chat"}),
+        (400, "the limit of 2048", "\x01" * 3000, QUESTIONS, {"model": "chat"}),
         (400, "assets", STATE, QUESTIONS, {"extra_body": {"assets": {"a": {}}}}),
         (404, "no model", STATE, QUESTIONS, {"model": "other"}),
     ]:

@@ -117,7 +117,7 @@ def test_a_refusal_is_shown_and_the_message_kept(page):
     page.type("é" * 3000)
     page.press("Enter")
     page.wait_for("#problem")
-    assert "the context holds 2048" in page.texts("#problem")[0]
+    assert "room for 2048" in page.texts("#problem")[0]
     assert page.run("document.getElementById('prompt').value.length") == 3000 and not page.texts(".message")
 
 

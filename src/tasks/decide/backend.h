@@ -13,6 +13,7 @@ typedef struct {
     pippin_observer *observer; /* For every frame, with `observer_context`: this is how a request is cancelled. */
     void *observer_context;
     size_t max_tokens; /* In one prompt. `open` lowers it to what the model holds. */
+    size_t reuse_step; /* As in pippin_decide_options, for the next call of `score`. */
 } pippin_backend_setup;
 
 typedef struct {

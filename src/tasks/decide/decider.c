@@ -137,10 +137,12 @@ static pippin_status answer_batch(pippin_decider *decider, size_t *next, pippin_
     while (*next < request->count && prompts->total < BATCH_BYTES) {
         pippin_question *question = &request->questions[(*next)++];
         if (!question->error) PIPPIN_TRY(encode(decider, question, prompts, err));
+        if (!question->error && decider->options.refuse_only) return PIPPIN_ERR_CANCELLED;
         if (!question->error) batch[count++] = question;
     }
     if (!count) return PIPPIN_OK;
     pippin_status status = decider->backend->score(decider->state, batch, count, err);
+    decider->setup.reuse_step = 0;
     /* The inputs are ours, so a model that refuses them is at fault, not the request. */
     if (status == PIPPIN_ERR_ARGUMENT) status = PIPPIN_ERR_FORMAT;
     if (status != PIPPIN_OK && status != PIPPIN_ERR_CANCELLED) pippin_model_blame(decider->setup.model, status, err);
@@ -180,6 +182,8 @@ pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, s
     decider->problem_count = 0;
     decider->options = (pippin_decide_options)PIPPIN_DECIDE_OPTIONS_INIT;
     PIPPIN_TRY(pippin_options_merge(&decider->options, sizeof decider->options, options, err));
+    /* It holds until the model runs, which this request may not get to. */
+    decider->setup.reuse_step = pippin_max(decider->setup.reuse_step, decider->options.reuse_step);
     if (!isfinite(decider->options.temperature) || decider->options.temperature < 0)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the temperature must be a finite number, and not negative");
     PIPPIN_TRY(pippin_request_parse(&decider->request, text, size, err));

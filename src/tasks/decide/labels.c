@@ -25,6 +25,7 @@ typedef struct {
     const pippin_backend_setup *setup;
     pippin_sequence *sequence; /* It keeps the last prompt, so the next one computes only what differs. */
     pippin_sequence *prefix;   /* For a decoder that cannot rewind: the shared tokens, to fork from. Else NULL. */
+    pippin_prompt *blank;      /* Without a question: how it starts is nobody's secret. */
     label_list letters, digits;
 } labels;
 
@@ -118,10 +119,8 @@ static pippin_status open_labels(pippin_backend_setup *setup, void **state, pipp
     labels *self = *state = calloc(1, sizeof *self);
     if (!self) return pippin_fail_nomem(err);
     self->setup = setup;
-    pippin_prompt *trial = NULL; /* A missing template is reported before the weights are packed. */
-    pippin_status status = make_prompt(self, &(pippin_request){0}, "", 0, &trial, err);
-    pippin_prompt_free(trial);
-    PIPPIN_TRY(status);
+    /* A missing template is reported before the weights are packed. */
+    PIPPIN_TRY(make_prompt(self, &(pippin_request){0}, "", 0, &self->blank, err));
 
     const pippin_decoder *decoder;
     PIPPIN_TRY(pippin_model_decoder(setup->model, &decoder, err));
@@ -137,6 +136,7 @@ static void close_labels(void *state) {
     if (!self) return;
     pippin_sequence_destroy(self->sequence);
     pippin_sequence_destroy(self->prefix);
+    pippin_prompt_free(self->blank);
     free(self);
 }
 
@@ -173,8 +173,17 @@ static pippin_status reach(pippin_feed *feed, pippin_error *err) {
     return pippin_decoder_feed(feed, 1, err);
 }
 
+static void limit_reuse(const labels *self, const pippin_question *first, size_t step) {
+    pippin_sequence *cache = self->prefix ? self->prefix : self->sequence;
+    size_t kept = pippin_sequence_reusable(cache, first->tokens, first->token_count);
+    if (kept == pippin_sequence_length(cache) && step != SIZE_MAX) return;
+    size_t fixed = pippin_sequence_reusable(cache, self->blank->ids, self->blank->count);
+    pippin_sequence_rewind(cache, pippin_max(fixed, kept / step * step));
+}
+
 static pippin_status score(void *state, pippin_question *const *questions, size_t count, pippin_error *err) {
     labels *self = state;
+    if (self->setup->reuse_step) limit_reuse(self, questions[0], self->setup->reuse_step);
     if (self->prefix) {
         size_t shared = SIZE_MAX;
         for (size_t i = 0; i < count; i++)

@@ -61,6 +61,9 @@ pippin_frame *pippin_sequence_frame(pippin_sequence *sequence); /* To observe, o
 size_t pippin_sequence_reusable(const pippin_sequence *sequence, const int32_t *tokens, size_t count);
 /* Keeps at most `length` tokens, and returns how many: fewer where the decoder cannot go back to that point. */
 size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length);
+/* No prompt matches the tokens from `length` on any more. Unlike a rewind, this lets the next prompt see that it shares
+ * those before, even where the decoder cannot go back to that point. */
+void pippin_sequence_disown(pippin_sequence *sequence, size_t length);
 /* Where the decoder cannot go back to any length, lets it go back to this one: the present one, or one to come. */
 void pippin_sequence_keep(pippin_sequence *sequence, size_t length);
 /* Goes back to what can be reused of a prompt but for its last token, and returns that length. Keeps the lengths that

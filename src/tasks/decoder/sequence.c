@@ -72,6 +72,10 @@ size_t pippin_sequence_rewind(pippin_sequence *sequence, size_t length) {
     return sequence->length = pippin_recurrent_rewind(sequence->recurrent, length);
 }
 
+void pippin_sequence_disown(pippin_sequence *sequence, size_t length) {
+    if (length < sequence->length) sequence->tokens[length] = -1;
+}
+
 void pippin_sequence_keep(pippin_sequence *sequence, size_t length) {
     if (sequence->recurrent) pippin_recurrent_keep(sequence->recurrent, length);
 }

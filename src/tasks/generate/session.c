@@ -75,6 +75,11 @@ pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_se
     return PIPPIN_OK;
 }
 
+void pippin_session_trim_cache(pippin_session *session, size_t count) {
+    pippin_session_cancel(session);
+    pippin_sequence_disown(session->sequence, count);
+}
+
 static uint64_t fresh_seed(void) {
     uint64_t seed;
     if (getentropy(&seed, sizeof seed)) seed = (uint64_t)(pippin_seconds() * 1e9) << 11;

@@ -1,0 +1,111 @@
+#include "intake.h"
+
+#include <zstd.h>
+#include <zstd_errors.h>
+
+#include "base/bytes.h"
+#include "base/memory.h"
+
+enum { MAX_HELD_BODIES = 32, LARGE_BODY = 256 << 10 };
+
+void pippin_intake_open(pippin_intake *intake, const pippin_catalog *catalog, size_t max_body) {
+    intake->catalog = catalog;
+    intake->max_body = max_body;
+    intake->max_held =
+        pippin_max(max_body, pippin_min(MAX_HELD_BODIES * max_body, pippin_container_memory_left() / 16));
+    /* A failure here is the scheduler's to report, when it is asked for a decision. */
+    for (size_t i = 0; i < catalog->count; i++)
+        (void)pippin_decider_create(catalog->models[i].model, &intake->screeners[i], NULL);
+}
+
+void pippin_intake_close(pippin_intake *intake) {
+    for (size_t i = 0; i < PIPPIN_COUNT(intake->screeners); i++) pippin_decider_destroy(intake->screeners[i]);
+}
+
+bool pippin_intake_check_size(const pippin_intake *intake, uint64_t size, pippin_refusal *refusal) {
+    return size <= intake->max_body ||
+           pippin_refuse(refusal, 413, "request_too_large", NULL, "the body is larger than the limit of %zu bytes",
+                         intake->max_body);
+}
+
+/* Counts the body as `size` bytes from now on. */
+static bool hold(pippin_intake *intake, pippin_body *body, size_t size, pippin_refusal *refusal) {
+    size_t before = body->held;
+    body->held = size > PIPPIN_SMALL_BODY ? size : 0;
+    size_t total = intake->held += body->held - before;
+    return body->held <= before || total <= intake->max_held ||
+           pippin_refuse(refusal, 503, "overloaded", NULL, "too many large requests are under way; try again shortly");
+}
+
+void pippin_intake_release(pippin_intake *intake, pippin_body *body) {
+    pippin_buffer_free(&body->bytes);
+    hold(intake, body, 0, NULL);
+}
+
+bool pippin_intake_receive(pippin_intake *intake, pippin_body *body, const char *data, size_t size,
+                           pippin_refusal *refusal) {
+    size_t total = body->bytes.size + size;
+    if (!pippin_intake_check_size(intake, total, refusal) || !hold(intake, body, total, refusal)) return false;
+    pippin_buffer_add(&body->bytes, data, size);
+    return !body->bytes.failed || pippin_refuse_nomem(refusal);
+}
+
+/* In one pass, which needs no window besides the result. Frames need not state their size, so the room is doubled. */
+static bool decompress(pippin_intake *intake, pippin_body *body, pippin_refusal *refusal) {
+    pippin_buffer plain = {0};
+    size_t size, room = PIPPIN_SMALL_BODY / 2;
+    do {
+        room = pippin_min(2 * room, intake->max_body);
+        pippin_buffer_free(&plain);
+        if (!hold(intake, body, pippin_max(room, body->bytes.size), refusal)) return false;
+        if (!pippin_buffer_extend(&plain, room)) return pippin_refuse_nomem(refusal);
+        size = ZSTD_decompress(plain.data, room, body->bytes.data, body->bytes.size);
+    } while (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall && room < intake->max_body);
+    pippin_buffer_free(&body->bytes);
+    body->bytes = plain;
+    if (ZSTD_getErrorCode(size) == ZSTD_error_dstSize_tooSmall)
+        return pippin_intake_check_size(intake, UINT64_MAX, refusal);
+    if (ZSTD_isError(size))
+        return pippin_refuse(refusal, 400, "invalid_encoding", NULL, "the body is not valid zstd: %s",
+                             ZSTD_getErrorName(size));
+    pippin_buffer_truncate(&body->bytes, size);
+    return true;
+}
+
+bool pippin_intake_read(pippin_intake *intake, pippin_body *body, pippin_task_kind kind, pippin_task_request *out,
+                        pippin_refusal *refusal) {
+    bool good = !body->zstd || decompress(intake, body, refusal), large = body->bytes.size > LARGE_BODY;
+    if (good) {
+        if (large) pthread_mutex_lock(&intake->reading);
+        good = pippin_task_request_read(intake->catalog, kind, pippin_buffer_text(&body->bytes), body->bytes.size, out,
+                                        refusal);
+        if (large) pthread_mutex_unlock(&intake->reading);
+    }
+    pippin_buffer_free(&body->bytes);
+    hold(intake, body, good ? out->body_size : 0, refusal);
+    return good;
+}
+
+static bool client_is_there(void *context) {
+    const pippin_client *client = context;
+    return !client->has_left(client->context);
+}
+
+bool pippin_intake_screen(pippin_intake *intake, const pippin_task_request *request, pippin_client client,
+                          pippin_output *output) {
+    pippin_decider *screener = intake->screeners[request->served - intake->catalog->models];
+    if (request->body_size <= PIPPIN_SMALL_BODY || !screener) return false;
+    pippin_decide_options options = {.size = sizeof options,
+                                     .model_name = request->served->name,
+                                     .callback = client_is_there,
+                                     .context = &client,
+                                     .refuse_only = true};
+    char *reply;
+    pippin_error err;
+    pthread_mutex_lock(&intake->screening);
+    pippin_status status = pippin_decide(screener, request->body, request->body_size, &options, &reply, &err);
+    if (status != PIPPIN_ERR_CANCELLED) pippin_output_set_decision(output, screener, status, reply, &err);
+    pthread_mutex_unlock(&intake->screening);
+    pippin_free(reply);
+    return status != PIPPIN_ERR_CANCELLED;
+}
