@@ -17,7 +17,7 @@ typedef struct {
     size_t size;
     const char *variables;     /* NULL, or a JSON object for the template, such as {"enable_thinking": false}. */
     bool no_generation_prompt; /* Leaves out the opening of the assistant's turn. */
-    /* "<|im_end|>" typed in a message becomes that control token, as in transformers. By default it stays text. */
+    /* "<|im_end|>" or "<think>" typed in a message becomes that token, as in transformers. By default it stays text. */
     bool parse_special;
     /* Drops the oldest turns until the prompt fits `max_tokens`. Leading system messages and the last turn stay. */
     bool truncate;

@@ -15,8 +15,9 @@ enum {
 /* Flags of pippin_tokenizer_decode. */
 enum { PIPPIN_DECODE_SKIP_SPECIAL = 1 };
 
-/* `path` is a tokenizer.json or a folder that holds one. PIPPIN_ERR_FORMAT means a damaged file;
- * PIPPIN_ERR_UNSUPPORTED a valid one that needs a step named in `err`. The file is not needed afterwards. */
+/* `path` is a tokenizer.json or a folder that holds one. Tokens that the files beside it add are read too.
+ * PIPPIN_ERR_FORMAT means a damaged file; PIPPIN_ERR_UNSUPPORTED a valid one that needs a step named in `err`. The file
+ * is not needed afterwards. */
 PIPPIN_API pippin_status pippin_tokenizer_open(const char *path, pippin_tokenizer **out, pippin_error *err);
 PIPPIN_API void pippin_tokenizer_close(pippin_tokenizer *tokenizer);
 

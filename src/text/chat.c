@@ -6,16 +6,21 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "text/jinja/jinja.h"
+#include "text/side_files.h"
 
 typedef struct {
-    const char *file; /* Its name alone: a server passes rendering errors on to its clients. */
+    const char *name;
+    const char *file; /* Without the folder: a server passes rendering errors on to its clients. */
     const pippin_jinja_template *program;
+    pippin_status status; /* Without a program: why, for whoever asks for this one. */
+    const char *problem;
 } variant;
 
 struct pippin_chat_template {
     pippin_arena arena;
-    variant usual, with_tools;
-    pippin_buffer tokens; /* Of pippin_jinja_variable; the last of a name wins. */
+    pippin_buffer variants; /* Of variant; the last of a name wins. */
+    pippin_buffer tokens;   /* Of pippin_jinja_variable; likewise. */
+    pippin_buffer literals;
 };
 
 typedef struct {
@@ -24,42 +29,46 @@ typedef struct {
     pippin_error *err;
 } loader;
 
-/* `*path` is NULL when the folder has no such file. */
-static pippin_status find_file(const loader *l, const char *name, const char **path) {
-    *path = pippin_arena_format(&l->chat->arena, "%s/%s", l->folder, name);
-    if (!*path) return pippin_fail_nomem(l->err);
-    if (!pippin_is_file(*path)) *path = NULL;
-    return PIPPIN_OK;
+static pippin_status compile(const loader *l, const char *name, const char *file, const char *source, size_t size) {
+    pippin_chat_template *chat = l->chat;
+    variant added = {.name = name, .file = file};
+    pippin_error cause;
+    added.status = pippin_jinja_compile(&chat->arena, source, size, &added.program, &chat->literals, &cause);
+    if (added.status != PIPPIN_OK) {
+        if (added.status == PIPPIN_ERR_NOMEM || !strcmp(name, "default"))
+            return pippin_fail(l->err, added.status, "%s/%s: chat template: %s", l->folder, file, cause.message);
+        added.problem = pippin_arena_format(&chat->arena, "%s", cause.message);
+        if (!added.problem) return pippin_fail_nomem(l->err);
+    }
+    pippin_buffer_add(&chat->variants, &added, sizeof added);
+    return pippin_buffer_status(&chat->variants, l->err);
 }
 
-/* `*out` is NULL when the folder has no such file. */
-static pippin_status read_config(const loader *l, const char *name, const pippin_json **out) {
-    const char *path;
-    *out = NULL;
-    PIPPIN_TRY(find_file(l, name, &path));
-    if (!path) return PIPPIN_OK;
-    PIPPIN_TRY(pippin_json_read_file(&l->chat->arena, path, out, l->err));
-    if (pippin_json_is(*out, PIPPIN_JSON_OBJECT)) return PIPPIN_OK;
-    return pippin_fail(l->err, PIPPIN_ERR_FORMAT, "%s: expected a JSON object", path);
-}
-
-static pippin_status compile(const loader *l, const char *file, const char *source, size_t size, variant *out) {
-    out->file = file;
-    pippin_status status = pippin_jinja_compile(&l->chat->arena, source, size, &out->program, l->err);
-    return status == PIPPIN_OK ? status : pippin_error_prefix(l->err, status, "%s/%s: chat template", l->folder, file);
-}
-
-static pippin_status load_template_file(const loader *l, const char *name, variant *out) {
-    const char *path;
-    PIPPIN_TRY(find_file(l, name, &path));
-    if (!path) return PIPPIN_OK;
+static pippin_status load_template_file(const loader *l, const char *name, const char *file) {
+    const char *path = name && file ? pippin_arena_format(&l->chat->arena, "%s/%s", l->folder, file) : NULL;
+    if (!path) return pippin_fail_nomem(l->err);
+    if (!pippin_is_file(path)) return PIPPIN_OK;
     pippin_buffer source = {0};
     pippin_status status = pippin_read_text_file(path, &source, l->err);
     if (status == PIPPIN_OK && !source.size)
         status = pippin_fail(l->err, PIPPIN_ERR_FORMAT, "%s: the file is empty", path);
-    if (status == PIPPIN_OK) status = compile(l, name, source.data, source.size, out);
+    if (status == PIPPIN_OK) status = compile(l, name, file, source.data, source.size);
     pippin_buffer_free(&source);
     return status;
+}
+
+static pippin_status load_template_folder(const loader *l, const char *name) {
+    static const char extension[] = ".jinja";
+    pippin_arena *arena = &l->chat->arena;
+    const char *path = pippin_arena_format(arena, "%s/%s", l->folder, name), **files;
+    if (!path) return pippin_fail_nomem(l->err);
+    size_t count = 0;
+    if (pippin_is_folder(path)) PIPPIN_TRY(pippin_list_folder(arena, path, &files, &count, l->err));
+    for (size_t i = 0; i < count; i++)
+        if (files[i][0] != '.' && pippin_ends_with(files[i], extension))
+            PIPPIN_TRY(load_template_file(l, pippin_arena_copy(arena, files[i], strlen(files[i]) - strlen(extension)),
+                                          pippin_arena_format(arena, "%s/%s", name, files[i])));
+    return PIPPIN_OK;
 }
 
 static pippin_status load_named(const loader *l, const char *file, const char *name, const pippin_json *source) {
@@ -67,10 +76,7 @@ static pippin_status load_named(const loader *l, const char *file, const char *n
         return pippin_fail(l->err, PIPPIN_ERR_FORMAT,
                            "%s/%s: chat_template must be a string, or a list of objects with a name and a template",
                            l->folder, file);
-    variant *slot = !strcmp(name, "default")    ? &l->chat->usual
-                    : !strcmp(name, "tool_use") ? &l->chat->with_tools
-                                                : NULL;
-    return slot && source->count ? compile(l, file, source->text, source->count, slot) : PIPPIN_OK;
+    return source->count ? compile(l, name, file, source->text, source->count) : PIPPIN_OK;
 }
 
 static pippin_status load_from_config(const loader *l, const char *file, const pippin_json *config) {
@@ -88,46 +94,39 @@ static pippin_status load_from_config(const loader *l, const char *file, const p
     return PIPPIN_OK;
 }
 
-static void add_variable(pippin_buffer *variables, const char *name, const pippin_json *value, bool marked) {
-    pippin_buffer_add(variables, &(pippin_jinja_variable){name, value, marked}, sizeof(pippin_jinja_variable));
+static void add_variable(pippin_buffer *variables, pippin_jinja_variable variable) {
+    pippin_buffer_add(variables, &variable, sizeof variable);
 }
 
-/* Members such as "eos_token", whose text stands alone or as the "content" of an object. */
-static void add_tokens(pippin_buffer *tokens, const pippin_json *config) {
+/* Members such as "eos_token". */
+static void add_tokens(pippin_chat_template *chat, const pippin_json *config) {
     for (size_t i = 0; pippin_json_is(config, PIPPIN_JSON_OBJECT) && i < config->count; i++) {
         const pippin_json_member *member = &config->members[i];
-        const pippin_json *text =
-            pippin_json_string(&member->value) ? &member->value : pippin_json_get(&member->value, "content");
-        if (pippin_ends_with(member->key, "_token") && pippin_json_string(text))
-            add_variable(tokens, member->key, text, false);
+        const pippin_json *text = pippin_token_content(&member->value);
+        if (!text || !pippin_ends_with(member->key, "_token")) continue;
+        add_variable(&chat->tokens, (pippin_jinja_variable){.name = member->key, .value = text});
+        pippin_buffer_add(&chat->literals, text->text, text->count + 1);
     }
 }
-
-static pippin_status load_tokens(const loader *l, const pippin_json *config) {
-    /* The older file overrides the config, but transformers reads it only beside a config of the older kind. */
-    const pippin_json *map = NULL;
-    if (!pippin_json_get(config, "added_tokens_decoder")) PIPPIN_TRY(read_config(l, "special_tokens_map.json", &map));
-    add_tokens(&l->chat->tokens, config);
-    add_tokens(&l->chat->tokens, map);
-    add_tokens(&l->chat->tokens, pippin_json_get(config, "extra_special_tokens"));
-    add_tokens(&l->chat->tokens, pippin_json_get(config, "model_specific_special_tokens"));
-    return pippin_buffer_status(&l->chat->tokens, l->err);
-}
-
-static bool has_template(const pippin_chat_template *chat) { return chat->usual.program || chat->with_tools.program; }
 
 static pippin_status load(const loader *l) {
-    const pippin_json *config;
-    PIPPIN_TRY(read_config(l, "tokenizer_config.json", &config));
-    PIPPIN_TRY(load_tokens(l, config));
-    PIPPIN_TRY(load_template_file(l, "chat_template.jinja", &l->chat->usual));
-    PIPPIN_TRY(load_template_file(l, "additional_chat_templates/tool_use.jinja", &l->chat->with_tools));
-    if (!has_template(l->chat)) PIPPIN_TRY(load_from_config(l, "tokenizer_config.json", config));
-    if (!has_template(l->chat)) {
-        PIPPIN_TRY(read_config(l, "chat_template.json", &config));
-        PIPPIN_TRY(load_from_config(l, "chat_template.json", config));
+    pippin_chat_template *chat = l->chat;
+    pippin_side_files files;
+    PIPPIN_TRY(pippin_side_files_read(&chat->arena, l->folder, &files, l->err));
+    add_tokens(chat, files.config);
+    add_tokens(chat, files.special_tokens);
+    add_tokens(chat, pippin_json_get(files.config, "extra_special_tokens"));
+    add_tokens(chat, pippin_json_get(files.config, "model_specific_special_tokens"));
+    PIPPIN_TRY(load_template_file(l, "default", "chat_template.jinja"));
+    PIPPIN_TRY(load_template_folder(l, "additional_chat_templates"));
+    if (!chat->variants.size) PIPPIN_TRY(load_from_config(l, "tokenizer_config.json", files.config));
+    if (!chat->variants.size) {
+        const pippin_json *older;
+        PIPPIN_TRY(pippin_side_file_read(&chat->arena, l->folder, "chat_template.json", &older, l->err));
+        PIPPIN_TRY(load_from_config(l, "chat_template.json", older));
     }
-    if (has_template(l->chat)) return PIPPIN_OK;
+    if (chat->tokens.failed || chat->literals.failed) return pippin_fail_nomem(l->err);
+    if (chat->variants.size) return PIPPIN_OK;
     return pippin_fail(l->err, PIPPIN_ERR_UNSUPPORTED,
                        "%s: no chat template in chat_template.jinja or tokenizer_config.json", l->folder);
 }
@@ -147,16 +146,48 @@ pippin_status pippin_chat_template_open(const char *folder, pippin_chat_template
 
 void pippin_chat_template_close(pippin_chat_template *chat) {
     if (!chat) return;
+    pippin_buffer_free(&chat->variants);
     pippin_buffer_free(&chat->tokens);
+    pippin_buffer_free(&chat->literals);
     pippin_arena_free(&chat->arena);
     free(chat);
 }
 
-const char *pippin_chat_template_token(const pippin_chat_template *chat, const char *name) {
-    const pippin_jinja_variable *tokens = (const pippin_jinja_variable *)chat->tokens.data;
-    for (size_t i = chat->tokens.size / sizeof *tokens; i--;)
-        if (!strcmp(tokens[i].name, name)) return tokens[i].value->text;
+const pippin_buffer *pippin_chat_template_literals(const pippin_chat_template *chat) { return &chat->literals; }
+
+static const variant *find_variant(const pippin_chat_template *chat, const char *name) {
+    const variant *variants = (const variant *)chat->variants.data;
+    for (size_t i = chat->variants.size / sizeof *variants; i--;)
+        if (!strcmp(variants[i].name, name)) return &variants[i];
     return NULL;
+}
+
+static pippin_status choose(const pippin_chat_template *chat, const pippin_json *variables, const variant **out,
+                            pippin_error *err) {
+    const pippin_json *asked = pippin_json_get(variables, "chat_template");
+    const variant *with_tools = find_variant(chat, "tool_use");
+    if (pippin_json_is_set(asked)) {
+        *out = pippin_json_string(asked) ? find_variant(chat, asked->text) : NULL;
+        if (!*out)
+            return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                               "chat_template is not the name of one of the model's templates");
+    } else {
+        *out = with_tools && pippin_json_is_set(pippin_json_get(variables, "tools")) ? with_tools
+                                                                                     : find_variant(chat, "default");
+        if (!*out)
+            return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                               "no chat template is named default, so it needs %sa name in chat_template",
+                               with_tools ? "tools, or " : "");
+    }
+    if ((*out)->program) return PIPPIN_OK;
+    return pippin_fail(err, (*out)->status, "%s: chat template: %s", (*out)->file, (*out)->problem);
+}
+
+/* A system prompt may teach the model its tags, and the model's own earlier words hold them. */
+static pippin_text_origin origin_of_message(const pippin_json *message) {
+    const char *role = pippin_json_string(pippin_json_get(message, "role"));
+    bool author = role && (!strcmp(role, "system") || !strcmp(role, "developer") || !strcmp(role, "assistant"));
+    return author ? PIPPIN_FROM_AUTHOR : PIPPIN_FROM_STRANGER;
 }
 
 static pippin_status check_input(const pippin_chat_input *input, pippin_error *err) {
@@ -173,23 +204,25 @@ static pippin_status check_input(const pippin_chat_input *input, pippin_error *e
 pippin_status pippin_chat_template_render(const pippin_chat_template *chat, const pippin_chat_input *input,
                                           pippin_buffer *text, pippin_buffer *ranges, pippin_error *err) {
     PIPPIN_TRY(check_input(input, err));
-    bool tools = pippin_json_is_set(pippin_json_get(input->variables, "tools"));
-    const variant *chosen = tools && chat->with_tools.program ? &chat->with_tools : &chat->usual;
-    if (!chosen->program)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: the only chat template needs tools", chat->with_tools.file);
+    const variant *chosen;
+    PIPPIN_TRY(choose(chat, input->variables, &chosen, err));
 
     const pippin_json prompt = {.kind = PIPPIN_JSON_BOOL, .boolean = input->add_generation_prompt};
     pippin_buffer variables = {0};
     pippin_buffer_add(&variables, chat->tokens.data, chat->tokens.size);
-    add_variable(&variables, "tools", NULL, false);
-    add_variable(&variables, "documents", NULL, false);
+    add_variable(&variables, (pippin_jinja_variable){.name = "tools"});
+    add_variable(&variables, (pippin_jinja_variable){.name = "documents"});
     for (size_t i = 0; pippin_json_is_set(input->variables) && i < input->variables->count; i++) {
         const pippin_json_member *member = &input->variables->members[i];
-        add_variable(&variables, member->key, &member->value,
-                     !strcmp(member->key, "tools") || !strcmp(member->key, "documents"));
+        bool foreign = !strcmp(member->key, "tools") || !strcmp(member->key, "documents");
+        add_variable(&variables,
+                     (pippin_jinja_variable){.name = member->key,
+                                             .value = &member->value,
+                                             .origin = foreign ? PIPPIN_FROM_STRANGER : PIPPIN_FROM_TEMPLATE});
     }
-    add_variable(&variables, "messages", input->messages, true);
-    add_variable(&variables, "add_generation_prompt", &prompt, false);
+    add_variable(&variables, (pippin_jinja_variable){
+                                 .name = "messages", .value = input->messages, .item_origin = origin_of_message});
+    add_variable(&variables, (pippin_jinja_variable){.name = "add_generation_prompt", .value = &prompt});
 
     pippin_jinja_input context = {(const pippin_jinja_variable *)variables.data,
                                   variables.size / sizeof(pippin_jinja_variable), input->now};

@@ -16,13 +16,14 @@ typedef struct {
 } pippin_chat_input;
 
 /* Reads chat_template.jinja, or else the template in tokenizer_config.json or chat_template.json, and the special
- * tokens. Of several named templates, "tool_use" serves when tools are given and "default" otherwise.
+ * tokens. Of several named templates, the variable chat_template picks one; else "tool_use" serves when tools are
+ * given and "default" otherwise.
  * PIPPIN_ERR_UNSUPPORTED when the folder has none. The caller owns `*out`, which is NULL on failure. */
 pippin_status pippin_chat_template_open(const char *folder, pippin_chat_template **out, pippin_error *err);
 void pippin_chat_template_close(pippin_chat_template *chat); /* Accepts NULL. */
 
-/* The text of a special token such as "eos_token", or NULL. */
-const char *pippin_chat_template_token(const pippin_chat_template *chat, const char *name);
+/* All that the templates can write by themselves: their text, strings and special tokens, between NULs. */
+const pippin_buffer *pippin_chat_template_literals(const pippin_chat_template *chat);
 
 /* Appends the prompt to `text`. Unless `ranges` is NULL, appends to it an ascending array of pippin_text_range
  * (text/tokenizer.h): the bytes of `text` that came from the strings of the messages, tools and documents.

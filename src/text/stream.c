@@ -150,7 +150,8 @@ void pippin_reasoning_splitter_init(pippin_reasoning_splitter *splitter, const c
     size_t tag_size = strlen(open_tag);
     while (prompt && size && is_blank(prompt[size - 1])) size--;
     bool opened = prompt && size >= tag_size && !memcmp(prompt + size - tag_size, open_tag, tag_size);
-    *splitter = (pippin_reasoning_splitter){.phase = opened ? BEFORE_REASONING : UNDECIDED};
+    *splitter =
+        (pippin_reasoning_splitter){.phase = opened ? BEFORE_REASONING : UNDECIDED, .token_at = {SIZE_MAX, SIZE_MAX}};
 }
 
 static void enter(pippin_reasoning_splitter *splitter, int phase) {
@@ -161,7 +162,9 @@ static void enter(pippin_reasoning_splitter *splitter, int phase) {
 
 /* Holds `byte` if it continues `tag`, or is `padding` before it. A whole tag leads to the phase `next`. */
 static bool hold(pippin_reasoning_splitter *splitter, char byte, const char *tag, bool padding, int next) {
-    if (byte == tag[splitter->tag_size])
+    bool closing = tag == close_tag;
+    bool counts = !splitter->has_token[closing] || splitter->token_at[closing] == splitter->seen - splitter->tag_size;
+    if (counts && byte == tag[splitter->tag_size])
         splitter->tag_size++;
     else if (splitter->tag_size || !padding)
         return false;
@@ -196,7 +199,11 @@ static bool take_byte(pippin_reasoning_splitter *splitter, char byte, pippin_buf
 void pippin_reasoning_splitter_push(pippin_reasoning_splitter *splitter, const char *text, size_t size,
                                     pippin_buffer *reasoning, pippin_buffer *content) {
     size_t at = 0;
-    while (at < size && splitter->phase != CONTENT) at += take_byte(splitter, text[at], reasoning, content);
+    while (at < size && splitter->phase != CONTENT) {
+        bool taken = take_byte(splitter, text[at], reasoning, content);
+        at += taken;
+        splitter->seen += taken;
+    }
     if (at < size) pippin_buffer_add(content, text + at, size - at);
 }
 

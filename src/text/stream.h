@@ -48,6 +48,11 @@ typedef struct {
     int phase;
     pippin_buffer held;
     size_t tag_size; /* Bytes at the end of `held` that may begin a tag. */
+    size_t seen;     /* Bytes since the start. */
+    /* Whether the opening and the closing tag have a token. Such a tag counts only at `token_at`, where that token
+     * first came (SIZE_MAX until then): the same letters from other tokens are text. */
+    bool has_token[2];
+    size_t token_at[2];
 } pippin_reasoning_splitter;
 
 /* A `prompt` that ends in "<think>" and white space makes the output start as reasoning. It may be NULL. */

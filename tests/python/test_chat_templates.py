@@ -204,6 +204,7 @@ def test_folders_are_read_as_transformers_reads_them(probe, tmp_path, smollm):
         {"tokenizer_config.json": {**config, "chat_template": named, "bos_token": None}},
         {"tokenizer_config.json": {**config, "extra_special_tokens": {"image_token": "<i>"}}},
         {"tokenizer_config.json": {}, "chat_template.jinja": "a", "additional_chat_templates/tool_use.jinja": "b"},
+        {"tokenizer_config.json": config, "chat_template.jinja": "a", "additional_chat_templates/rag.jinja": "c"},
     ]
     for number, files in enumerate(layouts):
         folder = tmp_path / str(number)
@@ -212,6 +213,17 @@ def test_folders_are_read_as_transformers_reads_them(probe, tmp_path, smollm):
             (folder / name).write_bytes((content if isinstance(content, str) else json.dumps(content)).encode())
         shutil.copy(smollm / "tokenizer.json", folder)
         tokenizer = PreTrainedTokenizerFast.from_pretrained(folder)
-        for options in [{}, {"tools": TOOLS[1:]}]:
+        names = tokenizer.chat_template if isinstance(tokenizer.chat_template, dict) else []
+        for options in [{}, {"tools": TOOLS[1:]}, *({"chat_template": name, "tools": TOOLS[1:]} for name in names)]:
             want = tokenizer.apply_chat_template(TURNS, tokenize=False, **options)
             assert render(probe, tmp_path, [request(folder, TURNS, **options)])[0].get("text") == want, files
+
+
+def test_a_named_template_fails_only_when_it_is_asked_for(probe, tmp_path):
+    folder = write_folder(tmp_path / "model", "usual")
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/rag.jinja").write_text("{% if %}")
+    requests = [request(folder, TURNS, chat_template=name) for name in [None, "rag", "{{ 1 }}"]]
+    usual, broken, unknown = render(probe, tmp_path, requests)
+    assert usual["text"] == "usual" and "rag.jinja: chat template: line 1" in broken["error"]
+    assert unknown["status"] == ARGUMENT and "chat_template" in unknown["error"]

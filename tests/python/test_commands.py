@@ -70,7 +70,8 @@ def test_the_ways_to_give_a_prompt(run, tokenizer, tmp_path):
     assert run("--messages", "-", input=as_json(*turns))["prompt_tokens"] == whole
     assert run("--messages", tmp_path / "m.json", "--system", "Be brief.", turns[3][1])["prompt_tokens"] == whole
     assert run("--raw", chatml(*turns))["prompt_tokens"] == whole
-    assert run(input="a\0b")["prompt_tokens"] == tokenizer.encode(chatml(("user", "a\0b"))).ids
+    assert run(input="a")["prompt_tokens"] == tokenizer.encode(chatml(("user", "a"))).ids
+    assert run("--raw", input="a\0b")["prompt_tokens"] == tokenizer.encode("a\0b").ids
 
 
 def test_special_tokens_in_a_message_are_text_unless_asked(run, tokenizer):
@@ -101,7 +102,9 @@ def test_a_long_prompt_is_refused_or_truncated(pippin, run, checkpoint, tokenize
     turns = [("system", "s"), ("user", "old " * 80), ("assistant", "a"), ("user", "new")]
     args = ["--messages", "-", "--context", 96]
     error = pippin.fails("run", checkpoint, *args, input=as_json(*turns))
-    assert "96" in error and str(len(tokenizer.encode(chatml(*turns)))) in error
+    assert "more than 192 tokens, but there is room for 96" in error
+    error = pippin.fails("run", checkpoint, "--messages", "-", "--context", 200, input=as_json(*turns))
+    assert f"{len(tokenizer.encode(chatml(*turns)))} tokens, but there is room for 200" in error
     result = run(*args, "--truncate", input=as_json(*turns))
     assert result["prompt_tokens"] == tokenizer.encode(chatml(turns[0], turns[3])).ids
 

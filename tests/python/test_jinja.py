@@ -73,6 +73,13 @@ def test_kinds_of_values(ours):
     compare(ours, ["".join(f"{{{{ ({value}) is {kind} }}}}" for kind in KINDS.split()) for value in VALUES], 1)
 
 
+def test_letter_case(ours):
+    rng = random.Random(3)
+    forms = "[t.lower(), t.upper(), t.title(), t.capitalize(), t | title, t.islower(), t.isupper()] | tojson"
+    texts = ["".join(rng.choices("ΣΣΣΑa .:\u2019\u0301\u00adªʰⅷⅧⓐ1-", k=rng.randint(1, 5))) for _ in range(300)]
+    compare(ours, [f"{{% set t = '{text}' %}}{{{{ {forms} }}}}" for text in texts], 1)
+
+
 def test_white_space_around_random_tags(ours):
     rng = random.Random(1)
 
@@ -108,6 +115,9 @@ def test_random_operators_group_as_in_jinja(ours):
     [
         ("\n\n{{ 1 | wordwrap }}", UNSUPPORTED, "line 3: the filter 'wordwrap'"),
         ("{{ s.zfill(3) }}", UNSUPPORTED, "'zfill'"),
+        ("{{ (1).real }}", UNSUPPORTED, "'real'"),
+        ("{{ range(2)['stop'] }}", UNSUPPORTED, "'stop'"),
+        ("{% macro m() %}{% endmacro %}{{ m.name }}", UNSUPPORTED, "'name'"),
         ("{% include 'x' %}", UNSUPPORTED, "'include'"),
         ("{% for x in [] recursive %}{% endfor %}", UNSUPPORTED, "recursive"),
         ("{{ 2 ** 64 }}", UNSUPPORTED, "64 bits"),

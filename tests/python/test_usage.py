@@ -81,4 +81,4 @@ def test_a_bad_messages_file_is_named(pippin, tmp_path, content, message):
 
 
 def test_a_prompt_must_be_utf8(pippin, tmp_path):
-    assert "invalid UTF-8 at byte 3" in pippin.fails("run", tmp_path, input=b"caf\xe9")
+    assert "line 1 is not UTF-8" in pippin.fails("run", tmp_path, input=b"caf\xe9")

@@ -18,6 +18,10 @@ struct pippin_chat {
 static pippin_status load(pippin_chat *chat, const char *path, const char *folder, pippin_error *err) {
     PIPPIN_TRY(pippin_tokenizer_open(pippin_is_file(path) ? path : folder, &chat->tokenizer, err));
     chat->template_status = pippin_chat_template_open(folder, &chat->template, &chat->template_error);
+    if (chat->template) {
+        const pippin_buffer *literals = pippin_chat_template_literals(chat->template);
+        pippin_tokenizer_add_marks(chat->tokenizer, literals->data, literals->size);
+    }
     return chat->template_status == PIPPIN_ERR_NOMEM ? pippin_fail_nomem(err) : PIPPIN_OK;
 }
 

@@ -23,9 +23,16 @@ pippin_status pippin_transcript_start(pippin_transcript *transcript, const pippi
     if (!options->split_reasoning) return PIPPIN_OK;
 
     pippin_detokenizer tail = {.tokenizer = tokenizer};
-    for (size_t i = count - pippin_min(count, PROMPT_TAIL); i < count; i++)
+    bool opened = transcript->tags[0] < 0; /* If the tag has a token, its letters open nothing. */
+    for (size_t i = count - pippin_min(count, PROMPT_TAIL); i < count; i++) {
+        size_t before = transcript->decoded.size;
         pippin_detokenizer_push(&tail, prompt[i], &transcript->decoded);
-    pippin_reasoning_splitter_init(&transcript->splitter, transcript->decoded.data, transcript->decoded.size);
+        const char *piece = pippin_buffer_text(&transcript->decoded) + before;
+        if (transcript->tags[0] >= 0 && piece[strspn(piece, " \t\r\n")]) opened = prompt[i] == transcript->tags[0];
+    }
+    pippin_reasoning_splitter_init(&transcript->splitter, opened ? transcript->decoded.data : NULL,
+                                   transcript->decoded.size);
+    for (int i = 0; i < 2; i++) transcript->splitter.has_token[i] = transcript->tags[i] >= 0;
     transcript->split = true;
     pippin_buffer_truncate(&transcript->decoded, 0);
     return pippin_buffer_reserve(&transcript->reasoning, room) ? PIPPIN_OK : pippin_fail_nomem(err);
@@ -61,6 +68,12 @@ pippin_status pippin_transcript_push(pippin_transcript *transcript, int32_t id, 
     if (!transcript->detokenizer.tokenizer) return PIPPIN_OK;
     transcript->detokenizer.skip_special = id != transcript->tags[0] && id != transcript->tags[1];
     pippin_detokenizer_push(&transcript->detokenizer, id, &transcript->decoded);
+    for (int i = 0; i < 2; i++) {
+        if (id != transcript->tags[i] || transcript->splitter.token_at[i] != SIZE_MAX) continue;
+        size_t size;
+        pippin_tokenizer_token_bytes(transcript->detokenizer.tokenizer, id, &size);
+        transcript->splitter.token_at[i] = transcript->stops.seen + transcript->decoded.size - size;
+    }
     return flow(transcript, false, err);
 }
 

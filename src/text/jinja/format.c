@@ -13,8 +13,9 @@ jinja_text pippin_jinja_format_fixed(jinja_context *c, double value, int64_t dec
     int size = snprintf(text, sizeof text, "%.*f", (int)decimals, value);
     jinja_builder out = {0};
     pippin_jinja_spend(c, 100);
-    pippin_jinja_add_marked(c, &out, text, strspn(text, "-0123456789"), false);
-    if (decimals) pippin_jinja_add_format(c, &out, false, ".%s", text + size - decimals); /* Not the locale's point. */
+    pippin_jinja_add_marked(c, &out, text, strspn(text, "-0123456789"), PIPPIN_FROM_TEMPLATE);
+    /* Not the locale's point. */
+    if (decimals) pippin_jinja_add_format(c, &out, PIPPIN_FROM_TEMPLATE, ".%s", text + size - decimals);
     return pippin_jinja_built(&out);
 }
 
@@ -41,7 +42,7 @@ static jinja_text convert(jinja_context *c, uint32_t conversion, int64_t precisi
     if (conversion == 'r')
         pippin_jinja_add_repr(c, &out, value);
     else if ((conversion == 'd' || conversion == 'i') && value.kind != JINJA_FLOAT)
-        pippin_jinja_add_format(c, &out, false, "%" PRId64, pippin_jinja_as_int(c, value));
+        pippin_jinja_add_format(c, &out, PIPPIN_FROM_TEMPLATE, "%" PRId64, pippin_jinja_as_int(c, value));
     else
         pippin_jinja_unsupported(c, "a format other than %s, %r, %f, or %d of an integer");
     return pippin_jinja_built(&out);

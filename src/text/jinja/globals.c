@@ -47,7 +47,7 @@ static void add_time_field(jinja_context *c, jinja_builder *out, const struct tm
                                          "July",    "August",   "September", "October", "November", "December"};
     const char *day = days[(unsigned)now->tm_wday % 7], *month = months[(unsigned)now->tm_mon % 12];
     if (field == 'a' || field == 'b' || field == 'h') {
-        pippin_jinja_add_marked(c, out, field == 'a' ? day : month, 3, false);
+        pippin_jinja_add_marked(c, out, field == 'a' ? day : month, 3, PIPPIN_FROM_TEMPLATE);
     } else if (field == 'A' || field == 'B') {
         pippin_jinja_add_plain(c, out, field == 'A' ? day : month);
     } else if (field == 'p') {
@@ -56,7 +56,7 @@ static void add_time_field(jinja_context *c, jinja_builder *out, const struct tm
         char text[64], format[] = {'%', (char)field, 0};
         size_t size = strftime(text, sizeof text, format, now), skipped = 0;
         while (unpadded && !strchr("DFRT", (int)field) && skipped + 1 < size && strchr("0 ", text[skipped])) skipped++;
-        pippin_jinja_add_marked(c, out, text + skipped, size - skipped, false);
+        pippin_jinja_add_marked(c, out, text + skipped, size - skipped, PIPPIN_FROM_TEMPLATE);
     } else if (field != 'z' && field != 'Z') { /* These are empty: the time that transformers formats has no zone. */
         pippin_jinja_throw(c, PIPPIN_ERR_UNSUPPORTED, "the time format %%%c is not supported",
                            field < 0x80 ? (int)field : '?');

@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "base/json.h"
+#include "text/tokenizer.h"
 
 enum {
     PIPPIN_JINJA_MAX_SOURCE = 1 << 20,   /* Bytes of a template. */
@@ -20,7 +21,8 @@ typedef struct jinja_node pippin_jinja_template; /* Immutable, so threads may sh
 typedef struct {
     const char *name;
     const pippin_json *value;
-    bool marked; /* Its strings are followed into the output. */
+    pippin_text_origin origin; /* Of its strings, which are followed into the output. */
+    pippin_text_origin (*item_origin)(const pippin_json *item); /* NULL, or the same for each item of an array. */
 } pippin_jinja_variable;
 
 typedef struct {
@@ -29,12 +31,13 @@ typedef struct {
     const struct tm *now; /* NULL means the local time. */
 } pippin_jinja_input;
 
-/* `source` is valid UTF-8. The template lives in `arena`. Messages give the line. */
+/* `source` is valid UTF-8. The template lives in `arena`. Messages give the line. Unless `literals` is NULL, the
+ * template's own text and strings are appended to it, each followed by a NUL. */
 pippin_status pippin_jinja_compile(pippin_arena *arena, const char *source, size_t size,
-                                   const pippin_jinja_template **out, pippin_error *err);
+                                   const pippin_jinja_template **out, pippin_buffer *literals, pippin_error *err);
 
 /* Appends the output to `text` and, unless `ranges` is NULL, a pippin_text_range for each run of bytes of `text` that
- * came from marked variables. Both keep their former content on failure. */
+ * has one origin other than the template. Both keep their former content on failure. */
 pippin_status pippin_jinja_render(const pippin_jinja_template *program, const pippin_jinja_input *input,
                                   pippin_buffer *text, pippin_buffer *ranges, pippin_error *err);
 

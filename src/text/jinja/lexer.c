@@ -115,17 +115,17 @@ static void read_escape(lexer *l, jinja_builder *out) {
     const char *named = memchr(names, byte, sizeof names - 1);
     if (named) {
         l->at++;
-        pippin_jinja_add_code(l->c, out, (uint32_t)meanings[named - names], false);
+        pippin_jinja_add_code(l->c, out, (uint32_t)meanings[named - names], PIPPIN_FROM_TEMPLATE);
     } else if (byte == 'x' || byte == 'u' || byte == 'U') {
         int count = byte == 'x' ? 2 : byte == 'u' ? 4 : 8;
         l->at++;
-        pippin_jinja_add_code(l->c, out, take_code_digits(l, 16, count, count), false);
+        pippin_jinja_add_code(l->c, out, take_code_digits(l, 16, count, count), PIPPIN_FROM_TEMPLATE);
     } else if (byte >= '0' && byte <= '7') {
-        pippin_jinja_add_code(l->c, out, take_code_digits(l, 8, 1, 3), false);
+        pippin_jinja_add_code(l->c, out, take_code_digits(l, 8, 1, 3), PIPPIN_FROM_TEMPLATE);
     } else if (byte == 'N') {
         pippin_jinja_unsupported(l->c, "the escape \\N");
     } else if (byte & 0x80) { /* Jinja2 escapes such a character first, and the two backslashes become one. */
-        pippin_jinja_add_code_escape(l->c, out, pippin_jinja_next(l->source, &l->at), false);
+        pippin_jinja_add_code_escape(l->c, out, pippin_jinja_next(l->source, &l->at), PIPPIN_FROM_TEMPLATE);
     } else if (!take(l, "\n")) {
         pippin_jinja_add_plain(l->c, out, "\\");
     }
@@ -139,7 +139,7 @@ static jinja_value read_string(lexer *l) {
         if (take(l, "\\"))
             read_escape(l, &out);
         else
-            pippin_jinja_add_code(l->c, &out, pippin_jinja_next(l->source, &l->at), false);
+            pippin_jinja_add_code(l->c, &out, pippin_jinja_next(l->source, &l->at), PIPPIN_FROM_TEMPLATE);
     }
     return pippin_jinja_string(l->c, pippin_jinja_built(&out));
 }

@@ -264,11 +264,31 @@ static const jinja_builtin dict_methods[] = {
     {"items", view, "", 0, ITEMS},  {"copy", copy, ""},          {NULL},
 };
 
+/* Attributes that Python has and this engine lacks. Left undefined, they would print as nothing. */
+static const char *missing_attributes(jinja_kind kind) {
+    switch (kind) {
+    case JINJA_BOOL:
+    case JINJA_INT:
+    case JINJA_BIG_INT:
+        return "as_integer_ratio bit_count bit_length conjugate denominator from_bytes imag numerator real to_bytes";
+    case JINJA_FLOAT: return "as_integer_ratio conjugate fromhex hex imag is_integer real";
+    case JINJA_RANGE: return "start step stop";
+    case JINJA_MACRO: return "arguments caller catch_kwargs catch_varargs explicit_caller name";
+    case JINJA_DICT:
+    case JINJA_FUNCTION: return "fromkeys";
+    default: return NULL;
+    }
+}
+
 jinja_value pippin_jinja_method(jinja_context *c, jinja_value self, jinja_value name) {
     static const char other_string_methods[] =
         "casefold center encode expandtabs format_map isascii isdecimal isidentifier isnumeric isprintable istitle "
         "ljust maketrans rjust swapcase translate zfill";
     jinja_text word = name.string->text;
+    const char *missing = missing_attributes(self.kind);
+    if (missing && pippin_jinja_word_index(missing, word) >= 0)
+        pippin_jinja_throw(c, PIPPIN_ERR_UNSUPPORTED, "the attribute '%.*s' is not supported", (int)word.size,
+                           word.data);
     const jinja_builtin *builtin = NULL;
     if (self.kind == JINJA_STRING) {
         builtin = pippin_jinja_find_builtin(string_methods, word);

@@ -35,8 +35,8 @@ void pippin_jinja_unexpected(const jinja_parser *p, const char *wanted) {
 void pippin_jinja_require(jinja_parser *p, const char *spelling) {
     if (pippin_jinja_accept(p, spelling)) return;
     jinja_builder quoted = {0};
-    pippin_jinja_add_format(p->c, &quoted, false, "'%s'", spelling);
-    pippin_jinja_add_code(p->c, &quoted, 0, false);
+    pippin_jinja_add_format(p->c, &quoted, PIPPIN_FROM_TEMPLATE, "'%s'", spelling);
+    pippin_jinja_add_code(p->c, &quoted, 0, PIPPIN_FROM_TEMPLATE);
     pippin_jinja_unexpected(p, quoted.data);
 }
 

@@ -17,8 +17,8 @@ static bool is_printable(uint32_t code) {
     return code == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
 }
 
-void pippin_jinja_add_code_escape(jinja_context *c, jinja_builder *out, uint32_t code, bool marked) {
-    pippin_jinja_add_format(c, out, marked,
+void pippin_jinja_add_code_escape(jinja_context *c, jinja_builder *out, uint32_t code, pippin_text_origin origin) {
+    pippin_jinja_add_format(c, out, origin,
                             code < 0x100     ? "\\x%02x"
                             : code < 0x10000 ? "\\u%04x"
                                              : "\\U%08x",
@@ -27,20 +27,20 @@ void pippin_jinja_add_code_escape(jinja_context *c, jinja_builder *out, uint32_t
 
 static void add_string_repr(jinja_context *c, jinja_builder *out, jinja_text text) {
     uint32_t quote = memchr(text.data, '\'', text.size) && !memchr(text.data, '"', text.size) ? '"' : '\'';
-    pippin_jinja_add_code(c, out, quote, false);
+    pippin_jinja_add_code(c, out, quote, PIPPIN_FROM_TEMPLATE);
     for (size_t at = 0; at < text.size;) {
-        bool marked = pippin_jinja_marked(text, at);
+        pippin_text_origin origin = pippin_jinja_origin(text, at);
         uint32_t code = pippin_jinja_next(text, &at);
         if (code == quote || code == '\\')
-            pippin_jinja_add_format(c, out, marked, "\\%c", (int)code);
+            pippin_jinja_add_format(c, out, origin, "\\%c", (int)code);
         else if (code == '\n' || code == '\r' || code == '\t')
-            pippin_jinja_add_format(c, out, marked, "\\%c", code == '\n' ? 'n' : code == '\r' ? 'r' : 't');
+            pippin_jinja_add_format(c, out, origin, "\\%c", code == '\n' ? 'n' : code == '\r' ? 'r' : 't');
         else if (is_printable(code))
-            pippin_jinja_add_code(c, out, code, marked);
+            pippin_jinja_add_code(c, out, code, origin);
         else
-            pippin_jinja_add_code_escape(c, out, code, marked);
+            pippin_jinja_add_code_escape(c, out, code, origin);
     }
-    pippin_jinja_add_code(c, out, quote, false);
+    pippin_jinja_add_code(c, out, quote, PIPPIN_FROM_TEMPLATE);
 }
 
 static void add_items_repr(jinja_context *c, jinja_builder *out, const jinja_list *list, const char *open,
@@ -71,7 +71,7 @@ void pippin_jinja_add_repr(jinja_context *c, jinja_builder *out, jinja_value val
     case JINJA_UNDEFINED: pippin_jinja_add_plain(c, out, "Undefined"); break;
     case JINJA_NONE: pippin_jinja_add_plain(c, out, "None"); break;
     case JINJA_BOOL: pippin_jinja_add_plain(c, out, value.integer ? "True" : "False"); break;
-    case JINJA_INT: pippin_jinja_add_format(c, out, false, "%" PRId64, value.integer); break;
+    case JINJA_INT: pippin_jinja_add_format(c, out, PIPPIN_FROM_TEMPLATE, "%" PRId64, value.integer); break;
     case JINJA_FLOAT: add_float(c, out, value.real); break;
     case JINJA_BIG_INT: pippin_jinja_add(c, out, value.string->text); break;
     case JINJA_STRING:
@@ -106,13 +106,13 @@ static void add_json_string(jinja_context *c, jinja_builder *out, jinja_text tex
         pippin_jinja_add(c, out, pippin_jinja_cut(text, run, at));
         run = end;
         const char *named = memchr(escaped, text.data[at], sizeof escaped - 1);
-        bool marked = pippin_jinja_marked(text, at);
+        pippin_text_origin origin = pippin_jinja_origin(text, at);
         if (named)
-            pippin_jinja_add_format(c, out, marked, "\\%c", names[named - escaped]);
+            pippin_jinja_add_format(c, out, origin, "\\%c", names[named - escaped]);
         else if (code < 0x10000)
-            pippin_jinja_add_format(c, out, marked, "\\u%04x", code);
+            pippin_jinja_add_format(c, out, origin, "\\u%04x", code);
         else
-            pippin_jinja_add_format(c, out, marked, "\\u%04x\\u%04x", 0xd800 + ((code - 0x10000) >> 10),
+            pippin_jinja_add_format(c, out, origin, "\\u%04x\\u%04x", 0xd800 + ((code - 0x10000) >> 10),
                                     0xdc00 + (code & 0x3ff));
     }
     pippin_jinja_add(c, out, pippin_jinja_cut(text, run, text.size));

@@ -36,27 +36,29 @@ void pippin_jinja_add(jinja_context *c, jinja_builder *to, jinja_text text) {
     if (text.marks) memcpy(to->marks + to->size - text.size, text.marks, text.size);
 }
 
-void pippin_jinja_add_marked(jinja_context *c, jinja_builder *to, const char *data, size_t size, bool marked) {
+void pippin_jinja_add_marked(jinja_context *c, jinja_builder *to, const char *data, size_t size,
+                             pippin_text_origin origin) {
+    bool marked = origin != PIPPIN_FROM_TEMPLATE;
     append(c, to, data, size, marked);
-    if (marked) memset(to->marks + to->size - size, 1, size);
+    if (marked) memset(to->marks + to->size - size, origin, size);
 }
 
 void pippin_jinja_add_plain(jinja_context *c, jinja_builder *to, const char *text) {
     append(c, to, text, strlen(text), false);
 }
 
-void pippin_jinja_add_code(jinja_context *c, jinja_builder *to, uint32_t code, bool marked) {
+void pippin_jinja_add_code(jinja_context *c, jinja_builder *to, uint32_t code, pippin_text_origin origin) {
     char bytes[4];
-    pippin_jinja_add_marked(c, to, bytes, pippin_utf8_encode(code, bytes), marked);
+    pippin_jinja_add_marked(c, to, bytes, pippin_utf8_encode(code, bytes), origin);
 }
 
-void pippin_jinja_add_format(jinja_context *c, jinja_builder *to, bool marked, const char *format, ...) {
+void pippin_jinja_add_format(jinja_context *c, jinja_builder *to, pippin_text_origin origin, const char *format, ...) {
     char text[64];
     va_list args;
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    pippin_jinja_add_marked(c, to, text, strlen(text), marked);
+    pippin_jinja_add_marked(c, to, text, strlen(text), origin);
 }
 
 static bool continues(char byte) { return (byte & 0xc0) == 0x80; }
@@ -153,44 +155,91 @@ jinja_text pippin_jinja_replace(jinja_context *c, jinja_text text, jinja_text ol
     return pippin_jinja_built(&out);
 }
 
-static bool is_lower(uint32_t code) { return utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_LL; }
-static bool is_upper(uint32_t code) { return utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_LU; }
+static bool in_ranges(const uint32_t (*ranges)[2], size_t count, uint32_t code) {
+    for (size_t i = 0; i < count && ranges[i][0] <= code; i++)
+        if (code <= ranges[i][1]) return true;
+    return false;
+}
+
+/* utf8proc lacks Unicode's Other_Lowercase and Other_Uppercase. */
+static bool is_lower(uint32_t code) {
+    static const uint32_t others[][2] = {
+        {0xaa, 0xaa},       {0xba, 0xba},       {0x2b0, 0x2b8},     {0x2c0, 0x2c1},    {0x2e0, 0x2e4},
+        {0x345, 0x345},     {0x37a, 0x37a},     {0x1d2c, 0x1d6a},   {0x1d78, 0x1d78},  {0x1d9b, 0x1dbf},
+        {0x2071, 0x2071},   {0x207f, 0x207f},   {0x2090, 0x209c},   {0x2170, 0x217f},  {0x24d0, 0x24e9},
+        {0x2c7c, 0x2c7d},   {0xa69c, 0xa69d},   {0xa770, 0xa770},   {0xa7f8, 0xa7f9},  {0xab5c, 0xab5f},
+        {0x10780, 0x10780}, {0x10783, 0x10785}, {0x10787, 0x107b0}, {0x107b2, 0x107ba}};
+    return utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_LL || in_ranges(others, PIPPIN_COUNT(others), code);
+}
+
+static bool is_upper(uint32_t code) {
+    static const uint32_t others[][2] = {
+        {0x2160, 0x216f}, {0x24b6, 0x24cf}, {0x1f130, 0x1f149}, {0x1f150, 0x1f169}, {0x1f170, 0x1f189}};
+    return utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_LU || in_ranges(others, PIPPIN_COUNT(others), code);
+}
+
 static bool is_cased(uint32_t code) {
     return is_lower(code) || is_upper(code) || utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_LT;
 }
 
+/* Unicode's Case_Ignorable: accents, and the punctuation that may stand inside a word. */
+static bool is_case_ignorable(uint32_t code) {
+    static const uint32_t punctuation[][2] = {{0x27, 0x27},     {0x2e, 0x2e},     {0x3a, 0x3a},     {0xb7, 0xb7},
+                                              {0x387, 0x387},   {0x55f, 0x55f},   {0x5f4, 0x5f4},   {0x2018, 0x2019},
+                                              {0x2024, 0x2024}, {0x2027, 0x2027}, {0xfe13, 0xfe13}, {0xfe52, 0xfe52},
+                                              {0xfe55, 0xfe55}, {0xff07, 0xff07}, {0xff0e, 0xff0e}, {0xff1a, 0xff1a}};
+    switch (utf8proc_category((int32_t)code)) {
+    case UTF8PROC_CATEGORY_MN:
+    case UTF8PROC_CATEGORY_ME:
+    case UTF8PROC_CATEGORY_CF:
+    case UTF8PROC_CATEGORY_LM:
+    case UTF8PROC_CATEGORY_SK: return true;
+    default: return in_ranges(punctuation, PIPPIN_COUNT(punctuation), code);
+    }
+}
+
+static bool word_goes_on(jinja_text text, size_t at) {
+    while (at < text.size) {
+        uint32_t code = pippin_jinja_next(text, &at);
+        if (!is_case_ignorable(code)) return is_cased(code);
+    }
+    return false;
+}
+
 /* A letter without a capital of its own, such as a sharp s or a ligature, becomes the letters that it folds to. */
-static void add_capital(jinja_context *c, jinja_builder *out, uint32_t code, bool title, bool marked) {
+static void add_capital(jinja_context *c, jinja_builder *out, uint32_t code, bool title, pippin_text_origin origin) {
     enum { SHARP_S = 0xdf };
     int32_t letters[4], own = title ? utf8proc_totitle((int32_t)code) : utf8proc_toupper((int32_t)code);
     int boundary = 0;
     utf8proc_ssize_t count = utf8proc_decompose_char((int32_t)code, letters, 4, UTF8PROC_CASEFOLD, &boundary);
     if (count < 2 || count > 4 || is_upper(code) || (title && code != SHARP_S && !is_lower((uint32_t)own))) {
-        pippin_jinja_add_code(c, out, (uint32_t)own, marked);
+        pippin_jinja_add_code(c, out, (uint32_t)own, origin);
         return;
     }
     for (int i = 0; i < count; i++)
-        pippin_jinja_add_code(c, out, (uint32_t)(title && i ? letters[i] : utf8proc_toupper(letters[i])), marked);
+        pippin_jinja_add_code(c, out, (uint32_t)(title && i ? letters[i] : utf8proc_toupper(letters[i])), origin);
 }
 
 jinja_text pippin_jinja_change_case(jinja_context *c, jinja_text text, jinja_case target) {
     enum { DOTTED_I = 0x130, DOT_ABOVE = 0x307, SIGMA = 0x3a3, FINAL_SIGMA = 0x3c2 };
     jinja_builder out = {0};
+    bool in_word = false;
     for (size_t at = 0, before = ' '; at < text.size;) {
-        bool marked = pippin_jinja_marked(text, at),
-             capital = target == JINJA_UPPER || (target == JINJA_CAPITALIZE && !at);
+        pippin_text_origin origin = pippin_jinja_origin(text, at);
+        bool capital = target == JINJA_UPPER || (target == JINJA_CAPITALIZE && !at);
         if (target == JINJA_TITLE) capital = !is_cased(before);
         if (target == JINJA_TITLE_WORDS)
             capital = pippin_jinja_is_space(before) || (before && before < 0x80 && strchr("-({[<", (int)before));
         uint32_t code = pippin_jinja_next(text, &at);
-        size_t ahead = at;
         if (capital)
-            add_capital(c, &out, code, target == JINJA_CAPITALIZE || target == JINJA_TITLE, marked);
-        else if (code == SIGMA && is_cased(before) && (at == text.size || !is_cased(pippin_jinja_next(text, &ahead))))
-            pippin_jinja_add_code(c, &out, FINAL_SIGMA, marked);
+            add_capital(c, &out, code, target == JINJA_CAPITALIZE || target == JINJA_TITLE, origin);
+        else if (code == SIGMA && in_word && !word_goes_on(text, at))
+            pippin_jinja_add_code(c, &out, FINAL_SIGMA, origin);
         else
-            pippin_jinja_add_code(c, &out, (uint32_t)utf8proc_tolower((int32_t)code), marked);
-        if (!capital && code == DOTTED_I) pippin_jinja_add_code(c, &out, DOT_ABOVE, marked);
+            pippin_jinja_add_code(c, &out, (uint32_t)utf8proc_tolower((int32_t)code), origin);
+        if (!capital && code == DOTTED_I) pippin_jinja_add_code(c, &out, DOT_ABOVE, origin);
+        if (!is_case_ignorable(code)) in_word = is_cased(code);
+        if (capital && target == JINJA_TITLE_WORDS) in_word = false; /* The filter lowers the rest by itself. */
         before = code;
     }
     return pippin_jinja_built(&out);
@@ -214,7 +263,7 @@ jinja_text pippin_jinja_escape_html(jinja_context *c, jinja_text text) {
     for (size_t at = 0; at < text.size; at++) {
         const char *found = memchr(special, text.data[at], sizeof special - 1);
         if (found)
-            pippin_jinja_add_format(c, &out, pippin_jinja_marked(text, at), "%s", entities[found - special]);
+            pippin_jinja_add_format(c, &out, pippin_jinja_origin(text, at), "%s", entities[found - special]);
         else
             pippin_jinja_add(c, &out, pippin_jinja_cut(text, at, at + 1));
     }
@@ -250,7 +299,7 @@ static size_t take_digits(jinja_context *c, jinja_text *rest, int base, jinja_bu
         if (code >= 0x80 && utf8proc_category((int32_t)code) == UTF8PROC_CATEGORY_ND)
             pippin_jinja_unsupported(c, "reading digits outside ASCII");
         if (digit_value(code) >= base) break;
-        pippin_jinja_add_code(c, digits, code, false);
+        pippin_jinja_add_code(c, digits, code, PIPPIN_FROM_TEMPLATE);
         at = next;
     }
     *rest = pippin_jinja_cut(*rest, at, rest->size);
@@ -304,8 +353,8 @@ bool pippin_jinja_parse_float(jinja_context *c, jinja_text text, double *out) {
         if (down) exponent = -exponent;
     }
     if (!digits.size || rest.size) return false;
-    pippin_jinja_add_format(c, &digits, false, "e%lld", exponent - decimals);
-    pippin_jinja_add_code(c, &digits, 0, false);
+    pippin_jinja_add_format(c, &digits, PIPPIN_FROM_TEMPLATE, "e%lld", exponent - decimals);
+    pippin_jinja_add_code(c, &digits, 0, PIPPIN_FROM_TEMPLATE);
     *out = sign * strtod(digits.data, NULL);
     return true;
 }

@@ -1,5 +1,5 @@
-/* Python's strings, over valid UTF-8. Each byte carries a mark that says whether it came from a marked variable. Every
- * operation copies marks with the bytes and none reads them, so marking cannot change what is rendered. */
+/* Python's strings, over valid UTF-8. Each byte carries a mark that gives its origin. Every operation copies marks with
+ * the bytes and none reads them, so marking cannot change what is rendered. */
 #ifndef PIPPIN_TEXT_JINJA_TEXT_H
 #define PIPPIN_TEXT_JINJA_TEXT_H
 
@@ -7,7 +7,7 @@
 
 typedef struct {
     const char *data;  /* Never NULL; need not end in NUL. */
-    const char *marks; /* 0 or 1 for each byte, or NULL for all 0. */
+    const char *marks; /* A pippin_text_origin for each byte, or NULL if the template wrote all. */
     size_t size;
 } jinja_text;
 
@@ -40,18 +40,21 @@ static inline bool pippin_jinja_same(jinja_text a, jinja_text b) {
 static inline bool pippin_jinja_spells(jinja_text text, const char *word) {
     return pippin_jinja_same(text, pippin_jinja_text(word));
 }
-static inline bool pippin_jinja_marked(jinja_text text, size_t at) { return text.marks && text.marks[at]; }
+static inline pippin_text_origin pippin_jinja_origin(jinja_text text, size_t at) {
+    return text.marks ? (pippin_text_origin)text.marks[at] : PIPPIN_FROM_TEMPLATE;
+}
 static inline jinja_text pippin_jinja_built(const jinja_builder *from) {
     return (jinja_text){from->data ? from->data : "", from->marks, from->size};
 }
 
 void pippin_jinja_add(jinja_context *c, jinja_builder *to, jinja_text text);
 void pippin_jinja_add_plain(jinja_context *c, jinja_builder *to, const char *text);
-void pippin_jinja_add_marked(jinja_context *c, jinja_builder *to, const char *data, size_t size, bool marked);
-void pippin_jinja_add_code(jinja_context *c, jinja_builder *to, uint32_t code, bool marked);
+void pippin_jinja_add_marked(jinja_context *c, jinja_builder *to, const char *data, size_t size,
+                             pippin_text_origin origin);
+void pippin_jinja_add_code(jinja_context *c, jinja_builder *to, uint32_t code, pippin_text_origin origin);
 /* For numbers and escapes, of at most 63 bytes. */
 PIPPIN_PRINTF(4)
-void pippin_jinja_add_format(jinja_context *c, jinja_builder *to, bool marked, const char *format, ...);
+void pippin_jinja_add_format(jinja_context *c, jinja_builder *to, pippin_text_origin origin, const char *format, ...);
 
 uint32_t pippin_jinja_next(jinja_text text, size_t *at);     /* The code point at `*at`, which moves past it. */
 uint32_t pippin_jinja_previous(jinja_text text, size_t *at); /* The one before `*at`, which moves to its start. */

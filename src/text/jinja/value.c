@@ -25,9 +25,9 @@ jinja_value pippin_jinja_mapping(jinja_context *c, jinja_kind kind, jinja_dict p
     return value;
 }
 
-static jinja_value input_string(jinja_context *c, const char *data, size_t size, bool marked) {
-    return pippin_jinja_string(
-        c, (jinja_text){data, marked ? memset(pippin_jinja_alloc(c, size, 1), 1, size) : NULL, size});
+static jinja_value input_string(jinja_context *c, const char *data, size_t size, pippin_text_origin origin) {
+    const char *marks = origin == PIPPIN_FROM_TEMPLATE ? NULL : memset(pippin_jinja_alloc(c, size, 1), origin, size);
+    return pippin_jinja_string(c, (jinja_text){data, marks, size});
 }
 
 /* Templates build control tokens from these, as in '<|' + message.role + '|>', and a bare word cannot hold one. */
@@ -37,7 +37,7 @@ static bool is_label(const pippin_json_member *member) {
            strspn(word, "abcdefghijklmnopqrstuvwxyz_") == member->value.count;
 }
 
-jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, bool marked) {
+jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, pippin_text_origin origin) {
     int64_t integer;
     jinja_value value = pippin_jinja_none();
     pippin_jinja_enter(c);
@@ -45,16 +45,17 @@ jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, bo
     case PIPPIN_JSON_NULL: break;
     case PIPPIN_JSON_BOOL: value = pippin_jinja_bool(json->boolean); break;
     case PIPPIN_JSON_FLOAT: value = pippin_jinja_float(json->real); break;
-    case PIPPIN_JSON_STRING: value = input_string(c, json->text, json->count, marked); break;
+    case PIPPIN_JSON_STRING: value = input_string(c, json->text, json->count, origin); break;
     case PIPPIN_JSON_INTEGER:
         value = pippin_json_int(json, &integer)
                     ? pippin_jinja_int(integer)
-                    : (jinja_value){JINJA_BIG_INT, .string = input_string(c, json->text, json->count, false).string};
+                    : (jinja_value){JINJA_BIG_INT,
+                                    .string = input_string(c, json->text, json->count, PIPPIN_FROM_TEMPLATE).string};
         break;
     case PIPPIN_JSON_ARRAY:
         value = pippin_jinja_sequence(c, JINJA_LIST, (jinja_list){0});
         for (size_t i = 0; i < json->count; i++)
-            pippin_jinja_push(c, value.list, pippin_jinja_from_json(c, &json->items[i], marked));
+            pippin_jinja_push(c, value.list, pippin_jinja_from_json(c, &json->items[i], origin));
         break;
     case PIPPIN_JSON_OBJECT:
         value = pippin_jinja_mapping(
@@ -62,8 +63,9 @@ jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, bo
             (jinja_dict){pippin_jinja_alloc(c, json->count, sizeof(jinja_pair)), json->count, json->count});
         for (size_t i = 0; i < json->count; i++) {
             const pippin_json_member *member = &json->members[i];
-            value.dict->pairs[i].key = input_string(c, member->key, member->key_size, marked);
-            value.dict->pairs[i].value = pippin_jinja_from_json(c, &member->value, marked && !is_label(member));
+            value.dict->pairs[i].key = input_string(c, member->key, member->key_size, origin);
+            value.dict->pairs[i].value =
+                pippin_jinja_from_json(c, &member->value, is_label(member) ? PIPPIN_FROM_TEMPLATE : origin);
         }
         break;
     }

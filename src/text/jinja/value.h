@@ -68,7 +68,7 @@ jinja_value pippin_jinja_markup(jinja_context *c, jinja_text text, bool markup);
 jinja_value pippin_jinja_undefined(jinja_value name); /* `name`, if it is a string, is for messages. */
 jinja_value pippin_jinja_sequence(jinja_context *c, jinja_kind kind, jinja_list items);
 jinja_value pippin_jinja_mapping(jinja_context *c, jinja_kind kind, jinja_dict pairs);
-jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, bool marked);
+jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, pippin_text_origin origin);
 
 static inline bool pippin_jinja_is_int(jinja_value value) {
     return value.kind == JINJA_BOOL || value.kind == JINJA_INT;
@@ -113,8 +113,8 @@ void pippin_jinja_sort(jinja_context *c, jinja_pair *pairs, size_t count, bool r
 /* print.c: Python's str(), repr() and json.dumps(). */
 jinja_text pippin_jinja_str(jinja_context *c, jinja_value value);
 void pippin_jinja_add_repr(jinja_context *c, jinja_builder *out, jinja_value value);
-void pippin_jinja_add_code_escape(jinja_context *c, jinja_builder *out, uint32_t code,
-                                  bool marked); /* \xe9, \u20ac or \U0001f600 */
+/* \xe9, \u20ac or \U0001f600 */
+void pippin_jinja_add_code_escape(jinja_context *c, jinja_builder *out, uint32_t code, pippin_text_origin origin);
 
 typedef struct {
     bool ascii, sort_keys, multiline;

@@ -1,17 +1,25 @@
 #include "text/tokenizer/added.h"
 
 #include <stdlib.h>
+#include <strings.h>
 #include <utf8proc.h>
 
 #include "base/bytes.h"
 #include "base/utf8.h"
 #include "text/tokenizer/fields.h"
 
+/* What has been listed for an id so far. */
+typedef struct {
+    const pippin_listed_token *listed; /* The listing whose flags count. */
+    bool own;                          /* Whether tokenizer.json has it. */
+} listing;
+
 typedef struct {
     pippin_added_tokens *added;
     const pippin_normalizer *normalizer;
     pippin_vocabulary *vocabulary;
     int32_t next_id;
+    listing *by_id;
     pippin_buffer scratch;
 } reader;
 
@@ -29,19 +37,43 @@ static pippin_status assign_id(reader *r, const pippin_json *content, int32_t *i
     return PIPPIN_OK;
 }
 
-static pippin_status read_token(reader *r, const pippin_json *entry, pippin_error *err) {
-    const pippin_json *content = pippin_json_get(entry, "content");
-    if (!pippin_json_is(content, PIPPIN_JSON_STRING))
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "an added token has no content");
+static pippin_status enter_token(reader *r, const pippin_listed_token *listed, pippin_error *err) {
+    const pippin_json *content = pippin_token_content(listed->token);
     if (!content->count) return PIPPIN_OK;
-    pippin_added_token token = {.special = pippin_step_flag(entry, "special", false),
-                                .single_word = pippin_step_flag(entry, "single_word", false),
-                                .strip_left = pippin_step_flag(entry, "lstrip", false),
-                                .strip_right = pippin_step_flag(entry, "rstrip", false)};
-    PIPPIN_TRY(assign_id(r, content, &token.id, err));
-    if (token.special) r->vocabulary->tokens[token.id].special = true;
+    int32_t id;
+    PIPPIN_TRY(assign_id(r, content, &id, err));
+    listing *known = &r->by_id[id];
+    bool named = listed->kind == PIPPIN_LISTED_NAMED, bare = content == listed->token;
+    if (named ? !known->own : pippin_step_flag(listed->token, "special", false))
+        r->vocabulary->tokens[id].special = true;
+    if (!known->listed || (!named && !bare)) known->listed = listed;
+    known->own |= listed->kind == PIPPIN_LISTED_OWN;
+    return PIPPIN_OK;
+}
 
-    bool normalized = pippin_step_flag(entry, "normalized", !token.special);
+/* Tags that models are trained on even where the template never spells them whole: <think>, or <|user|> where it writes
+ * '<|' + role + '|>'. The last is in a decision model's prompt. */
+static bool is_usual_tag(const char *text) {
+    static const char brackets[] = "<>[]|/";
+    static const char *const words[] = {"think", "tool_call", "tool_response", "system", "developer",
+                                        "user",  "assistant", "tool",          "option"};
+    size_t opening = strspn(text, brackets), size = strcspn(text + opening, brackets);
+    const char *closing = text + opening + size;
+    if (!opening || !*closing || closing[strspn(closing, brackets)]) return false;
+    for (size_t i = 0; i < PIPPIN_COUNT(words); i++)
+        if (size == strlen(words[i]) && !strncasecmp(text + opening, words[i], size)) return true;
+    return false;
+}
+
+static pippin_status add_to_set(reader *r, int32_t id, const pippin_json *flags, pippin_error *err) {
+    const pippin_json *content = pippin_token_content(flags);
+    pippin_token_entry *entry = &r->vocabulary->tokens[id];
+    entry->mark = is_usual_tag(content->text);
+    pippin_added_token token = {.id = id,
+                                .single_word = pippin_step_flag(flags, "single_word", false),
+                                .strip_left = pippin_step_flag(flags, "lstrip", false),
+                                .strip_right = pippin_step_flag(flags, "rstrip", false)};
+    bool normalized = pippin_step_flag(flags, "normalized", !entry->special);
     pippin_buffer_truncate(&r->scratch, 0);
     pippin_normalize(normalized ? r->normalizer : &(pippin_normalizer){0}, content->text, content->count, &r->scratch);
     token.size = r->scratch.size;
@@ -49,7 +81,7 @@ static pippin_status read_token(reader *r, const pippin_json *entry, pippin_erro
     if (r->scratch.failed || !token.text) return pippin_fail_nomem(err);
     pippin_added_set *set = normalized ? &r->added->normalized : &r->added->raw;
     set->tokens[set->count++] = token;
-    set->has_marks |= token.special;
+    set->has_marks |= entry->special || entry->mark;
     set->first_bytes[(uint8_t)token.text[0]] = true;
     return PIPPIN_OK;
 }
@@ -60,16 +92,19 @@ static int compare_tokens(const void *first, const void *second) {
     return order ? order : a->size != b->size ? (a->size < b->size ? -1 : 1) : a->id - b->id;
 }
 
-pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_json *list,
+pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_listed_token *list, size_t count,
                                        const pippin_normalizer *normalizer, pippin_vocabulary *vocabulary,
                                        int32_t next_id, pippin_error *err) {
-    if (!list) return PIPPIN_OK;
-    added->raw.tokens = pippin_arena_new(&added->arena, pippin_added_token, list->count);
-    added->normalized.tokens = pippin_arena_new(&added->arena, pippin_added_token, list->count);
+    if (!count) return PIPPIN_OK;
+    added->raw.tokens = pippin_arena_new(&added->arena, pippin_added_token, count);
+    added->normalized.tokens = pippin_arena_new(&added->arena, pippin_added_token, count);
     if (!added->raw.tokens || !added->normalized.tokens) return pippin_fail_nomem(err);
-    reader r = {added, normalizer, vocabulary, next_id};
-    pippin_status status = PIPPIN_OK;
-    for (size_t i = 0; i < list->count && status == PIPPIN_OK; i++) status = read_token(&r, &list->items[i], err);
+    reader r = {added, normalizer, vocabulary, next_id, calloc((size_t)vocabulary->size + count, sizeof(listing))};
+    pippin_status status = r.by_id ? PIPPIN_OK : pippin_fail_nomem(err);
+    for (size_t i = 0; i < count && status == PIPPIN_OK; i++) status = enter_token(&r, &list[i], err);
+    for (int32_t id = 0; id < vocabulary->size && status == PIPPIN_OK; id++)
+        if (r.by_id[id].listed) status = add_to_set(&r, id, r.by_id[id].listed->token, err);
+    free(r.by_id);
     pippin_buffer_free(&r.scratch);
     qsort(added->raw.tokens, added->raw.count, sizeof(pippin_added_token), compare_tokens);
     qsort(added->normalized.tokens, added->normalized.count, sizeof(pippin_added_token), compare_tokens);
@@ -109,6 +144,12 @@ const pippin_added_token *pippin_added_find(const pippin_added_set *set, const c
         return token;
     }
     return NULL;
+}
+
+void pippin_added_mark(pippin_added_set *set, pippin_vocabulary *vocabulary, const char *text, size_t size) {
+    pippin_text_range match = {0};
+    for (const pippin_added_token *token; (token = pippin_added_find(set, text, size, match.end, &match));)
+        if (token->text[strspn(token->text, " \t\r\n")]) vocabulary->tokens[token->id].mark = set->has_marks = true;
 }
 
 static bool is_space(uint32_t code) {

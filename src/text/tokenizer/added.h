@@ -3,6 +3,7 @@
 #define PIPPIN_TEXT_TOKENIZER_ADDED_H
 
 #include "text/tokenizer.h"
+#include "text/tokenizer/listing.h"
 #include "text/tokenizer/normalize.h"
 #include "text/tokenizer/vocabulary.h"
 
@@ -10,7 +11,7 @@ typedef struct {
     const char *text;
     size_t size;
     int32_t id;
-    bool special, single_word, strip_left, strip_right;
+    bool single_word, strip_left, strip_right;
 } pippin_added_token;
 
 typedef struct {
@@ -25,11 +26,14 @@ typedef struct {
     pippin_arena arena;
 } pippin_added_tokens;
 
-/* Reads "added_tokens" (an array, or NULL) and enters the new ones in `vocabulary`, which has room for them.
- * `next_id` is the number of tokens that it holds. */
-pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_json *list,
+/* Enters the new tokens of `list` in `vocabulary`, which has room for them. `next_id` is the number of tokens that it
+ * holds. */
+pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_listed_token *list, size_t count,
                                        const pippin_normalizer *normalizer, pippin_vocabulary *vocabulary,
                                        int32_t next_id, pippin_error *err);
+
+/* Makes a mark of each token in `text`, unless it is white space. */
+void pippin_added_mark(pippin_added_set *set, pippin_vocabulary *vocabulary, const char *text, size_t size);
 
 /* The next token spelled at or after `from`, or NULL. */
 const pippin_added_token *pippin_added_find(const pippin_added_set *set, const char *text, size_t size, size_t from,

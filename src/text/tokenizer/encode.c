@@ -140,7 +140,7 @@ pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const c
     if (valid < size) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the text is not valid UTF-8 at byte %zu", valid);
 
     encoder e = {.tokenizer = tokenizer,
-                 .parse_special = flags & PIPPIN_ENCODE_PARSE_SPECIAL,
+                 .parse_special = flags & PIPPIN_ENCODE_PARSE_SPECIAL && !tokenizer->split_special,
                  .guarded = rules.plain_count,
                  .room = rules.room,
                  .ids = ids};

@@ -62,7 +62,8 @@ static pippin_status check_decoder(void *context, const pippin_json *step, pippi
     return pippin_step_is(step, "ByteLevel") ? PIPPIN_OK : pippin_step_refuse(step, "decoder", err);
 }
 
-static pippin_status read_parts(pippin_tokenizer *tokenizer, const pippin_json *root, pippin_error *err) {
+static pippin_status read_parts(pippin_tokenizer *tokenizer, const pippin_json *root, const pippin_side_files *files,
+                                pippin_arena *arena, pippin_buffer *listed, pippin_error *err) {
     const pippin_json *model = pippin_json_get(root, "model"), *added = pippin_json_get(root, "added_tokens");
     if (!pippin_json_is(model, PIPPIN_JSON_OBJECT))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "not a tokenizer: it has no \"model\"");
@@ -76,18 +77,35 @@ static pippin_status read_parts(pippin_tokenizer *tokenizer, const pippin_json *
     PIPPIN_TRY(
         pippin_steps_read(pippin_json_get(root, "post_processor"), "processors", read_post_processor, tokenizer, err));
     const pippin_json *vocab = pippin_json_get(model, "vocab");
-    PIPPIN_TRY(pippin_vocabulary_read(&tokenizer->vocabulary, vocab, added ? added->count : 0, err));
+    PIPPIN_TRY(pippin_list_added_tokens(arena, added, files, listed, err));
+    size_t count = listed->size / sizeof(pippin_listed_token);
+    tokenizer->split_special = pippin_step_flag(files->config, "split_special_tokens", false);
+    PIPPIN_TRY(pippin_vocabulary_read(&tokenizer->vocabulary, vocab, count, err));
     PIPPIN_TRY(pippin_bpe_read(&tokenizer->bpe, &tokenizer->vocabulary, model, err));
-    return pippin_added_tokens_read(&tokenizer->added, added, &tokenizer->normalizer, &tokenizer->vocabulary,
-                                    (int32_t)vocab->count, err);
+    return pippin_added_tokens_read(&tokenizer->added, (const void *)listed->data, count, &tokenizer->normalizer,
+                                    &tokenizer->vocabulary, (int32_t)vocab->count, err);
+}
+
+/* A tokenizer under another name is none that transformers saved, and stands alone. */
+static pippin_status read_side_files(pippin_arena *arena, const char *path, pippin_side_files *files,
+                                     pippin_error *err) {
+    if (strcmp(path, "tokenizer.json") != 0 && !pippin_ends_with(path, "/tokenizer.json")) return PIPPIN_OK;
+    char *folder = pippin_path_parent(path);
+    pippin_status status = folder ? pippin_side_files_read(arena, folder, files, err) : pippin_fail_nomem(err);
+    free(folder);
+    return status;
 }
 
 static pippin_status read_file(pippin_tokenizer *tokenizer, const char *path, pippin_error *err) {
     pippin_arena arena = {0};
     const pippin_json *root;
     pippin_status status = pippin_json_read_file(&arena, path, &root, err);
+    pippin_side_files files = {0};
+    if (status == PIPPIN_OK) status = read_side_files(&arena, path, &files, err);
     if (status == PIPPIN_OK) {
-        status = read_parts(tokenizer, root, err);
+        pippin_buffer listed = {0};
+        status = read_parts(tokenizer, root, &files, &arena, &listed, err);
+        pippin_buffer_free(&listed);
         if (status != PIPPIN_OK) pippin_error_prepend(err, "%s", path);
     }
     pippin_arena_free(&arena);
@@ -105,6 +123,11 @@ pippin_status pippin_tokenizer_open(const char *path, pippin_tokenizer **out, pi
     if (status != PIPPIN_OK) pippin_tokenizer_close(tokenizer);
     *out = status == PIPPIN_OK ? tokenizer : NULL;
     return status;
+}
+
+void pippin_tokenizer_add_marks(pippin_tokenizer *tokenizer, const char *text, size_t size) {
+    pippin_added_mark(&tokenizer->added.raw, &tokenizer->vocabulary, text, size);
+    pippin_added_mark(&tokenizer->added.normalized, &tokenizer->vocabulary, text, size);
 }
 
 void pippin_tokenizer_close(pippin_tokenizer *tokenizer) {

@@ -12,6 +12,7 @@ struct pippin_tokenizer {
     pippin_splitter splitter;
     pippin_bpe bpe;
     pippin_vocabulary vocabulary;
+    bool split_special;                     /* The config's split_special_tokens: no text spells a special token. */
     pippin_buffer opening_ids, closing_ids; /* The post-processor's, as int32_t. */
 };
 

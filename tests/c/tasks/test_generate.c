@@ -258,6 +258,22 @@ static void reasoning_is_kept_apart_when_asked(void **state) {
     }
 }
 
+static void the_letters_of_a_tag_that_has_a_token_are_text(void **state) {
+    (void)state;
+    pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
+    options.split_reasoning = true;
+    recite((int32_t[]){TINY_THINK, '<', '/', 't', 'h', 'i', 'n', 'k', '>', '\n', TINY_END_THINK, 'y'}, 12, 3, options);
+    assert_string_equal(progress->reasoning.data, "</think>");
+    assert_string_equal(streamed, "y");
+
+    const int32_t spelled[] = {'<', 't', 'h', 'i', 'n', 'k', '>', 'x'};
+    recite(spelled, 8, 3, options);
+    assert_string_equal(streamed, "<think>x");
+    memcpy(prompt, spelled, 7 * sizeof *prompt);
+    recite(spelled + 7, 1, 7, options);
+    assert_string_equal(streamed, "x");
+}
+
 static void only_text_needs_a_tokenizer(void **state) {
     (void)state;
     pippin_generate_options options = fixed();
@@ -328,6 +344,7 @@ int main(void) {
         TEST(every_configs_stop_id_stops_unseen),
         TEST(text_is_cut_at_stop_strings_and_whole_characters),
         TEST(reasoning_is_kept_apart_when_asked),
+        TEST(the_letters_of_a_tag_that_has_a_token_are_text),
         TEST(only_text_needs_a_tokenizer),
         TEST(a_state_past_two_gigabytes_is_addressed_correctly),
         TEST(threads_share_a_model_from_its_first_use),

@@ -30,9 +30,9 @@ typedef struct {
 
 static void prepare(fixture *f) {
     pippin_error err;
-    *f = (fixture){.variable = {.name = "messages", .marked = true}, .input = {&f->variable, 1}};
+    *f = (fixture){.variable = {.name = "messages", .origin = PIPPIN_FROM_STRANGER}, .input = {&f->variable, 1}};
     assert_ok(pippin_json_parse(&f->arena, messages, strlen(messages), &f->variable.value, &err), &err);
-    assert_ok(pippin_jinja_compile(&f->arena, source, strlen(source), &f->program, &err), &err);
+    assert_ok(pippin_jinja_compile(&f->arena, source, strlen(source), &f->program, NULL, &err), &err);
 }
 
 static void ranges_count_from_the_start_of_the_buffer(void **state) {
@@ -73,7 +73,7 @@ static void *recurse_for_ever(void *argument) {
         "{% macro m() %}{% for i in [1] %}{{ 1 | default(m()) }}{% endfor %}{% endmacro %}{{ m() }}";
     fixture *f = argument;
     pippin_buffer text = {0};
-    if (pippin_jinja_compile(&f->arena, endless, strlen(endless), &f->program, NULL) != PIPPIN_OK) return NULL;
+    if (pippin_jinja_compile(&f->arena, endless, strlen(endless), &f->program, NULL, NULL) != PIPPIN_OK) return NULL;
     return pippin_jinja_render(f->program, &f->input, &text, NULL, NULL) == PIPPIN_ERR_LIMIT ? f : NULL;
 }
 
@@ -119,7 +119,7 @@ static void damaged_templates_render_or_fail_cleanly(void **state) {
         pippin_buffer text = {0}, ranges = {0};
         pippin_error err = {""};
         const pippin_jinja_template *program;
-        pippin_status status = pippin_jinja_compile(&arena, damaged, pippin_min(round, size), &program, &err);
+        pippin_status status = pippin_jinja_compile(&arena, damaged, pippin_min(round, size), &program, NULL, &err);
         if (status == PIPPIN_OK) status = pippin_jinja_render(program, &f.input, &text, &ranges, &err);
         if (status != PIPPIN_OK) assert_true(!text.size && !ranges.size && !strncmp(err.message, "line ", 5));
         ++*(status == PIPPIN_OK ? &rendered : &refused);

@@ -38,16 +38,24 @@ static void seed_json(void) {
 
 const fuzz_target fuzz_json = {"json", run_json, seed_json};
 
-/* A tokenizer.json, and after a NUL the text to encode. */
+/* A tokenizer.json and its side files, each ended by a NUL, and then the text to encode. */
 static void run_tokenizer(const uint8_t *data, size_t size) {
-    size_t file_size = strnlen((const char *)data, size), count, text_size;
+    static const char *const files[] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
+                                        "added_tokens.json"};
+    const char *folder = NULL;
+    for (size_t i = 0; i < PIPPIN_COUNT(files); i++) {
+        size_t file_size = strnlen((const char *)data, size), used = file_size + (file_size < size);
+        folder = file_size ? fuzz_write(files[i], data, file_size) : fuzz_write(files[i], "{}", 2);
+        data += used;
+        size -= used;
+    }
+    size_t count, text_size;
     pippin_tokenizer *tokenizer;
-    if (!fuzz_ok(pippin_tokenizer_open(fuzz_write("tokenizer.json", data, file_size), &tokenizer, &fuzz_error))) return;
+    if (!fuzz_ok(pippin_tokenizer_open(folder, &tokenizer, &fuzz_error))) return;
     for (unsigned flags = 0; flags < 4; flags += 3) {
         int32_t *ids;
         char *text;
-        if (!fuzz_ok(pippin_tokenizer_encode(tokenizer, (const char *)data + file_size, size - file_size, flags, &ids,
-                                             &count, &fuzz_error)))
+        if (!fuzz_ok(pippin_tokenizer_encode(tokenizer, (const char *)data, size, flags, &ids, &count, &fuzz_error)))
             continue;
         for (size_t i = 0; i < count; i++) fuzz_check(ids[i] >= 0);
         fuzz_check(fuzz_ok(pippin_tokenizer_decode(tokenizer, ids, count, flags & 1, &text, &text_size, &fuzz_error)));
@@ -67,6 +75,9 @@ static void seed_tokenizer(void) {
         "\"pre_tokenizer\":{\"type\":\"ByteLevel\"},\"post_processor\":{\"type\":\"TemplateProcessing\",\"single\":["
         "{\"SpecialToken\":{\"id\":\"<s>\"}},{\"Sequence\":{\"id\":\"A\"}}],\"special_tokens\":{\"<s>\":{\"ids\":[6]}}"
         "}"};
+    static const char *const configs[PIPPIN_COUNT(steps)] = {
+        "", "{\"eos_token\":\"<e>\",\"extra_special_tokens\":{\"image_token\":\"<i>\"}}",
+        "{\"added_tokens_decoder\":{\"9\":{\"content\":\"<e>\",\"special\":true},\"7\":{\"content\":\"bb\"}}}"};
     for (size_t i = 0; i < PIPPIN_COUNT(steps); i++) {
         pippin_buffer seed = {0};
         pippin_buffer_format(
@@ -75,8 +86,10 @@ static void seed_tokenizer(void) {
             "\"lstrip\":true,\"rstrip\":true,\"normalized\":false},{\"id\":7,\"content\":\"bb\",\"single_word\":true,"
             "\"normalized\":true}],"
             "\"model\":{\"type\":\"BPE\",\"ignore_merges\":false,\"vocab\":{\"a\":0,\"b\":1,\"ab\":2,\"\\u0120\":3,"
-            "\"\\u0120ab\":4,\"1\":5},\"merges\":[\"a b\",\"\\u0120 ab\"]}}%c ab's <s> bb 11 e\xcc\x81\n",
-            steps[i], 0);
+            "\"\\u0120ab\":4,\"1\":5},\"merges\":[\"a b\",\"\\u0120 ab\"]}}%c%s%c"
+            "{\"pad_token\":{\"content\":\"<p>\"},\"additional_special_tokens\":[\"ab\"]}%c{\"<o>\":8}%c"
+            " ab's <s> bb 11<p><o><e> e\xcc\x81\n",
+            steps[i], 0, configs[i], 0, 0, 0);
         fuzz_seed(seed.data, seed.size);
         pippin_buffer_free(&seed);
     }
@@ -94,11 +107,11 @@ static void run_jinja(const uint8_t *data, size_t size) {
     fuzz_check(fuzz_ok(pippin_json_parse(&arena, json, sizeof json - 1, &values, &fuzz_error)));
     pippin_jinja_variable variables[4];
     for (size_t i = 0; i < PIPPIN_COUNT(variables); i++)
-        variables[i] = (pippin_jinja_variable){values->members[i].key, &values->members[i].value, true};
+        variables[i] = (pippin_jinja_variable){values->members[i].key, &values->members[i].value, PIPPIN_FROM_STRANGER};
     pippin_jinja_input input = {variables, PIPPIN_COUNT(variables), &(struct tm){.tm_year = 100, .tm_mday = 1}};
     const pippin_jinja_template *program;
     pippin_buffer text = {0}, ranges = {0};
-    if (fuzz_ok(pippin_jinja_compile(&arena, (const char *)data, size, &program, &fuzz_error)) &&
+    if (fuzz_ok(pippin_jinja_compile(&arena, (const char *)data, size, &program, NULL, &fuzz_error)) &&
         fuzz_ok(pippin_jinja_render(program, &input, &text, &ranges, &fuzz_error)))
         fuzz_check(is_utf8(text.data, text.size));
     pippin_buffer_free(&text);
