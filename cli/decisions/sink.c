@@ -39,7 +39,7 @@ pippin_status pippin_sink_open(pippin_sink *sink, pippin_cli *cli, const char *p
         sink->file = fopen(path, "w");
         if (!sink->file) return pippin_cli_fail_errno(cli, path);
     }
-    sink->terminal = isatty(fileno(sink->file));
+    sink->terminal = isatty(sink->file == stdout ? STDOUT_FILENO : fileno(sink->file));
     return PIPPIN_OK;
 }
 
