@@ -1,5 +1,6 @@
 #include "slots.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -186,6 +187,8 @@ static pippin_status ready(pippin_slots *slots, const pippin_served *served, pip
     pippin_slot trial = {served};
     PIPPIN_TRY(pippin_model_prepare(served->model, err));
     PIPPIN_TRY(pippin_session_create(served->model, &trial.session, err));
+    const char *notice = pippin_session_notice(trial.session);
+    if (notice) fprintf(stderr, "pippin: %s\n", notice);
     pippin_slots_measure(slots, &trial);
     vacate(&trial);
     return PIPPIN_OK;

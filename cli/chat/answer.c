@@ -46,7 +46,9 @@ static void print_speed(const pippin_answerer *answerer, const pippin_progress *
     if (answer->finish == PIPPIN_FINISH_CANCELLED) fputs("; interrupted", stderr);
     if (answer->finish == PIPPIN_FINISH_LENGTH)
         fputs(answer->token_count == answerer->options.max_tokens ? "; cut at --max-new-tokens"
-                                                                  : "; the context is full",
+              : answer->prompt_tokens + answer->token_count < answerer->context
+                  ? "; cut at the model's own limit, which --max-new-tokens replaces"
+                  : "; the context is full",
               stderr);
     fputs("]\n", stderr);
 }

@@ -36,8 +36,8 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
         {"raw", NULL, "Continue the prompt as it is, without the chat template", .flag = &run->raw},
         PIPPIN_CLI_CONVERSATION_OPTIONS(chat),
         {"truncate", NULL, "Leave out the oldest turns when the context is too short", .flag = &chat->truncate},
-        {"max-new-tokens", "N", "The longest answer (default: until the context is full)", .integer = &max_tokens,
-         .min = 1, .max = INT32_MAX},
+        {"max-new-tokens", "N", "The longest answer (default: the model's limit, or a full context)",
+         .integer = &max_tokens, .min = 1, .max = INT32_MAX},
         {"stop", "TEXT", "End the answer before this text; may repeat", .list = &stops},
         {"temperature", "T", "0 is greedy. This and the next four default to the model's own",
          .real = &generate->temperature, .max = 1000},
@@ -129,6 +129,8 @@ static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *mod
                                 .drafts = run->model.draft};
     PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
     PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));
+    const char *notice = pippin_session_notice(answerer.session);
+    if (notice) pippin_cli_note("%s", notice);
     pippin_status status = pippin_model_prepare(model, cli->err);
     if (status == PIPPIN_OK)
         status = run->interactive ? pippin_chat_in_terminal(answerer, &run->conversation)

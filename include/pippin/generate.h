@@ -28,11 +28,11 @@ typedef struct {
     double repetition_penalty; /* 1 is off. Over the prompt and the output. */
     int32_t top_k;             /* 0 is off. */
     bool seeded;               /* Otherwise `seed` is ignored and a fresh one drawn. */
-    bool ignore_eos;           /* The model's stop ids do not stop. */
+    bool ignore_eos;           /* The model's stop ids and stop strings do not stop. */
     bool split_reasoning;      /* A leading <think> block goes to `reasoning`, not `content`. */
     bool no_text;              /* Ids only, which needs no tokenizer. */
     uint64_t seed;
-    size_t max_tokens;                          /* 0: until the context is full. */
+    size_t max_tokens;                          /* 0: the model's own limit, or until the context is full. */
     double presence_penalty, frequency_penalty; /* Over the output, as OpenAI defines them. */
     const pippin_token_value *logit_bias;
     size_t logit_bias_count;
@@ -52,7 +52,7 @@ typedef struct {
 typedef enum {
     PIPPIN_FINISH_NONE = 0,   /* Still running. */
     PIPPIN_FINISH_STOP = 1,   /* A stop id or a stop string. */
-    PIPPIN_FINISH_LENGTH = 2, /* `max_tokens`, or a full context. */
+    PIPPIN_FINISH_LENGTH = 2, /* `max_tokens`, the model's own limit, or a full context. */
     PIPPIN_FINISH_CANCELLED = 3,
     PIPPIN_FINISH_ERROR = 4
 } pippin_finish;
@@ -88,9 +88,14 @@ typedef struct {
     double draft_seconds;                   /* The drafter's part of `decode_seconds`. */
 } pippin_progress;
 
-/* PIPPIN_ERR_UNSUPPORTED when the model's function is not a known kind of language model. */
+/* PIPPIN_ERR_UNSUPPORTED when the model's function is not a known kind of language model, or when its generation
+ * config has a setting that cannot be honoured. */
 PIPPIN_API pippin_status pippin_session_create(pippin_model *model, pippin_session **out, pippin_error *err);
 PIPPIN_API void pippin_session_destroy(pippin_session *session);
+
+/* A line to show the user when the model's generation config asks for beam search, which is not done; else NULL. It
+ * lives as long as the model. */
+PIPPIN_API const char *pippin_session_notice(const pippin_session *session);
 
 /* The memory that the session keeps besides the model's `state_bytes`. It grows with the largest step so far. */
 PIPPIN_API uint64_t pippin_session_working_bytes(const pippin_session *session);
@@ -104,7 +109,8 @@ PIPPIN_API pippin_status pippin_session_copy_cache(pippin_session *session, cons
 PIPPIN_API void pippin_session_trim_cache(pippin_session *session, size_t count);
 
 /* Replaces any earlier request; computes nothing yet. The prompt and the options are copied. PIPPIN_ERR_LIMIT: the
- * prompt leaves no room in the context. After a failure the session has no request, and keeps its cache. */
+ * prompt leaves no room in the context or the model's max_length. After a failure the session has no request, and
+ * keeps its cache. */
 PIPPIN_API pippin_status pippin_session_start(pippin_session *session, const int32_t *prompt, size_t count,
                                               const pippin_generate_options *options, pippin_error *err);
 

@@ -61,6 +61,7 @@ INFALLIBLE: dict[str, list[Any]] = {
     "finish_name": [c_char_p, c_int],
     "session_destroy": [None, c_void_p],
     "session_cached": [c_size_t, c_void_p, c_void_p, c_size_t],
+    "session_notice": [c_char_p, c_void_p],
     "session_cancel": [None, c_void_p],
     "session_progress": [POINTER(_structs.Progress), c_void_p],
     "decider_destroy": [None, c_void_p],

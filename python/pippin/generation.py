@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import byref
 from dataclasses import dataclass
@@ -106,7 +107,10 @@ class Sessions:
                 self._idle.remove(best)
                 return best
         model = self._model
-        return interruptible(lambda: Handle("session_create", "session_destroy", model, parent=model))
+        session = interruptible(lambda: Handle("session_create", "session_destroy", model, parent=model))
+        if notice := library().pippin_session_notice(session):
+            warnings.warn(notice.decode(errors="replace"), stacklevel=2)
+        return session
 
     def give_back(self, session: Handle) -> None:
         with self._lock:

@@ -5,6 +5,7 @@
 
 #define CONFIG_NAME "config.json"
 #define WEIGHTS_NAME "model.safetensors"
+#define ADAPTER_NAME "adapter_config.json"
 #define INDEX_NAME "model.safetensors.index.json"
 
 typedef struct pippin_checkpoint_tensor {
@@ -17,7 +18,7 @@ typedef struct pippin_checkpoint_tensor {
 
 bool pippin_is_checkpoint(const char *path) {
     return pippin_folder_has(path, CONFIG_NAME) || pippin_folder_has(path, WEIGHTS_NAME) ||
-           pippin_folder_has(path, INDEX_NAME);
+           pippin_folder_has(path, INDEX_NAME) || pippin_folder_has(path, ADAPTER_NAME);
 }
 
 static const char *path_of(pippin_checkpoint *checkpoint, const char *name) {
@@ -29,8 +30,17 @@ static tensor *find(const pippin_checkpoint *checkpoint, const char *name) {
     return pippin_map_get(&checkpoint->by_name, name, strlen(name));
 }
 
+pippin_status pippin_checkpoint_refuse_adapter(const char *folder, pippin_error *err) {
+    if (!pippin_folder_has(folder, ADAPTER_NAME)) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                       "%s: holds an adapter (" ADAPTER_NAME "), which is not supported; merge it into the weights "
+                       "with PEFT's merge_and_unload, or move it away to use the base model",
+                       folder);
+}
+
 pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err) {
     *checkpoint = (pippin_checkpoint){.folder = folder};
+    PIPPIN_TRY(pippin_checkpoint_refuse_adapter(folder, err));
     if (!(checkpoint->config_path = path_of(checkpoint, CONFIG_NAME))) return pippin_fail_nomem(err);
     PIPPIN_TRY(pippin_json_read_file(&checkpoint->arena, checkpoint->config_path, &checkpoint->config, err));
     if (pippin_json_is(checkpoint->config, PIPPIN_JSON_OBJECT)) return PIPPIN_OK;

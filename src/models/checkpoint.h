@@ -8,8 +8,10 @@
 
 enum { PIPPIN_MAX_SHARDS = 4096 };
 
-/* Whether `path` is meant as a checkpoint, sound or not: a folder with config.json or with a checkpoint's weights. */
+/* Whether `path` is meant as a checkpoint, sound or not: a folder with config.json, weights or an adapter. */
 bool pippin_is_checkpoint(const char *path);
+/* Fails for a folder with a PEFT adapter, which transformers would apply. */
+pippin_status pippin_checkpoint_refuse_adapter(const char *folder, pippin_error *err);
 
 /* Hands tensors to a model builder, and keeps count, since a tensor that nothing reads means a misread model. */
 typedef struct {

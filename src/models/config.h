@@ -38,6 +38,14 @@ typedef struct {
 /* Whatever would change the model's results and is not understood is refused. Messages name the key, not the file. */
 pippin_status pippin_model_config_read(const pippin_json *json, pippin_model_config *out, pippin_error *err);
 
+/* Qwen's sliding window. Without layer_types, the layers from `first_layer` on use it. */
+typedef struct {
+    int32_t size; /* 0 when it is switched off. */
+    int64_t first_layer;
+} pippin_window_config;
+
+pippin_status pippin_window_config_read(const pippin_json *json, pippin_window_config *out, pippin_error *err);
+
 /* The angle per position of each pair of elements: `rope->size / 2` of them. */
 void pippin_rope_frequencies(const pippin_rope_config *rope, float *out);
 

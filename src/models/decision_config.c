@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "models/checkpoint.h"
 #include "models/config.h"
 
 #define HEAD_NAME "decision_head.safetensors"
@@ -156,6 +157,7 @@ static pippin_status read_manifest(const reader *in) {
 
 static pippin_status read_checkpoint(const reader *in) {
     document pointer;
+    PIPPIN_TRY(pippin_checkpoint_refuse_adapter(in->out->folder, in->err));
     PIPPIN_TRY(read_document(in, "config.json", false, &pointer));
     PIPPIN_TRY(expect(in, &pointer, "decision_format", "vllm-sr-decision"));
     int32_t version = 2;

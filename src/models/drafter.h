@@ -14,7 +14,8 @@ typedef struct {
     int32_t mask_token;
     int32_t target_layers; /* 0 when not given. */
     int32_t sliding_window;
-    bool causal[2]; /* Within the block, for full layers and for sliding ones. */
+    bool lists_layer_types; /* Otherwise they follow from the window's settings. */
+    bool causal[2];         /* Within the block, for full layers and for sliding ones. */
     float embedding_scale;
 } pippin_drafter_config;
 

@@ -61,7 +61,7 @@ static pippin_status read_decoder_part(const pippin_json *json, pippin_model_con
     for (size_t i = 0; i < json->count; i++) {
         const char *key = json->members[i].key;
         if (strcmp(key, "architectures") != 0 && strcmp(key, "layer_types") != 0 &&
-            strcmp(key, "use_sliding_window") != 0)
+            strcmp(key, "use_sliding_window") != 0 && strcmp(key, "is_causal") != 0)
             pippin_buffer_add(&members, &json->members[i], sizeof *json->members);
     }
     pippin_json rest = {PIPPIN_JSON_OBJECT, members.size / sizeof *json->members, .members = (void *)members.data};
@@ -76,12 +76,17 @@ static pippin_status read_attention(const pippin_json *json, pippin_drafter_conf
     if (layers > PIPPIN_BUNDLE_MAX_LAYERS)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "a drafter has at most %d layers", PIPPIN_BUNDLE_MAX_LAYERS);
     const pippin_json *types = setting(json, "layer_types");
+    config->lists_layer_types = types;
     if (types && (types->kind != PIPPIN_JSON_ARRAY || types->count != layers))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "layer_types is not a list of %zu names", layers);
     for (size_t i = 0; types && i < layers; i++)
         PIPPIN_TRY(pippin_outline_read_layer(&types->items[i], i, &config->outline, err));
-    config->sliding_window = INT32_MAX;
-    PIPPIN_TRY(read_int(json, "sliding_window", 1, INT32_MAX, &config->sliding_window, err));
+    pippin_window_config window;
+    PIPPIN_TRY(pippin_window_config_read(json, &window, err));
+    for (size_t i = 0; !types && i < layers; i++)
+        config->outline.sliding[i] = window.size && (int64_t)i >= window.first_layer;
+    /* With the window switched off, a sliding layer is still causal. */
+    config->sliding_window = window.size ? window.size : INT32_MAX;
 
     const pippin_json *causal = pippin_json_get(json, "is_causal");
     if (!pippin_json_is_set(causal)) causal = setting(json, "causal");

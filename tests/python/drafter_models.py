@@ -22,6 +22,8 @@ VARIANTS = {
     "mixed": {"layer_types": [SLIDING, FULL, SLIDING], "sliding_window": 40},
     # The window is shorter than a block, and reaches both ways.
     "acausal": {"layer_types": [SLIDING, FULL], "sliding_window": 5, "is_causal": False, "input_embedding_scale": 3.0},
+    "derived": {"layer_types": [FULL, SLIDING], "sliding_window": 5, "max_window_layers": 1, "drop": "layer_types"},
+    "switched-off": {"layer_types": [SLIDING, FULL], "sliding_window": 5, "drop": "use_sliding_window"},
     "published": {  # But for its widths, the drafter of Qwen3.5-9B.
         "layer_types": [SLIDING] * 5 + [FULL],
         "sliding_window": 4096,
@@ -31,7 +33,7 @@ VARIANTS = {
 }
 
 
-def make(folder, sizes, layer_types, taps=None, **changes):
+def make(folder, sizes, layer_types, taps=None, drop=None, **changes):
     import torch
     from dflash.model import DFlashDraftModel
     from safetensors.torch import save_file
@@ -60,6 +62,8 @@ def make(folder, sizes, layer_types, taps=None, **changes):
             values = random.normal(0, value.shape[1] ** -0.5, value.shape)
         tensors[name] = torch.from_numpy(values).bfloat16()
     config.save_pretrained(folder)
+    saved = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({key: value for key, value in saved.items() if key != drop}))
     save_file(tensors, folder / "model.safetensors")
 
 
@@ -71,17 +75,11 @@ def load_oracle(folder):
 
 
 def target_taps(lm, ids):
-    """What leaves each layer. transformers' own list has the final norm in its last entry."""
+    """What leaves each layer, as z-lab's code takes it: the last entry has been through the final norm."""
     import torch
 
-    layers = getattr(lm.model, "language_model", lm.model).layers
-    streams = []
-    hooks = [layer.register_forward_hook(lambda _, __, output: streams.append(output)) for layer in layers]
     with torch.no_grad():
-        lm(torch.tensor(ids)[None], use_cache=False)
-    for hook in hooks:
-        hook.remove()
-    return streams
+        return lm(torch.tensor(ids)[None], use_cache=False, output_hidden_states=True).hidden_states[1:]
 
 
 def oracle_logits(drafter, lm, streams, ids, block, kept):

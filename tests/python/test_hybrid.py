@@ -341,7 +341,7 @@ def test_fast_forgetting_does_not_overflow_the_plain_ops(pippin, drive, tiny, tm
         ({"model_type": "qwen3_next"}, "qwen3_next"),
         ({"linear_conv_kernel_dim": 3}, "linear_conv_kernel_dim"),
         ({"linear_num_key_heads": 3}, "not a multiple"),
-        ({"linear_key_head_dim": None}, "linear_key_head_dim is missing"),
+        ({"linear_key_head_dim": None}, "config.json implies [672, 96]"),
         ({"attn_output_gate": False}, "attn_output_gate"),
         ({"layer_types": ["linear_attention"] * 5}, "without full_attention"),
         ({"layer_types": ["sliding_attention"] * 5}, "sliding_attention"),

@@ -89,7 +89,9 @@ def test_drafts_match_the_oracle_on_every_kind_of_target(worst_kl, name):
 
 
 @pytest.mark.parametrize("bundled", [False, True])
-@pytest.mark.parametrize(("variant", "block"), [("mixed", 8), ("mixed", 3), ("acausal", 8)])
+@pytest.mark.parametrize(
+    ("variant", "block"), [("mixed", 8), ("mixed", 3), ("acausal", 8), ("derived", 8), ("switched-off", 8)]
+)
 def test_drafts_match_the_oracle_from_a_checkpoint_and_a_bundle(worst_kl, bundle_of, bundled, variant, block):
     """The later requests go back in a copied cache, and then on."""
     through = bundle_of if bundled else None

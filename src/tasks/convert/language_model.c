@@ -4,8 +4,8 @@
 #include "models/decoder.h"
 #include "tasks/convert/calibrate.h"
 #include "tasks/convert/runner.h"
-#include "tasks/model/config.h"
 #include "tasks/model/locate.h"
+#include "tasks/model/stop_ids.h"
 
 enum { DEFAULT_CONTEXT = 2048 };
 
@@ -67,18 +67,27 @@ static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) 
     return pippin_builder_status(&builder, err);
 }
 
-static const char *list_stop_ids(pippin_arena *arena, const pippin_generation_config *config) {
+/* A checkpoint converts without a usable tokenizer, and then has only the ids that its configs give as numbers. */
+static pippin_status read_stop_ids(const char *source, pippin_stop_ids *out, pippin_error *err) {
+    pippin_tokenizer *tokenizer;
+    if (pippin_tokenizer_open(source, &tokenizer, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
+    pippin_status status = pippin_stop_ids_read(out, source, tokenizer, err);
+    pippin_tokenizer_close(tokenizer);
+    return status;
+}
+
+static const char *list_stop_ids(pippin_arena *arena, const pippin_stop_ids *stops) {
     const char *list = "";
-    for (size_t i = 0; list && i < config->stop_count; i++)
-        list = pippin_arena_format(arena, "%s%s%d", list, i ? "," : "", config->stop_ids[i]);
+    for (size_t i = 0; list && i < stops->count; i++)
+        list = pippin_arena_format(arena, "%s%s%d", list, i ? "," : "", stops->ids[i]);
     return list;
 }
 
 /* What an app has to know to drive the package. */
 static pippin_status describe(language_model *lm, pippin_error *err) {
     const pippin_convert_options *options = &lm->conversion->options;
-    pippin_generation_config generation = PIPPIN_GENERATION_CONFIG_INIT;
-    PIPPIN_TRY(pippin_generation_config_read(&generation, lm->conversion->source, NULL, err));
+    pippin_stop_ids stops = {0};
+    PIPPIN_TRY(read_stop_ids(lm->conversion->source, &stops, err));
     pippin_arena *arena = &lm->conversion->arena;
     const char *const entries[][2] = {
         {"pippin.architecture", lm->config.family},
@@ -91,7 +100,7 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
                                                             : "stateful"},
         {"pippin.max_context_length", pippin_arena_format(arena, "%d", lm->shape.context)},
         {"pippin.max_query_length", pippin_arena_format(arena, "%d", lm->shape.max_query_length)},
-        {"pippin.stop_ids", list_stop_ids(arena, &generation)},
+        {"pippin.stop_ids", list_stop_ids(arena, &stops)},
         {"pippin.contract",
          options->stateless ? "Pass the whole prefix, padded on the right. attention_mask is 1 for a token and 0 for "
                               "padding; cache_position counts from 0."

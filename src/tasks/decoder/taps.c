@@ -49,6 +49,15 @@ pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream
     return adds % ADDS_A_LAYER ? refuse("residual stream with two additions a layer", err) : PIPPIN_OK;
 }
 
+/* The stream after the final norm. */
+static pippin_value *head_input(const pippin_function *function, size_t width) {
+    const pippin_feature *logits = pippin_features_find(&function->outputs, "logits");
+    const pippin_value *product = logits ? before_casts(logits->value) : NULL;
+    if (!pippin_match(product, "linear") && !pippin_match(product, "matmul")) return NULL;
+    pippin_value *input = pippin_node_arg(product->producer, "x");
+    return input && is_stream_of(input, width) ? input : NULL;
+}
+
 pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, const int32_t *layers, size_t count,
                               pippin_error *err) {
     pippin_matrix_source table;
@@ -59,9 +68,11 @@ pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, co
         for (int32_t adds = 0; stream && adds < ADDS_A_LAYER * (layers[i] + 1); adds++)
             stream = next_add(stream, table.columns);
         if (!stream) return refuse("residual stream", err);
+        pippin_value *tap = next_add(stream, table.columns) ? stream->outputs[0] : head_input(function, table.columns);
+        if (!tap) return refuse("final norm", err);
         const char *name = pippin_arena_format(&graph->arena, "draft_tap_%zu", i);
         if (!name) return pippin_fail_nomem(err);
-        pippin_build_output(&builder, name, stream->outputs[0]);
+        pippin_build_output(&builder, name, tap);
     }
     return pippin_builder_status(&builder, err);
 }

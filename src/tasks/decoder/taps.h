@@ -12,8 +12,9 @@ typedef struct {
 
 /* Both of these come before the passes, and work on plain ops and composites alike. */
 pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream_sizes *out, pippin_error *err);
-/* Appends an output for the stream that leaves each of `layers`, which count from 0 and exist. Earlier pointers to the
- * function's outputs become invalid. */
+/* Appends an output for the stream that leaves each of `layers`, which count from 0 and exist. The last layer's is
+ * taken after the final norm, as in transformers' hidden_states. Earlier pointers to the function's outputs become
+ * invalid. */
 pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, const int32_t *layers, size_t count,
                               pippin_error *err);
 

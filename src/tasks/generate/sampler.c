@@ -6,6 +6,8 @@
 
 #include "base/dtype.h"
 
+enum { RANKINGS = 2 }; /* Room in `ranked`, in vocabularies: top-k's, and that of the cuts after it. */
+
 static pippin_status check_range(const char *name, double value, double low, double high, pippin_error *err) {
     if (value >= low && value <= high) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is %g, but must be %s", name, value,
@@ -39,7 +41,16 @@ void pippin_sampler_free(pippin_sampler *sampler) {
     free(sampler->ranked);
     free(sampler->uses);
     free(sampler->seen);
-    *sampler = (pippin_sampler){.kernels = sampler->kernels, .vocab_size = sampler->vocab_size};
+    *sampler = (pippin_sampler){.kernels = sampler->kernels,
+                                .vocab_size = sampler->vocab_size,
+                                .config = sampler->config,
+                                .tokens = sampler->tokens};
+}
+
+size_t pippin_sampler_bytes(const pippin_sampler *sampler) {
+    size_t per_id =
+        sizeof *sampler->weights + RANKINGS * sizeof *sampler->ranked + sizeof *sampler->uses + sizeof *sampler->seen;
+    return sampler->vocab_size * per_id + sampler->bias.capacity;
 }
 
 static void see(pippin_sampler *sampler, int32_t id) {
@@ -58,7 +69,7 @@ pippin_status pippin_sampler_start(pippin_sampler *sampler, const pippin_generat
     PIPPIN_TRY(check_options(options, sampler->vocab_size, err));
     if (!sampler->weights) {
         sampler->weights = calloc(sampler->vocab_size, sizeof *sampler->weights);
-        sampler->ranked = calloc(2 * sampler->vocab_size, sizeof *sampler->ranked); /* For top-k, then top-p. */
+        sampler->ranked = calloc(RANKINGS * sampler->vocab_size, sizeof *sampler->ranked);
         sampler->uses = calloc(sampler->vocab_size, sizeof *sampler->uses);
         sampler->seen = calloc(sampler->vocab_size, sizeof *sampler->seen);
     }
@@ -70,19 +81,26 @@ pippin_status pippin_sampler_start(pippin_sampler *sampler, const pippin_generat
         return pippin_fail_nomem(err);
     }
     sampler->options = *options;
+    sampler->prompt_count = count;
     while (sampler->seen_count) sampler->uses[sampler->seen[--sampler->seen_count]] = 0;
     for (size_t i = 0; i < count; i++) see(sampler, prompt[i]);
     return PIPPIN_OK;
 }
 
-/* The logits after bias and penalties: the same row when there are none, else in `weights`. */
-static const float *adjust(pippin_sampler *sampler, const float *logits) {
+/* The logits after biases, penalties and bans: the same row when there are none, else in `weights`. */
+static const float *adjust(pippin_sampler *sampler, const float *logits, size_t position) {
     const pippin_generate_options *options = &sampler->options;
     bool penalised = options->repetition_penalty != 1 || options->presence_penalty || options->frequency_penalty;
-    if (!penalised && !options->logit_bias_count) return logits;
+    bool ruled = sampler->config && pippin_rules_exist(sampler->config);
+    if (!penalised && !ruled && !options->logit_bias_count) return logits;
+    pippin_history history = {.tokens = sampler->tokens,
+                              .prompt_count = sampler->prompt_count,
+                              .count = position,
+                              .max_count = sampler->prompt_count + options->max_tokens};
     float *scores = memcpy(sampler->weights, logits, sampler->vocab_size * sizeof *logits);
     const pippin_token_value *bias = (const void *)sampler->bias.data;
     for (size_t i = 0; i < options->logit_bias_count; i++) scores[bias[i].id] += bias[i].value;
+    if (ruled) pippin_rules_bias(sampler->config, &history, scores);
     float penalty = (float)options->repetition_penalty;
     for (size_t i = 0; penalised && i < sampler->seen_count; i++) {
         int32_t id = sampler->seen[i];
@@ -90,6 +108,7 @@ static const float *adjust(pippin_sampler *sampler, const float *logits) {
         scores[id] = scores[id] > 0 ? scores[id] / penalty : scores[id] * penalty;
         if (repeats) scores[id] -= (float)(options->presence_penalty + options->frequency_penalty * repeats);
     }
+    if (ruled) pippin_rules_restrict(sampler->config, &history, scores, sampler->vocab_size);
     return scores;
 }
 
@@ -167,6 +186,47 @@ static void keep_nucleus(float *weights, size_t count, double share, pippin_toke
     }
 }
 
+static double entropy(const float *weights, size_t count, double total) {
+    double weighted = 0;
+    for (size_t i = 0; i < count; i++)
+        if (weights[i] > 0) weighted += (double)weights[i] * logf(weights[i]);
+    return log(total) - weighted / total;
+}
+
+/* Keeps the tokens whose surprise is nearest to the entropy, until they make up `share`. `spare` has room for all. */
+static void keep_typical(float *weights, size_t count, double share, pippin_token_value *spare) {
+    double total = sum(weights, count), typical = log(total) - entropy(weights, count, total), kept = 0;
+    size_t left = 0;
+    for (size_t i = 0; i < count; i++)
+        if (weights[i] > 0) spare[left++] = (pippin_token_value){(int32_t)i, (float)-fabs(logf(weights[i]) - typical)};
+    make_heap(spare, left);
+    sort_heap(spare, left);
+    for (size_t i = 0, last = 0; i < left; i++) {
+        if (kept < share * total) last = i;
+        kept += weights[spare[i].id];
+        if (spare[i].value < spare[last].value) weights[spare[i].id] = 0;
+    }
+}
+
+/* Zeroes the weights below `least`, but never the largest. */
+static void keep_from(float *weights, size_t count, double least) {
+    float largest = 0;
+    for (size_t i = 0; i < count; i++) largest = weights[i] > largest ? weights[i] : largest;
+    for (size_t i = 0; i < count; i++)
+        if (weights[i] < least && weights[i] < largest) weights[i] = 0;
+}
+
+static void cut_as_configured(const pippin_generation_config *config, float *weights, size_t count,
+                              pippin_token_value *spare) {
+    double epsilon = config->epsilon_cutoff, eta = config->eta_cutoff;
+    if (config->typical_p < 1) keep_typical(weights, count, config->typical_p, spare);
+    if (epsilon > 0 && epsilon < 1) keep_from(weights, count, epsilon * sum(weights, count));
+    if (eta > 0 && eta < 1) {
+        double total = sum(weights, count);
+        keep_from(weights, count, total * fmin(eta, sqrt(eta) * exp(-entropy(weights, count, total))));
+    }
+}
+
 /* SplitMix64's finaliser. */
 static uint64_t mix(uint64_t x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9u;
@@ -201,16 +261,17 @@ static int32_t sample(pippin_sampler *sampler, const float *scores, float best, 
         count = k;
     }
     exponentiate(sampler, scores, count, best, (float)(1 / fmax(options->temperature, 1e-30)));
-    if (options->top_p < 1) keep_nucleus(weights, count, options->top_p, ranked + (limited ? k : 0));
-    for (size_t i = 0; options->min_p > 0 && i < count; i++)
-        if (weights[i] < options->min_p) weights[i] = 0;
+    pippin_token_value *spare = ranked + (limited ? k : 0);
+    if (options->top_p < 1) keep_nucleus(weights, count, options->top_p, spare);
+    if (options->min_p > 0) keep_from(weights, count, options->min_p);
+    if (sampler->config) cut_as_configured(sampler->config, weights, count, spare);
     size_t index = draw(weights, count, uniform(options->seed, position));
     return limited ? ranked[index].id : (int32_t)index;
 }
 
 pippin_status pippin_sampler_choose(pippin_sampler *sampler, const float *logits, size_t position, int32_t *out,
                                     pippin_error *err) {
-    const float *scores = adjust(sampler, logits);
+    const float *scores = adjust(sampler, logits, position);
     size_t best = sampler->kernels->argmax(scores, sampler->vocab_size);
     if (best == SIZE_MAX || !isfinite(scores[best]))
         return pippin_fail(err, PIPPIN_ERR_NUMERIC, "the logits for position %zu %s", position,

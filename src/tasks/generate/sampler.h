@@ -1,15 +1,19 @@
-/* From a row of logits to a token: bias, penalties, temperature, top-k, top-p, min-p, in that order. */
+/* From a row of logits to a token: biases, penalties, bans, temperature, then the cuts from top-k to eta. */
 #ifndef PIPPIN_TASKS_GENERATE_SAMPLER_H
 #define PIPPIN_TASKS_GENERATE_SAMPLER_H
 
 #include "base/buffer.h"
 #include "kernels/vector.h"
 #include "pippin/generate.h"
+#include "tasks/generate/rules.h"
 
 /* Start from `{.kernels = ..., .vocab_size = ...}`. Only `start` allocates. */
 typedef struct {
     const pippin_vector_kernels *kernels;
     size_t vocab_size;
+    const pippin_generation_config *config; /* For what options cannot say; may be NULL. */
+    const int32_t *tokens;                  /* With a config: the caller's prompt and output, up to each position. */
+    size_t prompt_count;
     pippin_generate_options options; /* Its pointers are not kept. */
     pippin_buffer bias;              /* Of pippin_token_value. */
     float *weights;
@@ -23,6 +27,8 @@ typedef struct {
 pippin_status pippin_sampler_start(pippin_sampler *sampler, const pippin_generate_options *options,
                                    const int32_t *prompt, size_t count, pippin_error *err);
 void pippin_sampler_free(pippin_sampler *sampler);
+/* What it holds once started. */
+size_t pippin_sampler_bytes(const pippin_sampler *sampler);
 
 /* The token for `position`. The random draw depends on the seed and the position alone, so a position may be sampled
  * again, or ahead of time, with the same result. PIPPIN_ERR_NUMERIC for a NaN, or when no logit is usable. */

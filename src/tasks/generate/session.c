@@ -31,7 +31,9 @@ static pippin_status set_up(pippin_session *session, pippin_error *err) {
     session->tokens = calloc(session->decoder->context, sizeof *session->tokens);
     if (!session->tokens) return pippin_fail_nomem(err);
     session->sampler = (pippin_sampler){.kernels = &pippin_engine_compute(session->model->engine)->kernels.vector,
-                                        .vocab_size = session->decoder->vocab_size};
+                                        .vocab_size = session->decoder->vocab_size,
+                                        .config = session->config,
+                                        .tokens = session->tokens};
     clear_request(session);
     return PIPPIN_OK;
 }
@@ -61,6 +63,8 @@ void pippin_session_destroy(pippin_session *session) {
 
 const pippin_progress *pippin_session_progress(const pippin_session *session) { return &session->progress; }
 
+const char *pippin_session_notice(const pippin_session *session) { return session->config->notice; }
+
 size_t pippin_session_cached(const pippin_session *session, const int32_t *prompt, size_t count) {
     /* The last token is always computed, for its logits. */
     return count ? pippin_sequence_reusable(session->sequence, prompt, count - 1) : 0;
@@ -87,6 +91,20 @@ static uint64_t fresh_seed(void) {
 }
 
 static double or_default(double value, double fallback) { return value == PIPPIN_MODEL_DEFAULT ? fallback : value; }
+
+/* Leaves 0 where nothing limits the answer. */
+static pippin_status limit_length(const pippin_generation_config *config, size_t prompt_tokens, size_t *max_tokens,
+                                  pippin_error *err) {
+    if (!*max_tokens) *max_tokens = (size_t)config->max_new_tokens;
+    if (*max_tokens || !config->max_length) return PIPPIN_OK;
+    if (prompt_tokens >= (size_t)config->max_length)
+        return pippin_fail(
+            err, PIPPIN_ERR_LIMIT,
+            "%s: max_length is %d, but the prompt has %zu tokens; give a limit on new tokens to go past it",
+            config->path, config->max_length, prompt_tokens);
+    *max_tokens = (size_t)config->max_length - prompt_tokens;
+    return PIPPIN_OK;
+}
 
 static void fill_defaults(const pippin_session *session, size_t prompt_tokens, pippin_generate_options *options) {
     const pippin_generation_config *config = session->config;
@@ -116,6 +134,21 @@ static pippin_status check_request(const pippin_decoder *decoder, const int32_t 
     return pippin_decoder_check_tokens(decoder, prompt, count, err);
 }
 
+/* Adds the model's stop strings to the request's. The list is kept in `all`. */
+static pippin_status join_stops(const pippin_generation_config *config, pippin_generate_options *options,
+                                pippin_buffer *all, pippin_error *err) {
+    struct pippin_stop_strings own = config->stop_strings;
+    if (!own.count || options->ignore_eos) return PIPPIN_OK;
+    if (options->no_text)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: stop_strings need text, which no_text turns off",
+                           config->path);
+    pippin_buffer_add(all, own.items, own.count * sizeof *own.items);
+    for (size_t i = 0; i < options->stop_count; i++) pippin_buffer_add(all, &options->stop[i], sizeof *options->stop);
+    options->stop = (const void *)all->data;
+    options->stop_count += own.count;
+    return pippin_buffer_status(all, err);
+}
+
 static pippin_status start_text(pippin_session *session, const pippin_generate_options *options, const int32_t *prompt,
                                 size_t count, pippin_transcript *out, pippin_error *err) {
     if (options->no_text) return PIPPIN_OK;
@@ -141,9 +174,14 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
     PIPPIN_TRY(pippin_options_merge(&options, sizeof options, given, err));
     PIPPIN_TRY(check_request(session->decoder, prompt, count, &options, err));
+    PIPPIN_TRY(limit_length(session->config, count, &options.max_tokens, err));
     fill_defaults(session, count, &options);
     PIPPIN_TRY(pippin_sampler_start(&session->sampler, &options, prompt, count, err));
-    PIPPIN_TRY(start_text(session, &options, prompt, count, transcript, err));
+    pippin_buffer stops = {0};
+    pippin_status status = join_stops(session->config, &options, &stops, err);
+    if (status == PIPPIN_OK) status = start_text(session, &options, prompt, count, transcript, err);
+    pippin_buffer_free(&stops);
+    PIPPIN_TRY(status);
     memmove(session->tokens, prompt, count * sizeof *prompt);
     clear_request(session);
     PIPPIN_TRY(reserve_logprobs(session, err));
@@ -213,7 +251,7 @@ pippin_status pippin_session_advance(pippin_session *session, const float *logit
     size_t position = pippin_session_length(session), index = progress->token_count;
     int32_t id;
     PIPPIN_TRY(pippin_sampler_choose(&session->sampler, logits, position, &id, &session->error));
-    if (!options->ignore_eos && pippin_generation_config_stops(session->config, id)) {
+    if (!options->ignore_eos && pippin_stop_ids_have(&session->config->stops, id)) {
         progress->stop_id = id;
         return finish(session, PIPPIN_FINISH_STOP);
     }

@@ -53,6 +53,15 @@ static pippin_status take_results(pippin_session *session, const pippin_feed *fe
     return pippin_speculator_keep(&session->speculator, kept, horizon, &session->error);
 }
 
+/* Repeats a feed of a pass that failed. Recurrent layers may have gone back past its start. */
+static pippin_status feed_alone(pippin_session *session, pippin_feed *feed) {
+    size_t kept = pippin_sequence_length(session->sequence), start = (size_t)(feed->tokens - session->tokens);
+    pippin_feed lost = {.sequence = session->sequence, .tokens = session->tokens + kept, .count = start - kept};
+    if (lost.count) PIPPIN_TRY(pippin_decoder_feed(&lost, 1, &session->error));
+    if (feed->wanted > 1) pippin_sequence_mark(session->sequence);
+    return pippin_decoder_feed(feed, 1, &session->error);
+}
+
 static void run(batch *work) {
     double start = pippin_seconds();
     pippin_error error;
@@ -66,16 +75,18 @@ static void run(batch *work) {
     }
     for (size_t i = 0; i < work->count; i++) {
         pippin_session *session = work->sessions[i];
-        const pippin_feed *feed = &work->feeds[i];
+        pippin_feed *feed = &work->feeds[i];
         pippin_progress *progress = &session->progress;
-        if (fed != PIPPIN_OK) {
-            session->error = error;
-            fail(work, session, fed);
+        if (fed != PIPPIN_OK) session->error = error;
+        /* A failed pass does not say whose fault it was, so each session then tries alone. */
+        pippin_status status = fed != PIPPIN_OK && work->count > 1 ? feed_alone(session, feed) : fed;
+        if (status != PIPPIN_OK) {
+            fail(work, session, status);
             continue;
         }
-        pippin_status status = take_results(session, feed);
+        status = take_results(session, feed);
         if (status != PIPPIN_OK) fail(work, session, status);
-        if (all_decoding && session->speculator.drafter)
+        if (fed == PIPPIN_OK && all_decoding && session->speculator.drafter)
             pippin_pace_passed(&session->speculator.pace, rows, pass_seconds);
         if (progress->pending_tokens) {
             progress->pending_tokens -= feed->count;

@@ -318,12 +318,18 @@ static pippin_status read_config(pippin_model *model, pippin_error *err) {
     if (open_chat(model, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
     const pippin_tokenizer *tokenizer = model->chat ? pippin_chat_tokenizer(model->chat) : NULL;
     pippin_generation_config *config = pippin_arena_new(&model->arena, pippin_generation_config, 1);
-    if (!config) return pippin_fail_nomem(err);
+    const char *own = pippin_locate_companions(&model->arena, model->info.path), *borrowed = model->companions;
+    if (!config || !own) return pippin_fail_nomem(err);
     *config = PIPPIN_GENERATION_CONFIG_INIT;
-    PIPPIN_TRY(pippin_generation_config_read(config, model->companions, tokenizer, err));
-    /* A checkpoint's own settings beat those beside a borrowed tokenizer. */
-    if (!model->info.is_package && strcmp(model->companions, model->info.path) != 0)
-        PIPPIN_TRY(pippin_generation_config_read(config, model->info.path, tokenizer, err));
+    PIPPIN_TRY(pippin_stop_ids_read(&config->stops, own, tokenizer, err));
+    if (strcmp(own, borrowed) != 0) PIPPIN_TRY(pippin_stop_ids_read(&config->stops, borrowed, tokenizer, err));
+    /* A model's own settings beat those beside a borrowed tokenizer. */
+    bool borrows =
+        !pippin_folder_has(own, PIPPIN_GENERATION_CONFIG_NAME) &&
+        (pippin_folder_has(borrowed, PIPPIN_GENERATION_CONFIG_NAME) || !pippin_folder_has(own, "config.json"));
+    pippin_settings_file file;
+    PIPPIN_TRY(pippin_generation_settings_read(&model->arena, borrows ? borrowed : own, &file, err));
+    PIPPIN_TRY(pippin_generation_config_read(&model->arena, &file, model->decoder.vocab_size, config, err));
     model->config = config;
     return PIPPIN_OK;
 }

@@ -104,7 +104,9 @@ static pippin_status read_bundle_config(pippin_components *components, const pip
 
 static const char *first_difference(const pippin_drafter_config *config, const pippin_bundle *bundle) {
     const pippin_drafter_outline *a = &config->outline, *b = &bundle->outline;
-    if (a->layers != b->layers || memcmp(a->sliding, b->sliding, sizeof a->sliding) != 0) return "the layers";
+    /* The host makes the masks, so the packages suit derived layer types whatever the manifest took them for. */
+    bool other_types = config->lists_layer_types && memcmp(a->sliding, b->sliding, sizeof a->sliding) != 0;
+    if (a->layers != b->layers || other_types) return "the layers";
     if (a->tap_count != b->tap_count || memcmp(a->taps, b->taps, sizeof a->taps) != 0) return "target_layer_ids";
     return config->model.rope.theta != bundle->rope_theta ? "rope_theta" : NULL;
 }

@@ -58,10 +58,37 @@ static void sizes_default_only_when_absent(void **state) {
     assert_int_equal(config_with("'head_dim':null").head_size, 4);
     assert_int_equal(config_with("'model_type':'qwen3','head_dim':128").head_size, 128);
     assert_int_equal(config_with("'num_key_value_heads':null").kv_heads, 6);
+    assert_int_equal(config_with("'model_type':'qwen3','num_attention_heads':64,'num_key_value_heads':null").kv_heads,
+                     64);
+}
+
+static void absent_keys_have_their_familys_defaults(void **state) {
+    (void)state;
+    assert_int_equal(config_with("'model_type':'qwen2'").head_size, 4);
+    assert_int_equal(config_with("'model_type':'qwen3'").head_size, 128);
+    assert_int_equal(config_with("'model_type':'qwen3','num_attention_heads':64").kv_heads, 32);
+    pippin_model_config hybrid =
+        config_with("'model_type':'qwen3_5_text','num_hidden_layers':4,'num_attention_heads':8");
+    assert_int_equal(hybrid.head_size, 256);
+    assert_int_equal(hybrid.kv_heads, 4);
+    assert_int_equal(hybrid.delta.value_heads, 32);
+}
+
+static void the_original_context_is_found_where_transformers_looks(void **state) {
+    (void)state;
+#define LLAMA3 "'rope_scaling':{'rope_type':'llama3','factor':8,'low_freq_factor':1,'high_freq_factor':4"
+    assert_true(config_with(LLAMA3 "}").rope.original_context == 2048);
+    assert_true(config_with(LLAMA3 ",'original_max_position_embeddings':64},'original_max_position_embeddings':32")
+                    .rope.original_context == 32);
+#undef LLAMA3
 }
 
 static void an_idle_sliding_window_is_accepted(void **state) {
     (void)state;
+    assert_true(
+        config_with("'model_type':'qwen2','use_sliding_window':true,'sliding_window':null,'max_window_layers':0")
+            .qkv_bias);
+    assert_false(config_with("'sliding_window':2048,'is_causal':true,'is_encoder_decoder':false").qkv_bias);
     assert_true(config_with("'model_type':'qwen2','use_sliding_window':false,'sliding_window':4,'max_window_layers':0")
                     .qkv_bias);
     assert_true(config_with("'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':2")
@@ -74,6 +101,19 @@ static void what_is_not_understood_is_named(void **state) {
         {"'model_type':'gemma2'", "gemma2"},
         {"'model_type':null", "model_type is missing"},
         {"'architectures':['OtherForCausalLM']", "OtherForCausalLM"},
+        {"'architectures':['LlamaBidirectionalModel']", "LlamaBidirectionalModel"},
+        {"'architectures':['LlamaModel','LlamaForSequenceClassification']", "LlamaForSequenceClassification"},
+        {"'model_type':'qwen3','architectures':['Qwen3MoeForCausalLM']", "Qwen3MoeForCausalLM"},
+        {"'auto_map':{'AutoModelForCausalLM':'modeling.LlamaYarnForCausalLM'}", "LlamaYarnForCausalLM"},
+        {"'model_type':'llava','text_config':{'model_type':'llama'}", "llava"},
+        {"'is_causal':false", "is_causal"},
+        {"'text_config':{'is_causal':false}", "is_causal"},
+        {"'is_encoder_decoder':true", "is_encoder_decoder"},
+        {"'per_layer_config':{'1':{'rms_norm_eps':1}}", "per_layer_config"},
+        {"'transformers_weights':'tuned.safetensors'", "transformers_weights"},
+        {"'sliding_window':16", "sliding_window"},
+        {"'model_type':'qwen2','use_sliding_window':true,'max_window_layers':1", "sliding window"},
+        {"'rope_parameters':{'rope_theta':1e6},'rope_scaling':{'type':'linear','factor':2}", "keep one of them"},
         {"'rope_scaling':{'type':'dynamic','factor':2}", "RoPE type \"dynamic\""},
         {"'rope_parameters':{'rope_type':'yarn','factor':2}", "RoPE type \"yarn\""},
         {"'rope_parameters':{'rope_type':'llama3','factor':2}", "low_freq_factor is missing"},
@@ -103,8 +143,12 @@ static void what_is_not_understood_is_named(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_base_is_found_in_each_place), cmocka_unit_test(llama_3_2_has_its_frequencies),
-        cmocka_unit_test(sizes_default_only_when_absent),  cmocka_unit_test(an_idle_sliding_window_is_accepted),
+        cmocka_unit_test(the_base_is_found_in_each_place),
+        cmocka_unit_test(llama_3_2_has_its_frequencies),
+        cmocka_unit_test(sizes_default_only_when_absent),
+        cmocka_unit_test(an_idle_sliding_window_is_accepted),
+        cmocka_unit_test(absent_keys_have_their_familys_defaults),
+        cmocka_unit_test(the_original_context_is_found_where_transformers_looks),
         cmocka_unit_test(what_is_not_understood_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

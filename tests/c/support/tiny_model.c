@@ -140,11 +140,11 @@ static void write_weights(const char *folder, tiny_model_options options) {
         "{%s, \"hidden_act\": \"silu\", "
         "\"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, \"num_attention_heads\": %d, "
         "\"num_key_value_heads\": %d, \"vocab_size\": %d, \"max_position_embeddings\": %d, \"eos_token_id\": %d, "
-        "\"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
+        "\"head_dim\": %d, \"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
         options.hybrid ? "\"model_type\": \"qwen3_5_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": "
                          "2, \"linear_key_head_dim\": 8, \"linear_num_value_heads\": 4, \"linear_value_head_dim\": 16"
                        : "\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\"",
-        layers, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START);
+        layers, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START, HIDDEN / HEADS);
     pippin_error err;
     require(path && config);
     assert_ok(pippin_safetensors_write(path, all.tensors, all.count, &err), &err);

@@ -7,7 +7,7 @@
 /* A byte's id is its value, so text can be turned into ids by hand. */
 enum {
     TINY_END_OF_TEXT = 256, /* The stop id of generation_config.json, */
-    TINY_IM_START,          /* of config.json, */
+    TINY_IM_START,          /* of config.json, which that overrules, */
     TINY_IM_END,            /* and of tokenizer_config.json. */
     TINY_THINK,
     TINY_END_THINK,

@@ -106,9 +106,47 @@ static void any_allocation_for_a_package_may_fail(void **state) {
     fail_each_allocation(PIPPIN_TEST_DATA "/released/model");
 }
 
+/* The long prompt takes several calls, so the other's recurrent state has moved on when a later one fails. */
+static void a_batch_outlives_a_failed_allocation(void **state) {
+    (void)state;
+    enum { LONG_PROMPT = 600, ANSWER = 3 };
+    char *folder = tiny_model_create((tiny_model_options){.hybrid = true});
+    pippin_model *model =
+        tiny_model_open(folder, &(pippin_model_options){.size = sizeof(pippin_model_options), .threads = 1});
+    int32_t prompt[LONG_PROMPT];
+    tiny_model_tokens(1, prompt, LONG_PROMPT);
+    pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
+    options.max_tokens = ANSWER;
+    options.ignore_eos = options.logprobs = true;
+    options.no_text = true; /* Text is allocated after the pass, and rightly fails its own session. */
+    float expected[2][ANSWER];
+    for (size_t failing = 0, total = 0; failing <= total; failing++) {
+        pippin_session *sessions[2];
+        for (size_t i = 0; i < 2; i++) {
+            assert_ok(pippin_session_create(model, &sessions[i], &err), &err);
+            assert_ok(pippin_session_start(sessions[i], prompt, i ? LONG_PROMPT : 5, &options, &err), &err);
+        }
+        assert_ok(pippin_sessions_step(sessions, 1, 0, &err), &err);
+        allocations_reset(failing);
+        assert_ok(pippin_sessions_step(sessions, 2, LONG_PROMPT, &err), &err);
+        if (!failing) total = allocations_made();
+        allocations_reset(0);
+        for (size_t step = 1; step < ANSWER; step++) assert_ok(pippin_sessions_step(sessions, 2, 0, &err), &err);
+        for (size_t i = 0; i < 2; i++) {
+            const float *logprobs = pippin_session_progress(sessions[i])->logprobs;
+            if (!failing) memcpy(expected[i], logprobs, sizeof expected[i]);
+            assert_memory_equal(logprobs, expected[i], sizeof expected[i]);
+            pippin_session_destroy(sessions[i]);
+        }
+    }
+    pippin_model_close(model);
+    scratch_remove(folder);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(decoding_allocates_nothing),
+        cmocka_unit_test(a_batch_outlives_a_failed_allocation),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(any_allocation_for_a_package_may_fail),
     };

@@ -214,16 +214,18 @@ static void recite(const int32_t *ids, size_t count, size_t prompt_tokens, pippi
     assert_string_equal(streamed, progress->content.data);
 }
 
-static void every_configs_stop_id_stops_unseen(void **state) {
+static void stop_ids_stop_unseen_and_a_stale_one_does_not(void **state) {
     (void)state;
     const pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
-    for (int32_t stop = TINY_END_OF_TEXT; stop <= TINY_IM_END; stop++) {
+    for (int32_t stop = TINY_END_OF_TEXT; stop <= TINY_IM_END; stop += 2) {
         recite((int32_t[]){'o', TINY_UNUSED, 'k', stop, '!'}, 5, 3, options);
         assert_string_equal(progress->content.data, "ok");
         assert_int_equal(progress->token_count, 3);
         assert_int_equal(progress->stop_id, stop);
         assert_int_equal(progress->finish, PIPPIN_FINISH_STOP);
     }
+    recite((int32_t[]){'o', TINY_IM_START, 'k'}, 3, 3, options);
+    assert_string_equal(progress->content.data, "ok");
 }
 
 static void text_is_cut_at_stop_strings_and_whole_characters(void **state) {
@@ -341,7 +343,7 @@ int main(void) {
         TEST(sessions_in_one_step_equal_lone_ones_and_fail_alone),
         TEST(the_context_bounds_prompt_and_answer),
         TEST(explicit_values_beat_the_models_defaults),
-        TEST(every_configs_stop_id_stops_unseen),
+        TEST(stop_ids_stop_unseen_and_a_stale_one_does_not),
         TEST(text_is_cut_at_stop_strings_and_whole_characters),
         TEST(reasoning_is_kept_apart_when_asked),
         TEST(the_letters_of_a_tag_that_has_a_token_are_text),

@@ -41,6 +41,7 @@ static void greedy_takes_the_first_best_and_a_tiny_temperature_is_safe(void **st
     (void)state;
     pippin_sampler sampler = start(3, plain(0), NULL, 0);
     assert_int_equal(choose(&sampler, (float[]){1, 3, 3}, 0), 1);
+    assert_int_equal(pippin_sampler_bytes(&sampler), 3 * 28); /* A weight, two rankings, a count and an id each. */
     pippin_sampler_free(&sampler);
     expect_shares(plain(1e-9), 0, 1, 0);
     expect_shares(plain(1e-300), 0, 1, 0);

@@ -1,0 +1,47 @@
+/* A config, read as a model's, a drafter's and a generation config, whose rules then choose some tokens. */
+#include "fuzz.h"
+#include "models/drafter.h"
+#include "tasks/generate/rules.h"
+
+enum { VOCABULARY = 16, TOKENS = 8 };
+
+static void apply_rules(const pippin_generation_config *config) {
+    int32_t tokens[TOKENS] = {3};
+    pippin_history history = {.tokens = tokens, .prompt_count = 1, .max_count = TOKENS};
+    for (history.count = 1; history.count < TOKENS; history.count++) {
+        float scores[VOCABULARY] = {1, -1};
+        pippin_rules_bias(config, &history, scores);
+        pippin_rules_restrict(config, &history, scores, VOCABULARY);
+        for (int32_t id = 0; id < VOCABULARY; id++)
+            if (scores[id] > scores[tokens[history.count]]) tokens[history.count] = id;
+    }
+}
+
+static void run(const uint8_t *data, size_t size) {
+    const char *folder = fuzz_write(PIPPIN_GENERATION_CONFIG_NAME, data, size);
+    pippin_arena arena = {0};
+    pippin_settings_file file;
+    pippin_generation_config config = PIPPIN_GENERATION_CONFIG_INIT;
+    if (fuzz_ok(pippin_generation_settings_read(&arena, folder, &file, &fuzz_error))) {
+        fuzz_ok(pippin_model_config_read(file.json, &(pippin_model_config){0}, &fuzz_error));
+        fuzz_ok(pippin_drafter_config_read(file.json, file.path, &(pippin_drafter_config){0}, &fuzz_error));
+        if (fuzz_ok(pippin_stop_ids_read(&config.stops, folder, NULL, &fuzz_error)) &&
+            fuzz_ok(pippin_generation_config_read(&arena, &file, VOCABULARY, &config, &fuzz_error)))
+            apply_rules(&config);
+    }
+    pippin_arena_free(&arena);
+}
+
+static void seed(void) {
+    fuzz_seed_text(
+        "{\"eos_token_id\":[1,99],\"sequence_bias\":[[[3,0],-2.0],[[5],1.5]],\"bad_words_ids\":[[0,0],[1]],"
+        "\"no_repeat_ngram_size\":2,\"min_new_tokens\":3,\"suppress_tokens\":[-1,4],\"forced_eos_token_id\":1,"
+        "\"exponential_decay_length_penalty\":[2,1.5],\"stop_strings\":\"x\",\"num_beams\":2}");
+    fuzz_seed_text("{\"model_type\":\"qwen3\",\"architectures\":[\"DFlashDraftModel\"],\"num_hidden_layers\":2,"
+                   "\"use_sliding_window\":true,\"max_window_layers\":1,\"dflash_config\":{\"mask_token_id\":1,"
+                   "\"target_layer_ids\":[0]}}");
+    fuzz_seed_text("{\"model_type\":\"qwen3_5\",\"auto_map\":{\"AutoModelForCausalLM\":\"a.Qwen3_5Model\"},"
+                   "\"text_config\":{\"rope_scaling\":{\"type\":\"linear\",\"factor\":2}}}");
+}
+
+const fuzz_target fuzz_config = {"config", run, seed};
