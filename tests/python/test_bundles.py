@@ -69,6 +69,19 @@ def test_the_manifest_is_the_published_one_but_for_hashes_free_text_and_added_ke
     assert json.dumps(dict(list(ours.items())[: len(theirs)])) == json.dumps(theirs)  # Order and number types too.
 
 
+def test_the_packages_give_a_head_size_that_the_config_leaves_out(pippin, target, bundle):
+    def answer():
+        options = ["--draft", bundle, "--draft-block", 4, "--max-new-tokens", 12, "--temperature", 0, "--threads", 1]
+        result = pippin.json("run", target, "Hi", *options)
+        return [result[key] for key in ("tokens", "drafted_tokens", "accepted_tokens")]
+
+    expected, manifest = answer(), read_manifest(bundle)
+    assert manifest["source_config"].pop("head_dim") != 128
+    (bundle / MANIFEST).write_text(json.dumps(manifest))
+    assert answer() == expected
+    assert set(statuses(pippin, bundle, "bundle")) == set(statuses(pippin, bundle, "bundle-hash")) == {"passed"}
+
+
 @pytest.mark.parametrize("bits", [0, 4, 6, 8])
 def test_palettes_are_written_validated_and_inspected(pippin, drafter, tmp_path, bits):
     report = pippin.json("convert", drafter, "--output", tmp_path / "b", "--lut-bits", bits, "--threads", 1)

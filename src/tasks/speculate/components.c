@@ -91,7 +91,7 @@ pippin_status pippin_components_from_checkpoint(pippin_components *components, c
  * exporter's bundle may have it beside that. */
 static pippin_status read_bundle_config(pippin_components *components, const pippin_bundle *bundle, size_t shown,
                                         pippin_error *err) {
-    const pippin_json *json = pippin_json_get(bundle->manifest, "source_config");
+    const pippin_json *json = components->config_json = pippin_json_get(bundle->manifest, "source_config");
     if (json) return pippin_drafter_config_read(json, bundle->manifest_path, &components->config, err);
     char *folder = pippin_path_parent(bundle->manifest_path);
     const char *path = folder ? pippin_arena_format(&components->arena, "%s/config.json", folder) : NULL;
@@ -100,6 +100,16 @@ static pippin_status read_bundle_config(pippin_components *components, const pip
     if (pippin_is_file(path)) return read_config_file(components, path, err);
     return refuse(&components->parts[shown], bundle->packages[shown].path,
                   " without the drafter's config.json beside the manifest, for the mask token", err);
+}
+
+/* Exporters differ on the default of head_dim, so a package shows which one was meant. */
+static void adopt_head_size(pippin_components *components, const pippin_function *function) {
+    const pippin_feature *angles = pippin_features_find(&function->inputs, "cos");
+    if (!angles || pippin_json_is_set(pippin_json_get(components->config_json, "head_dim"))) return;
+    const pippin_shape *shape = &angles->value->type.shape;
+    int64_t size = shape->rank == 2 ? shape->dims[1] : 0;
+    if (size > 0 && size <= PIPPIN_MAX_HEAD_SIZE && size % 2 == 0)
+        components->config.model.head_size = components->config.model.rope.size = (int32_t)size;
 }
 
 static const char *first_difference(const pippin_drafter_config *config, const pippin_bundle *bundle) {
@@ -123,6 +133,7 @@ pippin_status pippin_components_from_bundle(pippin_components *components, const
         part->function = pippin_graph_function(part->graph, NULL);
     }
     PIPPIN_TRY(read_bundle_config(components, bundle, begin, err));
+    for (size_t i = begin; i < end; i++) adopt_head_size(components, components->parts[i].function);
     const char *difference = first_difference(&components->config, bundle);
     if (difference)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: disagrees with the drafter's config on %s",

@@ -15,7 +15,7 @@ typedef struct {
 /* Starts zeroed, and is freed whatever the result of reading it. */
 typedef struct {
     pippin_arena arena;
-    const pippin_json *config_json; /* NULL unless it has a file of its own. */
+    const pippin_json *config_json;
     pippin_drafter_config config;
     pippin_bundle_layout layout;
     pippin_draft_part *parts; /* In the manifest's order. A checkpoint's share one graph. */
