@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -41,6 +42,13 @@ static int remove_entry(const char *path, const struct stat *info, int kind, str
 
 void pippin_remove_tree(const char *path) { nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS); }
 
+static bool stands_for_nothing(int folder, const char *name) {
+    char target[PATH_MAX];
+    ssize_t size = readlinkat(folder, name, target, sizeof target);
+    return size > 0 && memmem(target, (size_t)size, PIPPIN_STAGE_PREFIX, strlen(PIPPIN_STAGE_PREFIX)) &&
+           faccessat(folder, name, F_OK, 0);
+}
+
 static int compare_names(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
 
 pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const char ***names, size_t *count,
@@ -52,6 +60,7 @@ pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const ch
     pippin_buffer found = {0};
     for (const struct dirent *entry; (entry = readdir(folder));) {
         if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, "..")) continue;
+        if (entry->d_type == DT_LNK && stands_for_nothing(dirfd(folder), entry->d_name)) continue;
         const char *name = pippin_arena_copy(arena, entry->d_name, strlen(entry->d_name));
         found.failed |= !name;
         pippin_buffer_add(&found, &name, sizeof name);
@@ -78,7 +87,8 @@ bool pippin_is_folder(const char *path) {
 bool pippin_folder_has(const char *folder, const char *name) {
     char path[PATH_MAX];
     struct stat info;
-    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path && !lstat(path, &info);
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < (int)sizeof path && !lstat(path, &info) &&
+           !stands_for_nothing(AT_FDCWD, path);
 }
 
 bool pippin_path_stays_inside(const char *relative) {

@@ -5,6 +5,9 @@
 #include "base/arena.h"
 #include "base/mapping.h"
 
+/* Starts the name of a stage (stage.h). A link into one that leads nowhere stands for a missing entry, here too. */
+#define PIPPIN_STAGE_PREFIX ".pippin-partial-"
+
 pippin_status pippin_fail_errno(const char *path, pippin_error *err); /* "<path>: <strerror(errno)>" */
 
 pippin_status pippin_make_folders(const char *path, pippin_error *err);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -40,19 +41,19 @@ static char *beside(const char *path, const char *name) {
     return asprintf(&joined, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name) < 0 ? NULL : joined;
 }
 
-/* Unlike realpath, this follows a link to a file that is yet to be made. */
-static pippin_status follow_links(pippin_outfile *file, const char *path, pippin_error *err) {
-    file->path = strdup(path);
-    for (int links = 0; file->path && links < MAX_LINKS; links++) {
+pippin_status pippin_follow_links(const char *path, char **out, pippin_error *err) {
+    *out = strdup(path);
+    for (int links = 0; *out && links < MAX_LINKS; links++) {
         char target[PATH_MAX];
-        ssize_t size = named_descriptor(file->path) < 0 ? readlink(file->path, target, sizeof target - 1) : -1;
+        ssize_t size = named_descriptor(*out) < 0 ? readlink(*out, target, sizeof target - 1) : -1;
         if (size < 0) return PIPPIN_OK;
+        while (size > 1 && target[size - 1] == '/') size--;
         target[size] = 0;
-        char *next = beside(*target == '/' ? "" : file->path, target);
-        free(file->path);
-        file->path = next;
+        char *next = beside(*target == '/' ? "" : *out, target);
+        free(*out);
+        *out = next;
     }
-    return file->path ? pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(ELOOP)) : pippin_fail_nomem(err);
+    return *out ? pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(ELOOP)) : pippin_fail_nomem(err);
 }
 
 /* Takes `name`, and leaves it in `file` only if it could be opened: closing must not remove another's file. */
@@ -97,7 +98,7 @@ static pippin_status reopen_partial(pippin_outfile *file, const char *suffix, mo
 pippin_status pippin_outfile_resume(pippin_outfile *file, const char *path, const char *suffix, pippin_error *err) {
     *file = (pippin_outfile){.descriptor = -1};
     if (!*path) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the output's name is empty");
-    PIPPIN_TRY(follow_links(file, path, err));
+    PIPPIN_TRY(pippin_follow_links(path, &file->path, err));
     struct stat old, standard;
     bool exists = !stat(file->path, &old);
     if (!exists && errno != ENOENT) return pippin_fail_errno(path, err);
@@ -120,6 +121,13 @@ pippin_status pippin_outfile_resume(pippin_outfile *file, const char *path, cons
 
 pippin_status pippin_outfile_open(pippin_outfile *file, const char *path, pippin_error *err) {
     return pippin_outfile_resume(file, path, NULL, err);
+}
+
+pippin_status pippin_outfile_create(pippin_outfile *file, const char *path, pippin_error *err) {
+    *file = (pippin_outfile){.path = strdup(path), .descriptor = -1};
+    if (!file->path) return pippin_fail_nomem(err);
+    file->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return file->descriptor < 0 ? pippin_fail_errno(path, err) : PIPPIN_OK;
 }
 
 pippin_status pippin_outfile_truncate(pippin_outfile *file, uint64_t size, pippin_error *err) {
@@ -151,11 +159,22 @@ static bool sync_descriptor(int descriptor) {
 }
 
 pippin_status pippin_sync_folder(const char *path, pippin_error *err) {
-    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return errno == EACCES ? PIPPIN_OK : pippin_fail_errno(path, err); /* A drop box. */
     pippin_status status = sync_descriptor(descriptor) ? PIPPIN_OK : pippin_fail_errno(path, err);
     close(descriptor);
     return status;
+}
+
+static int sync_entry(const char *path, const struct stat *info, int kind, struct FTW *walk) {
+    (void)info, (void)kind, (void)walk;
+    return pippin_sync_folder(path, NULL) == PIPPIN_OK ? 0 : errno;
+}
+
+pippin_status pippin_sync_tree(const char *path, pippin_error *err) {
+    int cause = nftw(path, sync_entry, 16, FTW_DEPTH | FTW_PHYS);
+    if (cause > 0) errno = cause;
+    return cause ? pippin_fail_errno(path, err) : PIPPIN_OK;
 }
 
 pippin_status pippin_outfile_commit(pippin_outfile *file, pippin_error *err) {

@@ -20,6 +20,8 @@ pippin_status pippin_outfile_open(pippin_outfile *file, const char *path, pippin
 /* The partial file is `path` plus `suffix`. What an earlier run left in it is kept, `size` bytes, and writing goes on
  * after that. It is refused while another process has it open. */
 pippin_status pippin_outfile_resume(pippin_outfile *file, const char *path, const char *suffix, pippin_error *err);
+/* A new file in a stage (stage.h), which gives it its final name, so there is nothing to commit. */
+pippin_status pippin_outfile_create(pippin_outfile *file, const char *path, pippin_error *err);
 /* Not buffered. After a failure, a partial file holds nothing of `data`. */
 pippin_status pippin_outfile_write(pippin_outfile *file, const void *data, size_t size, pippin_error *err);
 /* Keeps the first `size` bytes of a partial file. */
@@ -32,7 +34,11 @@ void pippin_outfile_close(pippin_outfile *file, bool keep);
 pippin_status pippin_write_file(const char *path, const void *data, size_t size, pippin_error *err);
 /* Makes the names in a folder last through a power cut. */
 pippin_status pippin_sync_folder(const char *path, pippin_error *err);
+/* The same for everything in and under it, content included. */
+pippin_status pippin_sync_tree(const char *path, pippin_error *err);
 
+/* Unlike realpath, this follows a link to what is yet to be made. The caller frees `*out` whatever the result. */
+pippin_status pippin_follow_links(const char *path, char **out, pippin_error *err);
 /* By identity, whatever the names. False if either is missing. */
 bool pippin_same_file(const char *a, const char *b);
 /* PIPPIN_ERR_ARGUMENT if `output` is the regular file `input`. "-" is the standard stream, and NULL is no file. */

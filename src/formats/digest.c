@@ -1,9 +1,6 @@
 #include "formats/digest.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <openssl/evp.h>
-#include <unistd.h>
 
 #include "base/file.h"
 
@@ -63,40 +60,28 @@ pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, p
     return status;
 }
 
-static pippin_status fail_output(const pippin_output *output, pippin_error *err) {
-    return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", output->record.path, strerror(errno));
-}
-
 pippin_status pippin_output_open(pippin_output *output, const char *path, pippin_error *err) {
-    *output = (pippin_output){{path}, -1, start_hash()};
-    if (!output->hasher) return pippin_fail_nomem(err);
-    output->descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    return output->descriptor < 0 ? fail_output(output, err) : PIPPIN_OK;
+    *output = (pippin_output){.record = {.path = path}, .hasher = start_hash()};
+    return output->hasher ? pippin_outfile_create(&output->file, path, err) : pippin_fail_nomem(err);
 }
 
 pippin_status pippin_output_write(pippin_output *output, const void *data, size_t size, pippin_error *err) {
-    for (const char *next = data; size;) {
-        ssize_t written = write(output->descriptor, next, pippin_min(size, PIECE));
-        if (written < 0 && errno == EINTR) continue;
-        if (written < 0) return fail_output(output, err);
-        if (!EVP_DigestUpdate(output->hasher, next, (size_t)written)) return pippin_fail_nomem(err);
-        next += written, size -= (size_t)written;
-        output->record.bytes += (uint64_t)written;
+    for (pippin_bytes rest = {data, size}, piece;
+         rest.size && pippin_take_bytes(&rest, pippin_min(rest.size, PIECE), &piece);) {
+        PIPPIN_TRY(pippin_outfile_write(&output->file, piece.data, piece.size, err));
+        if (!EVP_DigestUpdate(output->hasher, piece.data, piece.size)) return pippin_fail_nomem(err);
+        output->record.bytes += piece.size;
     }
     return PIPPIN_OK;
 }
 
 pippin_status pippin_output_finish(pippin_output *output, pippin_error *err) {
-    int descriptor = output->descriptor;
-    output->descriptor = -1;
-    if (close(descriptor)) return fail_output(output, err);
     return end_hash(output->hasher, &output->record.sha256) ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
 void pippin_output_close(pippin_output *output) {
-    if (output->descriptor >= 0) close(output->descriptor);
+    pippin_outfile_close(&output->file, false);
     EVP_MD_CTX_free(output->hasher);
-    output->descriptor = -1;
     output->hasher = NULL;
 }
 

@@ -3,7 +3,7 @@
 #define PIPPIN_FORMATS_DIGEST_H
 
 #include "base/bytes.h"
-#include "base/status.h"
+#include "base/output.h"
 
 typedef struct {
     char hex[65]; /* Lower case. */
@@ -32,10 +32,10 @@ pippin_status pippin_sha256_of(const void *data, size_t size, pippin_sha256 *out
 /* Reads a regular file in pieces. The record borrows `path`. */
 pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, pippin_error *err);
 
-/* A new file that is hashed as it is written. */
+/* A new file in a stage, which is hashed as it is written. */
 typedef struct {
     pippin_file_record record; /* Its hash is set by pippin_output_finish. */
-    int descriptor;
+    pippin_outfile file;
     void *hasher;
 } pippin_output;
 

@@ -13,7 +13,7 @@
 #define AUTHOR "com.apple.CoreML"
 
 enum { MODEL, WEIGHTS, MANIFEST };
-static const char *const FILE_NAMES[PIPPIN_PACKAGE_FILES] = {
+const char *const PIPPIN_PACKAGE_FILE_NAMES[PIPPIN_PACKAGE_FILES] = {
     "Data/" AUTHOR "/model.mlmodel", "Data/" AUTHOR "/" PIPPIN_WEIGHT_FILE, PIPPIN_MANIFEST_NAME};
 
 typedef struct {
@@ -70,7 +70,7 @@ static pippin_status write_files(package *p, const char *folder, pippin_pending_
                                  pippin_error *err) {
     const char *paths[PIPPIN_PACKAGE_FILES];
     for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++)
-        if (!(paths[i] = pippin_arena_format(&p->blobs.arena, "%s/%s", folder, FILE_NAMES[i])))
+        if (!(paths[i] = pippin_arena_format(&p->blobs.arena, "%s/%s", folder, PIPPIN_PACKAGE_FILE_NAMES[i])))
             return pippin_fail_nomem(err);
     const char *deepest = pippin_arena_format(&p->blobs.arena, "%s/Data/" AUTHOR "/weights", folder);
     PIPPIN_TRY(deepest ? pippin_make_folders(deepest, err) : pippin_fail_nomem(err));
@@ -88,10 +88,10 @@ static pippin_status write_files(package *p, const char *folder, pippin_pending_
 
 pippin_status pippin_package_write(const pippin_graph *graph, const char *path, pippin_pending_writer *write_pending,
                                    void *context, pippin_file_record files[PIPPIN_PACKAGE_FILES], pippin_error *err) {
-    package p = {.weights = {.descriptor = -1}, .files = files};
+    package p = {.files = files};
     pippin_status status = encode_model(graph, &p, err);
     if (status == PIPPIN_OK) status = write_files(&p, path, write_pending, context, err);
-    for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) files[i].path = FILE_NAMES[i];
+    for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) files[i].path = PIPPIN_PACKAGE_FILE_NAMES[i];
     pippin_output_close(&p.weights);
     pippin_buffer_free(&p.manifest);
     pippin_buffer_free(&p.model);
