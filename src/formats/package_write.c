@@ -45,13 +45,16 @@ static void put_item(pippin_json_writer *json, const pippin_file_record *file, c
     pippin_json_end_object(json);
 }
 
+/* As Apple's ModelPackage writes it again whenever a package is opened, with sorted keys, so that its hash holds. */
 static void encode_manifest(const pippin_file_record *files, pippin_buffer *out) {
     pippin_json_writer json = {out, .indent = 4};
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_string(&json, "fileFormatVersion", "1.0.0");
     pippin_json_begin_object(&json, "itemInfoEntries");
+    bool model_first = strcmp(uuid_of(&files[MODEL].sha256).text, uuid_of(&files[WEIGHTS].sha256).text) < 0;
+    if (!model_first) put_item(&json, &files[WEIGHTS], "CoreML Model Weights", AUTHOR "/weights");
     put_item(&json, &files[MODEL], "CoreML Model Specification", AUTHOR "/model.mlmodel");
-    put_item(&json, &files[WEIGHTS], "CoreML Model Weights", AUTHOR "/weights");
+    if (model_first) put_item(&json, &files[WEIGHTS], "CoreML Model Weights", AUTHOR "/weights");
     pippin_json_end_object(&json);
     pippin_json_put_string(&json, "rootModelIdentifier", uuid_of(&files[MODEL].sha256).text);
     pippin_json_end_object(&json);
