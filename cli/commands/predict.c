@@ -1,5 +1,7 @@
+#include "base/output.h"
 #include "commands/commands.h"
 #include "model.h"
+#include "model_files.h"
 #include "options.h"
 
 static void describe_call(pippin_json_writer *json, const char *input, const char *output,
@@ -31,8 +33,19 @@ static pippin_status call(pippin_cli *cli, pippin_model *model, pippin_state *st
     return status;
 }
 
+static pippin_status check_outputs(pippin_cli *cli, const pippin_model *model, pippin_cli_list inputs,
+                                   pippin_cli_list outputs) {
+    for (size_t i = 0; i < outputs.count; i++) {
+        PIPPIN_TRY(pippin_cli_check_not_model(cli, model, outputs.items[i]));
+        for (size_t j = 0; j < inputs.count; j++)
+            PIPPIN_TRY(pippin_check_not_input(outputs.items[i], inputs.items[j], cli->err));
+    }
+    return PIPPIN_OK;
+}
+
 static pippin_status call_each(pippin_cli *cli, pippin_model *model, pippin_cli_list inputs, pippin_cli_list outputs) {
     pippin_state *state;
+    PIPPIN_TRY(check_outputs(cli, model, inputs, outputs));
     PIPPIN_TRY(pippin_model_prepare(model, cli->err)); /* So that a fault of the model is not laid on an input. */
     PIPPIN_TRY(pippin_state_create(model, &state, cli->err));
     pippin_buffer text = {0};
