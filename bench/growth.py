@@ -55,6 +55,7 @@ def layers(pippin: Path) -> Job:
         (folder / "input").write_text("x")
         source, package = fixture(folder, f"language_model(FOLDER, {size})"), folder / "out/m.mlpackage"
         command = [pippin, "convert", source, "--output", package, "--max-context-length", "32", "--threads", "1"]
+        command += ["--max-kl", 100]  # Very deep random models amplify any rounding.
         subprocess.run([str(part) for part in command], check=True, capture_output=True)
         return ["run", package, "--raw", "--max-new-tokens", 2, "--threads", 1]
 

@@ -33,6 +33,7 @@ class ModelFiles:
 
     def convert(self, model: str, output: Path, weights: str, context: int = CONTEXT) -> Finished:
         options = ["--quantize", weights, "--max-context-length", context, "--threads", self.threads]
+        options += ["--max-kl", 100]  # Only speed is measured here, mostly on random weights.
         return run(self.pippin, "convert", self.checkpoint(model), "--output", output, *options)
 
     def package(self, model: str, weights: str, context: int = CONTEXT) -> Path:

@@ -1,3 +1,5 @@
+#include <float.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -25,7 +27,7 @@ static void catch_signals(void) {
 }
 
 static bool show_progress(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total) {
-    static const char *const labels[] = {"checking cached decoding", "writing calibration text", "calibrating",
+    static const char *const labels[] = {"measuring the loss", "writing calibration text", "calibrating",
                                          "writing weights"};
     pippin_bar *bar = user;
     if (bar->label != labels[stage] || bar->total != total) {
@@ -52,6 +54,21 @@ static void print_package(const pippin_json *report) {
         printf("fallback     %s is int8, since 32 does not divide its width\n", fallbacks.items[i].text);
 }
 
+static void print_loss(const pippin_json *loss) {
+    if (pippin_json_is_set(loss))
+        printf("loss         KL %.3g from the source; top-1 agreement %.3f on %.0f %s\n",
+               pippin_report_number(loss, "mean_kl"), pippin_report_number(loss, "top1_agreement"),
+               pippin_report_number(loss, "count"), pippin_report_text(loss, "on"));
+    else
+        printf("loss         %s\n",
+               loss ? "not measured: no question fits its functions" : "none: the model checks every draft");
+}
+
+static void print_names(const pippin_json *report, const char *key) {
+    pippin_json names = pippin_report_part(report, key, PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < names.count; i++) printf("%-12s %s\n", i ? "" : key, names.items[i].text);
+}
+
 static void print_report(const pippin_json *report) {
     const pippin_json *source = pippin_json_get(report, "source"),
                       *calibration = pippin_json_get(report, "calibration");
@@ -66,9 +83,12 @@ static void print_report(const pippin_json *report) {
     if (pippin_json_is_set(calibration))
         printf("calibration  %s, %.0f tokens\n", pippin_report_text(calibration, "text"),
                pippin_report_number(calibration, "tokens"));
+    print_loss(pippin_json_get(report, "loss"));
     pippin_json files = pippin_report_part(report, "files", PIPPIN_JSON_ARRAY);
     for (size_t i = 0; i < files.count; i++)
         printf("%-12s %s\n", i ? "" : "files", pippin_report_text(&files.items[i], "path"));
+    print_names(report, "replaced");
+    print_names(report, "removed");
 }
 
 static pippin_status convert(pippin_cli *cli, const char *source, const char *output, pippin_convert_options *options) {
@@ -95,13 +115,18 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     const char *output = NULL, *calibrate = NULL;
     int64_t context = 0, query = 0, calibration_tokens = 0, threads = 0;
     int64_t block_size = 0, sink = -1, window = 0, lut_bits = 0;
+    double max_kl = -1;
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
-        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int4; a decision model: fp16)",
+        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int8; a decision model or drafter: fp16)",
          .choice = &quantize, .min = PIPPIN_QUANTIZE_FP16},
-        {"int8-table", NULL, "Keep the embedding table, and so a tied head, in int8", .flag = &chosen.int8_table},
-        {"calibrate", "FILE|self", "Round 4-bit weights to suit this text, or the model's own", .text = &calibrate},
+        {"max-kl", "X", "Fail past this mean KL divergence from the source (default: 0.7)", .real = &max_kl,
+         .max = 1e9},
+        {"int8-table", NULL, "Keep the embedding table in int8, beside int4 or lut4 (default: int4)",
+         .flag = &chosen.int8_table},
+        {"calibrate", "FILE|self", "Round int4 (the default then) or lut4 to suit this text, or the model's own",
+         .text = &calibrate},
         PIPPIN_CLI_ENCODING_OPTION(cli, "the --calibrate text"),
         {"calibration-tokens", "N", "How much of it (default: 8192)", .integer = &calibration_tokens, .min = 1,
          .max = INT32_MAX},
@@ -119,7 +144,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
         {"lut-bits", "N", "A drafter's palettes: 4, 6 or 8 bits (default: 0, plain fp16)", .integer = &lut_bits,
          .max = 8},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
-        {"force", NULL, "Replace existing files that have other content", .flag = &chosen.force},
+        {"force", NULL, "Replace what an earlier conversion wrote for this output", .flag = &chosen.force},
         {"threads", "N", "Threads (default: one per usable CPU)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
         {"math", "fast|exact|fp16", "The arithmetic of calibration (default: fast)", .choice = &math},
         {0},
@@ -129,6 +154,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     if (calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
     chosen.quantize = quantize;
     chosen.math = math;
+    chosen.max_kl = max_kl < 0 ? 0 : fmax(max_kl, DBL_MIN); /* To the library, 0 means the default. */
     chosen.block_size = (size_t)block_size;
     chosen.sink = sink > 0 ? (size_t)sink : 0;
     chosen.no_sink = !sink;

@@ -5,7 +5,7 @@
 #include "pippin/core.h"
 
 typedef enum {
-    PIPPIN_STAGE_CHECK = 0,     /* Cached decoding against the full prefix; in passes. */
+    PIPPIN_STAGE_CHECK = 0,     /* Last: the written package runs beside its source; in tokens. */
     PIPPIN_STAGE_GENERATE = 1,  /* The model writes calibration text; in tokens. */
     PIPPIN_STAGE_CALIBRATE = 2, /* In tokens. */
     PIPPIN_STAGE_WRITE = 3      /* In bytes of weights. */
@@ -16,10 +16,11 @@ typedef bool pippin_convert_progress(void *user, pippin_convert_stage stage, uin
 
 typedef struct {
     size_t size;
-    pippin_quantize quantize;  /* PIPPIN_QUANTIZE_NONE: the default for the kind of model; INT4 for a language model. */
+    /* PIPPIN_QUANTIZE_NONE: INT8 for a language model, or INT4 with calibration or `int8_table`; else FP16. */
+    pippin_quantize quantize;
     bool int8_table;           /* The embedding table, and so a tied head, is int8 beside 4-bit matrices. */
     bool stateless;            /* No cache: every call takes the whole context. */
-    bool force;                /* Replaces existing files that have other content. */
+    bool force;                /* Replaces what an earlier conversion wrote for this output. */
     size_t max_context_length; /* 0: 2048, or 256 if stateless; less where the model's own maximum is. */
     size_t max_query_length;   /* Tokens in one call. 0: 512. Cut down to the context. */
 
@@ -44,13 +45,16 @@ typedef struct {
     size_t lut_bits;     /* 4, 6 or 8 stores the matrices as palettes. */
     bool no_sink;
 
+    double max_kl; /* The mean KL divergence from the source past which it is PIPPIN_ERR_NUMERIC. 0: 0.7. */
+
     const char *calibration_encoding; /* Of `calibration_file`: any name that iconv knows. NULL: UTF-8. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 
 /* Converts the checkpoint folder `source` to the package `output`, X.mlpackage. Its parent is made if need be, and gets
  * the tokenizer, configs, licence files, coreml_artifacts.json and validation/X-export.json. After any failure the
- * folder is as it was. An existing file with other content is PIPPIN_ERR_ARGUMENT, unless `force` is set.
+ * folder is as it was. An earlier conversion with other content is PIPPIN_ERR_ARGUMENT unless `force` is set, and so,
+ * always, is a file in the way that pippin did not write, or a change to what another model in the folder reads.
  * `*json` is the export report (docs/convert.md); free it with pippin_free. */
 PIPPIN_API pippin_status pippin_convert(const char *source, const char *output, const pippin_convert_options *options,
                                         char **json, pippin_error *err);

@@ -67,7 +67,8 @@ PIPPIN_API const char *pippin_decider_problem(const pippin_decider *decider, siz
  * with pippin_free.
  *
  *   {requests, questions, unanswered, too_long (of those), answers_differing, max_probability_difference,
- *    max_differing_margin: the reference's widest lead over its runner-up among differing answers} */
+ *    max_differing_margin: the reference's widest lead over its runner-up among differing answers,
+ *    mean_kl: of the answered questions' probabilities from the reference's} */
 PIPPIN_API pippin_status pippin_decide_compare(pippin_model *model, pippin_model *reference, const char *requests,
                                                size_t size, char **json, pippin_error *err);
 

@@ -216,6 +216,7 @@ class ConvertOptions(Structure):
         ("window", c_size_t),
         ("lut_bits", c_size_t),
         ("no_sink", c_bool),
+        ("max_kl", c_double),
         ("calibration_encoding", c_char_p),
     ]
 

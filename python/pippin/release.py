@@ -1,5 +1,6 @@
 """Making a Core ML release, and checking one."""
 
+import sys
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_bool
 from typing import Any
@@ -32,6 +33,7 @@ def convert(
     int8_table: bool = False,
     stateless: bool = False,
     force: bool = False,
+    max_kl: float | None = None,
     max_context_length: int | None = None,
     max_query_length: int | None = None,
     calibrate: PathLike | None = None,
@@ -58,6 +60,7 @@ def convert(
         int8_table=int8_table,
         stateless=stateless,
         force=force,
+        max_kl=0 if max_kl is None else max_kl or sys.float_info.min,  # In C, 0 means the default.
         max_context_length=count("max_context_length", max_context_length),
         max_query_length=count("max_query_length", max_query_length),
         calibrate_self=calibrate == "self",

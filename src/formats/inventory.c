@@ -4,7 +4,6 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "base/map.h"
 
 static const char *const PATH_KEYS[] = {"path", "relative_path", "file", "filename", "rfilename", "name", NULL};
 static const char *const SIZE_KEYS[] = {"bytes", "size", "size_bytes", "byte_count", NULL};
@@ -156,21 +155,21 @@ void pippin_inventory_put_files(pippin_json_writer *json, pippin_file_record *fi
     pippin_json_end_array(json);
 }
 
-/* The length of the part of a path that is replaced as a whole: its package, or else all of it. */
-static size_t unit_size(const char *path) {
-    const char *package = strstr(path, ".mlpackage/");
-    return package ? (size_t)(strchr(package, '/') - path) : strlen(path);
+static bool is_replaced(const pippin_buffer *replaced, const char *path) {
+    for (size_t at = 0; at < replaced->size; at += strlen(replaced->data + at) + 1)
+        if (pippin_path_is_under(path, replaced->data + at)) return true;
+    return false;
 }
 
 /* Another publisher's member stays as it is, unless some of it is outdated; the rest of it then joins our list. */
-static bool take_over(collector *c, const pippin_map *replaced, const char *key, const pippin_json *value) {
+static bool take_over(collector *c, const pippin_buffer *replaced, const char *key, const pippin_json *value) {
     size_t start = c->found.size;
     collect(c, key, value, NULL);
     if (c->found.failed) return true;
     size_t kept = start;
     for (size_t at = start; at < c->found.size; at += sizeof(pippin_file_record)) {
         const pippin_file_record *record = (void *)(c->found.data + at);
-        if (pippin_map_get(replaced, record->path, unit_size(record->path))) continue;
+        if (is_replaced(replaced, record->path)) continue;
         memmove(c->found.data + kept, record, sizeof *record);
         kept += sizeof *record;
     }
@@ -179,13 +178,13 @@ static bool take_over(collector *c, const pippin_map *replaced, const char *key,
     return taken;
 }
 
-pippin_status pippin_inventory_merge(pippin_arena *arena, const pippin_inventory *old, const pippin_file_record *files,
-                                     size_t count, pippin_buffer *out, pippin_error *err) {
+void pippin_inventory_merge(pippin_arena *arena, const pippin_inventory *old, const pippin_file_record *files,
+                            size_t count, const pippin_buffer *outdated, pippin_buffer *out) {
     collector c = {arena};
-    pippin_map replaced = {0};
+    pippin_buffer replaced = {0};
     pippin_buffer_add(&c.found, files, count * sizeof *files);
-    for (size_t i = 0; i < count; i++)
-        c.found.failed |= !pippin_map_put(&replaced, files[i].path, unit_size(files[i].path), (void *)&files[i]);
+    pippin_buffer_add(&replaced, outdated->data, outdated->size);
+    for (size_t i = 0; i < count; i++) pippin_buffer_add(&replaced, files[i].path, strlen(files[i].path) + 1);
 
     pippin_json_writer json = {out, .indent = 2};
     pippin_json_begin_object(&json, NULL);
@@ -200,11 +199,10 @@ pippin_status pippin_inventory_merge(pippin_arena *arena, const pippin_inventory
         if (!take_over(&c, &replaced, member->key, &member->value))
             pippin_json_put_value(&json, member->key, &member->value);
     }
-    out->failed |= c.found.failed;
+    out->failed |= c.found.failed || replaced.failed;
     if (!out->failed) pippin_inventory_put_files(&json, (void *)c.found.data, c.found.size / sizeof *files);
     pippin_json_end_object(&json);
     pippin_buffer_add_byte(out, '\n');
-    pippin_map_free(&replaced);
+    pippin_buffer_free(&replaced);
     pippin_buffer_free(&c.found);
-    return pippin_buffer_status(out, err);
 }

@@ -34,8 +34,9 @@ bool pippin_path_is_under(const char *path, const char *entry);
 
 /* Writes the member "files", after sorting them. */
 void pippin_inventory_put_files(pippin_json_writer *json, pippin_file_record *files, size_t count);
-/* The text of `old` with `files` added. What it said of them, and of anything else in their packages, is dropped. */
-pippin_status pippin_inventory_merge(pippin_arena *arena, const pippin_inventory *old, const pippin_file_record *files,
-                                     size_t count, pippin_buffer *out, pippin_error *err);
+/* The text of `old` with `files` added. What it said of them is dropped, and of anything under the `outdated` names,
+ * each of which is followed by a NUL. Running out of memory shows in `out`. */
+void pippin_inventory_merge(pippin_arena *arena, const pippin_inventory *old, const pippin_file_record *files,
+                            size_t count, const pippin_buffer *outdated, pippin_buffer *out);
 
 #endif

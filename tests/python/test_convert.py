@@ -19,7 +19,7 @@ KINDS = {
     **{f"llama-{name}": ["--quantize", name] for name in FORMATS},
     **{f"qwen3-stateless-{name}": ["--quantize", name, *STATELESS] for name in FORMATS},
     "qwen2-biases": [],
-    "qwen3-calibrated": ["--calibrate", PROSE, "--calibration-tokens", 600],
+    "qwen3-calibrated": ["--quantize", "int4", "--calibrate", PROSE, "--calibration-tokens", 600],
     "llama-int8-table": ["--int8-table"],
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
@@ -164,9 +164,8 @@ def convert_changed(pippin, folder, change=lambda lm: None, **config):
     lm = models.random_model("llama", **config)
     change(lm)
     lm.save_pretrained(folder / "source")
-    report = pippin.json(
-        "convert", folder / "source", "--output", folder / "model.mlpackage", "--max-context-length", 2100
-    )
+    options = ["--quantize", "int4", "--max-kl", 1e9, "--max-context-length", 2100]
+    report = pippin.json("convert", folder / "source", "--output", folder / "model.mlpackage", *options)
     return report, load_program(folder / "model.mlpackage")
 
 
@@ -245,7 +244,7 @@ def test_int4_loses_less_than_coremltools(pippin, cached, smollm, shared, tmp_pa
         4, -1
     )
     package = tmp_path / "model.mlpackage"
-    report = pippin.json("convert", smollm, "--output", package, *options)
+    report = pippin.json("convert", smollm, "--output", package, "--quantize", "int4", *options)
     assert report["weights"]["formats"] == {"int4": 211}
     lm = models.load_oracle(smollm)
     actual = (predict(pippin, package, stateful_calls(ids, [512]), "--math", "exact") for ids in runs)

@@ -36,7 +36,8 @@ def tiny(pippin, cached, tmp_path_factory):
         if kind == "checkpoint":
             return source
         output = tmp_path_factory.mktemp("hybrid") / "model.mlpackage"
-        pippin("convert", source, "--output", output, "--quantize", "int4" if kind == "int4" else "fp16", *options)
+        weights = ["int4", "--max-kl", 2] if kind == "int4" else ["fp16"]  # Random weights lose much.
+        pippin("convert", source, "--output", output, "--quantize", *weights, *options)
         return output
 
     return make

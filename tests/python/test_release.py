@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import small_checkpoints
 
 sys.path.append(str(Path(__file__).resolve().parents[2] / "bench"))
 import random_models  # noqa: E402
@@ -47,6 +48,14 @@ def deep_source(tmp_path_factory):
     folder = make_source(tmp_path_factory.mktemp("deep"), **LARGER, num_hidden_layers=32)
     yield folder
     shutil.rmtree(folder)
+
+
+def set_weights(weights, tensor, values):
+    data = bytearray(weights.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    start += json.loads(data[8:start])[tensor]["data_offsets"][0]
+    data[start : start + 2 * len(values)] = random_models.to_bf16(np.array(values, np.float32)).tobytes()
+    weights.write_bytes(data)
 
 
 def content(folder):
@@ -107,8 +116,16 @@ def test_a_snapshot_in_the_hub_cache_keeps_its_name(pippin, source, tmp_path):
 
 def test_kernels_do_not_change_the_bytes(pippin, source, tmp_path):
     for name, level in [("best", None), ("plain", "scalar")]:
-        pippin("convert", source, "--output", tmp_path / name / "a.mlpackage", env={"PIPPIN_CPU": level})
-    assert content(tmp_path / "best") == content(tmp_path / "plain")
+        pippin(
+            "convert",
+            source,
+            "--output",
+            tmp_path / name / "a.mlpackage",
+            "--quantize",
+            "int4",
+            env={"PIPPIN_CPU": level},
+        )
+    assert inventory(tmp_path / "best") == inventory(tmp_path / "plain")
 
 
 def test_packages_share_a_folder_even_when_made_at_once(pippin, source, tmp_path):
@@ -118,20 +135,153 @@ def test_packages_share_a_folder_even_when_made_at_once(pippin, source, tmp_path
     assert inventory(tmp_path)["files"] == records(tmp_path, files_of(*names))
 
 
-def test_other_content_needs_force(pippin, source, tmp_path):
+def variant(source, folder, files):
+    """A copy of the source with other files; None removes one."""
+    shutil.copytree(source, folder)
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).unlink() if text is None else (folder / name).write_text(text)
+    return folder
+
+
+def refusal(pippin, folder, *command):
+    before = content(folder)
+    message = pippin.fails(*command)
+    assert content(folder) == before
+    return message
+
+
+def test_force_replaces_what_the_refusal_named_and_leaves_nothing_stale(pippin, source, tmp_path):
+    stale = ["chat_template.jinja", "additional_chat_templates/tool_use.jinja", "generation_config.json", "merges.txt"]
+    first = variant(source, tmp_path / "first", dict.fromkeys([*stale, "NOTICE"], "{}"))
+    folder, clean = tmp_path / "release", tmp_path / "clean"
+    pippin("convert", first, "--output", folder / "a.mlpackage", "--quantize", "fp16")
+    assert all((folder / name).read_text() == "{}" for name in stale)
+    pippin("validate", folder, "--report", "--threads", 1)
+    (folder / "NOTICE").chmod(0o600)
+    (folder / "a.mlpackage" / PACKAGE_FILES[1]).write_text("damaged")
+    command = ["convert", source, "--output", folder / "a.mlpackage"]
+    message = refusal(pippin, folder, *command)
+    report = pippin.json(*command, "--force")
+    assert report["replaced"] == ["a.mlpackage", "NOTICE"]
+    assert set(report["removed"]) == {*stale, "validation/a-validation.json"}
+    touched = [*report["replaced"], *report["removed"], "coreml_artifacts.json", "validation/a-export.json"]
+    assert all(name in message for name in ["--force", *touched])
+    pippin("convert", source, "--output", clean / "a.mlpackage")
+    assert content(folder) == content(clean)
+    assert (folder / "NOTICE").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["LICENSE.txt", "config.json", "chat_template.jinja", "a.mlpackage/notes.txt", "validation/a-export.json"],
+)
+def test_force_spares_what_pippin_did_not_write(pippin, source, tmp_path, name):
     command = ["convert", source, "--output", tmp_path / "a.mlpackage"]
     pippin(*command)
-    for name in ["tokenizer.json", "a.mlpackage/Manifest.json", "a.mlpackage/extra", "validation/a-export.json"]:
-        good = content(tmp_path)
-        (tmp_path / name).write_text("mine")
-        before = content(tmp_path)
-        message = pippin.fails(*command)
-        assert name.split("/")[0] in message and "--force" in message
-        assert content(tmp_path) == before
-        pippin(*command, "--force")
-        assert content(tmp_path) == good
-    pippin(*command, "--force", "--quantize", "int8")
-    assert inventory(tmp_path)["files"] == records(tmp_path, files_of("a"))
+    (tmp_path / name).write_text("{}")
+    assert name in refusal(pippin, tmp_path, *command, "--force", "--quantize", "fp16")
+
+
+def test_force_spares_another_tools_package(pippin, source, tmp_path):
+    package = shutil.copytree(Path(__file__).parents[1] / "data" / "tiny.mlpackage", tmp_path / "a.mlpackage")
+    assert "a.mlpackage" in refusal(pippin, tmp_path, "convert", source, "--output", package, "--force")
+
+
+@pytest.mark.parametrize(
+    "change", [{"generation_config.json": "{}"}, {"chat_template.jinja": "b"}, {"chat_template.jinja": None}], ids=str
+)
+def test_a_neighbour_keeps_its_answers(pippin, source, tmp_path, change):
+    first = variant(source, tmp_path / "first", {"chat_template.jinja": "a"})
+    second, folder = variant(first, tmp_path / "second", change), tmp_path / "release"
+    for name in "ab":
+        pippin("convert", first, "--output", folder / f"{name}.mlpackage")
+    for name in "bc":
+        message = refusal(pippin, folder, "convert", second, "--output", folder / f"{name}.mlpackage", "--force")
+        assert "a.mlpackage" in message and next(iter(change)) in message
+    pippin("convert", first, "--output", first / "a.mlpackage")
+    assert "model.safetensors" in refusal(
+        pippin, first, "convert", second, "--output", first / "a.mlpackage", "--force"
+    )
+
+
+def test_force_replaces_a_bundle_but_no_other_folder(pippin, source, tmp_path):
+    drafter = small_checkpoints.drafter(tmp_path / "drafter")
+    pippin("convert", source, "--output", tmp_path / "release" / "a.mlpackage")
+    for name in ["release", "drafter"]:
+        assert name in refusal(pippin, tmp_path, "convert", drafter, "--output", tmp_path / name, "--force")
+    command = ["convert", drafter, "--output", tmp_path / "release" / "bundle", "--force"]
+    pippin(*command)
+    assert pippin.json(*command, "--lut-bits", 8)["replaced"] == ["bundle"]
+    (tmp_path / "release" / "bundle" / "notes.txt").write_text("mine")
+    assert "notes.txt" in refusal(pippin, tmp_path, *command)
+
+
+def test_a_link_is_written_through(pippin, source, tmp_path):
+    link, folder = tmp_path / "latest.mlpackage", tmp_path / "release"
+    link.symlink_to("release/a.mlpackage/")
+    pippin("convert", source, "--output", link)
+    pippin("convert", source, "--output", link, "--quantize", "fp16", "--force")
+    assert link.is_symlink() and inventory(folder)["files"] == records(folder, files_of("a"))
+    assert pippin.json("inspect", folder)["metadata"]["pippin.quantize"] == "fp16"
+
+
+def test_predict_replaces_none_of_its_inputs(pippin, source, tmp_path):
+    pippin("convert", source, "--output", tmp_path / "a.mlpackage")
+    arrays = tmp_path / "in.safetensors"
+    arrays.write_text("mine")
+    (tmp_path / "link").symlink_to(arrays)
+    for name in ["link", "tokenizer.json", f"a.mlpackage/{PACKAGE_FILES[1]}"]:
+        command = ["predict", tmp_path, "--input", arrays, "--output", tmp_path / name]
+        assert "would replace the input" in refusal(pippin, tmp_path, *command)
+
+
+@pytest.mark.parametrize("options", [[], ["--stateless"], ["--max-context-length", 5]], ids=str)
+def test_the_loss_is_measured_and_limited(pippin, source, tmp_path, options):
+    command = ["convert", source, "--output", tmp_path / "a.mlpackage", "--force", "--threads", 1, *options]
+    coarse, usual = pippin.json(*command, "--quantize", "int4"), pippin.json(*command)
+    assert usual["quantize"] == "int8" and (usual["cache_check"] is None) == ("--stateless" in options)
+    kl = usual["loss"]["mean_kl"]
+    assert 0 < 10 * kl < coarse["loss"]["mean_kl"]
+    assert f"KL {kl:.3g}" in pippin(*command, "--max-kl", kl).stdout
+    assert "--max-kl" in refusal(pippin, tmp_path, *command, "--quantize", "int4", "--max-kl", kl)
+    checks = ["--tokens", usual["loss"]["count"], "--window", usual["max_context_length"], "--threads", 1]
+    assert pippin.json("validate", tmp_path, "--against", source, *checks)["mean_kl"] == pytest.approx(kl)
+
+
+def test_a_source_without_a_tokenizer_is_measured_too(pippin, source, tmp_path):
+    bare = variant(source, tmp_path / "bare", {"tokenizer.json": None})
+    loss = pippin.json("convert", bare, "--output", tmp_path / "out" / "a.mlpackage")["loss"]
+    assert loss["on"] == "arbitrary ids" and loss["mean_kl"] > 0
+
+
+def test_a_decision_model_is_measured_on_questions(pippin, tmp_path):
+    source = small_checkpoints.decision_model(tmp_path / "source")
+    command = ["convert", source, "--output", tmp_path / "out" / "a.mlpackage", "--functions", "L320_N8"]
+    loss = pippin.json(*command)["loss"]
+    assert loss["on"] == "questions" and loss["count"] > 0 and loss["mean_kl"] < 1e-4
+    assert "--max-kl" in refusal(pippin, tmp_path, *command, "--force", "--quantize", "int4", "--max-kl", 1e-4)
+
+
+def test_gibberish_is_not_written_unasked(pippin, source, tmp_path):
+    weights = shutil.copytree(source, tmp_path / "sharp") / "model.safetensors"
+    set_weights(weights, "model.norm.weight", [-500] * TINY["hidden_size"])  # Sharp, and no mere echo of the input.
+    command = ["convert", weights.parent, "--output", tmp_path / "out" / "a.mlpackage", "--quantize", "lut4"]
+    assert "(limit 0.7)" in refusal(pippin, tmp_path, *command)
+    assert pippin.json(*command, "--max-kl", 1000)["loss"]["mean_kl"] > 0.7
+
+
+def test_the_manifest_is_in_the_form_that_coremltools_rewrites_it_in(pippin, source, tmp_path):
+    orders = set()
+    for context in range(2, 40):
+        package = tmp_path / f"{context}.mlpackage"
+        pippin("convert", source, "--output", package, "--max-context-length", context, "--threads", 1)
+        manifest = json.loads(text := (package / "Manifest.json").read_text())
+        assert text == json.dumps(manifest, indent=4, sort_keys=True) + "\n"
+        orders.add(next(iter(manifest["itemInfoEntries"])) == manifest["rootModelIdentifier"])
+        if len(orders) == 2:
+            break
+    assert len(orders) == 2
 
 
 def test_another_publishers_inventory_is_kept(pippin, source, tmp_path):
@@ -148,9 +298,8 @@ def test_another_publishers_inventory_is_kept(pippin, source, tmp_path):
     assert inventory(tmp_path) == {"schema": 3, "files": files}
 
     (tmp_path / "coreml_artifacts.json").write_text("{")
-    assert "coreml_artifacts.json" in pippin.fails("convert", source, "--output", tmp_path / "b.mlpackage")
-    pippin("convert", source, "--output", tmp_path / "b.mlpackage", "--force")
-    assert inventory(tmp_path)["files"] == records(tmp_path, files_of("b"))
+    command = ["convert", source, "--output", tmp_path / "b.mlpackage", "--force"]
+    assert "coreml_artifacts.json" in refusal(pippin, tmp_path, *command)
 
 
 @pytest.mark.parametrize("limit", [10, 20_000, 150_000])
@@ -206,7 +355,7 @@ def test_memory_does_not_grow_with_the_weights(pippin, deep_source, tmp_path):
         peak_private_bytes(pippin, "convert", folder, "--output", tmp_path / name / "a.mlpackage", "--threads", "2")
         for name, folder in [("shallow", make_source(tmp_path / "source", **LARGER)), ("deep", deep_source)]
     )
-    assert deep - shallow < 16e6  # The further layers hold 200 MB, and come to 56 MB.
+    assert deep - shallow < 16e6  # The further layers hold 200 MB, and come to 100 MB.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, released pages of a file may still count")
@@ -225,11 +374,7 @@ def test_repacked_weights_are_resident_once(pippin, deep_source, tmp_path):
 @pytest.mark.parametrize("value", [1e5, np.nan])
 def test_a_weight_beyond_fp16_is_named(pippin, source, tmp_path, quantize, tensor, value):
     weights = shutil.copytree(source, tmp_path / "source") / "model.safetensors"
-    data = bytearray(weights.read_bytes())
-    start = 8 + int.from_bytes(data[:8], "little")
-    start += json.loads(data[8:start])[tensor]["data_offsets"][0]
-    data[start : start + 2] = random_models.to_bf16(np.array([value])).tobytes()
-    weights.write_bytes(data)
+    set_weights(weights, tensor, [value])
     output = tmp_path / "out" / "a.mlpackage"
     assert tensor in pippin.fails("convert", weights.parent, "--output", output, "--quantize", quantize)
     assert not output.parent.exists()

@@ -2,6 +2,7 @@
 #ifndef PIPPIN_TASKS_CONVERT_CONVERSION_H
 #define PIPPIN_TASKS_CONVERT_CONVERSION_H
 
+#include "tasks/convert/companions.h"
 #include "tasks/convert/export.h"
 #include "tasks/convert/release.h"
 
@@ -20,8 +21,9 @@ typedef struct {
 typedef struct {
     const char *name; /* The report's "kind". */
     bool (*accepts)(const char *source);
-    bool bundle; /* The output is a folder of packages, not a package. */
-    /* Stages everything but the report and the inventory, and adds its own members to the report. */
+    bool bundle;    /* The output is a folder of packages, not a package. */
+    unsigned reads; /* As in pippin_release. */
+    /* Stages what is not copied from the source, checks the release, and adds its own members to the report. */
     pippin_status (*convert)(pippin_conversion *conversion);
 } pippin_source_kind;
 
@@ -29,10 +31,8 @@ extern const pippin_source_kind pippin_language_model_source;
 extern const pippin_source_kind pippin_decision_source;
 extern const pippin_source_kind pippin_drafter_source;
 
-/* Puts the source in the graph's metadata, exports it as `name` in the release, and adds "package", "specification",
- * "functions" and "weights" to the report's current object. The graph is used up. */
-pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name);
-/* The same for a package inside a folder that the caller has staged; `path` is where it is written. */
+/* Puts the source in the graph's metadata, exports it to `path`, which is `name` in the release, and adds "package",
+ * "specification", "functions" and "weights" to the report's current object. The graph is used up. */
 pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pippin_graph *graph, const char *name,
                                               const char *path);
 

@@ -81,12 +81,6 @@ pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pip
     return PIPPIN_OK;
 }
 
-pippin_status pippin_conversion_add_package(pippin_conversion *conversion, pippin_graph *graph, const char *name) {
-    const char *path;
-    PIPPIN_TRY(pippin_release_stage(&conversion->release, name, &path, conversion->err));
-    return pippin_conversion_write_package(conversion, graph, name, path);
-}
-
 static const char *last_part(pippin_arena *arena, const char *path) {
     size_t end = strlen(path);
     while (end && path[end - 1] == '/') end--;
@@ -128,9 +122,37 @@ static pippin_status choose_names(pippin_conversion *conversion, const pippin_so
     return PIPPIN_OK;
 }
 
+/* A link is written through: the release is the folder that the package really lies in. */
+static pippin_status follow_output(pippin_conversion *conversion, const char **output) {
+    pippin_arena *arena = &conversion->arena;
+    size_t size = strlen(*output);
+    while (size > 1 && (*output)[size - 1] == '/') size--;
+    const char *given = pippin_arena_copy(arena, *output, size);
+    if (!given) return pippin_fail_nomem(conversion->err);
+    if (pippin_same_file(given, conversion->source))
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is the source itself", given);
+    char *real, *from = NULL, *to = NULL;
+    pippin_status status = pippin_follow_links(given, &real, conversion->err);
+    if (status == PIPPIN_OK) {
+        /* What a killed conversion left is no link of the user's. */
+        const char *chosen = strstr(real, PIPPIN_STAGE_PREFIX) ? given : real;
+        *output = pippin_arena_copy(arena, chosen, strlen(chosen));
+        from = pippin_path_parent(given), to = pippin_path_parent(chosen);
+        if (!*output || !from || !to) status = pippin_fail_nomem(conversion->err);
+    }
+    /* Whoever opens the link would get the old tokenizer with the new weights. */
+    if (status == PIPPIN_OK && !pippin_same_file(from, to) && pippin_folder_has(from, "tokenizer.json"))
+        status = pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
+                             "%s: is a link to %s, which has another folder's tokenizer; name that path", given, real);
+    free(real), free(from), free(to);
+    return status;
+}
+
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
     if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4 || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
+    if (!(options->max_kl >= 0))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a limit on the KL divergence is at least 0");
     if (options->calibrate_self && options->calibration_file)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "calibration takes a file or the model's own text, not both");
     return PIPPIN_OK;
@@ -143,6 +165,7 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     if (conversion->options.functions && kind != &pippin_decision_source)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
                            conversion->source);
+    PIPPIN_TRY(follow_output(conversion, &output));
     PIPPIN_TRY(choose_names(conversion, kind, output));
     const pippin_convert_options *options = &conversion->options;
     if (kind != &pippin_drafter_source &&
@@ -150,9 +173,13 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                            "%s: is no drafter, and takes no block size, sink, window or palette bits",
                            conversion->source);
+    conversion->release = (pippin_release){.name = conversion->name,
+                                           .source = conversion->source,
+                                           .calibration_file = options->calibration_file,
+                                           .reads = kind->reads,
+                                           .force = options->force};
     char *folder = pippin_path_parent(output);
-    pippin_status status = folder ? pippin_release_open(&conversion->release, folder, conversion->options.force, err)
-                                  : pippin_fail_nomem(err);
+    pippin_status status = folder ? pippin_release_open(&conversion->release, folder, err) : pippin_fail_nomem(err);
     free(folder);
     PIPPIN_TRY(status);
 
@@ -165,10 +192,7 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     pippin_json_put_string(json, "revision", conversion->options.source_revision);
     pippin_json_end_object(json);
     PIPPIN_TRY(kind->convert(conversion));
-    pippin_release_put_files(&conversion->release, json);
-    pippin_json_end_object(json);
-    pippin_buffer_add_byte(json->out, '\n');
-    return pippin_release_commit(&conversion->release, conversion->name, json->out, err);
+    return pippin_release_commit(&conversion->release, json, err);
 }
 
 pippin_status pippin_convert(const char *source, const char *output, const pippin_convert_options *options, char **json,
@@ -184,10 +208,7 @@ pippin_status pippin_convert(const char *source, const char *output, const pippi
     conversion.export = (pippin_export_options){pippin_engine_compute(engine),
                                                 .progress = {conversion.options.progress, conversion.options.user}};
     pippin_status status = convert(&conversion, output);
-    if (status == PIPPIN_OK) {
-        pippin_buffer_truncate(&report, report.size - 1); /* Only the file ends in a newline. */
-        status = pippin_buffer_take(&report, json, err);
-    }
+    if (status == PIPPIN_OK) status = pippin_buffer_take(&report, json, err);
     pippin_release_close(&conversion.release);
     pippin_arena_free(&conversion.arena);
     pippin_buffer_free(&report);

@@ -1,9 +1,10 @@
 /* A decoder's checkpoint becomes one package, with its tokenizer and configs beside it. */
+#include "graph/builder.h"
 #include "models/checkpoint.h"
 #include "models/config.h"
 #include "models/decoder.h"
 #include "tasks/convert/calibrate.h"
-#include "tasks/convert/runner.h"
+#include "tasks/convert/loss.h"
 #include "tasks/model/locate.h"
 #include "tasks/model/stop_ids.h"
 
@@ -34,8 +35,11 @@ static bool is_calibrated(const pippin_convert_options *options) {
 
 static pippin_status choose_shape(language_model *lm, pippin_error *err) {
     const pippin_convert_options *options = &lm->conversion->options;
-    pippin_quantize format = options->quantize ? options->quantize : PIPPIN_QUANTIZE_INT4;
-    if (format < PIPPIN_QUANTIZE_INT4 && (is_calibrated(options) || options->int8_table))
+    bool four_bits = is_calibrated(options) || options->int8_table;
+    pippin_quantize format = options->quantize ? options->quantize
+                             : four_bits       ? PIPPIN_QUANTIZE_INT4
+                                               : PIPPIN_QUANTIZE_INT8;
+    if (format < PIPPIN_QUANTIZE_INT4 && four_bits)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and lut4, not %s",
                            options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
     PIPPIN_TRY(pippin_checkpoint_open(&lm->checkpoint, lm->conversion->source, err));
@@ -131,15 +135,14 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(pippin_checkpoint_read(conversion->source, &lm->shape, &lm->graph, err));
     if (conversion->options.int8_table) PIPPIN_TRY(keep_table_in_int8(lm->graph, err));
     PIPPIN_TRY(describe(lm, err));
-    PIPPIN_TRY(pippin_release_copy_companions(&conversion->release, conversion->source, err));
-    PIPPIN_TRY(pippin_check_cached_decoding(conversion));
+    PIPPIN_TRY(pippin_release_check(&conversion->release, err));
     if (is_calibrated(&conversion->options)) {
         PIPPIN_TRY(pippin_calibrate(conversion, (size_t)lm->config.max_positions, &lm->importance));
         conversion->export.importance = &lm->importance;
     } else {
         pippin_json_put_null(&conversion->report, "calibration");
     }
-    return pippin_conversion_add_package(conversion, lm->graph, conversion->name);
+    return pippin_conversion_write_package(conversion, lm->graph, conversion->name, conversion->release.path);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {
@@ -149,7 +152,11 @@ static pippin_status convert(pippin_conversion *conversion) {
     pippin_map_free(&lm.importance);
     pippin_graph_destroy(lm.graph);
     pippin_checkpoint_close(&lm.checkpoint);
-    return status;
+    return status == PIPPIN_OK ? pippin_measure_language_model(conversion) : status;
 }
 
-const pippin_source_kind pippin_language_model_source = {"language_model", accepts, .convert = convert};
+const pippin_source_kind pippin_language_model_source = {.name = "language_model",
+                                                         .accepts = accepts,
+                                                         .reads =
+                                                             PIPPIN_COMPANION_TOKENIZER | PIPPIN_COMPANION_GENERATION,
+                                                         .convert = convert};

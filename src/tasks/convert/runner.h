@@ -23,8 +23,4 @@ typedef struct {
 pippin_status pippin_runner_open(pippin_runner *runner, const pippin_conversion *conversion);
 void pippin_runner_close(pippin_runner *runner);
 
-/* Compares the logits of a token that is decoded from the cache with those of the whole prefix, and adds "cache_check"
- * to the report. The weights are read where they are mapped, twice. */
-pippin_status pippin_check_cached_decoding(pippin_conversion *conversion);
-
 #endif

@@ -1,4 +1,5 @@
 /* How far two models' answers are apart. */
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -28,7 +29,7 @@ static const char built_in[] =
 
 typedef struct {
     int64_t requests, questions, unanswered, too_long, differing;
-    double difference, margin;
+    double difference, margin, kl;
 } tally;
 
 static bool is_too_long(const pippin_question *question) {
@@ -49,6 +50,8 @@ static void count_question(tally *total, const pippin_question *got, const pippi
     double runner_up = 0;
     for (size_t i = 0; i < wanted->option_count; i++) {
         total->difference = fmax(total->difference, fabs(got->options[i].probability - wanted->options[i].probability));
+        double right = wanted->options[i].probability;
+        if (right > 0) total->kl += right * log(right / fmax(got->options[i].probability, DBL_MIN));
         if (i != best) runner_up = fmax(runner_up, wanted->options[i].probability);
     }
     if (pippin_answer_best(got) == best) return;
@@ -102,6 +105,7 @@ pippin_status pippin_decide_compare(pippin_model *model, pippin_model *reference
     pippin_json_put_int(&out, "answers_differing", total.differing);
     pippin_json_put_float(&out, "max_probability_difference", total.difference);
     pippin_json_put_float(&out, "max_differing_margin", total.margin);
+    pippin_json_put_float(&out, "mean_kl", total.kl > 0 ? total.kl / (double)(total.questions - total.unanswered) : 0);
     pippin_json_end_object(&out);
     return pippin_buffer_take(&text, json, err);
 }

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "models/decision.h"
 #include "pippin/tokenizer.h"
-#include "tasks/convert/conversion.h"
+#include "tasks/convert/loss.h"
 #include "tasks/decide/hashes.h"
 
 /* Runtimes only compare costs. This rate gives about the milliseconds published for Kai. */
@@ -106,16 +106,8 @@ static pippin_status add_release_config(pippin_conversion *conversion, const pip
 }
 
 /* Not config.json or the manifest, which point at weights that a release lacks. */
-static pippin_status copy_companions(pippin_conversion *conversion, const pippin_decision_config *config) {
-    static const char *const names[] = {
-        "tokenizer.json", "tokenizer_config.json", "LICENSE", "LICENSE.txt", "LICENSE.md", "NOTICE", "NOTICE.txt",
-        "NOTICE.md"};
+static pippin_status copy_settings(pippin_conversion *conversion, const pippin_decision_config *config) {
     pippin_release *release = &conversion->release;
-    for (size_t i = 0; i < PIPPIN_COUNT(names); i++) {
-        const char *path = source_file(conversion, names[i]);
-        if (!path) return pippin_fail_nomem(conversion->err);
-        if (pippin_is_file(path)) PIPPIN_TRY(pippin_release_copy(release, names[i], path, conversion->err));
-    }
     if (config->score_bias_path)
         PIPPIN_TRY(pippin_release_copy(release, PIPPIN_DECISION_SCORE_BIAS, config->score_bias_path, conversion->err));
     return pippin_release_copy(release, PIPPIN_DECISION_CONFIG, config->config_path, conversion->err);
@@ -126,8 +118,9 @@ static pippin_status stage(pippin_conversion *conversion, pippin_graph *graph) {
     PIPPIN_TRY(pippin_decision_config_read(&conversion->arena, conversion->source, false, &config, conversion->err));
     PIPPIN_TRY(pippin_decision_check_hashes(&config, conversion->export.compute->pool, conversion->err));
     PIPPIN_TRY(add_release_config(conversion, &config, graph));
-    PIPPIN_TRY(copy_companions(conversion, &config));
-    return pippin_conversion_add_package(conversion, graph, conversion->name);
+    PIPPIN_TRY(copy_settings(conversion, &config));
+    PIPPIN_TRY(pippin_release_check(&conversion->release, conversion->err));
+    return pippin_conversion_write_package(conversion, graph, conversion->name, conversion->release.path);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {
@@ -139,7 +132,10 @@ static pippin_status convert(pippin_conversion *conversion) {
     PIPPIN_TRY(pippin_decision_read(conversion->source, &options, &graph, conversion->err));
     pippin_status status = stage(conversion, graph);
     pippin_graph_destroy(graph);
-    return status;
+    return status == PIPPIN_OK ? pippin_measure_decision_model(conversion) : status;
 }
 
-const pippin_source_kind pippin_decision_source = {"decision", pippin_is_decision_checkpoint, false, convert};
+const pippin_source_kind pippin_decision_source = {.name = "decision",
+                                                   .accepts = pippin_is_decision_checkpoint,
+                                                   .reads = PIPPIN_COMPANION_TOKENIZER | PIPPIN_COMPANION_DECISION,
+                                                   .convert = convert};

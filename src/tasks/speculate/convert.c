@@ -23,6 +23,9 @@ static pippin_status choose_layout(const pippin_convert_options *options, pippin
         return pippin_fail(
             err, PIPPIN_ERR_ARGUMENT,
             "a drafter takes no context or query length, functions, calibration, table or statelessness");
+    if (options->max_kl != 0)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "a drafter changes no token, so it takes no limit on the KL divergence");
     *layout = PIPPIN_BUNDLE_LAYOUT_INIT;
     layout->block = or_default(options->block_size, layout->block);
     layout->sink = options->no_sink ? 0 : or_default(options->sink, layout->sink);
@@ -83,8 +86,8 @@ static pippin_status write_bundle(pippin_conversion *conversion, const pippin_co
     PIPPIN_TRY(choose_weights(&conversion->options, &quantize, &bundle.lut_bits, err));
     conversion->export.palette_bits = bundle.lut_bits;
 
-    const char *folder;
-    PIPPIN_TRY(pippin_release_stage(&conversion->release, conversion->name, &folder, err));
+    const char *folder = conversion->release.path;
+    PIPPIN_TRY(pippin_release_check(&conversion->release, err));
     PIPPIN_TRY(pippin_make_folders(folder, err));
     pippin_json_put_string(&conversion->report, "bundle", conversion->name);
     pippin_json_begin_array(&conversion->report, "components");
@@ -112,4 +115,5 @@ static pippin_status convert(pippin_conversion *conversion) {
     return status;
 }
 
-const pippin_source_kind pippin_drafter_source = {"drafter", accepts, true, convert};
+const pippin_source_kind pippin_drafter_source = {
+    .name = "drafter", .accepts = accepts, .bundle = true, .convert = convert};

@@ -11,7 +11,7 @@ enum {
 };
 
 /* Prose, figures, a question and code, since each drives other channels to their extremes. */
-static const char default_text[] =
+const char pippin_sweep_text[] =
     "The orchard lies on a slope above the river, where cold air drains away on spring nights and the blossom is "
     "seldom lost to frost. Most of its trees were grafted, because an apple grown from seed is rarely like its parent. "
     "In October the pickers start at seven in the morning, and by noon they have filled 120 crates of 18 kilograms "
@@ -57,8 +57,7 @@ static pippin_status make_up_tokens(pippin_validation *v, const int32_t **tokens
     *count = pippin_min(MADE_UP_TOKENS, v->options->max_tokens);
     int32_t *ids = pippin_arena_new(v->arena, int32_t, *count);
     if (!ids) return pippin_fail_nomem(err);
-    for (size_t i = 0; i < *count; i++)
-        ids[i] = (int32_t)(pippin_hash(PIPPIN_HASH_START, &i, sizeof i) % v->model->decoder.vocab_size);
+    for (size_t i = 0; i < *count; i++) ids[i] = pippin_arbitrary_id(i, v->model->decoder.vocab_size);
     *tokens = ids;
     return PIPPIN_OK;
 }
@@ -68,7 +67,7 @@ pippin_status pippin_validation_tokens(pippin_validation *v, const int32_t **tok
     if (!v->model->info.tokenizer_folder && !options->text) return make_up_tokens(v, tokens, count, err);
     const pippin_chat *chat;
     PIPPIN_TRY(pippin_model_chat(v->model, &chat, err));
-    const char *text = options->text ? options->text : default_text;
+    const char *text = options->text ? options->text : pippin_sweep_text;
     size_t whole = options->text ? options->text_size : strlen(text);
     size_t size = pippin_min(whole, (options->max_tokens + 1) * MAX_TOKEN_BYTES);
     while (size < whole && (text[size] & 0xc0) == 0x80) size++;

@@ -19,6 +19,12 @@ void pippin_divergence_add(pippin_divergence *sum, const pippin_divergence *more
 static inline double pippin_mean_kl(const pippin_divergence *sum) { return sum->kl / (double)sum->rows; }
 static inline double pippin_top1(const pippin_divergence *sum) { return (double)sum->agreeing / (double)sum->rows; }
 
+/* What a model is run on unless the user gives a text, and what stands in for it without a tokenizer. */
+extern const char pippin_sweep_text[];
+static inline int32_t pippin_arbitrary_id(size_t position, size_t vocab_size) {
+    return (int32_t)(pippin_hash(PIPPIN_HASH_START, &position, sizeof position) % vocab_size);
+}
+
 typedef enum { PIPPIN_LANE_PACKAGE, PIPPIN_LANE_FP16, PIPPIN_LANE_SOURCE, PIPPIN_LANES } pippin_lane;
 
 typedef struct pippin_sweep {
