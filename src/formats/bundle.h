@@ -85,17 +85,7 @@ typedef struct {
 void pippin_bundle_write_manifest(const pippin_bundle_description *bundle, pippin_buffer *out);
 
 /* The format does not say how a package is hashed. Ours is one stream over its regular files, sorted by their relative
- * paths: each path, then the content. The others are what other exporters do, or might. */
-typedef enum {
-    PIPPIN_HASH_PATH_CONTENT,
-    PIPPIN_HASH_NUL_AFTER_PATH,
-    PIPPIN_HASH_NUL_AFTER_BOTH,
-    PIPPIN_HASH_CONTENT,
-    PIPPIN_HASH_WITH_SIZES,
-    PIPPIN_HASH_WEIGHTS,
-    PIPPIN_HASH_SCHEMES
-} pippin_hash_scheme;
-
-pippin_status pippin_package_hash(const char *path, pippin_hash_scheme scheme, pippin_sha256 *out, pippin_error *err);
+ * paths: each path, then the content. */
+pippin_status pippin_package_hash(const char *path, pippin_sha256 *out, pippin_error *err);
 
 #endif

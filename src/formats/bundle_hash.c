@@ -36,35 +36,22 @@ static pippin_status list_tree(const char *root, listing *tree, pippin_error *er
     return PIPPIN_OK;
 }
 
-static void add_size(pippin_hasher *hasher, uint64_t size) {
-    uint8_t bytes[sizeof size];
-    for (size_t i = 0; i < sizeof bytes; i++) bytes[i] = (uint8_t)(size >> 8 * i);
-    pippin_hasher_add(hasher, (pippin_bytes){bytes, sizeof bytes}, false);
-}
-
-static pippin_status add_file(pippin_hasher *hasher, const char *path, const char *relative, pippin_hash_scheme scheme,
-                              pippin_error *err) {
-    if (scheme == PIPPIN_HASH_WEIGHTS && !pippin_ends_with(path, "/weight.bin")) return PIPPIN_OK;
+static pippin_status add_file(pippin_hasher *hasher, const char *path, const char *relative, pippin_error *err) {
     pippin_bytes content;
     PIPPIN_TRY(pippin_map_file(path, &content, err));
-    bool terminated = scheme == PIPPIN_HASH_NUL_AFTER_PATH || scheme == PIPPIN_HASH_NUL_AFTER_BOTH;
-    pippin_bytes name = {(const uint8_t *)relative, strlen(relative) + terminated};
-    if (scheme == PIPPIN_HASH_WITH_SIZES) add_size(hasher, name.size);
-    if (scheme != PIPPIN_HASH_CONTENT && scheme != PIPPIN_HASH_WEIGHTS) pippin_hasher_add(hasher, name, false);
-    if (scheme == PIPPIN_HASH_WITH_SIZES) add_size(hasher, content.size);
+    pippin_hasher_add(hasher, (pippin_bytes){.data = (const uint8_t *)relative, .size = strlen(relative)}, false);
     pippin_hasher_add(hasher, content, true);
-    if (scheme == PIPPIN_HASH_NUL_AFTER_BOTH) pippin_hasher_add(hasher, (pippin_bytes){(const uint8_t *)"", 1}, false);
     pippin_unmap_file(&content);
     return PIPPIN_OK;
 }
 
-pippin_status pippin_package_hash(const char *path, pippin_hash_scheme scheme, pippin_sha256 *out, pippin_error *err) {
+pippin_status pippin_package_hash(const char *path, pippin_sha256 *out, pippin_error *err) {
     listing tree = {0};
     pippin_hasher hasher = pippin_hasher_start();
     pippin_status status = list_tree(path, &tree, err);
     for (size_t i = 1; status == PIPPIN_OK && i < tree.count; i++)
         if (pippin_is_file(tree.paths[i]))
-            status = add_file(&hasher, tree.paths[i], tree.paths[i] + strlen(path) + 1, scheme, err);
+            status = add_file(&hasher, tree.paths[i], tree.paths[i] + strlen(path) + 1, err);
     pippin_arena_free(&tree.arena);
     pippin_status hashed = pippin_hasher_finish(&hasher, out, status == PIPPIN_OK ? err : NULL);
     return status == PIPPIN_OK ? hashed : status;

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import shutil
-import struct
 
 import drafter_models
 import numpy as np
@@ -45,9 +44,9 @@ def read_manifest(bundle, name=MANIFEST):
     return json.loads((bundle / name).read_text())
 
 
-def package_hash(package, piece=lambda path, content: path + content):
+def package_hash(package):
     files = {path.relative_to(package).as_posix().encode(): path for path in package.rglob("*") if path.is_file()}
-    return hashlib.sha256(b"".join(piece(name, files[name].read_bytes()) for name in sorted(files))).hexdigest()
+    return hashlib.sha256(b"".join(name + files[name].read_bytes() for name in sorted(files))).hexdigest()
 
 
 def statuses(pippin, path, name):
@@ -156,21 +155,8 @@ def test_a_foreign_bundle_runs_with_a_config_and_is_described_without(pippin, ta
     assert pippin.json(*command)["drafted_tokens"]
 
 
-def test_foreign_hashes_are_tried_and_never_called_corrupt(pippin, foreign):
-    pieces = [
-        lambda path, content: path + content,
-        lambda path, content: path + b"\0" + content,
-        lambda path, content: path + b"\0" + content + b"\0",
-        lambda path, content: content,
-        lambda path, content: struct.pack("<Q", len(path)) + path + struct.pack("<Q", len(content)) + content,
-        lambda path, content: content if path.endswith(b"/weight.bin") else b"",
-        lambda path, content: content + path,
-    ]
-    manifest = read_manifest(foreign, "manifest.json")
-    for component, piece in zip(manifest["components"], pieces, strict=True):
-        component["sha256"] = package_hash(foreign / component["artifact"], piece)
-    (foreign / "manifest.json").write_text(json.dumps(manifest))
-    assert statuses(pippin, foreign, "bundle-hash") == ["passed"] * 6 + ["skipped"]
+def test_a_hash_of_no_named_scheme_is_neither_passed_nor_called_corrupt(pippin, foreign):
+    assert statuses(pippin, foreign, "bundle-hash") == ["skipped"] * 7
 
 
 def test_options_of_the_wrong_kind_are_refused_and_nothing_is_left(pippin, target, drafter, tmp_path):

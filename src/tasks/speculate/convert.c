@@ -53,7 +53,7 @@ static pippin_status write_component(pippin_conversion *conversion, pippin_graph
     pippin_json_put_string(&conversion->report, "name", component->name);
     PIPPIN_TRY(pippin_conversion_write_package(conversion, graph, name, path));
     pippin_json_end_object(&conversion->report);
-    return pippin_package_hash(path, PIPPIN_HASH_PATH_CONTENT, hash, conversion->err);
+    return pippin_package_hash(path, hash, conversion->err);
 }
 
 static pippin_status write_manifest(pippin_conversion *conversion, const char *folder,

@@ -43,26 +43,19 @@ pippin_status pippin_check_bundle(pippin_validation *v, pippin_error *err) {
 }
 
 pippin_status pippin_check_bundle_hash(pippin_validation *v, pippin_error *err) {
-    static const char *const schemes[PIPPIN_HASH_SCHEMES] = {
-        "paths and contents", "paths with a NUL, and contents", "paths and contents, each with a NUL",
-        "contents alone",     "paths and contents, with sizes", "weight.bin alone"};
     pippin_bundle bundle;
     pippin_status status = read_manifest(v, &bundle, err);
     if (pippin_ends_validation(status)) return status;
     size_t index = status == PIPPIN_OK ? find_component(v, &bundle) : 0;
     if (status != PIPPIN_OK || index == pippin_component_count(bundle.outline.layers))
         return pippin_check_skip(v, "no sound manifest lists it");
+    if (!bundle.own_hashes) return pippin_check_skip(v, "unverified: the manifest names no known sha256_scheme");
     pippin_sha256 hash;
-    for (int scheme = 0; scheme < (bundle.own_hashes ? 1 : PIPPIN_HASH_SCHEMES); scheme++) {
-        PIPPIN_TRY(pippin_check_tick(v, err));
-        PIPPIN_TRY(pippin_package_hash(v->path, (pippin_hash_scheme)scheme, &hash, err));
-        if (strcmp(hash.hex, bundle.packages[index].sha256) != 0) continue;
-        pippin_check_note(v, "the manifest has the SHA-256 of its %s", schemes[scheme]);
+    PIPPIN_TRY(pippin_package_hash(v->path, &hash, err));
+    if (!strcmp(hash.hex, bundle.packages[index].sha256)) {
+        pippin_check_note(v, "the manifest has the SHA-256 of its paths and contents");
         return PIPPIN_OK;
     }
-    if (!bundle.own_hashes)
-        return pippin_check_skip(
-            v, "unverified: the manifest does not say how it hashes a package, and no known way matches");
     return pippin_fail(err, PIPPIN_ERR_FORMAT, "its SHA-256 is %s, but the manifest has %s", hash.hex,
                        bundle.packages[index].sha256);
 }
