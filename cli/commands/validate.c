@@ -109,7 +109,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     const char *against = NULL, *text = NULL, *shown = NULL;
     int64_t tokens = 0, window = 0;
     const pippin_cli_option options[] = {
-        {"against", "MODEL", "Compare logits and weights with this source", .text = &against},
+        {"against", "MODEL", "Compare logits, weights and tokenizer with this source", .text = &against},
         {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
         PIPPIN_CLI_ENCODING_OPTION(cli, "--text"),
         {"tokens", "N", "How much of the text to use (default: 2048)", .integer = &tokens, .min = 1, .max = 1 << 24},

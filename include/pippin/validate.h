@@ -28,7 +28,7 @@ typedef struct {
     size_t skip_count;
     bool keep_report; /* Also writes validation/X-validation.json beside each X.mlpackage. */
     int threads;      /* 0: as many as the machine allows. */
-    pippin_math math; /* Of the package, in all checks but "fp16". The source is always run in fp32. */
+    pippin_math math; /* Of the package. The source is always run in fp32. */
     pippin_validate_progress *progress;
     void *user;
 } pippin_validate_options;

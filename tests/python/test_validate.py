@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 import small_checkpoints
 from mock_hub import NAME, MockHub, content_of
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
 from validation import RUN_CHECKS, WEIGHTS, validate
 
 import models
@@ -31,12 +33,12 @@ def release(pippin, llama, tmp_path):
 
 
 def edited_checkpoint(source, target, edit):
-    from safetensors.torch import load_file, save_file
+    from safetensors import torch
 
     shutil.copytree(source, target)
-    tensors = load_file(source / "model.safetensors")
+    tensors = torch.load_file(source / "model.safetensors")
     edit(tensors)
-    save_file(tensors, target / "model.safetensors")
+    torch.save_file(tensors, target / "model.safetensors")
     return target
 
 
@@ -55,9 +57,9 @@ def flip_bit(path):
 def test_a_sound_release_passes_and_says_what_was_not_checked(pippin, release, llama):
     report = validate(pippin, release, "--against", llama)
     assert not report.failed
-    assert report.skipped == {"compile", "device"}
+    assert report.skipped == {"compile"}
     assert "compiler was not checked" in report.details["compile"]
-    assert "devices were not checked" in report.details["device"]
+    assert "devices were not checked" in report.details["compile"]
     assert report["weight_bytes"] == (release / "a.mlpackage" / WEIGHTS).stat().st_size
     assert report["package_bytes"] == sum(f.stat().st_size for f in (release / "a.mlpackage").rglob("*") if f.is_file())
     assert report["state_bytes"] == 2 * (2 * 2 * 2048 * 32) * 2
@@ -176,7 +178,7 @@ def test_what_cannot_be_validated_is_an_error(pippin, release, llama, tmp_path):
     (tmp_path / "latin1.txt").write_bytes(b"caf\xe9")
     assert "holds no .mlpackage" in pippin.fails("validate", llama)
     assert "nowhere" in pippin.fails("validate", release, "--against", tmp_path / "nowhere")
-    assert "latin1.txt: invalid UTF-8" in pippin.fails("validate", release, "--text", tmp_path / "latin1.txt")
+    assert "latin1.txt: line 1 is not UTF-8" in pippin.fails("validate", release, "--text", tmp_path / "latin1.txt")
 
 
 def test_a_package_that_is_no_language_model(pippin):
@@ -262,9 +264,7 @@ def test_coremltools_weights_are_roundings_until_layers_are_swapped(pippin, cach
     assert set(report.failed) <= {"parity"}  # In 4 bits, a random model's likeliest token is close to chance.
     assert report.statuses["weights"] == "passed" and report["limits"]["format"] == format
 
-    from safetensors.torch import load_file
-
-    names = set(load_file(source / "model.safetensors"))
+    names = set(safe_open(source / "model.safetensors", "numpy").keys())
     assert report["weights_compared"] == len(names)
     swapped = edited_checkpoint(source, tmp_path / "swapped", lambda t: swap(t, "layers.0.", "layers.1."))
     report = validate(pippin, package, "--against", swapped)
@@ -300,11 +300,124 @@ def test_another_model_is_no_source(pippin, cached, release):
     assert "parity" in failed.failed and failed.statuses["weights"] != "passed"
 
 
+def test_the_source_does_not_share_the_fp16_cache(pippin, tmp_path):
+    """A large bias of the keys, as some layers of Qwen2.5 have, leaves fp16 few bits for what tells them apart."""
+    import torch
+    from tokenizers import Tokenizer
+
+    source = small_checkpoints.language_model(tmp_path / "source")
+    config = {"architectures": ["Qwen2ForCausalLM"], "model_type": "qwen2", "rope_theta": 1e8}
+    small_checkpoints.write_json(source / "config.json", small_checkpoints.CONFIG | config)
+    tensors = {k: v for k, v in load_file(source / "model.safetensors").items() if "_norm" not in k}
+    for name, heads, size in [("q", 2, 3), ("k", 1, 5000), ("v", 1, 0)]:
+        slowest = np.arange(heads * 16) % 8 == 7
+        tensors[f"model.layers.0.self_attn.{name}_proj.bias"] = (slowest * size).astype(np.float16)
+    save_file(tensors, source / "model.safetensors")
+    package = tmp_path / "release/m.mlpackage"
+    pippin("convert", source, "--quantize", "fp16", "--output", package)
+    report = validate(pippin, package, "--against", source, "--text", PROSE, "--tokens", 40, "--skip", "fp16")
+
+    ids = Tokenizer.from_file(str(source / "tokenizer.json")).encode(PROSE.read_text()).ids[:40]
+    with torch.no_grad():
+        expected = models.load_oracle(source)(torch.tensor([ids])).logits[0].numpy()
+    save_file({"inputIds": np.int32([ids]), "causalMask": np.zeros((1, 1, 1, 40), np.float16)}, tmp_path / "in")
+    pippin("predict", package, "--input", tmp_path / "in", "--output", tmp_path / "out", "--math", "exact")
+    kl = models.mean_kl(expected, load_file(tmp_path / "out")["logits"][0].astype(np.float32))
+    assert kl > 0.01 and report["mean_kl"] == pytest.approx(kl, rel=0.02) and "parity" in report.failed
+
+
+@pytest.fixture(scope="module")
+def small(pippin, tmp_path_factory):
+    """A folder with a `source` and its `release`."""
+    folder = tmp_path_factory.mktemp("small")
+    pippin("convert", small_checkpoints.language_model(folder / "source"), "--output", folder / "release/m.mlpackage")
+    return folder
+
+
+def test_fp16_is_not_compared_with_itself(pippin, small):
+    usual, turned = (validate(pippin, small / "release", "--math", math)["fp16_mean_kl"] for math in ("exact", "fp16"))
+    assert usual > 0 and turned == pytest.approx(usual, rel=0.1)
+
+
+def test_a_long_window_is_not_cut_to_the_sources_default_context(pippin, small, tmp_path):
+    pippin("convert", small / "source", "--output", tmp_path / "m.mlpackage", "--max-context-length", 8200)
+    (tmp_path / "text").write_text("apple " * 1400)
+    options = ["--text", tmp_path / "text", "--tokens", 8200, "--window", 8200, "--skip", "fp16"]
+    assert (
+        "up to position 8199" in validate(pippin, tmp_path, "--against", small / "source", *options).details["logits"]
+    )
+
+
+def edit_json(path, change):
+    value = json.loads(path.read_text())
+    change(value)
+    path.write_text(json.dumps(value, indent=1))
+
+
+def configure(folder, **members):
+    edit_json(folder / "tokenizer_config.json", lambda config: config.update(members))
+
+
+def write_templates(folder, **named):
+    (folder / "chat_template.jinja").write_text(small_checkpoints.TEMPLATE)
+    (folder / "additional_chat_templates").mkdir()
+    for name, text in named.items():
+        (folder / "additional_chat_templates" / f"{name}.jinja").write_text(text)
+
+
+def retokenize(folder, change):
+    edit_json(folder / "tokenizer.json", change)
+
+
+def start_with_bos(source, release):
+    configure(source, chat_template="{{ bos_token }}Hi", bos_token="<|endoftext|>")
+    configure(release, chat_template="{{ bos_token }}Hi")
+
+
+def save_otherwise(source, release):
+    configure(source, chat_template={"default": small_checkpoints.TEMPLATE, "rag": "Read"})
+    write_templates(release, rag="Read")
+    retokenize(release, lambda t: t["model"].update(merges=list(map(" ".join, t["model"]["merges"]))))
+
+
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        (lambda s, r: (r / "tokenizer.json").unlink(), "tokenizer.json is missing"),
+        (lambda s, r: (r / "tokenizer_config.json").unlink(), "tokenizer_config.json is missing"),
+        (lambda s, r: configure(r, chat_template=None), "'default' is missing"),
+        (lambda s, r: (r / "chat_template.jinja").write_text("Hi"), "'default' is not the source's"),
+        (lambda s, r: write_templates(s, tool_use="Tools"), "'tool_use' is missing"),
+        (lambda s, r: configure(s, chat_template=[{"name": "rag", "template": "Read"}]), "'rag' is missing"),
+        (lambda s, r: write_templates(r, tool_use="Tools"), "the source has no chat template 'tool_use'"),
+        (lambda s, r: retokenize(r, lambda t: t["added_tokens"][0].update(content="<s>")), "token 260 is not"),
+        (lambda s, r: retokenize(r, lambda t: t["model"]["merges"].pop()), "cuts text into others"),
+        (start_with_bos, "another prompt"),
+        (save_otherwise, None),
+    ],
+)
+def test_a_release_has_the_tokenizer_and_templates_of_its_source(pippin, small, tmp_path, change, said):
+    source, release = (shutil.copytree(small / name, tmp_path / name) for name in ("source", "release"))
+    change(source, release)
+    skips = ",".join(["inventory", "export-report", *RUN_CHECKS])
+    for path in (release, release / "m.mlpackage"):
+        report = validate(pippin, path, "--against", source, "--skip", skips)
+        assert said in report.failed["tokenizer"] if said else report.statuses["tokenizer"] == "passed"
+
+
+def test_a_package_alone_borrows_a_tokenizer(pippin, small, tmp_path):
+    package = shutil.copytree(small / "release/m.mlpackage", tmp_path / "m.mlpackage")
+    options = ["--against", small / "source"]
+    assert validate(pippin, package, *options).statuses["tokenizer"] == "skipped"
+    assert validate(pippin, package, *options, "--tokenizer", small / "release").statuses["tokenizer"] == "passed"
+    assert "tokenizer" in validate(pippin, tmp_path, *options).failed
+
+
 def test_a_decision_model(pippin, cached, tmp_path):
     source = decision_models.checkpoint(cached)
     pippin("convert", source, "--output", tmp_path / "K.mlpackage", "--functions", "L512_N32")
     report = validate(pippin, tmp_path, "--against", source)
-    assert not report.failed and report.skipped == {"cache", "compile", "device"}
+    assert not report.failed and report.skipped == {"cache", "compile"}
     assert report["questions"] > 0 and report["max_probability_difference"] < 0.02
     assert "parity" in validate(pippin, tmp_path, "--against", source, "--max-probability-difference", 0).failed
 
@@ -330,7 +443,7 @@ def test_our_smollm_passes_and_is_right_in_fp16_at_every_position(pippin, smollm
     calibration = ["--calibrate", PROSE, "--calibration-tokens", 256]
     pippin("convert", smollm, "--output", tmp_path / "m.mlpackage", *calibration)
     report = validate(pippin, tmp_path, "--against", smollm)
-    assert not report.failed and report.skipped == {"compile", "device"}
+    assert not report.failed and report.skipped == {"compile"}
     text = Path(__file__).parents[2] / "LICENSE"
     report = validate(pippin, tmp_path, "--text", text, "--window", 2048, "--skip", "cache")
     assert report["ok"] and "up to position 2047" in report.details["logits"]

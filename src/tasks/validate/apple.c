@@ -95,7 +95,7 @@ static pippin_status compile_into(pippin_validation *v, const char *xcrun, const
     return PIPPIN_OK;
 }
 
-pippin_status pippin_check_compile(pippin_validation *v, pippin_error *err) {
+static pippin_status compile(pippin_validation *v, pippin_error *err) {
     const char *xcrun, *temporary = getenv("TMPDIR");
     if (pippin_is_compiled(v->path)) return pippin_check_skip(v, "it is compiled already");
     PIPPIN_TRY(find_xcrun(v->arena, &xcrun, err));
@@ -137,9 +137,9 @@ static void note_neural_engine(pippin_validation *v, const pippin_function *func
     }
 }
 
-pippin_status pippin_check_device(pippin_validation *v, pippin_error *err) {
-    (void)err;
-    pippin_check_skip(v, "Apple's runtime and devices were not checked");
+pippin_status pippin_check_compile(pippin_validation *v, pippin_error *err) {
+    PIPPIN_TRY(compile(v, err));
+    pippin_check_note(v, "Apple's runtime and devices were not checked");
     if (v->graph) note_neural_engine(v, pippin_graph_function(v->graph, NULL));
     return PIPPIN_OK;
 }

@@ -37,8 +37,8 @@ static const struct {
     {"fp16", pippin_check_fp16, NEEDS_GRAPH | NEEDS_RUN},
     {"parity", pippin_check_parity, NEEDS_GRAPH | NEEDS_RUN | NEEDS_SOURCE},
     {"weights", pippin_check_weights, NEEDS_GRAPH | NEEDS_SOURCE},
+    {"tokenizer", pippin_check_tokenizer, NEEDS_GRAPH | NEEDS_SOURCE},
     {"compile", pippin_check_compile},
-    {"device", pippin_check_device},
 };
 
 const char *pippin_validate_check_name(size_t index) {

@@ -53,13 +53,13 @@ static void judge(pippin_validation *v, const comparison *found, double limit) {
 
 pippin_status pippin_check_decision_fp16(pippin_validation *v, pippin_error *err) {
     if (!v->model->info.tokenizer_folder) return pippin_check_skip(v, NO_TOKENIZER);
-    pippin_model *rounding;
+    pippin_model *twin;
     comparison found;
-    PIPPIN_TRY(pippin_validation_open(v, PIPPIN_MATH_FP16, &rounding, err));
-    pippin_status status = compare(v, rounding, v->model, &found, err);
-    const char *op, *label = pippin_model_overflow(rounding, &op);
+    PIPPIN_TRY(pippin_validation_open(v, pippin_twin_math(v), &twin, err));
+    pippin_status status = compare(v, twin, v->model, &found, err);
+    const char *op, *label = pippin_model_overflow(v->options->math == PIPPIN_MATH_FP16 ? v->model : twin, &op);
     const char *overflow = label ? pippin_arena_format(v->arena, "%s %s", op, label) : NULL;
-    pippin_model_close(rounding);
+    pippin_model_close(twin);
     if (label && !overflow) return pippin_fail_nomem(err);
     pippin_json_put_string(&v->figures, "fp16_overflow", overflow);
     if (overflow) pippin_check_fault(v, "%s is the first operation that overflows fp16", overflow);

@@ -1,12 +1,11 @@
 #include "tasks/validate/reference.h"
 
+#include "models/decoder.h"
 #include "tasks/model/model.h"
 
-pippin_status pippin_reference_open(const char *path, int threads, const char *tokenizer, pippin_model **out,
-                                    pippin_error *err) {
-    pippin_model_options options = {
-        .size = sizeof options, .threads = threads, .math = PIPPIN_MATH_EXACT, .tokenizer = tokenizer};
-    PIPPIN_TRY(pippin_model_open(path, &options, out, err));
+static pippin_status open_in_fp32(const char *path, const pippin_model_options *options, pippin_model **out,
+                                  pippin_error *err) {
+    PIPPIN_TRY(pippin_model_open(path, options, out, err));
     /* Only states keep their declared type while running, and nothing has been compiled yet. */
     const pippin_graph *graph = (*out)->graph;
     for (size_t i = 0; i < graph->function_count; i++) {
@@ -16,4 +15,22 @@ pippin_status pippin_reference_open(const char *path, int threads, const char *t
                 states->items[j].dtype = states->items[j].value->type.dtype = PIPPIN_FP32;
     }
     return PIPPIN_OK;
+}
+
+pippin_status pippin_reference_open(const char *path, int threads, const char *tokenizer, pippin_model **out,
+                                    pippin_error *err) {
+    pippin_model_options options = {
+        .size = sizeof options, .threads = threads, .math = PIPPIN_MATH_EXACT, .tokenizer = tokenizer};
+    return open_in_fp32(path, &options, out, err);
+}
+
+pippin_status pippin_reference_extend(pippin_model **reference, size_t tokens, pippin_error *err) {
+    pippin_model *shorter = *reference;
+    if (shorter->info.is_package || !shorter->info.context || shorter->info.context >= tokens) return PIPPIN_OK;
+    pippin_model_options options = shorter->options;
+    options.context = pippin_min(tokens, PIPPIN_MAX_CONTEXT);
+    options.tokenizer = shorter->info.tokenizer_folder;
+    pippin_status status = open_in_fp32(shorter->info.path, &options, reference, err);
+    pippin_model_close(shorter);
+    return status;
 }

@@ -9,4 +9,7 @@
 pippin_status pippin_reference_open(const char *path, int threads, const char *tokenizer, pippin_model **out,
                                     pippin_error *err);
 
+/* Opens such a reference anew if it is a checkpoint whose context holds fewer `tokens`. */
+pippin_status pippin_reference_extend(pippin_model **reference, size_t tokens, pippin_error *err);
+
 #endif

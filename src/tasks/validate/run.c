@@ -99,7 +99,9 @@ pippin_status pippin_check_fp16(pippin_validation *v, pippin_error *err) {
     if (sweep->overflow) pippin_check_fault(v, "%s is the first operation that overflows fp16", sweep->overflow);
     if (!package_ran(v, sweep)) return PIPPIN_OK;
     if (sweep->lanes[PIPPIN_LANE_FP16].failed)
-        return pippin_fail(err, PIPPIN_ERR_NUMERIC, "in true fp16, %s", sweep->lanes[PIPPIN_LANE_FP16].why.message);
+        return pippin_fail(err, PIPPIN_ERR_NUMERIC, "in %s, %s",
+                           pippin_twin_math(v) == PIPPIN_MATH_FP16 ? "true fp16" : "fp32",
+                           sweep->lanes[PIPPIN_LANE_FP16].why.message);
     double kl = pippin_mean_kl(&sweep->fp16);
     pippin_json_put_float(&v->figures, "fp16_mean_kl", kl);
     pippin_json_put_float(&v->figures, "fp16_max_kl", sweep->fp16.worst_kl);

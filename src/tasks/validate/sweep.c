@@ -124,7 +124,7 @@ static pippin_status open_lane(sweeper *work, pippin_lane lane, pippin_error *er
     pippin_sweep *sweep = work->sweep;
     if (lane == PIPPIN_LANE_PACKAGE) PIPPIN_TRY(pippin_validation_tokens(work->v, &sweep->tokens, &sweep->count, err));
     if (lane == PIPPIN_LANE_FP16)
-        PIPPIN_TRY(pippin_validation_open(work->v, PIPPIN_MATH_FP16, &work->models[lane], err));
+        PIPPIN_TRY(pippin_validation_open(work->v, pippin_twin_math(work->v), &work->models[lane], err));
     PIPPIN_TRY(pippin_model_decoder(work->models[lane], &work->decoders[lane], err));
     const pippin_decoder *decoder = work->decoders[lane];
     if (decoder->vocab_size != work->width)
@@ -198,8 +198,8 @@ static pippin_status run_lanes(sweeper *work, pippin_error *err) {
         if (wanted[lane]) PIPPIN_TRY(settle(work, lane, open_lane(work, lane, &sweep->lanes[lane].why), err));
     while (is_running(work, PIPPIN_LANE_PACKAGE) && work->begin < sweep->count) PIPPIN_TRY(run_window(work, err));
 
-    const char *op,
-        *label = work->models[PIPPIN_LANE_FP16] ? pippin_model_overflow(work->models[PIPPIN_LANE_FP16], &op) : NULL;
+    const pippin_model *rounding = v->options->math == PIPPIN_MATH_FP16 ? v->model : work->models[PIPPIN_LANE_FP16];
+    const char *op, *label = rounding ? pippin_model_overflow(rounding, &op) : NULL;
     if (label && !(sweep->overflow = pippin_arena_format(v->arena, "%s %s", op, label))) return pippin_fail_nomem(err);
     return PIPPIN_OK;
 }

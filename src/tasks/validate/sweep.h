@@ -1,5 +1,5 @@
-/* One pass over the text, which the checks that run a language model share. The package, the package in true fp16 and
- * the source go through it in step, so only a few rows of logits exist at a time. */
+/* One pass over the text, which the checks that run a language model share. The package, its twin (pippin_twin_math)
+ * and the source go through it in step, so only a few rows of logits exist at a time. */
 #ifndef PIPPIN_TASKS_VALIDATE_SWEEP_H
 #define PIPPIN_TASKS_VALIDATE_SWEEP_H
 

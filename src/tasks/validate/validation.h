@@ -56,6 +56,10 @@ bool pippin_validation_wants(const pippin_validate_options *options, const char 
 /* Opens the package once more, with the tokenizer that the options imply. The caller closes `*out`. */
 pippin_status pippin_validation_open(const pippin_validation *v, pippin_math math, pippin_model **out,
                                      pippin_error *err);
+/* The check "fp16" compares true fp16 with wider arithmetic. This is the one of the two that `model` does not have. */
+static inline pippin_math pippin_twin_math(const pippin_validation *v) {
+    return v->options->math == PIPPIN_MATH_FP16 ? PIPPIN_MATH_EXACT : PIPPIN_MATH_FP16;
+}
 /* The package's export report, as an object; NULL when it has none that can be read. */
 pippin_status pippin_validation_export_report(pippin_validation *v, const pippin_json **out, pippin_error *err);
 
@@ -74,7 +78,8 @@ pippin_check pippin_check_quantization;                                         
 pippin_check pippin_check_rules;                                                              /* rules.c */
 pippin_check pippin_check_logits, pippin_check_cache, pippin_check_fp16, pippin_check_parity; /* run.c */
 pippin_check pippin_check_weights;                                                            /* weights.c */
-pippin_check pippin_check_compile, pippin_check_device;                                       /* apple.c */
+pippin_check pippin_check_tokenizer;                                                          /* tokenizer.c */
+pippin_check pippin_check_compile;                                                            /* apple.c */
 pippin_check pippin_check_bundle, pippin_check_bundle_hash;                                   /* bundle.c */
 
 /* bundle.c. Whether the package lies in a drafter's bundle. */
