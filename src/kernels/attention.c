@@ -15,8 +15,8 @@ enum {
     PARALLEL_WORK = 1 << 14, /* Queries times keys times head size, below which one thread is quicker. */
 };
 
-static void scan_above(const pippin_kernels *kernels, const float *mask, size_t keys, float floor,
-                       pippin_mask_row *out) {
+void pippin_mask_scan_above(const pippin_kernels *kernels, const float *mask, size_t keys, float floor,
+                            pippin_mask_row *out) {
     out->biased = kernels->attention.scan(mask, keys, floor, out->visible);
     out->begin = out->end = 0;
     size_t first = 0, end = pippin_divide_up(keys, BLOCK);
@@ -28,10 +28,10 @@ static void scan_above(const pippin_kernels *kernels, const float *mask, size_t 
 }
 
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out) {
-    scan_above(kernels, mask, keys, PIPPIN_MASK_BLOCKED, out);
+    pippin_mask_scan_above(kernels, mask, keys, PIPPIN_MASK_BLOCKED, out);
     size_t key = out->begin;
     while (key < out->end && mask[key] <= PIPPIN_MASK_BLOCKED / 2) key++;
-    if (key == out->end) scan_above(kernels, mask, keys, -INFINITY, out);
+    if (key == out->end) pippin_mask_scan_above(kernels, mask, keys, -INFINITY, out);
 }
 
 /* One call. Within a key head, query q is head q % group of the wanted row q / group. */
@@ -196,6 +196,12 @@ static pippin_upcoming next_share(pippin_upcoming *upcoming) {
 static void add_bias(const pippin_attention *attention, size_t row, const uint32_t *index, uint32_t visible,
                      float *scores) {
     const float *mask = attention->mask + (attention->one_mask_row ? 0 : row * attention->keys);
+    if (visible == UINT32_MAX && index[BLOCK - 1] - index[0] == BLOCK - 1) {
+        float run[BLOCK]; /* A copy, so that the compiler sees no overlap and adds vectors. */
+        memcpy(run, mask + index[0], sizeof run);
+        for (size_t i = 0; i < BLOCK; i++) scores[i] += run[i];
+        return;
+    }
     for (; visible; visible &= visible - 1) scores[__builtin_ctz(visible)] += mask[index[__builtin_ctz(visible)]];
 }
 

@@ -17,6 +17,9 @@ typedef struct {
 
 static inline size_t pippin_mask_row_size(size_t keys) { return sizeof(pippin_mask_row) + (keys + 31) / 32 * 4; }
 
+/* Every key whose entry is above `floor` is visible. */
+void pippin_mask_scan_above(const pippin_kernels *kernels, const float *mask, size_t keys, float floor,
+                            pippin_mask_row *out);
 /* A softmax feels only differences. So in a row with no entry above half of PIPPIN_MASK_BLOCKED, every key above minus
  * infinity is visible. */
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out);

@@ -78,6 +78,7 @@ typedef struct {
     void *scratch;         /* which `run` finds here, aligned to 64 and never NULL. */
     const uint8_t *wanted; /* For an op with `demand`: a flag for each row, or NULL for all. */
     const pippin_compute *compute;
+    bool adds_masks;   /* A finite mask entry is added to its score, as in MIL, however low it is. */
     pippin_error *err; /* The executor adds the op's name to a message. */
 } pippin_op_call;
 

@@ -11,6 +11,7 @@ static pippin_status run_block(pippin_frame *frame, size_t at, size_t block, siz
     pippin_frame **inner = &frame->blocks[frame->program->steps[at].first_block + block];
     if (!*inner) PIPPIN_TRY(pippin_frame_create(frame->program->blocks[inner - frame->blocks], inner, err));
     *out = *inner;
+    if (call->adds_masks) pippin_frame_add_masks(*inner);
     (*inner)->outermost = frame->outermost ? frame->outermost : frame;
     for (size_t i = 0; i < call->tuple_count; i++) {
         const pippin_tensor *input = i < variables ? &call->out[i] : call->tuple[i];

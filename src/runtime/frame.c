@@ -103,6 +103,10 @@ void pippin_frame_place_output(pippin_frame *frame, size_t output, void *memory,
 
 void pippin_frame_record(pippin_frame *frame, bool record) { frame->records = record; }
 
+void pippin_frame_add_masks(pippin_frame *frame) {
+    for (size_t i = 0; i < frame->program->step_count; i++) frame->calls[i].adds_masks = true;
+}
+
 void pippin_frame_set_states(pippin_frame *frame, pippin_states *states) { frame->states = states; }
 
 void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count) {

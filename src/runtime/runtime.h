@@ -48,6 +48,9 @@ size_t pippin_frame_bytes(const pippin_frame *frame); /* The memory that it keep
  */
 pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data,
                                      pippin_error *err);
+/* By default a mask entry of -1e4 or less blocks its key whatever the score, which is what pippin's own masks mean and
+ * what makes padding free. After this only minus infinity does, and other entries are added, as MIL defines. */
+void pippin_frame_add_masks(pippin_frame *frame);
 /* `states` belongs to the program's graph. */
 void pippin_frame_set_states(pippin_frame *frame, pippin_states *states);
 /* Asks for some rows of an output only: `rows` (ascending, not copied) index `axis`, and the axes before it have

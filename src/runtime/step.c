@@ -63,6 +63,7 @@ pippin_status pippin_step_run_once(pippin_op_call *call, pippin_arena *arena, pi
     for (size_t i = 0; i < call->out_count; i++) bytes += pippin_count(&call->out[i]) * sizeof(float);
     pippin_status status = pippin_check_tensor_bytes(arena->total, bytes, err);
     if (status != PIPPIN_OK) return pippin_op_blame(err, status, call->node);
+    call->adds_masks = true; /* A constant serves every frame. */
     pippin_arena scratch = {0};
     bool fits = !call->scratch_size || (call->scratch = aligned(&scratch, call->scratch_size));
     for (size_t i = 0; i < call->out_count && fits; i++)

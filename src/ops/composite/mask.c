@@ -83,9 +83,13 @@ static void scan_rows(const pippin_op_call *call, size_t begin, size_t end) {
     for (size_t row = begin; row < end; row++) {
         int64_t seen = positions ? (int64_t)pippin_ints(positions)[row] + 1 : (int64_t)keys;
         pippin_mask_row *out = memset((char *)call->out->data + row * size, 0, size);
-        if (seen > 0)
-            pippin_mask_scan(&call->compute->kernels, pippin_floats(mask) + row * stride,
-                             pippin_min((size_t)seen, keys), out);
+        if (seen <= 0) continue;
+        const float *entries = pippin_floats(mask) + row * stride;
+        size_t count = pippin_min((size_t)seen, keys);
+        if (call->adds_masks)
+            pippin_mask_scan_above(&call->compute->kernels, entries, count, -INFINITY, out);
+        else
+            pippin_mask_scan(&call->compute->kernels, entries, count, out);
     }
 }
 

@@ -173,6 +173,7 @@ static pippin_status run(prediction *call, const pippin_model *model, pippin_sta
     PIPPIN_TRY(set_inputs(call, inputs, count, err));
     PIPPIN_TRY(place_outputs(call, err));
     if (!state) PIPPIN_TRY(pippin_states_create(model->graph, &call->own_states, err));
+    pippin_frame_add_masks(call->frame);
     pippin_frame_set_states(call->frame, state ? state->states : call->own_states);
     PIPPIN_TRY(pippin_model_blame(model, pippin_execute(&call->frame, 1, err), err));
     return copy_outputs(call, err);
