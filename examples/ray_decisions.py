@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("table", help="a CSV file, or a Parquet file or folder")
     parser.add_argument("questions", type=Path, help="a JSON file of questions")
     parser.add_argument("output", help="a new folder for the Parquet files")
-    parser.add_argument("--state", default="state", help="the column to ask about")
+    parser.add_argument("--state", help="the column to ask about, unless the table has only `state` and ids")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--threads", type=int, default=1, help="of each worker")
     given = parser.parse_args(arguments)

@@ -1,6 +1,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/bytes.h"
+#include "base/file.h"
 #include "commands/commands.h"
 #include "decisions/printable.h"
 #include "decisions/results.h"
@@ -18,7 +20,7 @@ typedef struct {
     pippin_table_options reading;
     pippin_row_plan plan;
     int format;
-    bool bom;
+    bool bom, resume;
     double temperature;
     int64_t from_line;
 
@@ -27,7 +29,7 @@ typedef struct {
     pippin_model *model;
     pippin_decider *decider;
     pippin_result_columns columns;
-    bool lost_id;
+    pippin_json csv_names;
     pippin_buffer text;
     uint64_t written_line; /* Where the last finished row starts. */
 } job;
@@ -40,12 +42,16 @@ static pippin_status read_questions(job *j) {
     pippin_encoding encoding = {j->questions_encoding, "--questions-encoding"};
     PIPPIN_TRY(pippin_cli_read_encoded(cli, j->questions_path, encoding, false, &text, &size));
     const pippin_json *questions = NULL;
-    pippin_status status = pippin_json_parse(&cli->arena, text, size, &questions, cli->err);
+    pippin_status status = pippin_json_parse_verbatim(&cli->arena, text, size, &questions, cli->err);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", j->questions_path);
     const pippin_json *inner = pippin_json_get(questions, "questions");
     if (inner && !pippin_json_string(pippin_json_get(inner, "type"))) questions = inner;
     if (!pippin_json_is(questions, PIPPIN_JSON_OBJECT) || !questions->count)
         return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: expected an object of questions by id", j->questions_path);
+    const char *twice = pippin_rows_repeated(&cli->arena, questions, true);
+    if (twice)
+        return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: two questions are named '%s', in either case; rename one",
+                           j->questions_path, twice);
     j->plan.questions = questions;
     return PIPPIN_OK;
 }
@@ -67,24 +73,50 @@ static pippin_status choose_format(job *j) {
     return PIPPIN_OK;
 }
 
-static void add_csv(job *j, const pippin_result *result) {
+static pippin_status plan_columns(job *j) {
+    j->columns.ids = pippin_rows_id_columns(&j->batch, &j->plan);
+    j->columns.questions = j->plan.questions;
+    if (j->format != FORMAT_CSV) return PIPPIN_OK;
+    j->csv_names = pippin_result_csv_names(j->cli, &j->columns);
+    const char *twice = pippin_rows_repeated(&j->cli->arena, &j->csv_names, false);
+    if (!twice) return PIPPIN_OK;
+    return pippin_fail(j->cli->err, PIPPIN_ERR_ARGUMENT,
+                       "the results would have two columns named '%s'; rename the question or the id column", twice);
+}
+
+static bool has_id(const pippin_json *ids) {
+    for (size_t i = 0; i < ids->count; i++)
+        if (pippin_json_is_set(&ids->members[i].value) && ids->members[i].value.count) return true;
+    return false;
+}
+
+static void add_csv(job *j, pippin_result *result) {
     if (!j->written_line) {
         if (j->bom) pippin_buffer_add_text(&j->text, "\xef\xbb\xbf");
-        pippin_result_csv_header(&j->text, &j->columns);
+        pippin_result_csv_header(&j->text, &j->csv_names);
     }
-    for (size_t i = 0; i < result->ids.count && !j->lost_id; i++) {
-        j->lost_id = !pippin_rows_member(&j->columns.ids, &result->ids.members[i]);
-        if (j->lost_id)
-            pippin_note_printable("the first row had no '%s', so the CSV has none (see --id-column)",
-                                  result->ids.members[i].key);
+    for (size_t i = 0; j->columns.ids.count && j->plan.questions && i < result->ids.count; i++) {
+        if (pippin_rows_member(&j->columns.ids, &result->ids.members[i], i)) continue;
+        pippin_batch_fault(&j->batch, "the first row has no '%s', so the CSV has no column for it; give --id-column",
+                           result->ids.members[i].key);
+        result->faults = pippin_buffer_text(&j->batch.faults);
     }
     pippin_result_csv(&j->text, &j->columns, result);
 }
 
-static pippin_status answer_row(job *j) {
+static bool has_answer(const pippin_json *reply) {
+    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
+    for (size_t i = 0; i < answers.count; i++)
+        if (!pippin_json_get(&answers.members[i].value, "error")) return true;
+    return false;
+}
+
+/* Puts the row's result in `text`. */
+static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     pippin_batch *batch = &j->batch;
     if (j->format == FORMAT_AUTO) PIPPIN_TRY(choose_format(j));
     pippin_result result = {batch->row.line, pippin_rows_ids(&batch->arena, &j->plan, batch->row.value)};
+    result.numbered = j->plan.questions && !has_id(&result.ids);
     const pippin_json *request = pippin_rows_request(batch, &j->plan);
     if (request) PIPPIN_TRY(pippin_batch_ask(batch, j->decider, request, j->temperature, &result.reply));
     if (j->plan.questions) PIPPIN_TRY(check_questions(j, result.reply));
@@ -97,73 +129,129 @@ static pippin_status answer_row(job *j) {
         pippin_result_json(&j->text, &result);
     else
         pippin_result_bars(&j->text, &result);
-    PIPPIN_TRY(pippin_sink_write(&j->sink, &j->text));
-    j->written_line = result.line;
-    return PIPPIN_OK;
+    entry->answered = has_answer(result.reply);
+    entry->bad = batch->faults.size > 0;
+    return pippin_buffer_status(&j->text, j->cli->err);
+}
+
+static uint64_t hash_value(uint64_t hash, const pippin_json *value) {
+    pippin_buffer text = {0};
+    pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
+    hash = pippin_hash(hash, pippin_cli_need(text.failed ? NULL : text.data), text.size);
+    pippin_buffer_free(&text);
+    return hash;
+}
+
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    return text ? pippin_hash(hash, text, strlen(text) + 1) : pippin_hash(hash, "", 1);
+}
+
+/* Tells a changed table where it comes through a pipe, and a change in how it is read. */
+static uint64_t hash_row(const pippin_table_row *row) {
+    return hash_value(hash_text(pippin_hash(PIPPIN_HASH_START, &row->line, sizeof row->line), row->fault), row->value);
+}
+
+static pippin_status take_fingerprint(job *j, pippin_fingerprint *out) {
+    const pippin_cli_model_options *o = &j->opening;
+    const char *numbers = pippin_cli_format(j->cli, "%d %d %d %a %lld %lld %d %d %d", j->format, j->bom,
+                                            j->cli->parse_special, j->temperature, (long long)j->from_line,
+                                            (long long)o->context, o->math, o->quantize, o->no_passes);
+    *out = (pippin_fingerprint){
+        .table = PIPPIN_HASH_START,
+        .questions = hash_value(PIPPIN_HASH_START, j->plan.questions),
+        .options = hash_text(hash_text(PIPPIN_HASH_START, numbers), o->function),
+    };
+    for (size_t i = 0; i < j->plan.state.count; i++) out->options = hash_text(out->options, j->plan.state.items[i]);
+    out->options = hash_value(out->options, &j->columns.ids);
+    return pippin_batch_hash_file(&j->batch, &out->table);
+}
+
+/* Passes over the rows that an earlier run finished. The first answered one is answered again: the same bytes show that
+ * the model, its tokenizer and its template are the same, without reading gigabytes. */
+static pippin_status skip_finished_rows(job *j) {
+    for (;;) {
+        pippin_journal_entry entry, again;
+        bool found, checked = j->sink.answered;
+        PIPPIN_TRY(pippin_sink_replay(&j->sink, &entry, &found));
+        if (!found) return PIPPIN_OK;
+        PIPPIN_TRY(pippin_batch_next(&j->batch, (uint64_t)j->from_line));
+        if (hash_row(&j->batch.row) != entry.row_hash) return pippin_sink_refuse(&j->sink, "the table has");
+        if (entry.answered && !checked) {
+            PIPPIN_TRY(answer_row(j, &again));
+            if (pippin_hash(PIPPIN_HASH_START, j->text.data, j->text.size) != entry.text_hash)
+                return pippin_sink_refuse(&j->sink, "the model's answers have");
+            pippin_buffer_truncate(&j->text, 0);
+        } else {
+            j->batch.bad_rows += entry.bad;
+        }
+        j->written_line = j->batch.row.line;
+    }
 }
 
 static pippin_status answer_rows(job *j) {
     pippin_batch_start(&j->batch);
+    if (j->resume) PIPPIN_TRY(skip_finished_rows(j));
     for (;;) {
         PIPPIN_TRY(pippin_batch_next(&j->batch, (uint64_t)j->from_line));
         if (!j->batch.row.line) return PIPPIN_OK;
-        PIPPIN_TRY(answer_row(j));
+        pippin_journal_entry entry = {.row_hash = hash_row(&j->batch.row)};
+        PIPPIN_TRY(answer_row(j, &entry));
+        PIPPIN_TRY(pippin_sink_write(&j->sink, &j->text, entry));
+        j->written_line = j->batch.row.line;
     }
 }
 
 /* The model is opened last, so that a slip in the files shows before the wait. */
 static pippin_status run(job *j) {
     pippin_cli *cli = j->cli;
+    PIPPIN_TRY(pippin_sink_check_input(cli, j->output_path, j->input_path));
+    PIPPIN_TRY(pippin_sink_check_input(cli, j->output_path, j->questions_path));
+    if (j->from_line > 1 && pippin_is_file(j->output_path) && strcmp(j->output_path, "-") != 0 &&
+        !pippin_same_file(j->output_path, "/dev/stdout"))
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s would lose the rows above --from-line; name a new file",
+                           j->output_path);
     if (j->questions_path) PIPPIN_TRY(read_questions(j));
     PIPPIN_TRY(pippin_batch_open(&j->batch, cli, j->input_path, j->reading));
     PIPPIN_TRY(pippin_rows_check(&j->batch, &j->plan));
-    j->columns.ids = pippin_rows_id_columns(&j->batch, &j->plan);
-    j->columns.questions = j->plan.questions;
+    PIPPIN_TRY(plan_columns(j));
     PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
+    PIPPIN_TRY(pippin_sink_check_model(cli, j->output_path, j->model));
     PIPPIN_TRY(pippin_decider_create(j->model, &j->decider, cli->err));
-    PIPPIN_TRY(pippin_sink_open(&j->sink, cli, j->output_path, j->batch.descriptor));
+    PIPPIN_TRY(pippin_sink_open(&j->sink, cli, j->output_path, j->resume));
+    if (j->sink.file.partial) {
+        pippin_fingerprint fingerprint;
+        if (j->format == FORMAT_AUTO) j->format = FORMAT_JSONL;
+        PIPPIN_TRY(take_fingerprint(j, &fingerprint));
+        PIPPIN_TRY(pippin_sink_begin(&j->sink, &fingerprint));
+    }
 
     pippin_status status = answer_rows(j);
-    if (status != PIPPIN_OK && j->written_line)
-        pippin_note_printable("--from-line %llu does the rows that are left", (unsigned long long)j->written_line + 1);
+    if (status != PIPPIN_OK && j->written_line && !j->sink.file.partial)
+        pippin_note_printable("the last row written is that of line %llu", (unsigned long long)j->written_line);
     if (status == PIPPIN_OK && j->written_line) status = pippin_sink_finish(&j->sink);
     return status == PIPPIN_OK ? pippin_batch_verdict(&j->batch) : status;
 }
 
-static int parse_delimiter(const pippin_cli *cli, const char *text) {
-    if (!strcmp(text, "tab") || !strcmp(text, "\\t")) return '\t';
-    if (!strcmp(text, "none")) return PIPPIN_TABLE_ONE_COLUMN;
-    if (strlen(text) == 1 && (uint8_t)*text < 0x80 && !strchr("\" \r\n", *text)) return (uint8_t)*text;
-    pippin_cli_wrong_usage(cli, "--delimiter takes one character, tab or none, not '%s'", text);
-}
-
 static void parse_arguments(job *j) {
     pippin_cli *cli = j->cli;
-    int input_format = 0;
-    const char *delimiter = NULL;
-    bool no_header = false;
+    pippin_batch_options reading = {0};
     const pippin_cli_option options[] = {
         {"questions", "FILE", "Ask these of every row of a CSV, TSV or JSON Lines table", .text = &j->questions_path},
-        {"state-column", "NAME", "The state; several make an object (default: state, or all but the ids)",
+        {"state-column", "NAME", "The state; several make an object (default: all but ids and labels)",
          .list = &j->plan.state},
         {"id-column", "NAME", "Copied to the results; may repeat (default: names like id or ticket_id)",
          .list = &j->plan.ids},
         {"output", "FILE", "Where the results go (default: standard output)", .text = &j->output_path},
+        {"resume", NULL, "Finish the --output of a run that was stopped", .flag = &j->resume},
         {"format", "jsonl|csv|bars", "Of the results (default: by --output; bars for one request on a terminal)",
          .choice = &j->format, .min = FORMAT_JSONL},
         {"bom", NULL, "Start CSV with a byte-order mark, for Excel", .flag = &j->bom},
         {"from-line", "N", "Skip the rows that start above this line", .integer = &j->from_line, .max = 1e15},
         {"temperature", "T", "Divides the logits (default: the model's calibration)", .real = &j->temperature,
          .min = 0.01, .max = 100},
-        {"input-format", "csv|jsonl", "Of FILE (default: by its name or content)", .choice = &input_format,
-         .min = PIPPIN_TABLE_CSV},
-        PIPPIN_CLI_ENCODING_OPTION(cli, "FILE"),
-        {"questions-encoding", "NAME", "The same for --questions", .text = &j->questions_encoding},
-        {"delimiter", "C", "A character, tab, or none for one column (default: detected)", .text = &delimiter},
-        {"header-line", "N", "The line of the column names (default: detected)", .integer = &j->reading.header_line,
-         .min = 1, .max = INT32_MAX},
-        {"no-header", NULL, "The table has none: its columns are column_1, column_2, ...", .flag = &no_header},
-        {"trim", NULL, "Drop the spaces around unquoted cells", .flag = &j->reading.trim},
+        PIPPIN_BATCH_OPTIONS(cli, &reading),
+        {"no-header", NULL, "The table has none: its columns are column_1, column_2, ...", .flag = &reading.no_header},
+        {"questions-encoding", "NAME", "As --encoding, for --questions", .text = &j->questions_encoding},
         PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli),
         PIPPIN_CLI_TOKENIZER_OPTION(&j->opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j->opening),
@@ -174,32 +262,30 @@ static void parse_arguments(job *j) {
     j->input_path = operands.count > 1 ? operands.items[1] : "-";
 
     if (j->plan.state.count && !j->questions_path) pippin_cli_wrong_usage(cli, "--state-column needs --questions");
-    if (no_header && j->reading.header_line) pippin_cli_wrong_usage(cli, "give --header-line or --no-header, not both");
+    if (j->resume && !strcmp(j->output_path, "-")) pippin_cli_wrong_usage(cli, "--resume needs --output");
     if (cli->json && j->format > FORMAT_JSONL) pippin_cli_wrong_usage(cli, "--json goes with no other --format");
     if (j->questions_path && !strcmp(j->questions_path, "-") && !strcmp(j->input_path, "-"))
         pippin_cli_wrong_usage(cli, "standard input cannot be both the questions and the table");
-    const char *extension = j->output_path ? strrchr(j->output_path, '.') : NULL;
+    const char *extension = strrchr(j->output_path, '.');
     if (cli->json) j->format = FORMAT_JSONL;
     if (!j->format && extension && !strcasecmp(extension, ".csv")) j->format = FORMAT_CSV;
     if (!j->format && extension && (!strcasecmp(extension, ".tsv") || !strcasecmp(extension, ".xlsx")))
         pippin_cli_wrong_usage(cli, "results are JSON Lines or CSV, not %s", extension);
     if (j->bom && j->format != FORMAT_CSV) pippin_cli_wrong_usage(cli, "--bom is for CSV");
 
-    const char *input_extension = strrchr(j->input_path, '.');
-    bool named_table =
-        input_extension && (!strcasecmp(input_extension, ".csv") || !strcasecmp(input_extension, ".tsv"));
-    j->reading.format = input_format || j->questions_path || named_table ? input_format : PIPPIN_TABLE_JSON;
-    if (delimiter) j->reading.delimiter = parse_delimiter(cli, delimiter);
-    if (no_header) j->reading.header_line = PIPPIN_TABLE_NO_HEADER;
-    if (j->plan.state.count) j->reading.column = j->plan.state.items[0];
+    j->reading = pippin_batch_reading(cli, j->input_path, &reading);
+    if (!j->reading.format && !j->questions_path) j->reading.format = PIPPIN_TABLE_JSON;
+    pippin_cli_list named = j->plan.state.count ? j->plan.state : j->plan.ids;
+    j->reading.column = !j->questions_path ? "questions" : named.count ? named.items[0] : NULL;
 }
 
 pippin_status pippin_command_decide(pippin_cli *cli) {
-    job j = {cli};
+    job j = {.cli = cli, .output_path = "-"};
     parse_arguments(&j);
     pippin_status status = run(&j);
     pippin_batch_close(&j.batch);
-    pippin_sink_close(&j.sink, j.written_line);
+    pippin_sink_close(&j.sink);
+    pippin_map_free(&j.plan.names);
     pippin_buffer_free(&j.text);
     pippin_decider_destroy(j.decider);
     pippin_cli_close_model(j.model);

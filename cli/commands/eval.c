@@ -1,3 +1,4 @@
+#include "base/output.h"
 #include "commands/commands.h"
 #include "decisions/printable.h"
 #include "decisions/rows.h"
@@ -14,6 +15,7 @@ typedef struct {
 typedef struct {
     pippin_cli *cli;
     contestant tested, reference;
+    pippin_batch_options reading;
     pippin_batch batch;
     pippin_row_plan plan;
     pippin_scores scores;
@@ -57,7 +59,10 @@ static pippin_status report(const job *j) {
 }
 
 static pippin_status run(job *j, const char *path) {
-    PIPPIN_TRY(pippin_batch_open(&j->batch, j->cli, path, (pippin_table_options){.column = "questions"}));
+    pippin_table_options reading = pippin_batch_reading(j->cli, path, &j->reading);
+    reading.column = "questions";
+    PIPPIN_TRY(pippin_check_not_input("-", path, j->cli->err));
+    PIPPIN_TRY(pippin_batch_open(&j->batch, j->cli, path, reading));
     PIPPIN_TRY(pippin_rows_check(&j->batch, &j->plan));
     PIPPIN_TRY(open_contestant(j->cli, &j->tested));
     if (j->reference.name) PIPPIN_TRY(open_contestant(j->cli, &j->reference));
@@ -76,7 +81,7 @@ pippin_status pippin_command_eval(pippin_cli *cli) {
     const pippin_cli_option options[] = {
         {"against", "MODEL", "A reference to compare the answers with", .text = &j.reference.name},
         {"against-math", "fast|exact|fp16", "Its arithmetic (default: exact)", .choice = &j.reference.opening.math},
-        PIPPIN_CLI_ENCODING_OPTION(cli, "FILE"),
+        PIPPIN_BATCH_OPTIONS(cli, &j.reading),
         PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli),
         PIPPIN_CLI_TOKENIZER_OPTION(&j.tested.opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j.tested.opening),
@@ -88,6 +93,7 @@ pippin_status pippin_command_eval(pippin_cli *cli) {
     j.scores.compared = j.reference.name;
     pippin_status status = run(&j, operands.items[1]);
     pippin_batch_close(&j.batch);
+    pippin_map_free(&j.plan.names);
     close_contestant(&j.reference);
     close_contestant(&j.tested);
     if (status != PIPPIN_OK) pippin_make_printable(cli->err);

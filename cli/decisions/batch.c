@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/bytes.h"
 #include "base/clock.h"
 #include "decisions/printable.h"
 #include "screen.h"
@@ -64,6 +65,26 @@ static pippin_table_format format_by_name(const char *path) {
     return json ? PIPPIN_TABLE_JSON : PIPPIN_TABLE_AUTO;
 }
 
+static int parse_delimiter(const pippin_cli *cli, const char *text) {
+    if (!strcmp(text, "tab") || !strcmp(text, "\\t")) return '\t';
+    if (!strcmp(text, "none")) return PIPPIN_TABLE_ONE_COLUMN;
+    if (strlen(text) == 1 && (uint8_t)*text < 0x80 && !strchr("\" \r\n", *text)) return (uint8_t)*text;
+    pippin_cli_wrong_usage(cli, "--delimiter takes one character, tab or none, not '%s'", text);
+}
+
+pippin_table_options pippin_batch_reading(const pippin_cli *cli, const char *path, const pippin_batch_options *given) {
+    if (given->no_header && given->header_line)
+        pippin_cli_wrong_usage(cli, "give --header-line or --no-header, not both");
+    return (pippin_table_options){
+        .format = given->format ? (pippin_table_format)given->format : format_by_name(path),
+        .encoding = cli->encoding,
+        .delimiter = given->delimiter ? parse_delimiter(cli, given->delimiter) : 0,
+        .header_line = given->no_header ? PIPPIN_TABLE_NO_HEADER : given->header_line,
+        .trim = given->trim,
+        .quotes = given->quotes,
+    };
+}
+
 pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char *path, pippin_table_options options) {
     bool standard = !strcmp(path, "-");
     batch->cli = cli;
@@ -73,11 +94,21 @@ pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char
     if (batch->descriptor < 0 || fstat(batch->descriptor, &file)) return pippin_cli_fail_errno(cli, batch->name);
     if (S_ISREG(file.st_mode)) batch->size = (uint64_t)file.st_size;
     if (isatty(batch->descriptor)) pippin_cli_note("reading standard input; end it with Ctrl-D");
-    if (!options.format) options.format = format_by_name(path);
-    options.encoding = cli->encoding;
     pippin_table_source source = {read_some, notice, batch};
     pippin_status status = pippin_table_open(source, &options, &batch->table, cli->err);
     return status == PIPPIN_OK ? status : pippin_error_prefix(cli->err, status, "%s", batch->name);
+}
+
+pippin_status pippin_batch_hash_file(const pippin_batch *batch, uint64_t *hash) {
+    for (uint64_t at = 0; at < batch->size;) {
+        char block[1 << 16];
+        ssize_t got = pread(batch->descriptor, block, sizeof block, (off_t)at);
+        if (got < 0) return pippin_cli_fail_errno(batch->cli, batch->name);
+        if (!got) break;
+        *hash = pippin_hash(*hash, block, (size_t)got);
+        at += (uint64_t)got;
+    }
+    return PIPPIN_OK;
 }
 
 void pippin_batch_close(pippin_batch *batch) {
@@ -127,7 +158,6 @@ pippin_status pippin_batch_next(pippin_batch *batch, uint64_t from_line) {
         if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", batch->name);
     } while (batch->row.line && batch->row.line < from_line);
     batch->rows += batch->row.line != 0;
-    if (batch->row.fault) pippin_batch_fault(batch, "%s", batch->row.fault);
     return PIPPIN_OK;
 }
 

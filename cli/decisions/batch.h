@@ -2,7 +2,7 @@
 #ifndef PIPPIN_CLI_DECISIONS_BATCH_H
 #define PIPPIN_CLI_DECISIONS_BATCH_H
 
-#include "cli.h"
+#include "options.h"
 #include "tables/table.h"
 
 /* Zeroed at first. It must not move once it is open. */
@@ -20,8 +20,32 @@ typedef struct {
     double started_at, shown_at;
 } pippin_batch;
 
-/* `path` may be "-". A known extension sets the format, unless the options do. */
+/* How to read FILE, as the command line says it. */
+typedef struct {
+    int format, quotes;
+    const char *delimiter;
+    int64_t header_line;
+    bool no_header, trim;
+} pippin_batch_options;
+
+// clang-format off
+#define PIPPIN_BATCH_OPTIONS(cli, to) \
+    {"input-format", "csv|jsonl", "Of FILE (default: by its name or content)", .choice = &(to)->format, \
+     .min = PIPPIN_TABLE_CSV}, \
+    PIPPIN_CLI_ENCODING_OPTION(cli, "FILE"), \
+    {"delimiter", "C", "A character, tab, or none for one column (default: detected)", .text = &(to)->delimiter}, \
+    {"quotes", "csv|none", "Whether quotes enclose cells (default: csv, but not around whole rows)", \
+     .choice = &(to)->quotes, .min = PIPPIN_QUOTES_CSV}, \
+    {"header-line", "N", "The line of the column names (default: the first below any title)", \
+     .integer = &(to)->header_line, .min = 1, .max = INT32_MAX}, \
+    {"trim", NULL, "Drop the spaces around unquoted cells", .flag = &(to)->trim}
+// clang-format on
+
+/* `path` may be "-". A known extension sets the format, unless the options do. Exits on wrong usage. */
+pippin_table_options pippin_batch_reading(const pippin_cli *cli, const char *path, const pippin_batch_options *given);
 pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char *path, pippin_table_options options);
+/* Continues `*hash` over all of a regular file. A pipe leaves it alone. */
+pippin_status pippin_batch_hash_file(const pippin_batch *batch, uint64_t *hash);
 void pippin_batch_close(pippin_batch *batch);
 
 /* From here on, Ctrl-C makes the calls below return PIPPIN_ERR_CANCELLED. A second one kills. */

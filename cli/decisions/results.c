@@ -20,12 +20,11 @@ void pippin_result_json(pippin_buffer *out, const pippin_result *result) {
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);
     put_members(&json, &result->ids);
-    if (result->reply) {
+    if (result->numbered || !result->reply) pippin_json_put_int(&json, "line", (int64_t)result->line);
+    if (result->reply)
         put_members(&json, result->reply);
-    } else {
-        pippin_json_put_int(&json, "line", (int64_t)result->line);
+    else
         pippin_json_put_string(&json, "error", result->faults);
-    }
     pippin_json_end_object(&json);
     pippin_buffer_add_byte(out, '\n');
 }
@@ -53,7 +52,9 @@ static void put_cell(pippin_buffer *out, const pippin_json *value) {
 
 static void put_ids(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
     for (size_t i = 0; i < columns->ids.count; i++)
-        put_cell(out, pippin_rows_member(&result->ids, &columns->ids.members[i]));
+        put_cell(out, pippin_rows_member(&result->ids, &columns->ids.members[i], i));
+    if (!columns->ids.count || !columns->questions)
+        pippin_buffer_format(out, "%llu,", (unsigned long long)result->line);
 }
 
 static void end_row(pippin_buffer *out, uint64_t line, const char *fault) {
@@ -73,30 +74,41 @@ static pippin_json listed_options(const pippin_json *question) {
     return pippin_report_part(strcmp(type, "score") ? NULL : question, "criteria", PIPPIN_JSON_ARRAY);
 }
 
-static void put_question_names(pippin_buffer *out, const pippin_json_member *question) {
+static void add_name(pippin_buffer *names, const char *name) {
+    pippin_buffer_add(names, &(pippin_json_member){.key = name, .key_size = strlen(name)}, sizeof(pippin_json_member));
+}
+
+static void add_question_names(pippin_cli *cli, pippin_buffer *names, const pippin_json_member *question) {
     pippin_json options = listed_options(&question->value);
-    put_text(out, question->key, question->key_size);
-    if (!options.count) return;
-    pippin_buffer name = {0};
-    pippin_buffer_format(&name, "%s.confidence", question->key);
-    put_and_free(out, &name);
+    add_name(names, question->key);
+    if (options.count) add_name(names, pippin_cli_format(cli, "%s.confidence", question->key));
     for (size_t i = 0; i < options.count; i++) {
-        name = (pippin_buffer){0};
-        if (options.kind == PIPPIN_JSON_OBJECT)
-            pippin_buffer_format(&name, "%s.probabilities.%s", question->key, options.members[i].key);
-        else
-            pippin_buffer_format(&name, "%s.probabilities.%zu", question->key, i);
-        put_and_free(out, &name);
+        const char *key =
+            options.kind == PIPPIN_JSON_OBJECT ? options.members[i].key : pippin_cli_format(cli, "%zu", i);
+        add_name(names, pippin_cli_format(cli, "%s.probabilities.%s", question->key, key));
     }
 }
 
-void pippin_result_csv_header(pippin_buffer *out, const pippin_result_columns *columns) {
-    for (size_t i = 0; i < columns->ids.count; i++)
-        put_text(out, columns->ids.members[i].key, columns->ids.members[i].key_size);
-    if (!columns->questions) pippin_buffer_add_text(out, "line,question,type,answer,confidence,probabilities,");
+pippin_json pippin_result_csv_names(pippin_cli *cli, const pippin_result_columns *columns) {
+    static const char *const of_requests[] = {"question", "type", "answer", "confidence", "probabilities"};
+    pippin_buffer names = {0};
+    for (size_t i = 0; i < columns->ids.count; i++) add_name(&names, columns->ids.members[i].key);
+    if (!columns->ids.count || !columns->questions) add_name(&names, "line");
+    for (size_t i = 0; !columns->questions && i < PIPPIN_COUNT(of_requests); i++) add_name(&names, of_requests[i]);
     for (size_t i = 0; columns->questions && i < columns->questions->count; i++)
-        put_question_names(out, &columns->questions->members[i]);
-    pippin_buffer_add_text(out, "error\n");
+        add_question_names(cli, &names, &columns->questions->members[i]);
+    add_name(&names, "error");
+    pippin_json all = {PIPPIN_JSON_OBJECT, names.size / sizeof(pippin_json_member)};
+    all.members = pippin_cli_need(names.failed ? NULL : pippin_arena_copy(&cli->arena, names.data, names.size));
+    pippin_buffer_free(&names);
+    return all;
+}
+
+void pippin_result_csv_header(pippin_buffer *out, const pippin_json *names) {
+    for (size_t i = 0; i < names->count; i++) {
+        pippin_csv_put_text(out, names->members[i].key, names->members[i].key_size);
+        pippin_buffer_add_byte(out, i + 1 < names->count ? ',' : '\n');
+    }
 }
 
 /* The member that is named after the type. */
@@ -122,7 +134,6 @@ static void put_wide_row(pippin_buffer *out, const pippin_result_columns *column
 static void put_long_row(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result,
                          const pippin_json_member *answer) {
     put_ids(out, columns, result);
-    pippin_buffer_format(out, "%llu,", (unsigned long long)result->line);
     put_text(out, answer->key, answer->key_size);
     put_cell(out, pippin_json_get(&answer->value, "type"));
     put_cell(out, value_of(&answer->value));
@@ -182,12 +193,13 @@ static void put_answer(pippin_buffer *out, const pippin_json *answer) {
         const pippin_json_member *option = &probabilities.members[i];
         pippin_json_number(&option->value, &number);
         put_bar(out, number, option->key, option->key_size,
-                pippin_rows_member(pippin_json_get(answer, "legend"), option));
+                pippin_rows_member(pippin_json_get(answer, "legend"), option, i));
     }
 }
 
 void pippin_result_bars(pippin_buffer *out, const pippin_result *result) {
     pippin_json answers = pippin_report_part(result->reply, "answers", PIPPIN_JSON_OBJECT);
+    if (result->numbered) pippin_buffer_format(out, "line %llu\n", (unsigned long long)result->line);
     if (result->ids.count) {
         pippin_buffer ids = {0};
         pippin_json_put_value(&(pippin_json_writer){.out = &ids, .spaced = true}, NULL, &result->ids);

@@ -1,65 +1,129 @@
 #include "decisions/rows.h"
 
-#include <ctype.h>
 #include <string.h>
-#include <strings.h>
 
-#include "base/map.h"
 #include "decisions/printable.h"
+#include "report.h"
+#include "tables/names.h"
 
-enum { LISTED_BYTES = 120 };
+enum { LISTED_BYTES = 120, MAX_LABEL_BYTES = 255 };
 
-typedef enum { ID, STATE, UNUSED } role;
+#define DOUBT "cannot tell whether the model should read '%.80s'; give --state-column for each column that it should"
+
+/* What a name is: that of an id or state column, of a question, or of a question's option. */
+typedef enum { ID = 1, STATE = 2, QUESTION = 4, OPTION = 8 } role;
 
 static bool same_key(const pippin_json_member *a, const pippin_json_member *b) {
     return a->key_size == b->key_size && !memcmp(a->key, b->key, a->key_size);
 }
 
-const pippin_json *pippin_rows_member(const pippin_json *object, const pippin_json_member *like) {
-    for (size_t i = 0; pippin_json_is(object, PIPPIN_JSON_OBJECT) && i < object->count; i++)
+const pippin_json *pippin_rows_member(const pippin_json *object, const pippin_json_member *like, size_t place) {
+    if (!pippin_json_is(object, PIPPIN_JSON_OBJECT)) return NULL;
+    if (place < object->count && same_key(&object->members[place], like)) return &object->members[place].value;
+    for (size_t i = 0; i < object->count; i++)
         if (same_key(&object->members[i], like)) return &object->members[i].value;
+    for (size_t i = 0; i < object->count; i++)
+        if (pippin_same_name(object->members[i].key, like->key)) return &object->members[i].value;
     return NULL;
 }
 
-static bool is_listed(pippin_cli_list names, const char *name) {
-    for (size_t i = 0; i < names.count; i++)
-        if (!strcasecmp(names.items[i], name)) return true;
-    return false;
+static const pippin_json *column(const pippin_json *row, const char *name) {
+    return pippin_rows_member(row, &(pippin_json_member){.key = name, .key_size = strlen(name)}, 0);
 }
 
-static bool has_column(const pippin_json *row, const char *name) {
-    for (size_t i = 0; i < row->count; i++)
-        if (!strcasecmp(row->members[i].key, name)) return true;
-    return false;
+static const char *fold(pippin_arena *arena, const char *name) {
+    return pippin_cli_need((void *)pippin_fold_name(arena, name));
 }
 
-/* id, ticket_id, "Ticket ID" and ticketId, but not "paid". */
-static bool is_like_id(const char *name) {
-    size_t size = strlen(name);
-    if (size < 2 || strcasecmp(name + size - 2, "id") != 0) return false;
-    return size == 2 || strchr("_- .", name[size - 3]) || (name[size - 2] == 'I' && islower((uint8_t)name[size - 3]));
+static void *get(const pippin_map *map, const char *key) { return pippin_map_get(map, key, strlen(key)); }
+
+static void put(pippin_map *map, const char *key, const void *value) {
+    if (!pippin_map_put(map, key, strlen(key), (void *)value)) pippin_cli_need(NULL);
 }
 
-static bool is_id(const pippin_row_plan *plan, const char *name) {
-    return plan->ids.count ? is_listed(plan->ids, name) : is_like_id(name) && !is_listed(plan->state, name);
+const char *pippin_rows_repeated(pippin_arena *arena, const pippin_json *object, bool folded) {
+    pippin_map seen = {0};
+    const char *repeated = NULL;
+    for (size_t i = 0; i < object->count && !repeated; i++) {
+        const char *name = object->members[i].key, *key = folded ? fold(arena, name) : name;
+        if (get(&seen, key)) repeated = name;
+        put(&seen, key, key);
+    }
+    pippin_map_free(&seen);
+    return repeated;
 }
 
-/* The members of `row` with a role. `header` is a delimited table's columns, and otherwise NULL. */
+/* The first of `names` that `row` lacks, or NULL. */
+static const char *first_missing(pippin_arena *arena, const pippin_json *row, pippin_cli_list names) {
+    pippin_map present = {0};
+    for (size_t i = 0; names.count && row->kind == PIPPIN_JSON_OBJECT && i < row->count; i++)
+        put(&present, fold(arena, row->members[i].key), row);
+    const char *missing = NULL;
+    for (size_t i = 0; i < names.count && !missing; i++)
+        if (!get(&present, fold(arena, names.items[i]))) missing = names.items[i];
+    pippin_map_free(&present);
+    return missing;
+}
+
+static void give_role(pippin_arena *arena, pippin_row_plan *plan, const char *name, role given) {
+    const char *key = fold(arena, name);
+    unsigned *roles = get(&plan->names, key);
+    if (!roles) put(&plan->names, key, roles = pippin_cli_need(pippin_arena_new(arena, unsigned, 1)));
+    *roles |= given;
+}
+
+static void add_question(pippin_arena *arena, pippin_row_plan *plan, const pippin_json_member *question) {
+    static const char *const truths[] = {"true", "false", "yes", "no"};
+    give_role(arena, plan, question->key, QUESTION);
+    bool noul = !strcmp(pippin_report_text(&question->value, "type"), "noul");
+    for (size_t i = 0; noul && i < PIPPIN_COUNT(truths); i++) give_role(arena, plan, truths[i], OPTION);
+    pippin_json choices = pippin_report_part(&question->value, "criteria", PIPPIN_JSON_OBJECT);
+    for (size_t i = 0; i < choices.count; i++) give_role(arena, plan, choices.members[i].key, OPTION);
+    pippin_json levels = pippin_report_part(&question->value, "criteria", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < levels.count; i++)
+        if (pippin_json_string(&levels.items[i])) give_role(arena, plan, levels.items[i].text, OPTION);
+}
+
+/* By default, whatever is no id and no label might be the state. 0 for a column that is not used. */
+static unsigned roles_of(pippin_arena *arena, const pippin_row_plan *plan, const char *name, bool unnamed) {
+    const unsigned *found = get(&plan->names, fold(arena, name));
+    unsigned roles = found ? *found & ~(unsigned)OPTION : 0;
+    pippin_column_kind kind = pippin_column_kind_of(name);
+    if (!plan->ids.count && kind == PIPPIN_COLUMN_ID && !(roles & STATE)) roles |= ID;
+    if (!plan->state.count && !roles && kind != PIPPIN_COLUMN_LABEL && !unnamed) roles = STATE;
+    return roles & (ID | STATE);
+}
+
+/* The members of `row` with a role, or with none for 0. `header` is a delimited table's columns, and otherwise NULL. */
 static pippin_json pick(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *row,
-                        const pippin_json *header, role wanted) {
+                        const pippin_json *header, unsigned wanted) {
     if (!pippin_json_is(row, PIPPIN_JSON_OBJECT)) return (pippin_json){PIPPIN_JSON_OBJECT};
     pippin_json_member *picked = pippin_cli_need(pippin_arena_new(arena, pippin_json_member, row->count));
-    bool has_state = has_column(row, "state") && !is_id(plan, "state");
     size_t count = 0;
     for (size_t i = 0; i < row->count; i++) {
-        const char *name = row->members[i].key;
-        bool id = is_id(plan, name), named = !header || pippin_json_is_set(&header->members[i].value);
-        bool state = plan->state.count ? is_listed(plan->state, name)
-                     : has_state       ? !strcasecmp(name, "state")
-                                       : !id && named;
-        if (wanted == ID ? id : wanted == STATE ? state : !id && !state) picked[count++] = row->members[i];
+        bool unnamed = header && !pippin_json_is_set(&header->members[i].value);
+        unsigned roles = roles_of(arena, plan, row->members[i].key, unnamed);
+        if (wanted ? roles & wanted : !roles) picked[count++] = row->members[i];
     }
     return (pippin_json){PIPPIN_JSON_OBJECT, count, .members = picked};
+}
+
+static bool is_option(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *cell) {
+    const char *text = cell->kind == PIPPIN_JSON_BOOL ? "true" : pippin_json_string(cell);
+    const unsigned *roles =
+        text && *text && strlen(text) <= MAX_LABEL_BYTES ? get(&plan->names, fold(arena, text)) : NULL;
+    return roles && *roles & OPTION;
+}
+
+/* Among the default columns, one that may be a label, or the only one that matters. NULL if there is none. */
+static const char *find_doubtful(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *state) {
+    for (size_t i = 0; !plan->state.count && state->count > 1 && i < state->count; i++) {
+        const pippin_json_member *cell = &state->members[i];
+        pippin_column_kind kind = pippin_column_kind_of(cell->key);
+        if (kind == PIPPIN_COLUMN_DOUBTFUL || (kind != PIPPIN_COLUMN_TEXT && is_option(arena, plan, &cell->value)))
+            return cell->key;
+    }
+    return NULL;
 }
 
 pippin_json pippin_rows_ids(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *row) {
@@ -77,9 +141,9 @@ pippin_json pippin_rows_id_columns(const pippin_batch *batch, const pippin_row_p
         pippin_cli_need(pippin_arena_new(arena, pippin_json_member, found.count + plan->ids.count));
     if (found.count) memcpy(all, found.members, found.count * sizeof *all);
     found.members = all;
-    for (size_t i = 0; i < plan->ids.count; i++) /* Later JSON rows may have what the first lacks. */
-        if (!has_column(&found, plan->ids.items[i]))
-            all[found.count++] = (pippin_json_member){plan->ids.items[i], strlen(plan->ids.items[i])};
+    /* Later JSON rows may have what the first lacks. */
+    for (const char *name; (name = first_missing(arena, &found, plan->ids));)
+        all[found.count++] = (pippin_json_member){name, strlen(name)};
     return found;
 }
 
@@ -94,71 +158,78 @@ static const char *list_names(pippin_cli *cli, const pippin_json *columns) {
 
 static pippin_status check_present(pippin_batch *batch, pippin_cli_list names) {
     const pippin_json *columns = pippin_table_columns(batch->table);
-    for (size_t i = 0; i < names.count; i++) {
-        if (has_column(columns, names.items[i])) continue;
-        if (header_of(batch))
-            return pippin_fail(batch->cli->err, PIPPIN_ERR_ARGUMENT, "%s: no column is named '%s'; there are: %s",
-                               batch->name, names.items[i], list_names(batch->cli, columns));
-        pippin_note_printable("%s: the first row has no '%s'", batch->name, names.items[i]);
-    }
+    const char *missing = first_missing(&batch->cli->arena, columns, names);
+    if (missing && header_of(batch))
+        return pippin_fail(batch->cli->err, PIPPIN_ERR_ARGUMENT,
+                           "%s: no column is named '%s'; there are: %s (see --header-line)", batch->name, missing,
+                           list_names(batch->cli, columns));
+    if (missing) pippin_note_printable("%s: the first row has no '%s'", batch->name, missing);
     return PIPPIN_OK;
 }
 
 static pippin_status check_distinct(pippin_batch *batch, const pippin_json *columns) {
-    pippin_map seen = {0};
-    pippin_status status = PIPPIN_OK;
-    for (size_t i = 0; i < columns->count && status == PIPPIN_OK; i++) {
-        const pippin_json_member *column = &columns->members[i];
-        if (pippin_map_get(&seen, column->key, column->key_size))
-            status = pippin_fail(batch->cli->err, PIPPIN_ERR_FORMAT, "%s: two columns are named '%s'; rename one",
-                                 batch->name, column->key);
-        else if (!pippin_map_put(&seen, column->key, column->key_size, batch))
-            status = pippin_fail_nomem(batch->cli->err);
-    }
-    pippin_map_free(&seen);
-    return status;
+    const char *name = pippin_rows_repeated(&batch->cli->arena, columns, true);
+    if (!name) return PIPPIN_OK;
+    return pippin_fail(batch->cli->err, PIPPIN_ERR_FORMAT, "%s: two columns are named '%s'; rename one", batch->name,
+                       name);
 }
 
-pippin_status pippin_rows_check(pippin_batch *batch, const pippin_row_plan *plan) {
+static pippin_status check_requests(pippin_batch *batch, const pippin_json *header) {
+    pippin_cli *cli = batch->cli;
+    if (column(header, "questions")) return check_distinct(batch, header);
+    return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: this is a table without a 'questions' column; %s",
+                       batch->name, strcmp(cli->command->name, "decide") ? "see --header-line" : "give --questions");
+}
+
+pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan) {
     static const char *const taken[] = {"model", "answers", "usage", "line", "error"};
     pippin_cli *cli = batch->cli;
-    const pippin_json *columns = pippin_table_columns(batch->table), *header = header_of(batch);
+    for (size_t i = 0; i < plan->ids.count; i++) give_role(&cli->arena, plan, plan->ids.items[i], ID);
     for (size_t i = 0; i < PIPPIN_COUNT(taken); i++)
-        if (is_listed(plan->ids, taken[i]))
+        if (get(&plan->names, taken[i]))
             return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "'%s' cannot be an id column: results use that name",
                                taken[i]);
+    for (size_t i = 0; i < plan->state.count; i++) give_role(&cli->arena, plan, plan->state.items[i], STATE);
+    for (size_t i = 0; plan->questions && i < plan->questions->count; i++)
+        add_question(&cli->arena, plan, &plan->questions->members[i]);
+
+    const pippin_json *columns = pippin_table_columns(batch->table), *header = header_of(batch);
     PIPPIN_TRY(check_present(batch, plan->state));
     PIPPIN_TRY(check_present(batch, plan->ids));
-    if (!plan->questions) {
-        if (!header || has_column(header, "questions")) return PIPPIN_OK;
-        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: this is a table, and holds no requests%s", batch->name,
-                           strcmp(cli->command->name, "decide") ? "" : "; give --questions");
-    }
+    if (!plan->questions) return header ? check_requests(batch, header) : PIPPIN_OK;
     pippin_json ids = pick(&cli->arena, plan, columns, header, ID);
     pippin_json state = pick(&cli->arena, plan, columns, header, STATE);
-    pippin_json unused = pick(&cli->arena, plan, columns, header, UNUSED);
+    pippin_json unused = pick(&cli->arena, plan, columns, header, 0);
     PIPPIN_TRY(check_distinct(batch, &ids));
     PIPPIN_TRY(check_distinct(batch, &state));
+    const char *doubtful = find_doubtful(&cli->arena, plan, &state);
+    if (doubtful)
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: " DOUBT ", of: %s", batch->name, doubtful,
+                           list_names(cli, columns));
     if (header && !state.count)
-        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: every column is an id; give --state-column",
-                           batch->name);
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: there are only ids and labels: %s; give --state-column",
+                           batch->name, list_names(cli, columns));
     if (columns->count && !plan->state.count)
         pippin_note_printable("%s: state: %s; id: %s; unused: %s (see --state-column)", batch->name,
                               list_names(cli, &state), list_names(cli, &ids), list_names(cli, &unused));
     return PIPPIN_OK;
 }
 
-static const pippin_json *unwrap(pippin_batch *batch, const pippin_json *value) {
-    const pippin_json *inner;
+/* Text that is no JSON stays text. If it was meant as an object, the row's fault says what is wrong with it. */
+static const pippin_json *unwrap(pippin_batch *batch, const char *key, bool is_object) {
+    const pippin_json *value = column(batch->row.value, key), *inner;
     if (!pippin_json_is(value, PIPPIN_JSON_STRING)) return value;
-    pippin_status status = pippin_json_parse(&batch->arena, value->text, value->count, &inner, NULL);
+    if (is_object && !value->count) return NULL; /* An empty cell. */
+    pippin_error cause;
+    pippin_status status = is_object
+                               ? pippin_json_parse_verbatim(&batch->arena, value->text, value->count, &inner, &cause)
+                               : pippin_json_parse(&batch->arena, value->text, value->count, &inner, &cause);
     if (status == PIPPIN_ERR_NOMEM) pippin_cli_need(NULL);
+    if (status != PIPPIN_OK && is_object) pippin_batch_fault(batch, "%s: %s", key, cause.message);
     return status == PIPPIN_OK && inner->kind >= PIPPIN_JSON_STRING ? inner : value;
 }
 
-const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key) {
-    return unwrap(batch, pippin_json_get(batch->row.value, key));
-}
+const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key) { return unwrap(batch, key, true); }
 
 static const pippin_json *make_request(pippin_batch *batch, const pippin_json *state, const pippin_json *questions) {
     pippin_json_member *members = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json_member, 2));
@@ -172,29 +243,34 @@ static const pippin_json *make_request(pippin_batch *batch, const pippin_json *s
 static bool is_blank(const pippin_json *state) {
     for (size_t i = 0; i < state->count; i++) {
         const pippin_json *cell = &state->members[i].value;
-        if (cell->kind != PIPPIN_JSON_STRING || strspn(cell->text, " \t\n") < cell->count) return false;
+        bool text = cell->kind == PIPPIN_JSON_STRING;
+        if (text ? strspn(cell->text, " \t\n") < cell->count : pippin_json_is_set(cell)) return false;
     }
     return true;
 }
 
 static const pippin_json *request_from_columns(pippin_batch *batch, const pippin_row_plan *plan) {
     const pippin_json *row = batch->row.value;
-    for (size_t i = 0; i < plan->state.count; i++)
-        if (row->kind != PIPPIN_JSON_OBJECT || !has_column(row, plan->state.items[i]))
-            pippin_batch_fault(batch, "the row has no '%s'", plan->state.items[i]);
-    if (batch->faults.size) return NULL;
-    if (row->kind != PIPPIN_JSON_OBJECT) return make_request(batch, row, plan->questions);
+    const char *missing = first_missing(&batch->arena, row, plan->state);
+    if (!missing && row->kind != PIPPIN_JSON_OBJECT) return make_request(batch, row, plan->questions);
     pippin_json state = pick(&batch->arena, plan, row, header_of(batch), STATE);
-    if (is_blank(&state)) {
+    const char *doubtful = find_doubtful(&batch->arena, plan, &state);
+    if (missing)
+        pippin_batch_fault(batch, "the row has no '%s'", missing);
+    else if (doubtful)
+        pippin_batch_fault(batch, DOUBT, doubtful);
+    else if (is_blank(&state))
         pippin_batch_fault(batch, "the state is empty");
-        return NULL;
-    }
+    if (batch->faults.size) return NULL;
     return make_request(batch, state.count == 1 ? &state.members[0].value : &state, plan->questions);
 }
 
 const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_plan *plan) {
     const pippin_json *row = batch->row.value;
-    if (batch->faults.size) return NULL;
+    if (batch->row.fault) {
+        pippin_batch_fault(batch, "%s", batch->row.fault);
+        return NULL;
+    }
     bool whole_file = false; /* A lone list could be the rows, or one state. A failed read shows at the next row. */
     if (row->kind == PIPPIN_JSON_ARRAY && batch->rows == 1) pippin_table_at_end(batch->table, &whole_file, NULL);
     if (whole_file) {
@@ -207,7 +283,8 @@ const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_pla
         return NULL;
     }
     /* Only where the questions are JSON in a string is the state taken to be so too. */
-    const pippin_json *state = pippin_json_get(row, "state");
-    if (pippin_json_string(pippin_json_get(row, "questions"))) state = unwrap(batch, state);
-    return make_request(batch, state, pippin_rows_object(batch, "questions"));
+    bool wrapped = pippin_json_string(column(row, "questions"));
+    const pippin_json *state = wrapped ? unwrap(batch, "state", false) : column(row, "state");
+    const pippin_json *questions = pippin_rows_object(batch, "questions");
+    return batch->faults.size ? NULL : make_request(batch, state, questions);
 }

@@ -7,6 +7,7 @@
 
 #include "decisions/rows.h"
 #include "report.h"
+#include "tables/names.h"
 
 enum { CHOICE, NOUL, SCORE, MAX_OPTIONS = 255, NO_OPTION = -1 };
 static const char *const TYPES[PIPPIN_QUESTION_TYPES] = {"choice", "noul", "score"};
@@ -38,9 +39,11 @@ static const char *label_text(const pippin_json *label, bool only_probabilities,
     else if (pippin_json_is(pippin_json_get(label, "probabilities"), PIPPIN_JSON_OBJECT))
         label = pippin_json_get(label, "probabilities");
     if (label->kind == PIPPIN_JSON_BOOL) return label->boolean ? "true" : "false";
-    if (label->kind == PIPPIN_JSON_STRING || label->kind == PIPPIN_JSON_INTEGER) return label->text;
-    if (label->kind == PIPPIN_JSON_FLOAT) {
-        snprintf(number, 32, "%.17g", label->real);
+    if (label->kind == PIPPIN_JSON_STRING) return label->text;
+    double value;
+    if (pippin_json_number(label, &value)) {
+        if (label->kind == PIPPIN_JSON_INTEGER && !strpbrk(label->text, ".eE")) return label->text;
+        snprintf(number, 32, "%.15g", value); /* 2.0 is the level 2. */
         return number;
     }
     const char *best = "";
@@ -59,6 +62,8 @@ static int find_option(int type, const pippin_json *options, const char *key) {
         snprintf(level, sizeof level, "%zu", i);
         if (!strcmp(key, type == CHOICE ? options->members[i].key : level)) return (int)i;
     }
+    for (size_t i = 0; type == CHOICE && i < options->count; i++)
+        if (pippin_same_name(key, options->members[i].key)) return (int)i;
     return NO_OPTION;
 }
 
@@ -111,7 +116,7 @@ void pippin_scores_add(pippin_scores *scores, pippin_batch *batch, const pippin_
         scores->unanswered += !ours.count;
         if (scores->compared) compare(scores, &ours, &theirs);
         const pippin_json_member *question = &questions->members[i];
-        const pippin_json *label = pippin_rows_member(labels, question);
+        const pippin_json *label = pippin_rows_member(labels, question, i);
         char number[32];
         if (pippin_json_is_set(label))
             count_label(scores, batch, question, label_text(label, from_teacher, number), ours.best, theirs.best);

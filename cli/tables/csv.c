@@ -1,5 +1,6 @@
 #include "tables/csv.h"
 
+#include <ctype.h>
 #include <string.h>
 
 static const char *const UNCLOSED = "a quote is never closed";
@@ -60,7 +61,7 @@ static void take_line(parser *p, const char *at) {
     char delimiter = p->csv->delimiter;
     for (;; at++) {
         const char *opening = p->quoted ? NULL : at;
-        if (opening && at[strspn(at, " ")] == '"') {
+        if (opening && p->csv->quotes != PIPPIN_QUOTES_NONE && at[strspn(at, " ")] == '"') {
             p->quoted = true;
             at += strspn(at, " ") + 1;
         }
@@ -80,19 +81,41 @@ static void take_line(parser *p, const char *at) {
     }
 }
 
+/* Whether a line has a delimiter for each column. One before a space or the line's end may be punctuation. */
+static bool reads_as_row(const pippin_csv *csv, const char *line) {
+    size_t cells = 1;
+    for (const char *at = line; (at = strchr(at, csv->delimiter)); at++)
+        cells += *at == '\t' || (at[1] && (at[1] != ' ' || csv->trim));
+    return cells >= csv->columns;
+}
+
+/* One word with a digit, as ids and dates are. */
+static bool starts_with_key(const pippin_csv *csv, const char *line) {
+    size_t size = strcspn(line, (char[]){csv->delimiter, ' ', '"', 0});
+    return line[size] == csv->delimiter && strcspn(line, "0123456789") < size;
+}
+
+/* A stray quote that a later one happens to close: the record's first and last lines are both rows, of a kind. */
+static bool encloses_rows(const pippin_csv *csv, const char *first, const char *last) {
+    if (*first == '"' && strchr(first + 1, '"')) return false; /* Its writer quotes every cell. */
+    return csv->quotes == PIPPIN_QUOTES_CHECKED && csv->delimiter && csv->columns > 1 && reads_as_row(csv, first) &&
+           reads_as_row(csv, last) && (!starts_with_key(csv, first) || starts_with_key(csv, last));
+}
+
 pippin_status pippin_csv_peek(pippin_csv *csv, pippin_lines *lines, size_t ahead, pippin_csv_record *out,
                               pippin_error *err) {
     *out = (pippin_csv_record){0};
     parser p = {csv, out};
     pippin_buffer_truncate(&csv->cells, 0);
+    const char *first = "";
+    pippin_line line;
     do {
-        pippin_line line;
         PIPPIN_TRY(pippin_lines_peek(lines, ahead + out->lines, &line, err));
         if (!line.text) {
             if (p.quoted) p.broken = UNCLOSED;
             break;
         }
-        if (!out->lines++) out->number = line.number;
+        if (!out->lines++) out->number = line.number, first = line.text;
         if (!out->fault) out->fault = line.fault;
         out->bytes += line.size + 1;
         if (p.quoted) pippin_buffer_add_byte(&csv->cells, '\n');
@@ -102,6 +125,7 @@ pippin_status pippin_csv_peek(pippin_csv *csv, pippin_lines *lines, size_t ahead
             p.broken = "the row is longer than 16 MiB or 1048576 lines; is a quote never closed?";
     } while (p.quoted && !p.broken);
 
+    out->encloses_rows = !p.broken && out->lines > 1 && encloses_rows(csv, first, line.text);
     if (p.broken) {
         if (out->lines > 1) csv->broken_until = out->number + out->lines - 1;
         out->fault = p.broken;
@@ -114,10 +138,23 @@ pippin_status pippin_csv_peek(pippin_csv *csv, pippin_lines *lines, size_t ahead
 
 static bool is_one_of(char c, const char *set) { return c && strchr(set, c); }
 
+/* Such as -1001234, +4930123 or -1.5e-7. */
+static bool is_number(const char *text, size_t size) {
+    size_t digits = 0;
+    for (size_t i = 0; i < size; i++) {
+        bool sign = is_one_of(text[i], "+-") && (!i || is_one_of(text[i - 1], "eE"));
+        if (isdigit((uint8_t)text[i]))
+            digits++;
+        else if (!sign && text[i] != '.' && !(digits && is_one_of(text[i], "eE")))
+            return false;
+    }
+    return digits;
+}
+
 void pippin_csv_put_text(pippin_buffer *out, const char *text, size_t size) {
     size_t first = 0;
     while (first < size && is_one_of(text[first], " \t\r\n")) first++;
-    bool formula = first < size && is_one_of(text[first], "=+-@"), quoted = first > 0;
+    bool formula = first < size && is_one_of(text[first], "=+-@") && !is_number(text, size), quoted = first > 0;
     /* Semicolons and tabs too: some spreadsheets split at them, which would start a new cell. */
     for (size_t i = 0; i < size; i++) quoted |= is_one_of(text[i], ",;\t\"\r\n");
     if (quoted) pippin_buffer_add_byte(out, '"');

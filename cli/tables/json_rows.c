@@ -67,7 +67,7 @@ pippin_status pippin_json_rows_peek(pippin_lines *lines, size_t ahead, pippin_ar
     pippin_status status = gather(lines, ahead, &text, out, count, err);
     if (status == PIPPIN_OK && !out->fault && strspn(pippin_buffer_text(&text), " \t") < text.size) {
         pippin_error cause;
-        status = pippin_json_parse(arena, text.data, text.size, &out->value, &cause);
+        status = pippin_json_parse_verbatim(arena, text.data, text.size, &out->value, &cause);
         if (status != PIPPIN_OK) out->value = NULL;
         if (status != PIPPIN_OK && status != PIPPIN_ERR_NOMEM)
             out->fault = fault_in_file(arena, cause.message, out->line);

@@ -13,7 +13,7 @@ enum { LOOK_AHEAD_LINES = 256, LOOK_AHEAD_BYTES = 1 << 20 };
 struct pippin_table {
     pippin_lines lines;
     pippin_csv csv;
-    bool json, has_header, saw_padding;
+    bool json, has_header, saw_padding, saw_line_break;
     pippin_json columns;
     pippin_arena arena, row_arena;
 };
@@ -60,6 +60,7 @@ static pippin_status read_header(pippin_table *table, pippin_error *err) {
         if (size || !table->has_header) columns[i].value = (pippin_json){PIPPIN_JSON_STRING, .text = ""};
     }
     table->columns = (pippin_json){PIPPIN_JSON_OBJECT, count, .members = columns};
+    table->csv.columns = count;
     if (table->has_header) pippin_lines_drop(&table->lines, record.lines);
     return PIPPIN_OK;
 }
@@ -72,6 +73,7 @@ static pippin_status start(pippin_table *table, const pippin_table_options *opti
     if (table->json) return read_json_columns(table, err);
     table->has_header = options->header_line != PIPPIN_TABLE_NO_HEADER;
     table->csv.trim = options->trim;
+    table->csv.quotes = options->quotes;
     PIPPIN_TRY(pippin_layout_find(&table->lines, options, &table->csv.delimiter, err));
     return read_header(table, err);
 }
@@ -114,6 +116,11 @@ static bool repeats_header(const pippin_table *table, const pippin_json *row) {
 static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, size_t *lines, pippin_error *err) {
     pippin_csv_record record;
     PIPPIN_TRY(pippin_csv_peek(&table->csv, &table->lines, 0, &record, err));
+    if (record.encloses_rows)
+        return pippin_fail(err, PIPPIN_ERR_FORMAT,
+                           "line %llu: a quote encloses lines that read as rows; give --quotes none if it is a stray "
+                           "one, and else --quotes csv",
+                           (unsigned long long)record.number);
     *out = (pippin_table_row){record.number, .fault = record.fault};
     *lines = record.lines;
     if (!record.width) return PIPPIN_OK;
@@ -136,6 +143,11 @@ static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, 
         pippin_lines_notice(&table->lines, "line %llu has spaces around a cell; they are kept (see --trim)",
                             (unsigned long long)record.number);
     table->saw_padding |= record.padded;
+    /* With one column every line reads as a row, so nothing tells a stray quote from a meant one. */
+    if (count == 1 && record.lines > 1 && !table->csv.quotes && !table->saw_line_break)
+        pippin_lines_notice(&table->lines, "line %llu opens a quoted cell of %zu lines (see --quotes)",
+                            (unsigned long long)record.number, record.lines);
+    table->saw_line_break |= record.lines > 1;
     if (record.width > count) {
         out->fault = pippin_arena_format(&table->row_arena,
                                          "%zu cells under %zu columns; a cell that holds the delimiter needs quotes",

@@ -9,6 +9,8 @@
 typedef struct pippin_table pippin_table;
 
 typedef enum { PIPPIN_TABLE_AUTO, PIPPIN_TABLE_CSV, PIPPIN_TABLE_JSON } pippin_table_format;
+/* By default quotes are CSV's, but a cell whose lines read as whole rows is an error. */
+typedef enum { PIPPIN_QUOTES_CHECKED, PIPPIN_QUOTES_CSV, PIPPIN_QUOTES_NONE } pippin_table_quotes;
 enum { PIPPIN_TABLE_NO_HEADER = -1, PIPPIN_TABLE_ONE_COLUMN = -1 };
 
 /* Zero leaves each to be detected. */
@@ -19,6 +21,7 @@ typedef struct {
     int64_t header_line;  /* From 1, or PIPPIN_TABLE_NO_HEADER. */
     const char *column;   /* A name that the header holds. */
     bool trim;            /* Drops the spaces around unquoted cells, whatever the header is like. */
+    pippin_table_quotes quotes;
 } pippin_table_options;
 
 /* It lasts until the next row is read. */
@@ -40,7 +43,7 @@ bool pippin_table_is_json(const pippin_table *table);
  * order of a delimited row's. A column without a name is called column_<n>, and its value here is null. */
 const pippin_json *pippin_table_columns(const pippin_table *table);
 
-/* Blank rows are skipped. Fails only when the source does, or memory runs out. */
+/* Blank rows are skipped. Fails when the source does, memory runs out, or it is in doubt where a row ends. */
 pippin_status pippin_table_next(pippin_table *table, pippin_table_row *out, pippin_error *err);
 /* Whether only empty lines are left. It waits for more input, and leaves the last row valid. */
 pippin_status pippin_table_at_end(pippin_table *table, bool *out, pippin_error *err);

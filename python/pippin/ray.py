@@ -1,5 +1,6 @@
 """Bulk decisions on Ray Data. Needs the `ray` extra."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,10 +13,13 @@ if TYPE_CHECKING:
     from ray.data import Dataset
 
 _Questions = Mapping[str, Mapping[str, Any]]
+_ID = re.compile(r"(.*[-_ .])?[iI][dD]|.*[a-z]I[dD]")
 
 
 def _answer_columns(questions: _Questions) -> dict[str, tuple[str, ...]]:
     """The columns of `pippin decide`'s CSV, each with the path to its value in a reply's answers."""
+    if len({name.lower() for name in questions}) < len(questions):
+        raise ArgumentError("two questions have the same name but for case; rename one")
     columns: dict[str, tuple[str, ...]] = {}
     for name, question in questions.items():
         kind = question["type"]
@@ -31,6 +35,28 @@ def _answer_columns(questions: _Questions) -> dict[str, tuple[str, ...]]:
     return columns
 
 
+def _find_column(columns: Sequence[str], name: str) -> str:
+    found = [each for each in columns if each == name] or [each for each in columns if each.lower() == name.lower()]
+    if len(found) != 1:
+        cause = "there are several columns" if found else "there is no column"
+        raise ArgumentError(f"{cause} '{name}'; the table has {', '.join(columns)}")
+    return found[0]
+
+
+def _only_column(columns: Sequence[str]) -> str:
+    """Beside other columns, `state` may be part of an address."""
+    name = _find_column(columns, "state")
+    if any(each != name and not _ID.fullmatch(each) for each in columns):
+        raise ArgumentError(f"name the columns that the model should read with `state`, of: {', '.join(columns)}")
+    return name
+
+
+def _is_blank(state: object) -> bool:
+    if isinstance(state, dict):
+        return all(map(_is_blank, state.values()))
+    return state is None or (isinstance(state, str) and not state.strip())
+
+
 def _follow(answers: Any, path: Sequence[str]) -> Any:
     for key in path:
         answers = answers and answers.get(key)
@@ -40,13 +66,13 @@ def _follow(answers: Any, path: Sequence[str]) -> Any:
 class Decide:
     """Maps an Arrow table to the same rows with their answers. Each worker holds one, and so one model."""
 
-    def __init__(self, model: Model, questions: _Questions, state: str | Sequence[str] = "state") -> None:
+    def __init__(self, model: Model, questions: _Questions, state: str | Sequence[str] | None = None) -> None:
         model.system_one("A trial.", questions, strict=True)  # A bad question would fail every row.
         self._model, self._questions, self._state = model, questions, state
         self._columns = _answer_columns(questions)
 
     def _answer(self, state: object) -> tuple[dict[str, Any] | None, str | None]:
-        if state is None or state == "":
+        if _is_blank(state):
             return None, "the state is empty"
         try:
             answers = self._model.system_one(state, self._questions)["answers"]
@@ -57,12 +83,15 @@ class Decide:
         ) or None
 
     def __call__(self, table: pa.Table) -> pa.Table:
-        wanted = [self._state] if isinstance(self._state, str) else list(self._state)
-        if missing := [name for name in wanted if name not in table.column_names]:
-            raise ArgumentError(f"there is no column '{missing[0]}'; the table has {', '.join(table.column_names)}")
+        names = table.column_names
+        if self._state is None:
+            states = table[_only_column(names)]
+        elif isinstance(self._state, str):
+            states = table[_find_column(names, self._state)]
+        else:
+            states = table.select([_find_column(names, name) for name in self._state])
         if taken := [name for name in (*self._columns, "error") if name in table.column_names]:
             raise ArgumentError(f"the table already has a column '{taken[0]}'; rename it, or the question")
-        states = table[self._state] if isinstance(self._state, str) else table.select(wanted)
         results = [self._answer(state) for state in states.to_pylist()]
         # Types are given, since a batch of failed rows would otherwise have another schema than the rest.
         for column, path in self._columns.items():
@@ -76,15 +105,16 @@ def decide(
     model: Model,
     questions: _Questions,
     *,
-    state: str | Sequence[str] = "state",
+    state: str | Sequence[str] | None = None,
     workers: int = 1,
     batch_size: int = 64,
     **ray_options: Any,
 ) -> "Dataset":
     """`rows`, with a column for each part of each answer and one for errors. Their order is not kept.
 
-    `state` names a column, or several to be shown as one object. Each worker opens `model` anew and is given as many
-    CPUs as that has threads here. Further options go to `map_batches`.
+    `state` names a column, or several to be shown as one object. It may be left out for a table of only `state` and
+    ids. Each worker opens `model` anew and is given as many CPUs as that has threads here. Further options go to
+    `map_batches`.
     """
     from ray.data import ActorPoolStrategy
 

@@ -41,6 +41,9 @@ struct pippin_json_member {
 /* The result lives in `arena`. A byte-order mark is skipped. Messages give the line and column. */
 pippin_status pippin_json_parse(pippin_arena *arena, const char *text, size_t size, const pippin_json **out,
                                 pippin_error *err);
+/* For data that is passed on: a repeated key is refused, and every number is an INTEGER that holds its spelling. */
+pippin_status pippin_json_parse_verbatim(pippin_arena *arena, const char *text, size_t size, const pippin_json **out,
+                                         pippin_error *err);
 /* Also takes Python's NaN and Infinity, which configs hold. Messages start with the path. */
 pippin_status pippin_json_read_file(pippin_arena *arena, const char *path, const pippin_json **out, pippin_error *err);
 

@@ -9,6 +9,8 @@
 
 enum { FEW_MEMBERS = 16, TEXT_BLOCK = 2048, LARGEST_EXPONENT = 1000000000 };
 
+typedef enum { PLAIN, VERBATIM, NON_FINITE } dialect;
+
 typedef struct {
     const char *start, *at, *end;
     pippin_arena *arena;
@@ -16,7 +18,7 @@ typedef struct {
     pippin_buffer scratch;
     char *block; /* Short strings are packed here, without the arena's alignment. */
     size_t block_left;
-    bool allow_non_finite;
+    dialect dialect;
     pippin_error *err;
 } reader;
 
@@ -157,6 +159,7 @@ static pippin_status read_number(reader *r, pippin_json *out) {
         for (; digit < r->at && exponent < LARGEST_EXPONENT; digit++) exponent = exponent * 10 + (*digit - '0');
         if (down) exponent = -exponent;
     }
+    if (r->dialect == VERBATIM) return keep_text(r, PIPPIN_JSON_INTEGER, start, (size_t)(r->at - start), out);
     if (r->at == point) {
         start += negative && zero;
         return keep_text(r, PIPPIN_JSON_INTEGER, start, (size_t)(point - start), out);
@@ -175,7 +178,7 @@ static bool has_key(const pippin_json_member *member, const char *key, size_t si
     return member->key_size == size && !memcmp(member->key, key, size);
 }
 
-static bool merge_repeated_keys(pippin_json_member *members, size_t *count) {
+static bool merge_repeated_keys(pippin_json_member *members, size_t *count, const char **repeated) {
     pippin_map seen = {0};
     bool hashed = *count > FEW_MEMBERS, ok = true;
     size_t kept = 0;
@@ -184,7 +187,9 @@ static bool merge_repeated_keys(pippin_json_member *members, size_t *count) {
         pippin_json_member *first = pippin_map_get(&seen, member.key, member.key_size);
         for (size_t j = 0; !hashed && !first && j < kept; j++)
             if (has_key(&members[j], member.key, member.key_size)) first = &members[j];
-        if (!first) {
+        if (first) {
+            *repeated = member.key;
+        } else {
             first = &members[kept++];
             ok = !hashed || pippin_map_put(&seen, member.key, member.key_size, first);
         }
@@ -231,7 +236,10 @@ static pippin_status read_container(reader *r, int depth, bool keyed, pippin_jso
     if (!elements) return pippin_fail_nomem(r->err);
     if (size) memcpy(elements, r->pending.data + base, size);
     pippin_buffer_truncate(&r->pending, base);
-    if (keyed && !merge_repeated_keys(elements, &count)) return pippin_fail_nomem(r->err);
+    const char *repeated = NULL;
+    if (keyed && !merge_repeated_keys(elements, &count, &repeated)) return pippin_fail_nomem(r->err);
+    if (repeated && r->dialect == VERBATIM)
+        return pippin_fail(r->err, PIPPIN_ERR_FORMAT, "an object has the key '%.80s' twice", repeated);
     *out = keyed ? (pippin_json){.kind = PIPPIN_JSON_OBJECT, .count = count, .members = elements}
                  : (pippin_json){.kind = PIPPIN_JSON_ARRAY, .count = count, .items = elements};
     return PIPPIN_OK;
@@ -254,7 +262,7 @@ static pippin_status read_value(reader *r, int depth, pippin_json *out) {
     if (take(r, '[')) return read_container(r, depth + 1, false, out);
     if (take(r, '{')) return read_container(r, depth + 1, true, out);
     for (size_t i = 0; r->at < r->end && i < PIPPIN_COUNT(words); i++) {
-        if (words[i].value.kind == PIPPIN_JSON_FLOAT && !r->allow_non_finite) break;
+        if (words[i].value.kind == PIPPIN_JSON_FLOAT && r->dialect != NON_FINITE) break;
         if (*r->at != words[i].word[0] || !take_word(r, words[i].word)) continue;
         *out = words[i].value;
         return PIPPIN_OK;
@@ -262,11 +270,11 @@ static pippin_status read_value(reader *r, int depth, pippin_json *out) {
     return read_number(r, out);
 }
 
-static pippin_status parse(pippin_arena *arena, const char *text, size_t size, bool allow_non_finite,
-                           const pippin_json **out, pippin_error *err) {
+static pippin_status parse(pippin_arena *arena, const char *text, size_t size, dialect kind, const pippin_json **out,
+                           pippin_error *err) {
     *out = NULL;
     if (!size) text = "";
-    reader r = {.at = text, .end = text + size, .arena = arena, .allow_non_finite = allow_non_finite, .err = err};
+    reader r = {.at = text, .end = text + size, .arena = arena, .dialect = kind, .err = err};
     take_word(&r, "\xef\xbb\xbf");
     r.start = r.at;
     pippin_json *root = pippin_arena_new(arena, pippin_json, 1);
@@ -281,14 +289,19 @@ static pippin_status parse(pippin_arena *arena, const char *text, size_t size, b
 
 pippin_status pippin_json_parse(pippin_arena *arena, const char *text, size_t size, const pippin_json **out,
                                 pippin_error *err) {
-    return parse(arena, text, size, false, out, err);
+    return parse(arena, text, size, PLAIN, out, err);
+}
+
+pippin_status pippin_json_parse_verbatim(pippin_arena *arena, const char *text, size_t size, const pippin_json **out,
+                                         pippin_error *err) {
+    return parse(arena, text, size, VERBATIM, out, err);
 }
 
 pippin_status pippin_json_read_file(pippin_arena *arena, const char *path, const pippin_json **out, pippin_error *err) {
     *out = NULL;
     pippin_bytes file = {0};
     PIPPIN_TRY(pippin_map_file(path, &file, err));
-    pippin_status status = parse(arena, (const char *)file.data, file.size, true, out, err);
+    pippin_status status = parse(arena, (const char *)file.data, file.size, NON_FINITE, out, err);
     pippin_unmap_file(&file);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
 }
@@ -317,6 +330,7 @@ bool pippin_json_int(const pippin_json *value, int64_t *out) {
     int64_t sum = 0;
     for (size_t i = negative; i < value->count; i++) {
         int digit = value->text[i] - '0';
+        if (digit < 0 || digit > 9) return false;
         if (__builtin_mul_overflow(sum, 10, &sum) || __builtin_add_overflow(sum, negative ? -digit : digit, &sum))
             return false;
     }

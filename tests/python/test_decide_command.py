@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 
@@ -91,30 +92,93 @@ def test_a_table_gives_the_answers_of_its_requests(pippin, table, replies):
     result = pippin(*table, "--encoding", "cp1252", input=out.getvalue().encode("cp1252"))
     assert parsed(result.stdout) == [{"Ticket ID": str(i)} | reply for i, reply in enumerate(replies)]
     assert all(notice in result.stderr for notice in ["header is line 3", "state: text; id: Ticket ID"])
-    rows = [{"id": 1, "text": TEXTS[0]}, {"state": TEXTS[1], "other": 1}, TEXTS[2]]
-    assert parsed(pippin(*table, input=lines(rows)).stdout) == [{"id": 1} | replies[0], *replies[1:3]]
+    rows = [{"id": 1, "text": TEXTS[0]}, {"state": TEXTS[1], "gold": 1}, TEXTS[2]]
+    expected = [key | reply for key, reply in zip([{"id": 1}, {"line": 2}, {"line": 3}], replies, strict=False)]
+    assert parsed(pippin(*table, input=lines(rows)).stdout) == expected
+
+
+def test_a_result_without_an_id_has_its_line(pippin, table):
+    result = pippin(*table, "--format", "csv", input='text\na\n""\n\n"b\nc"\nd\n')
+    assert [row["line"] for row in csv.DictReader(io.StringIO(result.stdout))] == ["2", "5", "7"]
+
+
+@pytest.mark.parametrize("name", ["Label", "gold", "TEAM"])
+def test_a_label_column_is_not_shown(pippin, table, replies, name):
+    assert pippin.json(*table, input=f"id,text,{name}\n1,{TEXTS[2]},billing\n") == {"id": "1"} | replies[2]
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("State", "TX"), ("true_label", "0"), ("Category", "a"), ("Abteilung", "Billing"), ("done", "yes"), ("x", "calm")],
+)
+def test_a_column_that_may_be_a_label_or_the_state_is_asked_about(pippin, table, replies, name, cell):
+    for text in [f"id,text,{name}\n1,{TEXTS[2]},{cell}\n", lines([{"id": "1", "text": TEXTS[2], name: cell}])]:
+        assert f"should read '{name}'; give --state-column" in pippin.fails(*table, input=text)
+        assert pippin.json(*table, "--state-column", "TEXT", input=text) == {"id": "1"} | replies[2]
+
+
+def test_quotes_around_rows_are_settled_by_an_option(pippin, table):
+    text = 'id\ttext\n1\t"Best\n2\tIt is 15"\n'
+    assert "line 2: a quote encloses" in pippin.fails(*table, input=text)
+    for quotes, ids in [("none", ["1", "2"]), ("csv", ["1"])]:
+        assert [row["id"] for row in parsed(pippin(*table, "--quotes", quotes, input=text).stdout)] == ids
+
+
+def test_numeric_ids_come_back_unchanged(pippin, table):
+    ids = ["-1001234", "1.10", "1e3", "-0", "123456789012345678901234567890"]
+    text = "".join(f'{{"id": {i}, "text": "a"}}\n' for i in ids)
+    assert re.findall(r'"id":([^,]*)', pippin(*table, input=text).stdout) == ids
+    for given in [text, "id,text\n" + "".join(f"{i},a\n" for i in ids)]:
+        assert [
+            row["id"] for row in csv.DictReader(io.StringIO(pippin(*table, "--format", "csv", input=given).stdout))
+        ] == ids
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a", "a"], "key 'a' twice"),
+        (["Ä", "ä"], "two questions"),
+        (["id"], "named 'id'"),
+        (["error"], "named 'error'"),
+    ],
+)
+def test_question_names_may_not_clash(pippin, decide, tmp_path, names, message):
+    members = ", ".join(f'"{name}": {json.dumps(QUESTIONS["@urgent"])}' for name in names)
+    (path := tmp_path / "q.json").write_text(f"{{{members}}}", encoding="utf-8")
+    assert message in pippin.fails(*decide, "--questions", path, "--format", "csv", input="id,text\n1,a\n")
+
+
+def test_the_widest_table(pippin, table, replies):
+    """Were each of these columns compared with every other, the rows would take minutes."""
+    names = [f"c{i}_id" for i in range(16383)]
+    text = ",".join([*names, "text"]) + "\n" + ("7," * len(names) + "a\n") * 20
+    header, *rows = csv.reader(io.StringIO(pippin(*table, "--format", "csv", input=text).stdout))
+    assert header[: len(names)] == names and [row[: len(names)] for row in rows] == [["7"] * len(names)] * 20
 
 
 def test_columns_can_be_named(pippin, decide, table, replies):
-    expected = {"key": "k"} | pippin.json(*decide, input=lines(requests([{"a": "1", "paid": "no"}])))
-    assert pippin.json(*table, "--id-column", "KEY", input="key,paid,a\nk,no,1\n") == expected
+    expected = {"key": "k"} | pippin.json(*decide, input=lines(requests([{"a": "1", "paid": "May"}])))
+    assert pippin.json(*table, "--id-column", "KEY", input="key,paid,a\nk,May,1\n") == expected
     named = ["--id-column", "key", "--state-column", "a", "--state-column", "paid"]
-    assert pippin.json(*table, *named, "--header-line", 2, input="a,b\nkey,paid,a,b\nk,no,1,2\n") == expected
+    assert pippin.json(*table, *named, "--header-line", 2, input="a,b\nkey,paid,a,b\nk,May,1,2\n") == expected
     bare = ["--no-header", "--delimiter", ":", "--state-column", "column_2"]
-    assert pippin.json(*table, *bare, input=f"1:{TEXTS[2]}\n") == replies[2]
+    assert pippin.json(*table, *bare, input=f"1:{TEXTS[2]}\n") == {"line": 1} | replies[2]
 
 
 def test_nothing_is_dropped_or_kept_in_silence(pippin, table, replies):
     padded = f"text\n {TEXTS[2]}\u00a0\n"
     assert "line 2 has spaces around a cell" in pippin(*table, input=padded).stderr
-    assert pippin.json(*table, "--trim", input=padded) == replies[2]
+    assert pippin.json(*table, "--trim", input=padded) == {"line": 2} | replies[2]
     late = lines([{"text": "a"}, {"id": 5, "text": "b"}])
-    assert "the first row had no 'id'" in pippin(*table, "--format", "csv", input=late).stderr
     assert pippin(*table, "--format", "csv", "--id-column", "id", input=late).stdout.splitlines()[2].startswith("5,")
+    assert pippin(*table, "--format", "csv", input=late).stdout.splitlines()[2].startswith("2,")
+    other = lines([{"id": 4, "text": "a"}, {"user_id": 5, "text": "b"}])
+    assert "the first row has no 'user_id'" in pippin.fails(*table, "--format", "csv", input=other)
 
 
 def test_csv_results(pippin, table, replies, tmp_path):
-    ids = ["=cmd()", "+1", "-2", "@a", " =1", 'a,"b";=c']
+    ids = ["=cmd()", "+1+1", "-A2", "@a", " =1", 'a,"b";=c']
     text = lines([{"id": i, "text": text} for i, text in zip(ids, TEXTS, strict=True)] + [{"id": "e", "text": ""}])
     pippin.fails(*table, "--output", tmp_path / "out.csv", "--bom", input=text)
     assert os.listdir(tmp_path) == ["out.csv"] and (tmp_path / "out.csv").read_bytes().startswith(b"\xef\xbb\xbfid,")
@@ -142,20 +206,65 @@ def test_mistakes_are_named(pippin, decide, table, tmp_path):
     assert "the question 'q' is not valid" in error and sorted(os.listdir(tmp_path)) == ["q.json", "t.csv"]
 
 
-def test_replies_stream_and_ctrl_c_keeps_them(pippin, decide, replies, tmp_path):
-    (out := tmp_path / "out.jsonl").write_text("old")
-    rows = [requests(TEXTS)[0], {}, requests(TEXTS)[1]]
-    command = [pippin, *decide, "--output", out]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
-        child.stdin.write(lines(rows[:2]))
+def stop_after_two_rows(pippin, arguments, text, stop=signal.SIGINT):
+    """The second row must be a bad one. The input stays open, so rows are answered as they come."""
+    with subprocess.Popen([pippin, *arguments], stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as child:
+        child.stdin.write("".join(text.splitlines(True)[:2]))
         child.stdin.flush()
-        assert "line 2" in child.stderr.readline()  # So both were read while the input is still open.
-        child.send_signal(signal.SIGINT)
-        error = child.stderr.read()
-    (partial,) = tmp_path.glob("*.partial")
-    assert child.returncode == 1 and str(partial) in error and out.read_text() == "old"
-    rest = pippin(*decide, "--from-line", re.search(r"--from-line (\d+)", error)[1], input=lines(rows)).stdout
-    assert parsed(partial.read_text() + rest)[::2] == replies[:2]
+        assert "line 2" in child.stderr.readline()
+        child.send_signal(stop)
+        return child.stderr.read()
+
+
+STOPPED = lines([requests(TEXTS)[0], {}, *requests(TEXTS[1:])])
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_is_resumed(pippin, decide, tmp_path, name, stop):
+    command = [*decide, "--output", (out := tmp_path / name)]
+    pippin.fails(*command, input=STOPPED)
+    whole = out.read_text()
+    out.write_text("old")
+    error = stop_after_two_rows(pippin, command, STOPPED, stop)
+    kept = (partial := tmp_path / f"{name}.partial").read_text()
+    assert out.read_text() == "old" and kept.endswith("\n") and whole.startswith(kept)
+    assert stop == signal.SIGKILL or "--resume" in error
+    partial.write_text(kept + "torn by a power c")
+    assert "1 of 7 rows" in pippin.fails(*command, "--resume", input=STOPPED)
+    assert out.read_text() == whole and os.listdir(tmp_path) == [name]
+
+
+def test_resuming_refuses_what_changed(pippin, decide, tmp_path):
+    (questions := tmp_path / "q.json").write_text(json.dumps(QUESTIONS))
+    (other := tmp_path / "other.json").write_text(json.dumps(QUESTIONS).replace("cross", "sad"))
+    (path := tmp_path / "rows.jsonl").write_text(lines(["c"]))
+    command = [*decide, "--input-format", "jsonl", "--output", tmp_path / "out"]
+    text = lines(["a", {"text": ""}, "b"])
+    stop_after_two_rows(pippin, [*command, "--questions", questions], text)
+    kept = (tmp_path / "out.partial").read_text()
+    for more, given, cause in [
+        ([questions], text.replace('"a"', '"c"'), "table"),
+        ([questions, path], "", "table"),
+        ([other], text, "questions"),
+        ([questions, "--temperature", 2], text, "options"),
+    ]:
+        assert f"cannot resume: the {cause}" in pippin.fails(*command, "--resume", "--questions", *more, input=given)
+        assert (tmp_path / "out.partial").read_text() == kept and not (tmp_path / "out").exists()
+    pippin(*command, "--questions", other, input='"a"')
+    assert (tmp_path / "out.1.partial").read_text() == kept
+
+
+def test_earlier_results_are_not_lost(pippin, table, model, tmp_path):
+    (out := tmp_path / "out.csv").write_text("old")
+    text = "id,text\n1,a\n2,b\n"
+    assert "nothing was answered" in pippin.fails(*table, "--output", out, "--context", 8, input=text)
+    assert "would lose the rows above" in pippin.fails(*table, "--output", out, "--from-line", 3, input=text)
+    assert out.read_text() == "old" and os.listdir(tmp_path) == ["out.csv"]
+    assert "would replace the input" in pippin.fails(*table, "--output", table[-1], input=text)
+    copy = shutil.copytree(model, tmp_path / "model")
+    error = pippin.fails("decide", copy, *table[2:], "--output", copy / "tokenizer.json", input=text)
+    assert "would replace the input" in error
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -202,7 +311,7 @@ def test_eval_in_each_layout(pippin, model, replies):
         gold = {name: {"label": label, "probabilities": {}} for name, label in labels.items()}
         published.append({key: json.dumps(value) for key, value in (request | {"gold": gold}).items()})
     out = io.StringIO()
-    csv.writer(out).writerows([published[0].keys(), *(row.values() for row in published)])
+    csv.writer(out).writerows([map(str.title, published[0]), *(row.values() for row in published)])
     for text in [lines(sample), lines(published), out.getvalue()]:
         report = pippin.json("eval", model, "-", "--threads", 1, input=text)
         found = [report[kind][key] for key in ["accuracy", "chance"] for kind in ["choice", "noul", "score", "all"]]

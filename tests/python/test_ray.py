@@ -83,5 +83,9 @@ def test_mistakes_are_named(model):
         Decide(model, {"team": {"type": "choice", "instructions": "Who?"}})
     with pytest.raises(ArgumentError, match="no column 'state'; the table has text"):
         Decide(model, QUESTIONS)(pa.table({"text": ["Late"]}))
+    with pytest.raises(ArgumentError, match="name the columns that the model should read"):
+        Decide(model, QUESTIONS)(pa.table({"state": ["TX"], "text": ["Late"]}))
+    with pytest.raises(ArgumentError, match="the same name but for case"):
+        Decide(model, QUESTIONS | {"Upset": QUESTIONS["upset"]})
     with pytest.raises(ArgumentError, match="already has a column 'team'"):
-        Decide(model, QUESTIONS)(pa.table({"state": ["Late"], "team": ["sales"]}))
+        Decide(model, QUESTIONS, "State")(pa.table({"state": ["Late"], "team": ["sales"]}))

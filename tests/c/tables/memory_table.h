@@ -7,7 +7,8 @@
 #include "tables/table.h"
 
 static const char *const SAMPLE_TABLES[] = {
-    "Tickets\r\n\r\nid;text;;\r\n1;\"caf\xe9\r\n\"\"two\"\"\";;\r\n2;\"open\r\n3;a;b;c\r\nid;text;;\r\n",
+    "Tickets\r\n\r\nid;text;;\r\n1;\"caf\xe9\r\n\"\"two\"\"\";;\r\n2;\"open\r\n3;a;b;c\r\nid;text;;\r\n4;d\n5;e\n6;"
+    "f\n7;g\n",
     "\xef\xbb\xbfsep=|\nid| text\n1| a\n\n2| \"b\" \n",
     "{\"id\": 1,\n  \"text\": [\"a\\\"\"]\n}\n{\"id\": 2, \n\"three\"\n{\"id\": 4}",
 };

@@ -21,6 +21,9 @@ static void run_json(const uint8_t *data, size_t size) {
     pippin_buffer once = {0}, twice = {0}, decoded = {0};
     if (rewrite_json((const char *)data, size, &once))
         fuzz_check(rewrite_json(once.data, once.size, &twice) && once.size == twice.size);
+    pippin_arena verbatim = {0};
+    fuzz_ok(pippin_json_parse_verbatim(&verbatim, (const char *)data, size, &(const pippin_json *){0}, &fuzz_error));
+    pippin_arena_free(&verbatim);
     pippin_encoding encoding = {.name = size % 2 ? NULL : "utf-16"};
     if (fuzz_ok(pippin_decode_text(encoding, false, data, size, &decoded, &fuzz_error)))
         fuzz_check(is_utf8(decoded.data, decoded.size));
