@@ -85,7 +85,7 @@ static bool has_document(const char *messages) {
 static pippin_status add_document(pippin_cli *cli, run_request *run) {
     const char *document;
     size_t size;
-    PIPPIN_TRY((run->raw ? pippin_cli_read : pippin_cli_read_text)(cli, "-", &document, &size));
+    PIPPIN_TRY((run->raw ? pippin_cli_read_exact : pippin_cli_read_text)(cli, "-", &document, &size));
     if (!size) return PIPPIN_OK;
     size_t gap = run->prompt_size && !run->raw;
     char *joined = pippin_cli_need(pippin_arena_alloc(&cli->arena, size + gap + run->prompt_size + 1, 1));
