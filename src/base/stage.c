@@ -90,18 +90,17 @@ static bool settle_entry(int folder, const char *stage, const char *name) {
     return true;
 }
 
+/* The name before `name`, or the last one for NULL. NULL before the first. */
 static const char *previous(pippin_bytes names, const char *name) {
     const char *first = (const char *)names.data;
+    if (!name) name = first + names.size;
     if (name == first) return NULL;
     for (name--; name > first && name[-1];) name--;
     return name;
 }
 
-#define FROM_LAST(name, names)                                                                                         \
-    for (const char *name = (const char *)(names).data + (names).size; ((name) = previous(names, name));)
-
 static pippin_status sync_entries(const pippin_stage *stage, pippin_bytes names, pippin_error *err) {
-    FROM_LAST(name, names) {
+    for (const char *name = previous(names, NULL); name; name = previous(names, name)) {
         path subfolder = join(stage->folder, "", subfolder_of(name).text);
         if (strchr(name, '/') && pippin_is_folder(subfolder.text)) PIPPIN_TRY(pippin_sync_folder(subfolder.text, err));
     }
@@ -114,7 +113,7 @@ static pippin_status settle(const pippin_stage *stage, const char *owner, pippin
     path shown = join(owner, "shown", ""), list = join(owner, "names", "");
     if (!exists(folder, shown.text) && !move(folder, join(owner, "new", "").text, shown.text))
         return fail_entry(stage, owner, err);
-    FROM_LAST(name, names) {
+    for (const char *name = previous(names, NULL); name; name = previous(names, name)) {
         if (pippin_path_stays_inside(name) && !settle_entry(folder, owner, name)) return fail_entry(stage, name, err);
     }
     PIPPIN_TRY(sync_entries(stage, names, err));

@@ -28,7 +28,7 @@ void pippin_engine_destroy(pippin_engine *engine) {
 
 const pippin_compute *pippin_engine_compute(const pippin_engine *engine) { return &engine->compute; }
 
-void pippin_engine_detach(pippin_engine *engine) { engine->detached = true; }
+void pippin_engine_detach(pippin_engine *engine, bool detached) { engine->detached = detached; }
 
 pippin_status pippin_engine_pack(pippin_engine *engine, pippin_error *err) {
     return pippin_matrix_store_pack(engine->matrices, err);

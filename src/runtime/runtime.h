@@ -20,7 +20,7 @@ void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and be
 const pippin_compute *pippin_engine_compute(const pippin_engine *engine);
 /* Programs that are compiled from now on read no mapping once they are packed, so that writing to a model's files can
  * neither change their results nor fault. Without this, what is not repacked is read in place. */
-void pippin_engine_detach(pippin_engine *engine);
+void pippin_engine_detach(pippin_engine *engine, bool detached);
 
 /* Checks every op, folds constants and finds the weights. `function` stays unchanged while the program lives.
  * Not for two threads on one engine at once. */

@@ -90,8 +90,10 @@ static const char *last_part(pippin_arena *arena, const char *path) {
 }
 
 static pippin_status choose_kind(pippin_conversion *conversion, const pippin_source_kind **out) {
-    for (size_t i = 0; i < PIPPIN_COUNT(KINDS); i++)
-        if ((*out = KINDS[i])->accepts(conversion->source)) return PIPPIN_OK;
+    for (size_t i = 0; i < PIPPIN_COUNT(KINDS); i++) {
+        *out = KINDS[i];
+        if (KINDS[i]->accepts(conversion->source)) return PIPPIN_OK;
+    }
     pippin_location location; /* Its messages say best what a path lacks. */
     PIPPIN_TRY(pippin_locate_model(&conversion->arena, conversion->source, &location, conversion->err));
     return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is a Core ML package already, not a checkpoint",

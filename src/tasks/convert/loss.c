@@ -118,7 +118,8 @@ static pippin_status measure_language_model(gauge *g) {
         PIPPIN_TRY(pippin_model_decoder(g->models[side], &g->decoders[side], g->err));
         PIPPIN_TRY(pippin_sequence_create(g->decoders[side], &g->sequences[side], g->err));
         g->width = g->decoders[side]->vocab_size;
-        if (!(g->logits[side] = calloc(BLOCK_ROWS * g->width, sizeof(float)))) return pippin_fail_nomem(g->err);
+        g->logits[side] = calloc(BLOCK_ROWS * g->width, sizeof(float));
+        if (!g->logits[side]) return pippin_fail_nomem(g->err);
     }
     pippin_divergence sum = {0};
     PIPPIN_TRY(choose_tokens(g));
@@ -182,8 +183,10 @@ static pippin_status measure(pippin_conversion *conversion, pippin_status (*comp
     pippin_model_options options = {
         .size = sizeof options, .threads = conversion->options.threads, .math = PIPPIN_MATH_EXACT};
     pippin_status status = pippin_model_open(conversion->release.path, &options, &g.models[PACKAGE], g.err);
-    if (status == PIPPIN_OK)
+    if (status == PIPPIN_OK) {
+        pippin_engine_detach(g.models[PACKAGE]->engine, false); /* Nobody else writes in the stage. */
         status = pippin_reference_open(conversion->source, options.threads, NULL, &g.models[SOURCE], g.err);
+    }
     if (status == PIPPIN_OK) status = compare(&g);
     for (int side = 0; side < SIDES; side++) {
         free(g.logits[side]);

@@ -143,7 +143,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
     PIPPIN_TRY(pippin_engine_create(model->options.threads, model->options.math, &model->engine, err));
-    pippin_engine_detach(model->engine);
+    pippin_engine_detach(model->engine, true);
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);
     model->info.kernels = pippin_cpu_level_name(compute->kernels.level);

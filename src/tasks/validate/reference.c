@@ -6,6 +6,7 @@
 static pippin_status open_in_fp32(const char *path, const pippin_model_options *options, pippin_model **out,
                                   pippin_error *err) {
     PIPPIN_TRY(pippin_model_open(path, options, out, err));
+    pippin_engine_detach((*out)->engine, false); /* It lives for one comparison, which is worth no copy. */
     /* Only states keep their declared type while running, and nothing has been compiled yet. */
     const pippin_graph *graph = (*out)->graph;
     for (size_t i = 0; i < graph->function_count; i++) {

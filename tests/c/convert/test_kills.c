@@ -19,7 +19,8 @@ static int countdown; /* The call that takes it to 0 is the one. */
 static bool deadly, plain_file_system;
 
 static bool fails(void) {
-    if (!countdown || --countdown) return false;
+    if (!countdown) return false;
+    if (--countdown) return false;
     if (deadly) raise(SIGKILL);
     errno = EIO;
     return true;
