@@ -29,7 +29,7 @@ static pippin_status check_under(pippin_cli *cli, const char *path, int depth, c
 
 pippin_status pippin_cli_check_not_model(pippin_cli *cli, const pippin_model *model, const char *output) {
     const pippin_model_info *info = pippin_model_describe(model);
-    if (!output || !pippin_is_file(output)) return PIPPIN_OK;
+    if (!output || !pippin_is_file(strcmp(output, "-") != 0 ? output : "/dev/stdout")) return PIPPIN_OK;
     bool whole = info->is_package && !pippin_folder_has(info->path, "meta.yaml");
     PIPPIN_TRY(check_under(cli, info->path, whole, output));
     return info->tokenizer_folder ? check_under(cli, info->tokenizer_folder, 0, output) : PIPPIN_OK;

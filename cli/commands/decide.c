@@ -9,6 +9,7 @@
 #include "decisions/rows.h"
 #include "decisions/sink.h"
 #include "model.h"
+#include "model_files.h"
 #include "report.h"
 
 enum { FORMAT_AUTO, FORMAT_JSONL, FORMAT_CSV, FORMAT_BARS };
@@ -215,7 +216,7 @@ static pippin_status run(job *j) {
     PIPPIN_TRY(pippin_rows_check(&j->batch, &j->plan));
     PIPPIN_TRY(plan_columns(j));
     PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
-    PIPPIN_TRY(pippin_sink_check_model(cli, j->output_path, j->model));
+    PIPPIN_TRY(pippin_cli_check_not_model(cli, j->model, j->output_path));
     PIPPIN_TRY(pippin_decider_create(j->model, &j->decider, cli->err));
     PIPPIN_TRY(pippin_sink_open(&j->sink, cli, j->output_path, j->resume));
     if (j->sink.file.partial) {

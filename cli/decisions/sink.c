@@ -9,42 +9,11 @@
 #include "decisions/printable.h"
 
 static const char *const SUFFIXES[] = {".partial", ".journal"};
-enum { MODEL_DEPTH = 4 }; /* X.mlpackage/Data/com.apple.CoreML/weights/weight.bin */
 
 pippin_status pippin_sink_check_input(pippin_cli *cli, const char *path, const char *input) {
     for (size_t i = 0; i < PIPPIN_COUNT(SUFFIXES) && strcmp(path, "-") != 0; i++)
         PIPPIN_TRY(pippin_check_not_input(pippin_cli_format(cli, "%s%s", path, SUFFIXES[i]), input, cli->err));
     return pippin_check_not_input(path, input, cli->err);
-}
-
-/* By extension, since results may well be kept in a model's folder. */
-static pippin_status check_folder(pippin_cli *cli, const char *path, const char *folder, int depth) {
-    static const char *const extensions[] = {".json", ".jinja", ".safetensors", ".bin", ".mlmodel", ".mil"};
-    const char **names;
-    size_t count;
-    if (!folder || !depth || pippin_list_folder(&cli->arena, folder, &names, &count, NULL) != PIPPIN_OK)
-        return PIPPIN_OK;
-    for (size_t i = 0; i < count; i++) {
-        const char *inside = pippin_cli_format(cli, "%s/%s", folder, names[i]);
-        for (size_t k = 0; k < PIPPIN_COUNT(extensions); k++)
-            if (pippin_ends_with(inside, extensions[k])) PIPPIN_TRY(pippin_check_not_input(path, inside, cli->err));
-        if (*names[i] != '.') PIPPIN_TRY(check_folder(cli, path, inside, depth - 1));
-    }
-    return PIPPIN_OK;
-}
-
-pippin_status pippin_sink_check_model(pippin_cli *cli, const char *path, const pippin_model *model) {
-    const pippin_model_info *info = pippin_model_describe(model);
-    PIPPIN_TRY(pippin_check_not_input(path, info->path, cli->err));
-    PIPPIN_TRY(check_folder(cli, path, info->path, MODEL_DEPTH));
-    static const char *const companions[] = {
-        "tokenizer.json",      "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json",
-        "chat_template.jinja", "chat_template.json",    "generation_config.json",  "config.json",
-        "coreml_config.json",  "coreml_artifacts.json"};
-    for (size_t i = 0; info->tokenizer_folder && i < PIPPIN_COUNT(companions); i++)
-        PIPPIN_TRY(pippin_check_not_input(path, pippin_cli_format(cli, "%s/%s", info->tokenizer_folder, companions[i]),
-                                          cli->err));
-    return PIPPIN_OK;
 }
 
 /* False if the partial file could not be moved. Its journal may be missing. */

@@ -27,9 +27,8 @@ typedef struct {
     const char *set_aside;               /* Where an earlier run's partial file went, without its suffix; or NULL. */
 } pippin_sink;
 
-/* These fail if writing to `path`, which is "-" for standard output, would change the input or the model. */
+/* Fails if writing to `path`, which is "-" for standard output, would change the input. */
 pippin_status pippin_sink_check_input(pippin_cli *cli, const char *path, const char *input);
-pippin_status pippin_sink_check_model(pippin_cli *cli, const char *path, const pippin_model *model);
 
 /* Without `resume`, what an earlier run left gets another name. A file, unlike a stream, must then be begun. */
 pippin_status pippin_sink_open(pippin_sink *sink, pippin_cli *cli, const char *path, bool resume);
