@@ -7,7 +7,7 @@ PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackag
 PREFIX ?= /usr/local
 export PREFIX MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: install deb wheel all deps run test quick lint format coverage fuzz bench clean
+.PHONY: install deb wheel all deps run test quick lint format coverage same-bits fuzz bench clean
 
 all:
 	@scripts/build.sh build pippin_installable
@@ -28,6 +28,11 @@ test quick lint format:
 # ARGS are pytest's.
 coverage:
 	@scripts/coverage.sh $(ARGS)
+
+# Compares logits and converted packages with those of the commit BASE. ARGS are pytest's.
+BASE ?= HEAD
+same-bits:
+	@scripts/same-bits.sh $(BASE) $(ARGS)
 
 # ARGS: [--seconds N] [--corpus FOLDER] [TARGET...]
 fuzz:
