@@ -122,7 +122,8 @@ def test_commands(run, script):
         for line in script.splitlines():
             rehearse(shlex.split(line, comments=True))
     else:
-        run("bash", "-euo", "pipefail", "-c", script)
+        typed = "echo Hi >typed; trap 'exec <typed' DEBUG\n"  # Each command finds something on its standard input.
+        run("bash", "-euo", "pipefail", "-c", typed + script)
 
 
 @pytest.mark.parametrize("code", blocks("python"))

@@ -38,7 +38,7 @@ def refused(pippin):
             capture_output=True,
             preexec_fn=lambda: cap(address_space),
         )
-        said = (result.stderr + result.stdout[-1000:]).decode(errors="replace")
+        said = (result.stderr + result.stdout[-4000:]).decode(errors="replace")
         assert result.returncode in (1, 2) and message in said, f"status {result.returncode}: {said}"
 
     return check
