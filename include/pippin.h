@@ -11,6 +11,7 @@
 #define PIPPIN_H
 
 #include "pippin/bench.h"
+#include "pippin/cache.h"
 #include "pippin/chat.h"
 #include "pippin/convert.h"
 #include "pippin/core.h"
@@ -19,6 +20,7 @@
 #include "pippin/generate.h"
 #include "pippin/model.h"
 #include "pippin/predict.h"
+#include "pippin/schedule.h"
 #include "pippin/tokenizer.h"
 #include "pippin/validate.h"
 

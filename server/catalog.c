@@ -4,16 +4,44 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "sharing.h"
+#include "base/memory.h"
 
 pippin_status pippin_catalog_add(pippin_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
     pippin_served *served = &catalog->models[catalog->count++];
     *served = (pippin_served){name, model, .is_decision = pippin_model_is_decision(model)};
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
-    PIPPIN_TRY(pippin_model_chat(model, &served->chat, err));
-    served->message_end = pippin_message_end_token(served->chat);
+    return pippin_model_chat(model, &served->chat, err);
+}
+
+/* `*bytes` is what one request can need. */
+static pippin_status prepare(const pippin_served *served, uint64_t *bytes, pippin_error *err) {
+    pippin_decider *decider = NULL;
+    pippin_session *session = NULL;
+    PIPPIN_TRY(served->is_decision ? pippin_decider_create(served->model, &decider, err)
+                                   : pippin_session_create(served->model, &session, err));
+    *bytes = session ? pippin_model_describe(served->model)->state_bytes + pippin_session_working_bytes(session) : 0;
+    pippin_session_destroy(session);
+    pippin_decider_destroy(decider);
     return PIPPIN_OK;
+}
+
+pippin_status pippin_catalog_prepare(const pippin_catalog *catalog, uint64_t cache_bytes, pippin_error *err) {
+    uint64_t most = 0, bytes;
+    const char *name = NULL;
+    for (const pippin_served *at = catalog->models; at < catalog->models + catalog->count; at++) {
+        PIPPIN_TRY(prepare(at, &bytes, err));
+        if (bytes > most) most = bytes, name = at->name;
+    }
+    size_t container = pippin_container_memory_left();
+    if (most > container)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT,
+                           "one session of %s needs %.0f MB, but this container has %.0f MB left; lower --context",
+                           name, (double)most / 1e6 + 0.5, (double)container / 1e6);
+    if (most <= cache_bytes) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_LIMIT,
+                       "one session of %s needs %.0f MB; raise --cache-memory or lower --context", name,
+                       (double)most / 1e6 + 0.5);
 }
 
 void pippin_catalog_close(pippin_catalog *catalog) {

@@ -13,8 +13,7 @@ typedef struct {
     pippin_model *model;
     const pippin_chat *chat;
     bool is_decision;
-    int32_t message_end; /* See sharing.h. */
-    int64_t created;     /* When its files last changed. */
+    int64_t created; /* When its files last changed. */
 } pippin_served;
 
 typedef struct {
@@ -24,6 +23,8 @@ typedef struct {
 
 /* Takes the model, whatever the result, and reads its tokenizer. `name` outlives the catalog, which has room. */
 pippin_status pippin_catalog_add(pippin_catalog *catalog, const char *name, pippin_model *model, pippin_error *err);
+/* Packs the weights, and checks that a request of each model can fill its context within `cache_bytes`. */
+pippin_status pippin_catalog_prepare(const pippin_catalog *catalog, uint64_t cache_bytes, pippin_error *err);
 void pippin_catalog_close(pippin_catalog *catalog);
 
 /* A lone model answers to any name. Without a name: the first model of the wanted kind, or else the first. */

@@ -26,13 +26,13 @@ static const char MODEL_PATH[] = "/v1/models/";
 static void answer_asset(pippin_exchange *exchange) { pippin_buffer_add_text(&exchange->text, exchange->route->asset); }
 
 static void answer_health(pippin_exchange *exchange) {
-    bool draining = pippin_scheduler_read_stats(exchange->service->scheduler).draining;
+    bool draining = pippin_jobs_read_stats(exchange->service->jobs).draining;
     if (draining) exchange->status = 503;
     pippin_buffer_format(&exchange->text, "{\"status\":\"%s\"}", draining ? "stopping" : "ok");
 }
 
 static void answer_metrics(pippin_exchange *exchange) {
-    pippin_scheduler_stats stats = pippin_scheduler_read_stats(exchange->service->scheduler);
+    pippin_job_stats stats = pippin_jobs_read_stats(exchange->service->jobs);
     pippin_metrics_write(&exchange->service->metrics, &stats, &exchange->text);
 }
 
@@ -60,13 +60,9 @@ static bool run_task(pippin_exchange *exchange) {
     pippin_task_request *request = &exchange->request;
     pippin_refusal *refusal = &exchange->refusal;
     if (!pippin_intake_read(&service->intake, &exchange->body, exchange->route->task, request, refusal)) return false;
-    if (pippin_intake_screen(&service->intake, request, exchange->head.client, &exchange->output)) {
-        *refusal = exchange->output.refusal;
-        return !refusal->status;
-    }
     if (!pippin_cache_owner_of(exchange->head.authorization, request->cache_key, request->user, &request->owner))
         return pippin_refuse_nomem(refusal);
-    exchange->job = pippin_job_submit(service->scheduler, request, exchange->head.client, refusal);
+    exchange->job = pippin_job_submit(service->jobs, request, exchange->head.client, refusal);
     if (!exchange->job) return false;
     exchange->request.arena = (pippin_arena){0};
     collect(exchange, exchange->request.stream ? PIPPIN_UNTIL_STARTED : PIPPIN_UNTIL_DONE);

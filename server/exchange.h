@@ -11,7 +11,7 @@
 typedef struct {
     pippin_server_options options;
     const pippin_catalog *catalog;
-    pippin_scheduler *scheduler;
+    pippin_jobs *jobs;
     pippin_intake intake;
     pippin_metrics metrics;
 } pippin_service;

@@ -7,6 +7,7 @@
 #include "exchange.h"
 #include "listener.h"
 
+enum { STACK_BYTES = 8 << 20 }; /* Templates and JSON recurse, and some systems give threads little. */
 enum {
     SPARE_CONNECTIONS = 256, /* Besides those of running and queued requests. */
     STREAM_BLOCK = 16 << 10,
@@ -150,7 +151,7 @@ static pippin_status start(pippin_server *server, pippin_error *err) {
     pippin_server_options *options = &service->options;
     PIPPIN_TRY(pippin_listener_open(options->host, options->port, &server->listener, err));
     options->access.loopback = server->listener.loopback;
-    pippin_status status = pippin_scheduler_start(service->catalog, options->limits, &service->scheduler, err);
+    pippin_status status = pippin_jobs_start(service->catalog, options->limits, &service->jobs, err);
     if (status != PIPPIN_OK) {
         close(server->listener.socket);
         return status;
@@ -160,7 +161,7 @@ static pippin_status start(pippin_server *server, pippin_error *err) {
         {MHD_OPTION_LISTEN_SOCKET, server->listener.socket},
         {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)(options->limits.parallel + options->limits.queue + SPARE_CONNECTIONS)},
         {MHD_OPTION_CONNECTION_TIMEOUT, options->idle_seconds},
-        {MHD_OPTION_THREAD_STACK_SIZE, PIPPIN_SERVER_STACK_BYTES},
+        {MHD_OPTION_THREAD_STACK_SIZE, STACK_BYTES},
         {MHD_OPTION_END},
     };
     unsigned flags = MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC;
@@ -189,10 +190,9 @@ bool pippin_server_is_loopback(const pippin_server *server) { return server->lis
 void pippin_server_stop(pippin_server *server) {
     if (!server) return;
     if (server->daemon) {
-        pippin_scheduler_drain(server->service.scheduler);
+        pippin_jobs_drain(server->service.jobs);
         MHD_stop_daemon(server->daemon);
     }
-    pippin_scheduler_destroy(server->service.scheduler);
-    pippin_intake_close(&server->service.intake);
+    pippin_jobs_destroy(server->service.jobs);
     free(server);
 }

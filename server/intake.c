@@ -13,13 +13,6 @@ void pippin_intake_open(pippin_intake *intake, const pippin_catalog *catalog, si
     intake->max_body = max_body;
     intake->max_held =
         pippin_max(max_body, pippin_min(MAX_HELD_BODIES * max_body, pippin_container_memory_left() / 16));
-    /* A failure here is the scheduler's to report, when it is asked for a decision. */
-    for (size_t i = 0; i < catalog->count; i++)
-        (void)pippin_decider_create(catalog->models[i].model, &intake->screeners[i], NULL);
-}
-
-void pippin_intake_close(pippin_intake *intake) {
-    for (size_t i = 0; i < PIPPIN_COUNT(intake->screeners); i++) pippin_decider_destroy(intake->screeners[i]);
 }
 
 bool pippin_intake_check_size(const pippin_intake *intake, uint64_t size, pippin_refusal *refusal) {
@@ -84,28 +77,4 @@ bool pippin_intake_read(pippin_intake *intake, pippin_body *body, pippin_task_ki
     pippin_buffer_free(&body->bytes);
     hold(intake, body, good ? out->body_size : 0, refusal);
     return good;
-}
-
-static bool client_is_there(void *context) {
-    const pippin_client *client = context;
-    return !client->has_left(client->context);
-}
-
-bool pippin_intake_screen(pippin_intake *intake, const pippin_task_request *request, pippin_client client,
-                          pippin_output *output) {
-    pippin_decider *screener = intake->screeners[request->served - intake->catalog->models];
-    if (request->body_size <= PIPPIN_SMALL_BODY || !screener) return false;
-    pippin_decide_options options = {.size = sizeof options,
-                                     .model_name = request->served->name,
-                                     .callback = client_is_there,
-                                     .context = &client,
-                                     .refuse_only = true};
-    char *reply;
-    pippin_error err;
-    pthread_mutex_lock(&intake->screening);
-    pippin_status status = pippin_decide(screener, request->body, request->body_size, &options, &reply, &err);
-    if (status != PIPPIN_ERR_CANCELLED) pippin_output_set_decision(output, screener, status, reply, &err);
-    pthread_mutex_unlock(&intake->screening);
-    pippin_free(reply);
-    return status != PIPPIN_ERR_CANCELLED;
 }

@@ -5,21 +5,18 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "scheduler.h"
+#include "jobs.h"
 
 typedef struct {
     const pippin_catalog *catalog;
     size_t max_body, max_held;
     atomic_size_t held;      /* Bytes of all bodies, but for small ones. */
     pthread_mutex_t reading; /* Reading a body takes several times its size, so large ones take turns. */
-    pthread_mutex_t screening;
-    pippin_decider *screeners[PIPPIN_CATALOG_MAX_MODELS]; /* They never compute. NULL where a model cannot decide. */
 } pippin_intake;
-#define PIPPIN_INTAKE_INIT {.reading = PTHREAD_MUTEX_INITIALIZER, .screening = PTHREAD_MUTEX_INITIALIZER}
+#define PIPPIN_INTAKE_INIT {.reading = PTHREAD_MUTEX_INITIALIZER}
 
 /* Once the models are ready. */
 void pippin_intake_open(pippin_intake *intake, const pippin_catalog *catalog, size_t max_body);
-void pippin_intake_close(pippin_intake *intake);
 
 typedef struct {
     pippin_buffer bytes;
@@ -34,10 +31,5 @@ bool pippin_intake_receive(pippin_intake *intake, pippin_body *body, const char 
 bool pippin_intake_read(pippin_intake *intake, pippin_body *body, pippin_task_kind kind, pippin_task_request *out,
                         pippin_refusal *refusal);
 void pippin_intake_release(pippin_intake *intake, pippin_body *body);
-
-/* Settles a large decision that has no question for the model, as when its state is too long, so that the scheduler
- * spends no time on it. False, with `output` untouched, for any other request. */
-bool pippin_intake_screen(pippin_intake *intake, const pippin_task_request *request, pippin_client client,
-                          pippin_output *output);
 
 #endif

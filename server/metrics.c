@@ -40,17 +40,19 @@ static void write_histogram(pippin_buffer *out, const char *name, const char *he
                          histogram->count);
 }
 
-void pippin_metrics_write(pippin_metrics *metrics, const pippin_scheduler_stats *stats, pippin_buffer *out) {
+void pippin_metrics_write(pippin_metrics *metrics, const pippin_job_stats *stats, pippin_buffer *out) {
     const struct {
         const char *name, *type, *help;
         uint64_t value;
     } values[] = {
         {"requests_running", "gauge", "Requests that are being computed.", stats->running},
         {"requests_queued", "gauge", "Requests that are waiting.", stats->queued},
-        {"sessions", "gauge", "Sessions, busy or kept for their caches.", stats->sessions},
-        {"cache_bytes", "gauge", "Memory that sessions count for, as if their caches were full.", stats->cache_bytes},
+        {"sessions", "gauge", "Sessions, busy or kept for later requests.", stats->scheduler.sessions},
+        {"cache_bytes", "gauge", "Memory of the KV cache and the sessions.", stats->scheduler.bytes},
         {"cache_limit_bytes", "gauge", "The bound on that.", stats->cache_limit},
-        {"steps_total", "counter", "Steps, each shared by the running requests of a model.", stats->steps},
+        {"steps_total", "counter", "Steps, each shared by the running requests of a model.", stats->scheduler.steps},
+        {"pauses_total", "counter", "Times that a generation gave up its pages to an older one.",
+         stats->scheduler.pauses},
         {"prompt_tokens_total", "counter", "Tokens in the prompts of generations.", stats->prompt_tokens},
         {"cached_tokens_total", "counter", "Those of them that were found in a cache.", stats->cached_tokens},
         {"generated_tokens_total", "counter", "Tokens generated.", stats->generated_tokens},

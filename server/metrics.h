@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "scheduler.h"
+#include "jobs.h"
 
 enum { PIPPIN_METRICS_BUCKETS = 12, PIPPIN_METRICS_MAX_OUTCOMES = 256 };
 
@@ -27,6 +27,6 @@ typedef struct {
 /* `route` is static text. `output` is NULL for a request that was not a job. */
 void pippin_metrics_record(pippin_metrics *metrics, const char *route, unsigned status, double seconds,
                            const pippin_output *output);
-void pippin_metrics_write(pippin_metrics *metrics, const pippin_scheduler_stats *stats, pippin_buffer *out);
+void pippin_metrics_write(pippin_metrics *metrics, const pippin_job_stats *stats, pippin_buffer *out);
 
 #endif

@@ -2,13 +2,13 @@
  *
  *   http.c       libmicrohttpd, a thread for each connection
  *   exchange.c   one request and its reply: access.c admits it, intake.c reads it, reply.c writes the answer
- *   scheduler.c  the one thread that computes, on sessions from slots.c, whose caches sharing.c guards */
+ *   jobs.c       hands requests to the library's scheduler, and their output back */
 #ifndef PIPPIN_SERVER_SERVER_H
 #define PIPPIN_SERVER_SERVER_H
 
 #include "access.h"
 #include "catalog.h"
-#include "scheduler.h"
+#include "jobs.h"
 
 typedef struct pippin_server pippin_server;
 
@@ -16,7 +16,7 @@ typedef struct {
     const char *host;
     unsigned port; /* 0: any free one. */
     pippin_access access;
-    pippin_scheduler_limits limits;
+    pippin_job_limits limits;
     size_t max_body;
     unsigned idle_seconds;
     bool quiet;

@@ -30,7 +30,7 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
         {"allow-origin", "ORIGIN", "Let web pages of this origin, or *, call the server; may repeat", .list = &origins},
         {"allow-host", "NAME", "Answer to this Host, or *, besides loopback's; may repeat", .list = &hosts},
         {"parallel", "N", "Generations at once (default: 8)", .integer = &parallel, .min = 1,
-         .max = PIPPIN_SCHEDULER_MAX_PARALLEL},
+         .max = PIPPIN_MAX_PARALLEL},
         {"queue", "N", "Further requests that may wait (default: 64)", .integer = &queue, .max = 4096},
         {"cache-memory", "MB",
          "Bound on all sessions' caches and working memory (default: 4000, or less in a container)", .integer = &cache,
@@ -50,7 +50,7 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
     if (key && !*key) pippin_cli_wrong_usage(cli, "the API key is empty");
     server->port = (unsigned)port;
     server->access = (pippin_access){key, hosts.items, origins.items, hosts.count, origins.count};
-    server->limits = (pippin_scheduler_limits){(size_t)parallel, (size_t)queue, (uint64_t)cache * MEGABYTE};
+    server->limits = (pippin_job_limits){(size_t)parallel, (size_t)queue, (uint64_t)cache * MEGABYTE};
     server->max_body = (size_t)body;
     server->idle_seconds = (unsigned)idle;
 }

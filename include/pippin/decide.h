@@ -11,6 +11,7 @@
 #ifndef PIPPIN_DECIDE_H
 #define PIPPIN_DECIDE_H
 
+#include "pippin/cache.h"
 #include "pippin/model.h"
 
 typedef struct pippin_decider pippin_decider; /* For one thread at a time. Its model outlives it. */
@@ -33,6 +34,8 @@ PIPPIN_API const char *pippin_decider_name(const pippin_decider *decider);
 
 /* Called on the caller's thread, before and many times during each call of the model. Returning false cancels. */
 typedef bool pippin_decide_callback(void *context);
+/* Likewise, once before each call of the model, with its number of tokens. */
+typedef bool pippin_pass_callback(void *context, size_t tokens);
 
 typedef struct {
     size_t size;
@@ -42,11 +45,9 @@ typedef struct {
     void *context;
     /* "<|im_end|>" in the state or a question becomes that token, as upstream. By default it stays text. */
     bool parse_special;
-    /* Replies only if every question is refused: the first that needs the model gives PIPPIN_ERR_CANCELLED. */
-    bool refuse_only;
-    /* A chat model keeps its last prompt, so the time taken shows how far the next one agrees with it. Of the earlier
-     * request's text, all or a multiple of this many tokens is reused. 0: any part. SIZE_MAX: none, ever again. */
-    size_t reuse_step;
+    pippin_cache *cache;               /* For a chat model's prompts. NULL: the decider keeps its last one. */
+    const char *client;                /* Whose request it is, for the cache; may be NULL. */
+    pippin_pass_callback *before_pass; /* Also gets `context`. */
 } pippin_decide_options;
 #define PIPPIN_DECIDE_OPTIONS_INIT {sizeof(pippin_decide_options)}
 

@@ -6,6 +6,7 @@
 #ifndef PIPPIN_GENERATE_H
 #define PIPPIN_GENERATE_H
 
+#include "pippin/cache.h"
 #include "pippin/model.h"
 
 typedef struct pippin_session pippin_session; /* For one thread at a time. */
@@ -40,6 +41,9 @@ typedef struct {
     size_t stop_count;
     bool logprobs;       /* Of the model's own distribution, before penalties and temperature. */
     size_t top_logprobs; /* Alternatives for each token; implies `logprobs`. */
+    pippin_cache *cache; /* Unless NULL, it keeps what is computed, and the session itself keeps nothing. */
+    const char *client;  /* Whose request it is, for the cache; may be NULL. */
+    bool recompute;      /* Nothing of the prompt is reused. */
 } pippin_generate_options;
 #define PIPPIN_GENERATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_generate_options),                                                                                  \
@@ -97,7 +101,8 @@ PIPPIN_API void pippin_session_destroy(pippin_session *session);
  * lives as long as the model. */
 PIPPIN_API const char *pippin_session_notice(const pippin_session *session);
 
-/* The memory that the session keeps besides the model's `state_bytes`. It grows with the largest step so far. */
+/* The memory that the session keeps besides its KV cache, which grows with its tokens up to the model's `state_bytes`.
+ */
 PIPPIN_API uint64_t pippin_session_working_bytes(const pippin_session *session);
 
 /* How many of a prompt's tokens the session would not have to compute; for choosing among idle sessions. */
@@ -105,8 +110,6 @@ PIPPIN_API size_t pippin_session_cached(const pippin_session *session, const int
 /* Ends the session's request and gives it a copy of the cache of `from`, another session of its model. */
 PIPPIN_API pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_session *from,
                                                    pippin_error *err);
-/* Ends the session's request, and lets no later one reuse more than the first `count` tokens of its cache. */
-PIPPIN_API void pippin_session_trim_cache(pippin_session *session, size_t count);
 
 /* Replaces any earlier request; computes nothing yet. The prompt and the options are copied. PIPPIN_ERR_LIMIT: the
  * prompt leaves no room in the context or the model's max_length. After a failure the session has no request, and

@@ -12,16 +12,15 @@ from .errors import ArgumentError
 
 
 class Deciders:
-    def __init__(self, model: Handle) -> None:
-        self._model = model
+    def __init__(self, model: Handle, cache: Handle) -> None:
+        self._model, self._cache = model, cache
         self._idle: list[Handle] = []
 
     def _take(self) -> Handle:
         try:
             return self._idle.pop()
         except IndexError:
-            model = self._model
-            return interruptible(lambda: Handle("decider_create", "decider_destroy", model, parent=model))
+            return interruptible(lambda: Handle("decider_create", "decider_destroy", self._model, parent=self._cache))
 
     def decide(
         self, state: object, questions: Mapping[str, Any], temperature: float | None, parse_special: bool
@@ -35,6 +34,7 @@ class Deciders:
         settings = options(
             _structs.DecideOptions, temperature=temperature or 0, callback=callback, parse_special=parse_special
         )
+        settings.cache = self._cache.pointer
         decider = self._take()
 
         def work() -> tuple[dict[str, Any], list[str]]:

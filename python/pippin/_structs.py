@@ -142,6 +142,9 @@ class GenerateOptions(Structure):
         ("stop_count", c_size_t),
         ("logprobs", c_bool),
         ("top_logprobs", c_size_t),
+        ("cache", c_void_p),
+        ("client", c_char_p),
+        ("recompute", c_bool),
     ]
 
 
@@ -186,8 +189,9 @@ class DecideOptions(Structure):
         ("callback", DecideCallback),
         ("context", c_void_p),
         ("parse_special", c_bool),
-        ("refuse_only", c_bool),
-        ("reuse_step", c_size_t),
+        ("cache", c_void_p),
+        ("client", c_char_p),
+        ("before_pass", c_void_p),
     ]
 
 

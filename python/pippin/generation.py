@@ -18,7 +18,7 @@ from .errors import ArgumentError, CancelledError
 
 _MODEL_DEFAULT = -1
 _FROM_MODEL = ("temperature", "top_p", "min_p", "repetition_penalty")
-_MAX_IDLE_SESSIONS = 2  # Each keeps a whole cache.
+_MAX_IDLE_SESSIONS = 2
 
 
 class Sampling(TypedDict, total=False):
@@ -91,26 +91,18 @@ def _options(sampling: Sampling, no_text: bool) -> _structs.GenerateOptions:
 
 
 class Sessions:
-    """A model's idle sessions. A request takes the one whose cache holds most of its prompt."""
+    """A model's idle sessions. What they computed is in the model's cache."""
 
-    def __init__(self, model: Handle) -> None:
-        self._model = model
+    def __init__(self, model: Handle, cache: Handle) -> None:
+        self._model, self.cache = model, cache
         self._idle: list[Handle] = []
         self._lock = threading.Lock()
 
-    def take(self, prompt: NDArray[np.int32]) -> Handle:
+    def take(self) -> Handle:
         with self._lock:
             if self._idle:
-                best = max(
-                    self._idle, key=lambda idle: library().pippin_session_cached(idle, prompt.ctypes, prompt.size)
-                )
-                self._idle.remove(best)
-                return best
-        model = self._model
-        session = interruptible(lambda: Handle("session_create", "session_destroy", model, parent=model))
-        if notice := library().pippin_session_notice(session):
-            warnings.warn(notice.decode(errors="replace"), stacklevel=2)
-        return session
+                return self._idle.pop()
+        return interruptible(lambda: Handle("session_create", "session_destroy", self._model, parent=self.cache))
 
     def give_back(self, session: Handle) -> None:
         with self._lock:
@@ -126,7 +118,8 @@ class Generation(Iterator[str]):
 
     def __init__(self, sessions: Sessions, prompt: NDArray[np.int32], sampling: Sampling, no_text: bool) -> None:
         settings = _options(sampling, no_text)
-        session = sessions.take(prompt)
+        settings.cache = sessions.cache.pointer
+        session = sessions.take()
         try:
             call("session_start", session, prompt.ctypes, prompt.size, byref(settings))
         except Exception:

@@ -36,15 +36,20 @@ from .state import State
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
+_CACHED_CONTEXTS = 2
+_LEAST_CACHE_BYTES = 64 << 20
+
 
 class _Open:
     """Everything that holds the C model, so that dropping this closes it."""
 
     def __init__(self, path: str, settings: _structs.ModelOptions) -> None:
         self.handle = interruptible(lambda: Handle("model_open", "model_close", encode(path), byref(settings)))
-        self.sessions = Sessions(self.handle)
-        self.deciders = Deciders(self.handle)
         self.info: _structs.ModelInfo = library().pippin_model_describe(self.handle).contents
+        cache_bytes = max(_CACHED_CONTEXTS * self.info.state_bytes, _LEAST_CACHE_BYTES)
+        self.cache = Handle("cache_create", "cache_destroy", cache_bytes, parent=self.handle)
+        self.sessions = Sessions(self.handle, self.cache)
+        self.deciders = Deciders(self.handle, self.cache)
         self.tokenizer_lock = threading.Lock()
 
     def fetch_named_tokenizer(self) -> None:
@@ -60,7 +65,7 @@ class _Open:
                     f"{path} has no tokenizer.json beside it (see tokenizer=), and names: {error}"
                 ) from None
             call("model_set_tokenizer", self.handle, encode(found.path))
-            self.sessions = Sessions(self.handle)  # The old ones lack the stop ids that came with it.
+            self.sessions = Sessions(self.handle, self.cache)  # The old ones lack the stop ids that came with it.
 
 
 class Model:

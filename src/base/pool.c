@@ -43,6 +43,8 @@ struct pippin_pool { // NOLINT(clang-analyzer-optin.performance.Padding): the pa
     _Alignas(LINE) atomic_bool has_sleepers, closing;
     bool oversubscribed;
     int threads, started;
+    size_t users; /* This and `next` are under `pools_lock`. */
+    pippin_pool *next;
     pthread_mutex_t sleep_lock;
     pthread_cond_t wake;
     worker workers[PIPPIN_MAX_THREADS - 1];
@@ -153,31 +155,21 @@ static int start_workers(pippin_pool *pool) {
     return failure;
 }
 
-pippin_status pippin_pool_create(int threads, pippin_pool **out, pippin_error *err) {
-    *out = NULL;
-    if (threads < 0 || threads > PIPPIN_MAX_THREADS)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%d threads: the number must be from 1 to %d, or 0 for automatic",
-                           threads, PIPPIN_MAX_THREADS);
-    int available = pippin_cpu_count();
-    if (!threads) threads = available < PIPPIN_MAX_THREADS ? available : PIPPIN_MAX_THREADS;
-    pippin_pool *pool = aligned_alloc(LINE, sizeof *pool);
-    if (!pool) return pippin_fail_nomem(err);
-    *pool = (pippin_pool){.caller_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .wake = PTHREAD_COND_INITIALIZER,
-                          .threads = threads,
-                          .oversubscribed = threads > available};
-    int failure = start_workers(pool);
-    if (failure) {
-        pippin_pool_destroy(pool);
-        return pippin_fail(err, PIPPIN_ERR_NOMEM, "cannot start %d threads: %s", threads, strerror(failure));
-    }
-    *out = pool;
-    return PIPPIN_OK;
+static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
+static pippin_pool *pools;
+
+static void lock_pools(void) { pthread_mutex_lock(&pools_lock); }
+static void unlock_pools(void) { pthread_mutex_unlock(&pools_lock); }
+
+/* Workers do not survive a fork, so the child must start its own. */
+static void forget_pools(void) {
+    pools = NULL;
+    unlock_pools();
 }
 
-void pippin_pool_destroy(pippin_pool *pool) {
-    if (!pool) return;
+static void watch_forks(void) { pthread_atfork(lock_pools, unlock_pools, forget_pools); }
+
+static void stop(pippin_pool *pool) {
     pool->closing = true;
     wake_sleepers(pool);
     for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
@@ -185,6 +177,51 @@ void pippin_pool_destroy(pippin_pool *pool) {
     pthread_mutex_destroy(&pool->sleep_lock);
     pthread_mutex_destroy(&pool->caller_lock);
     free(pool);
+}
+
+static pippin_status start(int threads, bool oversubscribed, pippin_pool **out, pippin_error *err) {
+    pippin_pool *pool = aligned_alloc(LINE, sizeof *pool);
+    if (!pool) return pippin_fail_nomem(err);
+    *pool = (pippin_pool){.caller_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
+                          .wake = PTHREAD_COND_INITIALIZER,
+                          .threads = threads,
+                          .oversubscribed = oversubscribed,
+                          .next = pools};
+    int failure = start_workers(pool);
+    if (failure) {
+        stop(pool);
+        return pippin_fail(err, PIPPIN_ERR_NOMEM, "cannot start %d threads: %s", threads, strerror(failure));
+    }
+    *out = pools = pool;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_pool_acquire(int threads, pippin_pool **out, pippin_error *err) {
+    *out = NULL;
+    if (threads < 0 || threads > PIPPIN_MAX_THREADS)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%d threads: the number must be from 1 to %d, or 0 for automatic",
+                           threads, PIPPIN_MAX_THREADS);
+    int available = pippin_cpu_count();
+    if (!threads) threads = available < PIPPIN_MAX_THREADS ? available : PIPPIN_MAX_THREADS;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
+    lock_pools();
+    for (*out = pools; *out && (*out)->threads != threads;) *out = (*out)->next;
+    pippin_status status = *out ? PIPPIN_OK : start(threads, threads > available, out, err);
+    if (*out) (*out)->users++;
+    unlock_pools();
+    return status;
+}
+
+void pippin_pool_release(pippin_pool *pool) {
+    lock_pools();
+    pippin_pool **link = &pools;
+    while (*link && *link != pool) link = &(*link)->next;
+    bool last = *link && !--pool->users;
+    if (last) *link = pool->next;
+    unlock_pools();
+    if (last) stop(pool);
 }
 
 int pippin_pool_threads(const pippin_pool *pool) { return pool ? pool->threads : 1; }

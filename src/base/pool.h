@@ -11,9 +11,11 @@ typedef struct pippin_pool pippin_pool;
 /* `thread` is below pippin_pool_threads, and no two tasks of one loop run under the same one at once. */
 typedef void pippin_task(void *context, size_t task, int thread);
 
-/* `threads` counts the caller; 0 means as many as affinity and container limits allow. */
-pippin_status pippin_pool_create(int threads, pippin_pool **out, pippin_error *err);
-void pippin_pool_destroy(pippin_pool *pool);
+/* The process's pool, which all models share so that they do not fight for the cores. `threads` counts the caller; 0
+ * means as many as affinity and container limits allow. Only a caller that asks for another number gets another pool.
+ */
+pippin_status pippin_pool_acquire(int threads, pippin_pool **out, pippin_error *err);
+void pippin_pool_release(pippin_pool *pool);      /* Accepts NULL. */
 int pippin_pool_threads(const pippin_pool *pool); /* 1 for NULL. */
 
 /* Runs tasks 0 to count - 1, handed out in order, and returns when all are done. The caller works too, so a NULL pool

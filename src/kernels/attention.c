@@ -4,6 +4,7 @@
  * of its rows sees, and passes over that list twice, a block at a time: for the scores, then for the values. */
 #include "kernels/attention.h"
 
+#include <assert.h>
 #include <math.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -34,28 +35,35 @@ void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t k
     if (key == out->end) pippin_mask_scan_above(kernels, mask, keys, -INFINITY, out);
 }
 
-/* One call. Within a key head, query q is head q % group of the wanted row q / group. */
+/* One call. Within a key head, query q is head q % group of the (q / group)-th wanted row. */
 typedef struct {
     const pippin_attention *attention;
     const pippin_attention_tiles *tiles;
-    const size_t *rows; /* The wanted ones. */
     size_t group, queries;
-    size_t unit_queries, units_per_head, units;
-    size_t relayed;      /* This many units have their two passes run as separate tasks. */
-    atomic_bool *scored; /* Whether each of those has had its first. */
-    char *workspaces;    /* One for each relayed unit, then one for each thread. */
-    size_t workspace_size;
+    size_t unit_queries, units_per_head;
+    size_t first_unit; /* Among those of all calls. */
 } job;
+
+typedef struct {
+    job jobs[PIPPIN_MAX_ATTENTION_CALLS];
+    size_t count, units;
+    size_t split;                               /* This many units have their two passes run as separate tasks. */
+    atomic_bool scored[PIPPIN_MAX_THREADS / 2]; /* Whether each of those has had its first. */
+    char *workspaces;                           /* One for each split unit, then one for each thread. */
+    size_t workspace_size;
+} batch;
 
 /* A unit stands at the start of its workspace. */
 typedef struct {
+    const job *job;
     size_t kv_head, first, queries, tile_rows;
-    size_t keys, blocks;
-    size_t row[UNIT_QUERIES];      /* Of each query. */
-    size_t offset[UNIT_QUERIES];   /* Of each query, in the input and the output. */
-    uint32_t *seen;                /* A bit per key that any of the rows sees. */
-    uint32_t *index;               /* Those keys in order, the last one repeated to fill its block. */
-    uint32_t *visible;             /* [blocks, queries]: a bit per listed key. */
+    size_t blocks;
+    size_t row[UNIT_QUERIES];    /* Of each query. */
+    size_t offset[UNIT_QUERIES]; /* Of each query, in the input and the output. */
+    uint32_t *seen;              /* A bit per key that any of the rows sees. */
+    uint32_t *index;   /* Those keys in order. A block ends with its page, and repeats its last key to fill up. */
+    uint32_t *slot;    /* Where each lies in its page. Without pages, this is `index`. */
+    uint32_t *visible; /* [blocks, queries]: a bit per listed key. */
     pippin_softmax_lanes *softmax; /* [queries] */
     float *panel;                  /* [head_size, BLOCK] */
     float *vectors;                /* The scaled queries in the first pass; the weighted sums in the second. */
@@ -79,6 +87,7 @@ static size_t lay_out(const pippin_attention *attention, char *memory) {
     u->vectors = take(memory, &used, width * queries * sizeof(float));
     u->seen = take(memory, &used, blocks * sizeof(uint32_t));
     u->index = take(memory, &used, blocks * BLOCK * sizeof(uint32_t));
+    u->slot = take(memory, &used, blocks * BLOCK * sizeof(uint32_t));
     u->visible = take(memory, &used, blocks * queries * sizeof(uint32_t));
     u->scores = take(memory, &used, blocks * queries * BLOCK * sizeof(float));
     return used;
@@ -90,6 +99,17 @@ static const pippin_mask_row *mask_row(const pippin_attention *attention, size_t
 }
 
 static bool starts_row(const unit *u, size_t query) { return query == 0 || u->row[query] != u->row[query - 1]; }
+
+static size_t fill_block(uint32_t *index, size_t count) {
+    for (; count % BLOCK; count++) index[count] = index[count - 1];
+    return count;
+}
+
+static size_t keys_in_block(const uint32_t *index) {
+    size_t count = BLOCK;
+    while (count > 1 && index[count - 1] == index[count - 2]) count--;
+    return count;
+}
 
 static size_t list_seen_keys(const pippin_attention *attention, unit *u) {
     size_t begin = attention->keys, end = 0, count = 0;
@@ -107,6 +127,7 @@ static size_t list_seen_keys(const pippin_attention *attention, unit *u) {
         for (size_t word = mask->begin / BLOCK; word * BLOCK < mask->end; word++) u->seen[word] |= mask->visible[word];
     }
     for (size_t word = first_word; word < end_word; word++) {
+        if (attention->key.pages && word * BLOCK % PIPPIN_PAGE_TOKENS == 0) count = fill_block(u->index, count);
         uint32_t bits = u->seen[word], base = word * BLOCK, *index = u->index + count;
         if (bits == UINT32_MAX) {
             for (uint32_t i = 0; i < BLOCK; i++) index[i] = base + i;
@@ -119,27 +140,41 @@ static size_t list_seen_keys(const pippin_attention *attention, unit *u) {
 }
 
 static void list_keys(const pippin_attention *attention, unit *u) {
+    size_t count = 0;
     if (attention->scanned)
-        u->keys = list_seen_keys(attention, u);
+        count = list_seen_keys(attention, u);
     else
-        for (u->keys = 0; u->keys < attention->keys; u->keys++) u->index[u->keys] = u->keys;
-    u->blocks = pippin_divide_up(u->keys, BLOCK);
-    for (size_t i = u->keys; i < u->blocks * BLOCK; i++) u->index[i] = u->index[i - 1];
+        for (; count < attention->keys; count++) u->index[count] = count;
+    u->blocks = fill_block(u->index, count) / BLOCK;
+    if (!attention->key.pages) u->slot = u->index;
+    for (size_t block = 0; attention->key.pages && block < u->blocks; block++) {
+        uint32_t slots[BLOCK]; /* A copy cannot overlap, so the loop becomes vector code. */
+        for (size_t i = 0; i < BLOCK; i++) slots[i] = u->index[block * BLOCK + i] % PIPPIN_PAGE_TOKENS;
+        memcpy(u->slot + block * BLOCK, slots, sizeof slots);
+    }
 }
 
-static unit *open_unit(const job *j, size_t workspace, size_t kv_head, size_t first, size_t queries) {
+static size_t next_wanted(const pippin_attention *attention, size_t row) {
+    while (attention->wanted && !attention->wanted[row]) row++;
+    return row;
+}
+
+static unit *open_unit(const job *j, char *workspace, size_t kv_head, size_t first, size_t queries) {
     const pippin_attention *attention = j->attention;
-    char *memory = j->workspaces + workspace * j->workspace_size;
-    lay_out(attention, memory);
-    unit *u = (unit *)memory;
+    lay_out(attention, workspace);
+    unit *u = (unit *)workspace;
+    u->job = j;
     u->kv_head = kv_head;
     u->first = first;
     u->queries = queries;
     u->tile_rows = pippin_divide_up(queries, pippin_divide_up(queries, j->tiles->tile_rows));
+    size_t row = next_wanted(attention, 0);
+    for (size_t skipped = 0; skipped < first / j->group; skipped++) row = next_wanted(attention, row + 1);
     for (size_t q = 0; q < queries; q++) {
-        size_t head = kv_head * j->group + (first + q) % j->group;
-        u->row[q] = j->rows[(first + q) / j->group];
-        u->offset[q] = (u->row[q] * attention->heads + head) * attention->head_size;
+        size_t member = (first + q) % j->group;
+        if (q && !member) row = next_wanted(attention, row + 1);
+        u->row[q] = row;
+        u->offset[q] = (row * attention->heads + kv_head * j->group + member) * attention->head_size;
     }
     list_keys(attention, u);
     return u;
@@ -168,8 +203,10 @@ static pippin_key_block block_of(const pippin_attention *attention, const pippin
                                  size_t block) {
     bool fp16 = rows->array.dtype == PIPPIN_FP16;
     size_t element = fp16 ? sizeof(uint16_t) : sizeof(float);
-    return (pippin_key_block){.data = (const char *)rows->array.data + u->kv_head * rows->head_stride * element,
-                              .index = u->index + block * BLOCK,
+    const char *data = rows->array.data;
+    if (rows->pages) data = (char *)rows->pages[u->index[block * BLOCK] / PIPPIN_PAGE_TOKENS] + rows->offset;
+    return (pippin_key_block){.data = data + u->kv_head * rows->head_stride * element,
+                              .index = u->slot + block * BLOCK,
                               .stride = rows->key_stride * element,
                               .size = attention->head_size,
                               .fp16 = fp16};
@@ -210,11 +247,12 @@ static void score_block(const job *j, unit *u, size_t block) {
     pippin_key_block keys = block_of(attention, &attention->key, u, block);
     uint32_t *visible = u->visible + block * u->queries;
     float *scores = u->scores + block * u->queries * BLOCK;
-    size_t count = pippin_min(BLOCK, u->keys - block * BLOCK);
+    const uint32_t *index = u->index + block * BLOCK;
+    size_t count = keys_in_block(index);
     bool biased = false;
     for (size_t q = 0; q < u->queries; q++) {
         const pippin_mask_row *mask = mask_row(attention, u->row[q]);
-        visible[q] = starts_row(u, q) ? visible_bits(mask, keys.index, count) : visible[q - 1];
+        visible[q] = starts_row(u, q) ? visible_bits(mask, index, count) : visible[q - 1];
         biased |= mask && mask->biased;
     }
     bool direct = u->queries <= j->tiles->direct_rows && keys.fp16 && keys.size % PIPPIN_MAX_LANES == 0;
@@ -231,7 +269,7 @@ static void score_block(const job *j, unit *u, size_t block) {
                             scores + first * BLOCK, next_share(&upcoming));
         for (size_t q = first; biased && q < first + rows; q++)
             if (mask_row(attention, u->row[q])->biased)
-                add_bias(attention, u->row[q], keys.index, visible[q], scores + q * BLOCK);
+                add_bias(attention, u->row[q], index, visible[q], scores + q * BLOCK);
         j->tiles->mask(scores + first * BLOCK, visible + first, rows, u->softmax + first);
     }
 }
@@ -298,8 +336,9 @@ static void mix_pass(const job *j, unit *u, bool *finite) {
 
 /* A key that only a neighbour sees has weight zero, which is harmless unless its value is infinite or NaN. So a query
  * whose result is not finite gets a second try, alone. */
-static void finish_unit(const job *j, size_t workspace) {
-    unit *u = (unit *)(j->workspaces + workspace * j->workspace_size);
+static void finish_unit(char *workspace) {
+    unit *u = (unit *)workspace;
+    const job *j = u->job;
     bool finite[UNIT_QUERIES] = {0}, final;
     size_t kv_head = u->kv_head, first = u->first, queries = u->queries;
     mix_pass(j, u, finite);
@@ -313,78 +352,76 @@ static void finish_unit(const job *j, size_t workspace) {
 }
 
 /* Within a key head the last rows come first: under a causal mask, that leaves the short units for the end. */
-static void start_unit(const job *j, size_t workspace, size_t number) {
+static void start_unit(const batch *b, char *workspace, size_t number) {
+    const job *j = b->jobs + b->count - 1;
+    while (number < j->first_unit) j--;
+    number -= j->first_unit;
     size_t first = (j->units_per_head - 1 - number % j->units_per_head) * j->unit_queries;
     size_t queries = pippin_min(j->unit_queries, j->queries - first);
     score_pass(j, open_unit(j, workspace, number / j->units_per_head, first, queries));
 }
 
-/* The first passes of the relayed units, then the whole units, then the second passes. The pool hands tasks out in
+/* The first passes of the split units, then the whole units, then the second passes. The pool hands tasks out in
  * order, so a first pass is under way, and nearly always over, before anyone waits for it. */
 static void run_task(void *context, size_t task, int thread) {
-    const job *j = context;
-    if (task < j->relayed) {
-        start_unit(j, task, task);
-        atomic_store_explicit(&j->scored[task], true, memory_order_release);
-    } else if (task < j->units) {
-        start_unit(j, j->relayed + thread, task);
-        finish_unit(j, j->relayed + thread);
-    } else {
-        while (!atomic_load_explicit(&j->scored[task - j->units], memory_order_acquire)) sched_yield();
-        finish_unit(j, task - j->units);
-    }
-}
-
-static size_t most_relayed(const pippin_attention *attention, size_t threads) {
-    return pippin_min(threads / 2, attention->kv_heads);
+    batch *b = context;
+    size_t place = task < b->split ? task : task < b->units ? b->split + (size_t)thread : task - b->units;
+    char *workspace = b->workspaces + place * b->workspace_size;
+    if (task < b->units)
+        start_unit(b, workspace, task);
+    else
+        while (!atomic_load_explicit(&b->scored[place], memory_order_acquire)) sched_yield();
+    if (task < b->split)
+        atomic_store_explicit(&b->scored[place], true, memory_order_release);
+    else
+        finish_unit(workspace);
 }
 
 /* Three heads on two threads would leave one idle for a third of the time, and sharing a head's queries would read its
  * keys twice. Instead one thread scores the odd head before its own, and the other mixes it after its own. */
-static void divide(job *j, size_t threads) {
-    size_t kv_heads = j->attention->kv_heads;
-    size_t parts = pippin_max(pippin_divide_up(j->queries, UNIT_QUERIES), threads / kv_heads);
-    j->unit_queries = pippin_divide_up(j->queries, parts);
-    if (j->queries > UNIT_QUERIES)
-        j->unit_queries = pippin_min(UNIT_QUERIES, pippin_round_up(j->unit_queries, j->tiles->tile_rows));
-    j->units_per_head = pippin_divide_up(j->queries, j->unit_queries);
-    j->units = kv_heads * j->units_per_head;
-    size_t odd = j->units % threads;
-    j->relayed = j->units_per_head == 1 && j->units > threads && odd <= most_relayed(j->attention, threads) ? odd : 0;
-}
-
-static size_t row_list_size(const pippin_attention *attention) {
-    return pippin_round_up(attention->rows * sizeof(size_t), PIPPIN_CACHE_LINE);
+static void divide(batch *b, size_t threads, size_t kv_heads) {
+    for (job *j = b->jobs; j < b->jobs + b->count; j++) {
+        size_t parts = pippin_max(pippin_divide_up(j->queries, UNIT_QUERIES), threads / kv_heads);
+        j->unit_queries = pippin_divide_up(j->queries, parts);
+        if (j->queries > UNIT_QUERIES)
+            j->unit_queries = pippin_min(UNIT_QUERIES, pippin_round_up(j->unit_queries, j->tiles->tile_rows));
+        j->units_per_head = pippin_divide_up(j->queries, j->unit_queries);
+        j->first_unit = b->units;
+        b->units += j->attention->kv_heads * j->units_per_head;
+    }
+    size_t odd = b->units % threads;
+    b->split = b->units == kv_heads && b->units > threads && odd <= threads / 2 ? odd : 0;
 }
 
 size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention) {
-    if (!attention->kv_heads) return 0;
     size_t threads = pippin_pool_threads(compute->pool);
-    return row_list_size(attention) + (threads + most_relayed(attention, threads)) * lay_out(attention, NULL);
+    return attention->kv_heads ? (threads + threads / 2) * lay_out(attention, NULL) : 0;
 }
 
-void pippin_attend(const pippin_compute *compute, const pippin_attention *attention, void *scratch) {
-    if (!attention->kv_heads || !attention->heads || !attention->head_size) return;
-    size_t *rows = scratch, wanted = 0, keys = 0;
-    for (size_t row = 0; row < attention->rows; row++) {
-        if (attention->wanted && !attention->wanted[row]) continue;
-        const pippin_mask_row *mask = mask_row(attention, row);
-        keys += mask ? mask->end - mask->begin : attention->keys;
-        rows[wanted++] = row;
+void pippin_attend(const pippin_compute *compute, const pippin_attention *calls, size_t count, void *scratch) {
+    assert(count <= PIPPIN_MAX_ATTENTION_CALLS);
+    batch b; /* Only the jobs in use are written: clearing all would cost as much as a short call. */
+    b.count = b.units = b.workspace_size = 0;
+    b.workspaces = scratch;
+    size_t work = 0, kv_heads = 0;
+    for (const pippin_attention *call = calls; call < calls + count; call++) {
+        size_t wanted = 0;
+        for (size_t row = 0; row < call->rows; row++) {
+            if (call->wanted && !call->wanted[row]) continue;
+            const pippin_mask_row *mask = mask_row(call, row);
+            work += (mask ? mask->end - mask->begin : call->keys) * call->heads * call->head_size;
+            wanted++;
+        }
+        if (!wanted || !call->kv_heads || !call->heads || !call->head_size) continue;
+        size_t group = call->heads / call->kv_heads;
+        b.jobs[b.count++] =
+            (job){.attention = call, .tiles = &compute->kernels.attention, .group = group, .queries = wanted * group};
+        b.workspace_size = pippin_max(b.workspace_size, lay_out(call, NULL));
+        kv_heads += call->kv_heads;
     }
-    if (!wanted) return;
-    atomic_bool scored[PIPPIN_MAX_THREADS / 2];
-    size_t group = attention->heads / attention->kv_heads;
-    job j = {.attention = attention,
-             .tiles = &compute->kernels.attention,
-             .rows = rows,
-             .group = group,
-             .queries = wanted * group,
-             .scored = scored,
-             .workspaces = (char *)scratch + row_list_size(attention),
-             .workspace_size = lay_out(attention, NULL)};
-    pippin_pool *pool = keys * attention->heads * attention->head_size < PARALLEL_WORK ? NULL : compute->pool;
-    divide(&j, pippin_pool_threads(pool));
-    for (size_t i = 0; i < j.relayed; i++) atomic_init(&scored[i], false);
-    pippin_pool_run(pool, run_task, &j, j.units + j.relayed);
+    if (!kv_heads) return;
+    pippin_pool *pool = work < PARALLEL_WORK ? NULL : compute->pool;
+    divide(&b, pippin_pool_threads(pool), kv_heads);
+    for (size_t i = 0; i < b.split; i++) atomic_init(&b.scored[i], false);
+    pippin_pool_run(pool, run_task, &b, b.units + b.split);
 }

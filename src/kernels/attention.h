@@ -24,9 +24,14 @@ void pippin_mask_scan_above(const pippin_kernels *kernels, const float *mask, si
  * infinity is visible. */
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out);
 
+enum { PIPPIN_PAGE_TOKENS = 64, PIPPIN_MAX_ATTENTION_CALLS = 64 };
+
 typedef struct {
     pippin_array array;             /* fp16 or fp32 */
     size_t head_stride, key_stride; /* In elements. */
+    /* Unless NULL, each holds PIPPIN_PAGE_TOKENS keys from `offset` bytes on, and the array has no data. */
+    void *const *pages;
+    size_t offset;
 } pippin_key_rows;
 
 typedef struct {
@@ -34,7 +39,7 @@ typedef struct {
     float scale;
     const float *query;         /* [rows, heads, head_size] */
     float *out;                 /* The same, apart from `query`. A row that sees no key becomes zeros. */
-    pippin_key_rows key, value; /* Of one type. */
+    pippin_key_rows key, value; /* Of one type, and both in pages or neither. */
     const void *scanned;        /* A pippin_mask_row per row, pippin_mask_row_size apart; NULL shows every key. */
     const float *mask;          /* [rows, keys], read for biased rows only. */
     bool one_scanned_row, one_mask_row; /* It has one row, which serves all. */
@@ -44,8 +49,9 @@ typedef struct {
 /* Depends on the sizes only, and does not fall as `keys` or `rows` grows. */
 size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention);
 
-/* A row's result depends on its visible keys and their order alone, not on where they lie among blocked ones.
- * A key that no wanted row sees may hold anything, NaN included. `scratch` is aligned to 64. */
-void pippin_attend(const pippin_compute *compute, const pippin_attention *attention, void *scratch);
+/* Computes `count` calls in one parallel loop. A row's result depends on its visible keys and their order alone, not on
+ * where they lie among blocked ones. A key that no wanted row sees may hold anything, NaN included. `scratch` is
+ * aligned to 64, and as large as the largest that a call needs. */
+void pippin_attend(const pippin_compute *compute, const pippin_attention *calls, size_t count, void *scratch);
 
 #endif

@@ -44,8 +44,14 @@ size_t pippin_delta_branch_end(const pippin_delta *d, size_t begin, size_t *need
 typedef struct {
     const pippin_delta *d;
     const pippin_kernels *kernels;
-    float *scratch;
 } job;
+
+typedef struct {
+    const pippin_delta *calls;
+    const pippin_kernels *kernels;
+    float *scratch;
+    size_t thread_floats;
+} batch;
 
 /* One head on a run of rows that starts at `begin`, with `history` before it. */
 typedef struct {
@@ -107,12 +113,13 @@ static void run_rows(const pass *p, size_t end, const float *from, float *to) {
 }
 
 static void run_head(void *context, size_t head, int thread) {
-    const job *j = context;
-    const pippin_delta *d = j->d;
+    const batch *b = context;
+    const pippin_delta *d = b->calls;
+    while (head >= d->value_heads) head -= d++->value_heads;
     size_t starts[PARTS + 1];
     lay_out(d, starts);
-    pass p = {j, head, 0, d->history};
-    for (size_t i = 0; i < PARTS; i++) p.parts[i] = j->scratch + (size_t)thread * starts[PARTS] + starts[i];
+    pass p = {.job = &(job){d, b->kernels}, .head = head, .history = d->history};
+    for (size_t i = 0; i < PARTS; i++) p.parts[i] = b->scratch + (size_t)thread * b->thread_floats + starts[i];
     /* These gains turn a division by the root of the mean into one by the root of the sum, and scale the query. */
     float key_gain = 1 / sqrtf((float)d->key_size), query_gain = 1 / (float)d->key_size;
     for (size_t i = 0; i < d->key_size; i++) p.parts[KEY_GAIN][i] = key_gain, p.parts[QUERY_GAIN][i] = query_gain;
@@ -146,10 +153,17 @@ static void shift_history(const pippin_delta *d) {
     }
 }
 
-void pippin_delta_run(const pippin_compute *compute, const pippin_delta *d, void *scratch) {
-    shift_history(d);
-    size_t width = d->value_heads * d->value_size;
-    for (size_t row = d->length; d->out && row < d->trunk; row++)
-        if (!d->wanted || d->wanted[row]) memset(d->out + row * width, 0, width * sizeof(float));
-    pippin_pool_run(compute->pool, run_head, &(job){d, &compute->kernels, scratch}, d->value_heads);
+void pippin_delta_run(const pippin_compute *compute, const pippin_delta *calls, size_t count, void *scratch) {
+    batch b = {.calls = calls, .kernels = &compute->kernels, .scratch = scratch};
+    size_t heads = 0;
+    for (const pippin_delta *d = calls; d < calls + count; d++) {
+        shift_history(d);
+        size_t width = d->value_heads * d->value_size, starts[PARTS + 1];
+        for (size_t row = d->length; d->out && row < d->trunk; row++)
+            if (!d->wanted || d->wanted[row]) memset(d->out + row * width, 0, width * sizeof(float));
+        lay_out(d, starts);
+        b.thread_floats = pippin_max(b.thread_floats, starts[PARTS]);
+        heads += d->value_heads;
+    }
+    pippin_pool_run(compute->pool, run_head, &b, heads);
 }

@@ -41,7 +41,7 @@ static inline size_t pippin_delta_channels(const pippin_delta *d) {
 size_t pippin_delta_branch_end(const pippin_delta *d, size_t begin, size_t *needed);
 
 size_t pippin_delta_scratch(const pippin_compute *compute, const pippin_delta *d);
-/* `scratch` is aligned to 64. */
-void pippin_delta_run(const pippin_compute *compute, const pippin_delta *d, void *scratch);
+/* Computes `count` calls in one parallel loop. `scratch` is aligned to 64, and the largest that a call needs. */
+void pippin_delta_run(const pippin_compute *compute, const pippin_delta *calls, size_t count, void *scratch);
 
 #endif

@@ -89,7 +89,7 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pipp
     float scale = (float)(1 / sqrt(backbone->config->head_size));
     if (!backbone->cache.keys) return pippin_build_attention(builder, query, key, value, backbone->mask, scale);
     int32_t layer = backbone->cache.layers_used++;
-    pippin_cache keys = {backbone->cache.keys, layer}, values = {backbone->cache.values, layer};
+    pippin_cache_layer keys = {backbone->cache.keys, layer}, values = {backbone->cache.values, layer};
     pippin_build_cache_write(builder, keys, key, backbone->cache.begin, backbone->cache.end);
     pippin_build_cache_write(builder, values, value, backbone->cache.begin, backbone->cache.end);
     return pippin_build_cached_attention(builder, query, keys, values, backbone->cache.end, backbone->mask, scale);

@@ -1,5 +1,7 @@
 #include "models/decoder.h"
 
+#include "conventions/table.h"
+
 #include <stdio.h>
 
 #include "models/backbone.h"
@@ -45,19 +47,21 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
 /* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
 static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context, int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
+    const pippin_port *ports = pippin_hybrid_convention.ports; /* The stateful ones, and more. */
     int32_t least = fixed ? query : 1;
-    pippin_value *ids =
-        pippin_build_input(builder, "inputIds", PIPPIN_INT32, PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
-    pippin_value *mask = pippin_build_input(builder, "causalMask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
-                                            PIPPIN_SHAPE(1, 1, query, context));
-    backbone->cache.keys = pippin_build_state(builder, "keyCache", PIPPIN_FP16, cache_shape(backbone->config, context));
-    backbone->cache.values =
-        pippin_build_state(builder, "valueCache", PIPPIN_FP16, cache_shape(backbone->config, context));
+    pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32,
+                                           PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
+    pippin_value *mask = pippin_build_input(builder, ports[PIPPIN_ROLE_CAUSAL_MASK].name, PIPPIN_FP16,
+                                            PIPPIN_SHAPE(1, 1, least, least), PIPPIN_SHAPE(1, 1, query, context));
+    backbone->cache.keys =
+        pippin_build_state(builder, ports[PIPPIN_ROLE_KEYS].name, PIPPIN_FP16, cache_shape(backbone->config, context));
+    backbone->cache.values = pippin_build_state(builder, ports[PIPPIN_ROLE_VALUES].name, PIPPIN_FP16,
+                                                cache_shape(backbone->config, context));
     backbone->cache.layers_used = 0;
     backbone->recurrence.carried = true;
     if (fixed)
-        backbone->recurrence.length =
-            pippin_build_input(builder, "valid_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
+        backbone->recurrence.length = pippin_build_input(builder, ports[PIPPIN_ROLE_VALID_LENGTH].name, PIPPIN_INT32,
+                                                         PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
 
     builder->label = "positions";
     pippin_value *end = backbone->cache.end = pippin_build_size(builder, mask, -1);
@@ -75,10 +79,11 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context,
 
 static pippin_value *stateless_inputs(pippin_backbone *backbone, int32_t context) {
     pippin_builder *builder = backbone->builder;
+    const pippin_port *ports = pippin_stateless_convention.ports;
     pippin_shape row = PIPPIN_SHAPE(1, context), flat = PIPPIN_SHAPE(context), keys = PIPPIN_SHAPE(1, 1, 1, context);
-    pippin_value *ids = pippin_build_input(builder, "input_ids", PIPPIN_INT32, row, row);
-    pippin_value *present = pippin_build_input(builder, "attention_mask", PIPPIN_INT32, row, row);
-    pippin_value *positions = pippin_build_input(builder, "cache_position", PIPPIN_INT32, flat, flat);
+    pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32, row, row);
+    pippin_value *present = pippin_build_input(builder, ports[PIPPIN_ROLE_PADDING_MASK].name, PIPPIN_INT32, row, row);
+    pippin_value *positions = pippin_build_input(builder, ports[PIPPIN_ROLE_POSITIONS].name, PIPPIN_INT32, flat, flat);
 
     builder->label = "mask";
     pippin_value *zero = pippin_build_int(builder, 0);

@@ -13,7 +13,6 @@
 
 /* Metadata: the groups of tensors that were left out; and "true" when only gated_delta depends on a fixed Q. */
 #define PIPPIN_SKIPPED_KEY "pippin.skipped_tensors"
-#define PIPPIN_ANY_LENGTH_KEY "pippin.any_length_when_fused"
 
 enum {
     PIPPIN_DEFAULT_HYBRID_BLOCK = 64,

@@ -6,12 +6,12 @@
 
 enum { OPSET = 18, SPECIFICATION = 9 };
 
-static void add_port(pippin_ports *ports, const char *name, pippin_shape shape) {
-    ports->items[ports->count++] = (struct pippin_port){name, shape};
+static void add_port(pippin_draft_ports *ports, const char *name, pippin_shape shape) {
+    ports->items[ports->count++] = (struct pippin_draft_port){name, shape};
 }
 
 void pippin_drafter_ports(const pippin_drafter_config *config, const pippin_bundle_layout *layout,
-                          const pippin_component *component, pippin_ports *inputs, pippin_ports *outputs) {
+                          const pippin_component *component, pippin_draft_ports *inputs, pippin_draft_ports *outputs) {
     static const char *const names[][5] = {{"key_cache_0", "value_cache_0", "mask_0", "key_0", "value_0"},
                                            {"key_cache_1", "value_cache_1", "mask_1", "key_1", "value_1"}};
     bool pair = component->kind == PIPPIN_LAYER_PAIR;
@@ -149,10 +149,10 @@ static pippin_status build_component(const pippin_backbone *backbone, const pipp
     builder->label = "inputs";
     pippin_build_function(builder, name, OPSET);
     PIPPIN_TRY(pippin_builder_status(builder, backbone->err));
-    pippin_ports inputs, outputs;
+    pippin_draft_ports inputs, outputs;
     pippin_drafter_ports(config, layout, &component, &inputs, &outputs);
     for (size_t i = 0; i < inputs.count; i++) {
-        const struct pippin_port *port = &inputs.items[i];
+        const struct pippin_draft_port *port = &inputs.items[i];
         if (!pippin_shape_is_concrete(&port->shape))
             return pippin_fail(backbone->err, PIPPIN_ERR_LIMIT, "%s: %s would have the shape %s, which is too large",
                                backbone->checkpoint->folder, port->name, pippin_shape_format(&port->shape).text);

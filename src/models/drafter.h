@@ -32,16 +32,16 @@ enum { PIPPIN_PORT_KEYS, PIPPIN_PORT_VALUES, PIPPIN_PORT_MASK, PIPPIN_PORTS_A_LA
 enum { PIPPIN_MAX_PORTS = PIPPIN_PORT_LAYERS + 2 * PIPPIN_PORTS_A_LAYER };
 
 typedef struct {
-    struct pippin_port {
+    struct pippin_draft_port {
         const char *name;
         pippin_shape shape;
     } items[PIPPIN_MAX_PORTS];
     size_t count;
-} pippin_ports;
+} pippin_draft_ports;
 
 /* A component's interface. Its outputs are the keys and values of each of its layers, then any other. */
 void pippin_drafter_ports(const pippin_drafter_config *config, const pippin_bundle_layout *layout,
-                          const pippin_component *component, pippin_ports *inputs, pippin_ports *outputs);
+                          const pippin_component *component, pippin_draft_ports *inputs, pippin_draft_ports *outputs);
 
 #define PIPPIN_ALL_COMPONENTS SIZE_MAX
 

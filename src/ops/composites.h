@@ -32,14 +32,15 @@ pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *quer
 typedef struct {
     pippin_value *state;
     int32_t layer;
-} pippin_cache;
+} pippin_cache_layer;
 
 /* Stores `x` in the slots from `begin` up to `end`, both int32 scalars. */
-void pippin_build_cache_write(pippin_builder *builder, pippin_cache cache, pippin_value *x, pippin_value *begin,
+void pippin_build_cache_write(pippin_builder *builder, pippin_cache_layer cache, pippin_value *x, pippin_value *begin,
                               pippin_value *end);
 /* Attention over the first `length` slots, read in place; NULL means all. */
-pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_value *query, pippin_cache keys,
-                                            pippin_cache values, pippin_value *length, pippin_value *mask, float scale);
+pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_value *query, pippin_cache_layer keys,
+                                            pippin_cache_layer values, pippin_value *length, pippin_value *mask,
+                                            float scale);
 
 /* down(silu(gate(x)) * up(x)), without biases. */
 pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,

@@ -9,13 +9,24 @@
 #include "graph/builder.h"
 #include "weights/matrix.h"
 
-enum { PIPPIN_MAX_PARAMS = 17 }; /* lstm has the most. */
+enum {
+    PIPPIN_MAX_PARAMS = 17, /* lstm has the most. */
+    PIPPIN_MAX_BATCH = 64   /* Sequences in one pass. */
+};
+
+/* A KV cache in pages. Each holds PIPPIN_PAGE_TOKENS slots of the state, laid out as the whole state would be. */
+typedef struct {
+    void *const *pages;
+    size_t offset;     /* Of this state in a page, in bytes. */
+    size_t begin, end; /* The slots that may be written. Other pages may be another sequence's too. */
+} pippin_paged_state;
 
 typedef struct {
     pippin_dtype dtype;
     pippin_shape shape;
     void *data;
-    const pippin_matrix *matrix; /* In place of `data`, for a weight given to a PIPPIN_PARAM_MATRIX. */
+    const pippin_matrix *matrix;     /* In place of `data`, for a weight given to a PIPPIN_PARAM_MATRIX. */
+    const pippin_paged_state *paged; /* Likewise, for a state that only PIPPIN_OP_PAGED ops take. */
 } pippin_tensor;
 
 enum {
@@ -59,7 +70,8 @@ enum {
     PIPPIN_OP_COMPOSITE = 1 << 3, /* It is not MIL's. */
     PIPPIN_OP_SHRINKS = 1 << 4,   /* `infer` gives a bound, and `run` lowers the shape to what the data gave. */
     PIPPIN_OP_VOLATILE = 1 << 5,  /* Two runs may differ, so it is neither folded nor merged. */
-    PIPPIN_OP_BLOCKS = 1 << 6     /* It has two nested blocks, which the executor runs in place of `run`. */
+    PIPPIN_OP_PAGED = 1 << 6,     /* Its states may lie in pages. */
+    PIPPIN_OP_BLOCKS = 1 << 7     /* It has two nested blocks, which the executor runs in place of `run`. */
 };
 
 typedef struct pippin_op_def pippin_op_def;
@@ -110,6 +122,9 @@ struct pippin_op_def {
     pippin_status (*infer)(pippin_op_call *call);
     /* Computes, and never allocates. It fails only on data, such as an index out of range. */
     pippin_status (*run)(pippin_op_call *call);
+    /* Optional: the calls of several sequences in one parallel loop. The first has the scratch for all, as much as the
+     * most that any asked for. */
+    pippin_status (*run_calls)(pippin_op_call *const *calls, size_t count);
 
     /* For an op with PIPPIN_PARAM_ROWS: how many trailing axes of the result it treats as a whole. The executor may
      * cut any axis before those, and run the wanted pieces only. */
@@ -121,8 +136,8 @@ struct pippin_op_def {
      * one pass over the weights for any rows. */
     size_t (*batch_scratch)(const pippin_op_call *call, size_t rows);
     void (*run_batch)(const pippin_op_call *call, const pippin_row_batch *rows);
-    /* For an op whose further results are a recurrent state: after `run`, with its operands and scratch still there,
-     * writes those results again as the first `rows` rows alone would have left them. */
+    /* For an op whose further results are a recurrent state: after `run`, with its operands still there and fresh
+     * scratch, writes those results again as the first `rows` rows alone would have left them. */
     void (*replay)(const pippin_op_call *call, size_t rows);
 
     /* A composite's two directions, as rewrite rules (graph/rewrite.h). `fuse` is shown every node, and replaces the

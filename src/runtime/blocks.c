@@ -58,8 +58,7 @@ static pippin_status run_loop(pippin_frame *frame, size_t at, pippin_error *err)
         PIPPIN_TRY(run_block(frame, at, 1, count, &inner, err));
         PIPPIN_TRY(take_results(frame, step, inner, err));
         for (size_t i = 0; i < count; i++)
-            if (inner->inputs[i] != frame->held[step->out + i])
-                pippin_buffers_release(&frame->buffers, (void *)inner->inputs[i]);
+            if (inner->inputs[i] != frame->held[step->out + i]) pippin_buffers_release((void *)inner->inputs[i]);
     }
 }
 

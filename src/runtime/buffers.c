@@ -14,6 +14,7 @@ enum { SMALLEST_CLASS = 13, PAGED_CLASS = 17, LARGEST_CLASS = 40, ALIGNMENT = 64
 
 typedef struct pippin_buffer_header {
     _Alignas(ALIGNMENT) struct pippin_buffer_header *next, *next_idle;
+    pippin_buffers *owner;
     int size_class;
     size_t used;
 } header;
@@ -44,7 +45,7 @@ static header *add_buffer(pippin_buffers *buffers, int size_class) {
     size_t bytes = class_bytes(size_class);
     header *buffer = size_class >= PAGED_CLASS ? pippin_pages_alloc(bytes, false) : aligned_alloc(ALIGNMENT, bytes);
     if (!buffer) return NULL;
-    *buffer = (header){.next = buffers->all, .size_class = size_class};
+    *buffer = (header){.next = buffers->all, .owner = buffers, .size_class = size_class};
     buffers->bytes += bytes;
     return buffers->all = buffer;
 }
@@ -71,9 +72,10 @@ pippin_status pippin_buffers_acquire(pippin_buffers *buffers, size_t size, void 
     return PIPPIN_OK;
 }
 
-void pippin_buffers_release(pippin_buffers *buffers, void *memory) {
+void pippin_buffers_release(void *memory) {
     if (!memory) return;
     header *buffer = (header *)memory - 1;
+    pippin_buffers *buffers = buffer->owner;
     uint64_t bit = (uint64_t)1 << buffer->size_class;
     buffer->next_idle = buffers->idle_classes & bit ? buffers->idle[buffer->size_class] : NULL;
     buffers->idle[buffer->size_class] = buffer;
@@ -82,7 +84,7 @@ void pippin_buffers_release(pippin_buffers *buffers, void *memory) {
 
 void pippin_buffers_release_all(pippin_buffers *buffers) {
     buffers->idle_classes = 0;
-    for (header *buffer = buffers->all; buffer; buffer = buffer->next) pippin_buffers_release(buffers, buffer + 1);
+    for (header *buffer = buffers->all; buffer; buffer = buffer->next) pippin_buffers_release(buffer + 1);
 }
 
 void pippin_buffers_free(pippin_buffers *buffers) {

@@ -1,4 +1,4 @@
-/* A frame's working memory. Sizes are only known while running, so buffers are kept in classes of powers of two and
+/* Working memory. Sizes are only known while running, so buffers are kept in classes of powers of two and
  * reused as lifetimes end. Once a call has run, a call that needs no more allocates nothing. A zeroed set is empty. */
 #ifndef PIPPIN_RUNTIME_BUFFERS_H
 #define PIPPIN_RUNTIME_BUFFERS_H
@@ -22,7 +22,7 @@ pippin_status pippin_check_tensor_bytes(size_t held, size_t more, pippin_error *
 
 /* `*out` is aligned to 64, and NULL on failure. */
 pippin_status pippin_buffers_acquire(pippin_buffers *buffers, size_t size, void **out, pippin_error *err);
-void pippin_buffers_release(pippin_buffers *buffers, void *memory); /* Accepts NULL. */
+void pippin_buffers_release(void *memory); /* To the set that it came from. Accepts NULL. */
 void pippin_buffers_release_all(pippin_buffers *buffers);
 void pippin_buffers_free(pippin_buffers *buffers);
 

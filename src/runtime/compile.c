@@ -5,7 +5,6 @@
 #include "ops/compressed.h"
 #include "runtime/buffers.h"
 #include "runtime/engine.h"
-#include "runtime/states.h"
 #include "runtime/step.h"
 
 /* A larger result, such as a filled mask, is cheaper to make in each call than to keep. Weights are always kept. */
@@ -192,23 +191,21 @@ static pippin_status try_fold(compiler *c, const pippin_step *step, bool *folded
     if (!view && !(step->def->flags & PIPPIN_OP_CONSTEXPR) && pippin_count(call.out) > MAX_FOLDED_ELEMENTS)
         return PIPPIN_OK;
     PIPPIN_TRY(pippin_step_run_once(&call, &c->engine->constants, c->err));
-    for (size_t i = 0; i < call.out_count && !view && program->compute->math == PIPPIN_MATH_FP16; i++)
+    for (size_t i = 0; i < call.out_count && !view && c->engine->compute.math == PIPPIN_MATH_FP16; i++)
         pippin_round_declared(&call.out[i], false);
     *folded = true;
     return PIPPIN_OK;
 }
 
 // NOLINTBEGIN(misc-no-recursion): readers limit the nesting of blocks.
-static pippin_status compile_function(compiler c, const pippin_function *function, size_t first_state,
-                                      pippin_program **out);
+static pippin_status compile_function(compiler c, const pippin_function *function, pippin_program **out);
 
 /* A block shares no value with the function around it but constants, so it can use the same tables. */
 static pippin_status add_blocks(compiler *c, pippin_step *step) {
     pippin_program *program = c->program;
     step->first_block = (uint32_t)program->block_count;
     for (size_t i = 0; i < step->node->block_count; i++) {
-        pippin_status status =
-            compile_function(*c, &step->node->blocks[i], 0, &program->blocks[program->block_count++]);
+        pippin_status status = compile_function(*c, &step->node->blocks[i], &program->blocks[program->block_count++]);
         if (status != PIPPIN_OK) return pippin_op_blame(c->err, status, step->node);
     }
     return PIPPIN_OK;
@@ -259,13 +256,9 @@ static pippin_status compile(compiler *c) {
     return pippin_program_rehearse(program, c->err);
 }
 
-static pippin_status compile_function(compiler c, const pippin_function *function, size_t first_state,
-                                      pippin_program **out) {
+static pippin_status compile_function(compiler c, const pippin_function *function, pippin_program **out) {
     if (!(*out = c.program = calloc(1, sizeof *c.program))) return pippin_fail_nomem(c.err);
-    *c.program = (pippin_program){.compute = &c.engine->compute,
-                                  .overflow = &c.engine->overflow,
-                                  .function = function,
-                                  .first_state = first_state};
+    *c.program = (pippin_program){.engine = c.engine, .function = function};
     return compile(&c);
 }
 
@@ -277,9 +270,10 @@ void pippin_program_destroy(pippin_program *program) {
 }
 // NOLINTEND(misc-no-recursion)
 
-pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
-                                     pippin_program **out, pippin_error *err) {
+pippin_status pippin_program_compile(pippin_engine *engine, pippin_graph *graph, pippin_function *function,
+                                     pippin_passes passes, pippin_program **out, pippin_error *err) {
     *out = NULL;
+    PIPPIN_TRY(pippin_optimize(graph, function, passes, err));
     const pippin_mapping *detached = engine->detached ? graph->files : NULL;
     if (detached) PIPPIN_TRY(pippin_matrix_store_detach(engine->matrices, detached, err));
     pippin_arena tables = {0};
@@ -288,9 +282,7 @@ pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *
                   .needed = pippin_arena_new(&tables, bool, graph->value_count),
                   .err = err,
                   .detached = detached};
-    pippin_status status = c.bindings && c.needed
-                               ? compile_function(c, function, pippin_states_first(graph, function), out)
-                               : pippin_fail_nomem(err);
+    pippin_status status = c.bindings && c.needed ? compile_function(c, function, out) : pippin_fail_nomem(err);
     pippin_arena_free(&tables);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_program_destroy(*out);
@@ -298,4 +290,20 @@ pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *
     return status;
 }
 
+pippin_status pippin_program_load(const pippin_program *program, pippin_error *err) {
+    return program->engine->backend->load(program, err);
+}
+
 const pippin_function *pippin_program_function(const pippin_program *program) { return program->function; }
+
+const pippin_page_memory *pippin_program_pages(const pippin_program *program) {
+    return program->engine->backend->pages;
+}
+
+bool pippin_program_takes_pages(const pippin_program *program) {
+    size_t first = program->function->inputs.count, end = first + program->function->states.count;
+    for (const pippin_step *step = program->steps; step < program->steps + program->step_count; step++)
+        for (size_t i = 0; i < step->operand_count && !(step->def->flags & PIPPIN_OP_PAGED); i++)
+            if ((size_t)step->operands[i].slot >= first && (size_t)step->operands[i].slot < end) return false;
+    return true;
+}

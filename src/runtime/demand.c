@@ -121,7 +121,7 @@ pippin_status pippin_frame_find_demand(pippin_frame *frame, pippin_error *err) {
         for (size_t at = program->step_count; at-- > 0;)
             if (!program->steps[at].early) pass_back(frame, at);
         if (frame->flags_used <= frame->flags_capacity) return PIPPIN_OK;
-        PIPPIN_TRY(pippin_check_tensor_bytes(frame->buffers.used, frame->flags_used, err));
+        PIPPIN_TRY(pippin_check_tensor_bytes(frame->workspace->used, frame->flags_used, err));
         free(frame->flags);
         frame->flags = malloc(2 * frame->flags_used);
         frame->flags_capacity = frame->flags ? 2 * frame->flags_used : 0;

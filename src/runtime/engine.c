@@ -2,14 +2,18 @@
 
 #include <stdlib.h>
 
-pippin_status pippin_engine_create(int threads, pippin_math math, pippin_engine **out, pippin_error *err) {
+enum { MAX_IDLE_BYTES = 1 << 29 }; /* A pass that needs more is long enough to map it again. */
+
+pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
+                                   pippin_error *err) {
     *out = NULL;
     pippin_cpu_level level;
     PIPPIN_TRY(pippin_cpu_choose(&level, err));
     pippin_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return pippin_fail_nomem(err);
-    engine->compute = (pippin_compute){.kernels = pippin_kernels_select(level), .math = math};
-    pippin_status status = pippin_pool_create(threads, &engine->compute.pool, err);
+    *engine = (pippin_engine){.backend = backend, .lock = PTHREAD_MUTEX_INITIALIZER};
+    engine->compute = engine->serial = (pippin_compute){.kernels = pippin_kernels_select(level), .math = math};
+    pippin_status status = pippin_pool_acquire(threads, &engine->compute.pool, err);
     if (status == PIPPIN_OK) status = pippin_matrix_store_create(&engine->compute, &engine->matrices, err);
     if (status == PIPPIN_OK)
         *out = engine;
@@ -20,9 +24,11 @@ pippin_status pippin_engine_create(int threads, pippin_math math, pippin_engine 
 
 void pippin_engine_destroy(pippin_engine *engine) {
     if (!engine) return;
+    while (engine->idle) pippin_workspace_return(engine, pippin_workspace_borrow(engine), false);
+    pthread_mutex_destroy(&engine->lock);
     pippin_matrix_store_destroy(engine->matrices);
     pippin_arena_free(&engine->constants);
-    pippin_pool_destroy(engine->compute.pool);
+    pippin_pool_release(engine->compute.pool);
     free(engine);
 }
 
@@ -30,8 +36,25 @@ const pippin_compute *pippin_engine_compute(const pippin_engine *engine) { retur
 
 void pippin_engine_detach(pippin_engine *engine, bool detached) { engine->detached = detached; }
 
-pippin_status pippin_engine_pack(pippin_engine *engine, pippin_error *err) {
-    return pippin_matrix_store_pack(engine->matrices, err);
+const pippin_node *pippin_engine_overflow(const pippin_engine *engine) { return engine->overflow; }
+
+pippin_workspace *pippin_workspace_borrow(pippin_engine *engine) {
+    pthread_mutex_lock(&engine->lock);
+    pippin_workspace *workspace = engine->idle;
+    if (workspace) engine->idle = workspace->next;
+    pthread_mutex_unlock(&engine->lock);
+    return workspace ? workspace : calloc(1, sizeof *workspace);
 }
 
-const pippin_node *pippin_engine_overflow(const pippin_engine *engine) { return engine->overflow; }
+void pippin_workspace_return(pippin_engine *engine, pippin_workspace *workspace, bool keep) {
+    if (!keep || workspace->buffers.used > MAX_IDLE_BYTES) {
+        pippin_buffers_free(&workspace->buffers);
+        free(workspace);
+        return;
+    }
+    pippin_buffers_release_all(&workspace->buffers);
+    pthread_mutex_lock(&engine->lock);
+    workspace->next = engine->idle;
+    engine->idle = workspace;
+    pthread_mutex_unlock(&engine->lock);
+}

@@ -48,11 +48,6 @@ void pippin_frame_destroy(pippin_frame *frame) {
     free(frame);
 }
 
-void pippin_frame_take_memory(pippin_frame *frame, pippin_frame *from) {
-    frame->buffers = from->buffers;
-    from->buffers = (pippin_buffers){0};
-}
-
 static bool shape_is_allowed(const pippin_feature *feature, const pippin_shape *shape) {
     if (shape->rank != feature->lower.rank || !pippin_shape_is_concrete(shape)) return false;
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -107,7 +102,9 @@ void pippin_frame_add_masks(pippin_frame *frame) {
     for (size_t i = 0; i < frame->program->step_count; i++) frame->calls[i].adds_masks = true;
 }
 
-void pippin_frame_set_states(pippin_frame *frame, pippin_states *states) { frame->states = states; }
+void pippin_frame_set_state(pippin_frame *frame, size_t state, const pippin_tensor *tensor) {
+    frame->tensors[frame->program->function->inputs.count + state] = *tensor;
+}
 
 void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count) {
     frame->results[output] = (pippin_frame_result){rows, count, axis};

@@ -28,9 +28,9 @@ typedef struct {
 struct pippin_frame {
     pippin_arena arena;
     const pippin_program *program;
-    pippin_buffers buffers;
+    pippin_buffers buffers;    /* For what outlives a pass: outputs, and recorded operands. */
+    pippin_buffers *workspace; /* During a pass: for all else. */
     const void **inputs;
-    pippin_states *states;
     pippin_frame_result *results;
 
     pippin_tensor *tensors; /* By slot. */

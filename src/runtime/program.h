@@ -2,11 +2,11 @@
  *
  * A call has three sweeps. The first works out every shape, and runs the early steps: those whose results decide
  * shapes or rows, which in a language model is a little integer arithmetic. The second goes backward and finds the
- * rows that each step has to compute. The third runs the other steps. */
+ * rows that each step has to compute. The third, which is the back end's, runs the other steps. */
 #ifndef PIPPIN_RUNTIME_PROGRAM_H
 #define PIPPIN_RUNTIME_PROGRAM_H
 
-#include "runtime/runtime.h"
+#include "runtime/engine.h"
 
 typedef int32_t pippin_slot_id;
 enum { PIPPIN_NO_SLOT = -1 };
@@ -39,8 +39,7 @@ typedef struct {
 
 struct pippin_program {
     pippin_arena arena;
-    const pippin_compute *compute;
-    const pippin_node *_Atomic *overflow; /* The engine's. */
+    pippin_engine *engine;
     const pippin_function *function;
     pippin_slot *slots;     /* The function's inputs come first, then its states. */
     pippin_tensor *tensors; /* For each slot: complete for a constant or a weight; else only `dtype` is set. */
@@ -48,7 +47,6 @@ struct pippin_program {
     pippin_step *steps;
     size_t step_count;
     pippin_slot_id *outputs;
-    size_t first_state; /* In a state object. */
     pippin_program **blocks;
     size_t block_count;
 };

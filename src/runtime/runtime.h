@@ -1,36 +1,44 @@
 /* The executor.
  *
- *   engine   threads, kernels and the one packed copy of the weights
+ *   engine   a back end, threads, kernels, working memory and the one packed copy of the weights
  *   program  a function, compiled once for all shapes; immutable, so threads may share one
  *   state    what a program's states hold between calls
- *   frame    the inputs, outputs and working memory of a call; it keeps its memory, so repeats allocate nothing */
+ *   frame    the inputs and outputs of a call; it keeps its memory, so repeats allocate nothing */
 #ifndef PIPPIN_RUNTIME_RUNTIME_H
 #define PIPPIN_RUNTIME_RUNTIME_H
 
+#include "cache/page.h"
 #include "ops/op.h"
+#include "passes/optimize.h"
 
+typedef struct pippin_backend pippin_backend;
 typedef struct pippin_engine pippin_engine;
 typedef struct pippin_program pippin_program;
 typedef struct pippin_states pippin_states;
 typedef struct pippin_frame pippin_frame;
 
 /* 0 threads means as many as the machine allows. */
-pippin_status pippin_engine_create(int threads, pippin_math math, pippin_engine **out, pippin_error *err);
+pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
+                                   pippin_error *err);
 void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and before their graphs. */
 const pippin_compute *pippin_engine_compute(const pippin_engine *engine);
 /* Programs that are compiled from now on read no mapping once they are packed, so that writing to a model's files can
  * neither change their results nor fault. Without this, what is not repacked is read in place. */
 void pippin_engine_detach(pippin_engine *engine, bool detached);
 
-/* Checks every op, folds constants and finds the weights. `function` stays unchanged while the program lives.
- * Not for two threads on one engine at once. */
-pippin_status pippin_program_compile(pippin_engine *engine, const pippin_graph *graph, const pippin_function *function,
-                                     pippin_program **out, pippin_error *err);
-/* Packs the weights of the programs compiled so far; needed before they run, but not to inspect them. */
-pippin_status pippin_engine_pack(pippin_engine *engine, pippin_error *err);
+/* Rewrites the function with `passes`, checks every op, folds constants and finds the weights. `function` then stays
+ * unchanged while the program lives. Not for two threads on one engine at once. */
+pippin_status pippin_program_compile(pippin_engine *engine, pippin_graph *graph, pippin_function *function,
+                                     pippin_passes passes, pippin_program **out, pippin_error *err);
+/* Hands it to the back end, which packs the weights; needed before it runs, but not to inspect it. */
+pippin_status pippin_program_load(const pippin_program *program, pippin_error *err);
 void pippin_program_destroy(pippin_program *program);
 const pippin_function *pippin_program_function(const pippin_program *program);
+const pippin_page_memory *pippin_program_pages(const pippin_program *program); /* Where its states have to lie. */
+bool pippin_program_takes_pages(const pippin_program *program);                /* Only PIPPIN_OP_PAGED ops use them. */
 
+/* A state's type and shape, without data. */
+pippin_status pippin_state_describe(const pippin_feature *feature, pippin_tensor *out, pippin_error *err);
 /* Zeroed states for all the functions of a graph, which share them by name. Untouched slots cost no memory. */
 pippin_status pippin_states_create(const pippin_graph *graph, pippin_states **out, pippin_error *err);
 void pippin_states_destroy(pippin_states *states);
@@ -39,8 +47,6 @@ const pippin_tensor *pippin_states_find(const pippin_states *states, const char 
 
 pippin_status pippin_frame_create(const pippin_program *program, pippin_frame **out, pippin_error *err);
 void pippin_frame_destroy(pippin_frame *frame);
-/* Gives a frame that has not run the working memory of another, of any program, whose outputs end with that. */
-void pippin_frame_take_memory(pippin_frame *frame, pippin_frame *from);
 size_t pippin_frame_bytes(const pippin_frame *frame); /* The memory that it keeps. */
 
 /* Inputs and outputs go by their index in the function's features. All settings last until they are set again.
@@ -51,8 +57,8 @@ pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pi
 /* By default a mask entry of -1e4 or less blocks its key whatever the score, which is what pippin's own masks mean and
  * what makes padding free. After this only minus infinity does, and other entries are added, as MIL defines. */
 void pippin_frame_add_masks(pippin_frame *frame);
-/* `states` belongs to the program's graph. */
-void pippin_frame_set_states(pippin_frame *frame, pippin_states *states);
+void pippin_frame_set_state(pippin_frame *frame, size_t state, const pippin_tensor *tensor);
+void pippin_frame_set_states(pippin_frame *frame, const pippin_states *states); /* Of the program's graph. */
 /* Asks for some rows of an output only: `rows` (ascending, not copied) index `axis`, and the axes before it have
  * size 1. The output then has `count` rows, and work that only the others need is skipped. NULL rows: the whole output.
  */
@@ -74,7 +80,7 @@ const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t outpu
 void pippin_frame_record(pippin_frame *frame, bool record);
 /* After such a call, whose inputs are unchanged: writes the outputs that are the states of those ops again, as the
  * first `rows` rows would have left them. Nothing else is computed. */
-void pippin_frame_replay(pippin_frame *frame, size_t rows);
+pippin_status pippin_frame_replay(pippin_frame *frame, size_t rows, pippin_error *err);
 
 /* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. */
 typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);

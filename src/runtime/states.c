@@ -1,14 +1,24 @@
-#include "runtime/states.h"
-
+/* Whole states, for calls that are not a decoder's. */
 #include <stdlib.h>
 
 #include "base/pages.h"
+#include "runtime/frame.h"
 
-size_t pippin_states_first(const pippin_graph *graph, const pippin_function *function) {
-    size_t first = 0;
-    for (size_t i = 0; i < graph->function_count && &graph->functions[i] != function; i++)
-        first += graph->functions[i].states.count;
-    return first;
+struct pippin_states {
+    size_t count;
+    struct {
+        const char *name;
+        pippin_tensor tensor;
+    } entries[];
+};
+
+pippin_status pippin_state_describe(const pippin_feature *feature, pippin_tensor *out, pippin_error *err) {
+    const pippin_type *type = &feature->value->type;
+    *out = (pippin_tensor){.dtype = type->dtype, .shape = type->shape};
+    if (pippin_shape_is_concrete(&type->shape) && (type->dtype == PIPPIN_FP16 || type->dtype == PIPPIN_FP32))
+        return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the state '%s' is %s %s, not fp16 or fp32 of a fixed shape",
+                       feature->name, pippin_dtype_name(type->dtype), pippin_shape_format(&type->shape).text);
 }
 
 static size_t tensor_bytes(const pippin_tensor *tensor) {
@@ -16,26 +26,26 @@ static size_t tensor_bytes(const pippin_tensor *tensor) {
 }
 
 static pippin_status add_state(pippin_states *states, const pippin_feature *feature, pippin_error *err) {
-    const pippin_type *type = &feature->value->type;
-    if (!pippin_shape_is_concrete(&type->shape) || (type->dtype != PIPPIN_FP16 && type->dtype != PIPPIN_FP32))
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the state '%s' is %s %s, not fp16 or fp32 of a fixed shape",
-                           feature->name, pippin_dtype_name(type->dtype), pippin_shape_format(&type->shape).text);
+    pippin_tensor tensor;
+    PIPPIN_TRY(pippin_state_describe(feature, &tensor, err));
     const pippin_tensor *shared = pippin_states_find(states, feature->name);
-    if (shared && (shared->dtype != type->dtype || !pippin_shape_equal(&shared->shape, &type->shape)))
+    if (shared && (shared->dtype != tensor.dtype || !pippin_shape_equal(&shared->shape, &tensor.shape)))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the functions disagree on the type of the state '%s'",
                            feature->name);
-    pippin_tensor tensor = {type->dtype, type->shape};
-    tensor.data = shared ? shared->data : pippin_pages_alloc(tensor_bytes(&tensor), false);
-    if (!tensor.data)
+    if (shared) return PIPPIN_OK;
+    if (!(tensor.data = pippin_pages_alloc(tensor_bytes(&tensor), false)))
         return pippin_fail(err, PIPPIN_ERR_NOMEM, "out of memory for the %zu bytes of the state '%s'",
                            tensor_bytes(&tensor), feature->name);
-    states->entries[states->count++] = (struct pippin_state_entry){feature->name, tensor, !shared};
+    states->entries[states->count].name = feature->name;
+    states->entries[states->count++].tensor = tensor;
     return PIPPIN_OK;
 }
 
 pippin_status pippin_states_create(const pippin_graph *graph, pippin_states **out, pippin_error *err) {
     *out = NULL;
-    pippin_states *states = calloc(1, sizeof *states + pippin_states_first(graph, NULL) * sizeof *states->entries);
+    size_t most = 0;
+    for (size_t i = 0; i < graph->function_count; i++) most += graph->functions[i].states.count;
+    pippin_states *states = calloc(1, sizeof *states + most * sizeof *states->entries);
     if (!states) return pippin_fail_nomem(err);
     pippin_status status = PIPPIN_OK;
     for (size_t i = 0; i < graph->function_count; i++)
@@ -50,8 +60,7 @@ pippin_status pippin_states_create(const pippin_graph *graph, pippin_states **ou
 
 void pippin_states_destroy(pippin_states *states) {
     for (size_t i = 0; states && i < states->count; i++)
-        if (states->entries[i].owner)
-            pippin_pages_free(states->entries[i].tensor.data, tensor_bytes(&states->entries[i].tensor));
+        pippin_pages_free(states->entries[i].tensor.data, tensor_bytes(&states->entries[i].tensor));
     free(states);
 }
 
@@ -59,4 +68,10 @@ const pippin_tensor *pippin_states_find(const pippin_states *states, const char 
     for (size_t i = 0; i < states->count; i++)
         if (!strcmp(states->entries[i].name, name)) return &states->entries[i].tensor;
     return NULL;
+}
+
+void pippin_frame_set_states(pippin_frame *frame, const pippin_states *states) {
+    const pippin_features *features = &frame->program->function->states;
+    for (size_t i = 0; i < features->count; i++)
+        pippin_frame_set_state(frame, i, pippin_states_find(states, features->items[i].name));
 }

@@ -11,7 +11,7 @@ bool pippin_step_bind(const pippin_program *program, const pippin_step *step, pi
                              program->function->opset,
                              .out = &tensors[step->out],
                              .out_count = step->out_count,
-                             .compute = program->compute};
+                             .compute = &program->engine->compute};
     for (size_t i = 0; i < step->operand_count; i++) {
         const pippin_tensor *tensor = &tensors[step->operands[i].slot];
         if (!call->in[step->operands[i].param]) call->in[step->operands[i].param] = tensor;

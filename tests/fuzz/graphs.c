@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "backends/cpu/cpu.h"
 #include "passes/optimize.h"
 #include "runtime/runtime.h"
 
@@ -139,10 +140,9 @@ bool fuzz_run_function(pippin_graph *graph, pippin_function *function, uint8_t c
     pippin_program *program = NULL;
     pippin_states *states = NULL;
     pippin_frame *frame = NULL;
-    bool ran = fuzz_ok(pippin_optimize(graph, function, passes[choices % 4], &fuzz_error)) &&
-               fuzz_ok(pippin_engine_create(1, maths[choices / 4 % 3], &engine, &fuzz_error)) &&
-               fuzz_ok(pippin_program_compile(engine, graph, function, &program, &fuzz_error)) &&
-               fuzz_ok(pippin_engine_pack(engine, &fuzz_error)) &&
+    bool ran = fuzz_ok(pippin_engine_create(&pippin_cpu_backend, 1, maths[choices / 4 % 3], &engine, &fuzz_error)) &&
+               fuzz_ok(pippin_program_compile(engine, graph, function, passes[choices % 4], &program, &fuzz_error)) &&
+               fuzz_ok(pippin_program_load(program, &fuzz_error)) &&
                fuzz_ok(pippin_states_create(graph, &states, &fuzz_error)) &&
                fuzz_ok(pippin_frame_create(program, &frame, &fuzz_error));
     if (ran) pippin_frame_set_states(frame, states);

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "ops/composites.h"
 #include "runtime/runtime.h"
 #include "tasks/convert/export.h"
@@ -42,7 +43,7 @@ static pippin_status export_functions(char **argv, pippin_graph **graph, pippin_
     PIPPIN_TRY(pippin_builder_status(&builder, err));
     (*graph)->specification = 9;
     (*graph)->default_function = 1;
-    PIPPIN_TRY(pippin_engine_create(2, PIPPIN_MATH_EXACT, engine, err));
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 2, PIPPIN_MATH_EXACT, engine, err));
     pippin_export_options options = {pippin_engine_compute(*engine),
                                      .palette_bits = (unsigned)strtoul(argv[3], NULL, 10)};
     return pippin_export_package(*graph, argv[2], &options, &(pippin_export_result){0}, err);

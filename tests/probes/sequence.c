@@ -42,7 +42,7 @@ static pippin_status obey(rig *r, const char *verb, size_t first, const int32_t 
         return feed(r, &(pippin_feed){sequence, ids + reused, count - reused, 1}, 1);
     }
     if (!strcmp(verb, "mark")) pippin_sequence_mark(sequence);
-    if (!strcmp(verb, "commit")) pippin_sequence_commit(sequence, (size_t)ids[0]);
+    if (!strcmp(verb, "commit")) return pippin_sequence_commit(sequence, (size_t)ids[0], &r->err);
     if (!strcmp(verb, "fork")) pippin_sequence_fork(sequence, r->sequences[1 - first % 2]);
     if (!strcmp(verb, "rewind")) printf("%zu\n", pippin_sequence_rewind(sequence, (size_t)ids[0]));
     return PIPPIN_OK;

@@ -2,6 +2,7 @@
  */
 #include <stdio.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/file.h"
 #include "formats/safetensors.h"
 #include "models/decoder.h"
@@ -23,10 +24,10 @@ static pippin_status call(resources *r, char **paths, pippin_error *err) {
     if (!positions) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "cache_position is missing");
     pippin_checkpoint_options options = {.context = (int32_t)positions->shape.dims[0], .stateless = true};
     PIPPIN_TRY(pippin_checkpoint_read(paths[0], &options, &r->graph, err));
-    const pippin_function *function = r->graph->functions;
-    PIPPIN_TRY(pippin_engine_create(1, PIPPIN_MATH_EXACT, &r->engine, err));
-    PIPPIN_TRY(pippin_program_compile(r->engine, r->graph, function, &r->program, err));
-    PIPPIN_TRY(pippin_engine_pack(r->engine, err));
+    pippin_function *function = r->graph->functions;
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 1, PIPPIN_MATH_EXACT, &r->engine, err));
+    PIPPIN_TRY(pippin_program_compile(r->engine, r->graph, function, PIPPIN_PASSES_NONE, &r->program, err));
+    PIPPIN_TRY(pippin_program_load(r->program, err));
     PIPPIN_TRY(pippin_frame_create(r->program, &r->frame, err));
     for (size_t i = 0; i < function->inputs.count; i++) {
         const char *name = function->inputs.items[i].name;

@@ -129,11 +129,6 @@ def test_rejected_tokens_leave_no_trace(drive, tiny, kind, math):
     assert_same_bits(drive(tiny(kind), feeds([done + 5]), math)[0], actual)
 
 
-def test_plain_ops_refuse_a_tentative_feed(probe, tiny, tmp_path):
-    message = probe("sequence").fails(tiny("package"), 1, 1, 1, tmp_path / "logits", input="mark 0\nfeed 0 5 6\n")
-    assert "at most 0 tokens" in message
-
-
 @each_kind
 def test_a_later_turn_does_not_recompute_the_history(drive, tiny, kind):
     first = TOKENS[:500] + OTHER[:6]  # It ends with a reasoning block, which the history then lacks.

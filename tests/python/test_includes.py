@@ -15,11 +15,14 @@ BELOW = {
     "graph": ["base"],
     "ops": ["graph", "weights"],
     "formats": ["graph"],
-    "models": ["ops", "formats"],
+    "conventions": ["ops", "formats"],
+    "models": ["conventions"],
+    "cache": ["base"],
+    "backends": ["runtime"],
     "passes": ["ops"],
-    "runtime": ["passes"],
+    "runtime": ["passes", "cache"],
     "text": ["base"],
-    "tasks": ["models", "runtime", "text"],
+    "tasks": ["models", "backends", "text"],
 }
 CLIENTS = ["cli", "server", "examples", "python"]
 

@@ -14,8 +14,8 @@ pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *quer
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)}));
 }
 
-pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_value *query, pippin_cache keys,
-                                            pippin_cache values, pippin_value *length, pippin_value *mask,
+pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_value *query, pippin_cache_layer keys,
+                                            pippin_cache_layer values, pippin_value *length, pippin_value *mask,
                                             float scale) {
     return pippin_build(builder, "cached_attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", keys.state}, {"value", values.state}, {"mask", mask},
@@ -42,8 +42,12 @@ static pippin_status describe_fresh_keys(const pippin_op_call *call, size_t item
 }
 
 static pippin_key_rows cached_rows(const pippin_tensor *state, const pippin_cache_layout *layout) {
-    const char *first = state->data ? (char *)state->data + pippin_dtype_bytes(state->dtype, layout->first) : NULL;
-    return (pippin_key_rows){{state->dtype, first}, layout->slots * layout->size, layout->size};
+    size_t first = pippin_dtype_bytes(state->dtype, layout->first);
+    return (pippin_key_rows){.array = {.dtype = state->dtype, .data = state->data ? (char *)state->data + first : NULL},
+                             .head_stride = layout->head_stride,
+                             .key_stride = layout->size,
+                             .pages = state->paged ? state->paged->pages : NULL,
+                             .offset = state->paged ? state->paged->offset + first : 0};
 }
 
 static pippin_status describe_cached_keys(const pippin_op_call *call, pippin_attention *a) {
@@ -103,19 +107,28 @@ static pippin_status infer(pippin_op_call *call) {
     pippin_attention a;
     PIPPIN_TRY(describe(call, 0, false, &a));
     /* Sized for a full cache, so that decoding never needs more. What is not reached is not resident. */
-    if (call->in[KEY_LAYER]) a.keys = pippin_shape_from_end(&call->in[KEY]->shape, 2);
+    if (call->in[KEY_LAYER] && a.rows == 1) a.keys = pippin_shape_from_end(&call->in[KEY]->shape, 2);
     call->scratch_size = pippin_attention_scratch(call->compute, &a);
     return pippin_infer_like_first(call);
 }
 
-static pippin_status run(pippin_op_call *call) {
-    for (size_t item = 0; item < (size_t)call->out->shape.dims[0] && call->out->shape.dims[1]; item++) {
-        pippin_attention a;
-        PIPPIN_TRY(describe(call, item, true, &a));
-        pippin_attend(call->compute, &a, call->scratch);
+static pippin_status run_calls(pippin_op_call *const *calls, size_t count) {
+    pippin_attention items[PIPPIN_MAX_ATTENTION_CALLS];
+    size_t listed = 0;
+    for (size_t i = 0; i < count; i++) {
+        const int64_t *sizes = calls[i]->out->shape.dims;
+        for (size_t item = 0; item < (size_t)sizes[0] && sizes[1]; item++) {
+            PIPPIN_TRY(describe(calls[i], item, true, &items[listed++]));
+            if (listed < PIPPIN_COUNT(items)) continue;
+            pippin_attend(calls[0]->compute, items, listed, calls[0]->scratch);
+            listed = 0;
+        }
     }
+    if (listed) pippin_attend(calls[0]->compute, items, listed, calls[0]->scratch);
     return PIPPIN_OK;
 }
+
+static pippin_status run(pippin_op_call *call) { return run_calls(&call, 1); }
 
 /* Fresh keys and values are needed only where a wanted row sees them, which is what makes padding free. */
 static void demand_keys(const pippin_op_call *call, pippin_demand *demand) {
@@ -143,7 +156,8 @@ enum {
 };
 
 #define ATTENTION_FUNCTIONS                                                                                            \
-    .infer = infer, .run = run, .inner_axes = 2, .demand = demand_keys, .lower = pippin_attention_lower
+    .infer = infer, .run = run, .run_calls = run_calls, .inner_axes = 2, .demand = demand_keys,                        \
+    .lower = pippin_attention_lower
 
 static const pippin_op_def ops[] = {
     {"attention",
@@ -166,7 +180,7 @@ static const pippin_op_def ops[] = {
       {"key_layer", INDEX},
       {"value_layer", INDEX},
       {"length", INDEX | PIPPIN_PARAM_OPTIONAL}},
-     PIPPIN_OP_COMPOSITE | PIPPIN_OP_VOLATILE,
+     PIPPIN_OP_COMPOSITE | PIPPIN_OP_VOLATILE | PIPPIN_OP_PAGED,
      ATTENTION_FUNCTIONS},
 };
 

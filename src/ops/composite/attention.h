@@ -19,13 +19,13 @@ pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x)
 
 /* Whether a head-major value is the first `length` slots (NULL: all) of a cache that still holds them at `now`. */
 bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value, const pippin_node *now,
-                             pippin_cache *cache, pippin_value **length);
+                             pippin_cache_layer *cache, pippin_value **length);
 /* Those slots in MIL ops, head-major. */
-pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache cache, pippin_value *length);
+pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache_layer cache, pippin_value *length);
 
 typedef struct {
     size_t heads, slots, size;
-    size_t first; /* The layer's first element in the state. */
+    size_t first, head_stride; /* In elements: where the layer starts in the state, or in each of its pages. */
 } pippin_cache_layout;
 
 /* Checks a state and a layer number, given as the call's parameters. */

@@ -170,7 +170,7 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
 
     pippin_value *query = pippin_build_token_major(builder, o.query), *mask = additive(builder, o.mask);
     pippin_value *length, *value_length, *result;
-    pippin_cache keys, values;
+    pippin_cache_layer keys, values;
     if (pippin_match_cache_read(builder, o.key, node, &keys, &length) &&
         pippin_match_cache_read(builder, o.value, node, &values, &value_length) && same_length(length, value_length)) {
         result = pippin_build_cached_attention(builder, query, keys, values, length, mask, (float)o.scale);
@@ -201,7 +201,7 @@ static pippin_value *head_major_operand(pippin_builder *builder, const pippin_no
     pippin_value *x = pippin_node_arg(node, name);
     double layer;
     if (!pippin_match_number(pippin_node_arg(node, layer_name), &layer)) return pippin_build_swapped(builder, x);
-    return pippin_build_cache_read(builder, (pippin_cache){x, (int32_t)layer}, pippin_node_arg(node, "length"));
+    return pippin_build_cache_read(builder, (pippin_cache_layer){x, (int32_t)layer}, pippin_node_arg(node, "length"));
 }
 
 void pippin_attention_lower(pippin_builder *builder, pippin_node *node) {

@@ -2,6 +2,7 @@
  * cache_write(input, x, layer, begin, end) stores token-major rows in it. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "kernels/attention.h"
 #include "ops/composite/attention.h"
 #include "ops/composite/rows.h"
 #include "ops/operands.h"
@@ -9,7 +10,7 @@
 
 enum { STATE, X, LAYER, BEGIN, END };
 
-void pippin_build_cache_write(pippin_builder *builder, pippin_cache cache, pippin_value *x, pippin_value *begin,
+void pippin_build_cache_write(pippin_builder *builder, pippin_cache_layer cache, pippin_value *x, pippin_value *begin,
                               pippin_value *end) {
     pippin_build_node(builder, "cache_write",
                       PIPPIN_ARGS({"input", cache.state}, {"x", x}, {"layer", pippin_build_int(builder, cache.layer)},
@@ -25,7 +26,8 @@ pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int lay
         return pippin_op_fail(call, "a cache of shape %s has no layer %d", pippin_shape_format(shape).text, index);
     *out = (pippin_cache_layout){pippin_shape_from_end(shape, 3), pippin_shape_from_end(shape, 2),
                                  pippin_shape_from_end(shape, 1)};
-    out->first = (size_t)index * out->heads * out->slots * out->size;
+    out->head_stride = (call->in[state]->paged ? PIPPIN_PAGE_TOKENS : out->slots) * out->size;
+    out->first = (size_t)index * out->heads * out->head_stride;
     return PIPPIN_OK;
 }
 
@@ -50,14 +52,27 @@ static void store_rows(const pippin_op_call *call, size_t begin, size_t end) {
     pippin_cache_layout layout;
     if (pippin_cache_locate(call, STATE, LAYER, &layout) != PIPPIN_OK) return;
     size_t first_slot = pippin_cache_bound(&layout, *pippin_ints(call->in[BEGIN]));
-    for (size_t head = 0; head < layout.heads; head++)
-        for (size_t row = begin; row < end; row++)
-            pippin_state_store(call->compute, call->in[STATE],
-                               layout.first + (head * layout.slots + first_slot + row) * layout.size,
+    pippin_tensor state = *call->in[STATE];
+    for (size_t row = begin; row < end; row++) {
+        size_t slot = first_slot + row;
+        if (state.paged) {
+            state.data = (char *)state.paged->pages[slot / PIPPIN_PAGE_TOKENS] + state.paged->offset;
+            slot %= PIPPIN_PAGE_TOKENS;
+        }
+        for (size_t head = 0; head < layout.heads; head++)
+            pippin_state_store(call->compute, &state, layout.first + head * layout.head_stride + slot * layout.size,
                                pippin_floats(call->in[X]) + (row * layout.heads + head) * layout.size, layout.size);
+    }
 }
 
 static pippin_status run(pippin_op_call *call) {
+    pippin_cache_layout layout;
+    PIPPIN_TRY(pippin_cache_locate(call, STATE, LAYER, &layout));
+    const pippin_paged_state *paged = call->in[STATE]->paged;
+    size_t begin = pippin_cache_bound(&layout, *pippin_ints(call->in[BEGIN])), rows = call->in[X]->shape.dims[1];
+    if (paged && rows && (begin < paged->begin || begin + rows > paged->end))
+        return pippin_op_fail(call, "it writes slots %zu up to %zu for the tokens from %zu up to %zu", begin,
+                              begin + rows, paged->begin, paged->end);
     pippin_for_rows(call, call->in[X], 2, store_rows);
     return PIPPIN_OK;
 }
@@ -79,16 +94,16 @@ static pippin_value *build_entry(pippin_builder *builder, pippin_value *vector, 
 }
 
 /* The cache that a part of a state is, if its last three axes are the state's own. */
-static bool cache_of(const pippin_state_part *part, pippin_cache *out) {
+static bool cache_of(const pippin_state_part *part, pippin_cache_layer *out) {
     const pippin_shape *shape = &part->shape, *whole = &part->state->type.shape;
     for (int n = 1; n <= 3; n++)
         if (pippin_shape_from_end(shape, n) != pippin_shape_from_end(whole, n)) return false;
-    *out = (pippin_cache){part->state, (int32_t)part->index};
+    *out = (pippin_cache_layer){part->state, (int32_t)part->index};
     return shape->rank >= 3 && whole->rank >= 3 && pippin_shape_product(shape, 0, shape->rank - 3) == 1;
 }
 
 /* Whether a slice of `part` takes one layer's heads and sizes whole, and some of its slots. */
-static bool match_slots(pippin_state_part *part, const pippin_node *slice, pippin_cache *cache,
+static bool match_slots(pippin_state_part *part, const pippin_node *slice, pippin_cache_layer *cache,
                         pippin_axis_range *slots) {
     pippin_axis_range ranges[PIPPIN_MAX_RANK];
     int rank = part->shape.rank;
@@ -105,7 +120,7 @@ static pippin_value *build_bound(pippin_builder *builder, const pippin_node *sli
 }
 
 bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value, const pippin_node *now,
-                             pippin_cache *cache, pippin_value **length) {
+                             pippin_cache_layer *cache, pippin_value **length) {
     pippin_state_part part;
     pippin_axis_range slots;
     *length = NULL;
@@ -122,7 +137,7 @@ static void fuse(pippin_builder *builder, pippin_node *node) {
     if (strcmp(node->op, "state_update") != 0) return;
     pippin_value *state = pippin_node_arg(node, "input"), *update = pippin_node_arg(node, "update");
     pippin_state_part part = {state, 0, state->type.shape};
-    pippin_cache cache;
+    pippin_cache_layer cache;
     pippin_axis_range slots;
     if (update->type.shape.rank != 4 || !pippin_shape_is_concrete(&part.shape) ||
         !match_slots(&part, node, &cache, &slots))
@@ -144,7 +159,7 @@ static pippin_value *build_bounds(pippin_builder *builder, const int32_t *consta
 }
 
 /* slice_by_index, or with `update` slice_update, on one layer of the state, leaving four axes. */
-static pippin_value *build_layer_slice(pippin_builder *builder, pippin_cache cache, pippin_value *begin,
+static pippin_value *build_layer_slice(pippin_builder *builder, pippin_cache_layer cache, pippin_value *begin,
                                        pippin_value *end, pippin_value *update) {
     pippin_type type = cache.state->type;
     const pippin_shape whole = type.shape;
@@ -174,14 +189,14 @@ static pippin_value *build_layer_slice(pippin_builder *builder, pippin_cache cac
                                     {"squeeze_mask", pippin_build_bools(builder, squeezed, whole.rank)}));
 }
 
-pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache cache, pippin_value *length) {
+pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache_layer cache, pippin_value *length) {
     return build_layer_slice(builder, cache, NULL, length, NULL);
 }
 
 static void lower(pippin_builder *builder, pippin_node *node) {
     double layer;
     if (!pippin_match_number(pippin_node_arg(node, "layer"), &layer)) return;
-    pippin_cache cache = {pippin_node_arg(node, "input"), (int32_t)layer};
+    pippin_cache_layer cache = {pippin_node_arg(node, "input"), (int32_t)layer};
     pippin_value *update = pippin_build_swapped(builder, pippin_node_arg(node, "x"));
     pippin_value *updated =
         build_layer_slice(builder, cache, pippin_node_arg(node, "begin"), pippin_node_arg(node, "end"), update);
@@ -198,7 +213,7 @@ static const pippin_op_def ops[] = {
       {"layer", INDEX},
       {"begin", INDEX},
       {"end", INDEX}},
-     PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES,
+     PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES | PIPPIN_OP_PAGED,
      .infer = infer,
      .run = run,
      .fuse = fuse,

@@ -90,17 +90,20 @@ static pippin_delta describe(const pippin_op_call *call) {
     return d;
 }
 
-static pippin_status run(pippin_op_call *call) {
-    pippin_delta d = describe(call);
-    pippin_delta_run(call->compute, &d, call->scratch);
+static pippin_status run_calls(pippin_op_call *const *calls, size_t count) {
+    pippin_delta items[PIPPIN_MAX_BATCH];
+    for (size_t i = 0; i < count; i++) items[i] = describe(calls[i]);
+    if (count) pippin_delta_run(calls[0]->compute, items, count, calls[0]->scratch);
     return PIPPIN_OK;
 }
+
+static pippin_status run(pippin_op_call *call) { return run_calls(&call, 1); }
 
 static void replay(const pippin_op_call *call, size_t rows) {
     pippin_delta d = describe(call);
     d.length = pippin_min(d.length, rows);
     d.out = NULL;
-    pippin_delta_run(call->compute, &d, call->scratch);
+    pippin_delta_run(call->compute, &d, 1, call->scratch);
 }
 
 /* Padding is never read, nor what follows the last wanted row of a branch. */
@@ -143,6 +146,7 @@ static const pippin_op_def ops[] = {
      .outputs = RESULTS,
      .infer = infer,
      .run = run,
+     .run_calls = run_calls,
      .inner_axes = 1,
      .demand = demand_rows,
      .replay = replay,

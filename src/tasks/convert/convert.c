@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/file.h"
 #include "runtime/runtime.h"
 #include "tasks/convert/conversion.h"
@@ -206,7 +207,7 @@ pippin_status pippin_convert(const char *source, const char *output, const pippi
     PIPPIN_TRY(pippin_options_merge(&conversion.options, sizeof conversion.options, options, err));
     PIPPIN_TRY(check_options(&conversion.options, err));
     pippin_engine *engine;
-    PIPPIN_TRY(pippin_engine_create(conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
     conversion.export = (pippin_export_options){pippin_engine_compute(engine),
                                                 .progress = {conversion.options.progress, conversion.options.user}};
     pippin_status status = convert(&conversion, output);

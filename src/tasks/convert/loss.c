@@ -92,7 +92,7 @@ static pippin_status check_cache(gauge *g) {
     const pippin_decoder *decoder = g->decoders[PACKAGE];
     pippin_json_writer *json = &g->conversion->report;
     size_t count = pippin_min(CACHE_TOKENS, decoder->chunk), last = (count - 1) * g->width;
-    if (count < 2 || !(decoder->capabilities & PIPPIN_DECODER_CACHES)) { /* Both ways would be the same calls. */
+    if (count < 2 || !decoder->caches) { /* Both ways would be the same calls. */
         pippin_json_put_null(json, "cache_check");
         return PIPPIN_OK;
     }
@@ -160,7 +160,7 @@ static pippin_status measure_decision_model(gauge *g) {
                                    "\"criteria\":{\"1\":null,\"2\":null}}}}";
     const pippin_json *found;
     double answered;
-    g->models[SOURCE]->hashes_checked = true; /* Before the package was written. */
+    g->models[SOURCE]->skips_hashes = true; /* Before the package was written. */
     PIPPIN_TRY(ask_both(g, NULL, &found, &answered));
     if (answered == 0) PIPPIN_TRY(ask_both(g, shortest, &found, &answered));
     pippin_json_writer *json = &g->conversion->report;

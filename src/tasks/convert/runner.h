@@ -16,7 +16,7 @@ typedef struct {
     pippin_engine *engine;
     pippin_program *program;
     pippin_decoder decoder;
-    pippin_sequence *sequences[PIPPIN_DECODER_MAX_BATCH];
+    pippin_sequence *sequences[PIPPIN_MAX_BATCH];
 } pippin_runner;
 
 /* The caller closes the runner whatever the result. */

@@ -2,6 +2,7 @@
 #ifndef PIPPIN_TASKS_DECIDE_BACKEND_H
 #define PIPPIN_TASKS_DECIDE_BACKEND_H
 
+#include "pippin/decide.h"
 #include "tasks/decide/request.h"
 #include "tasks/model/model.h"
 
@@ -10,10 +11,8 @@ typedef struct {
     pippin_model *model;
     const pippin_chat *chat;
     const pippin_decision_config *config;
-    pippin_observer *observer; /* For every frame, with `observer_context`: this is how a request is cancelled. */
-    void *observer_context;
-    size_t max_tokens; /* In one prompt. `open` lowers it to what the model holds. */
-    size_t reuse_step; /* As in pippin_decide_options, for the next call of `score`. */
+    pippin_decide_options options; /* Of the request under way. */
+    size_t max_tokens;             /* In one prompt. `open` lowers it to what the model holds. */
 } pippin_backend_setup;
 
 typedef struct {
@@ -28,6 +27,9 @@ typedef struct {
     pippin_status (*score)(void *state, pippin_question *const *questions, size_t count, pippin_error *err);
     pippin_payload_style style; /* In which prompts spell the state. */
 } pippin_decide_backend;
+
+/* Before each call of the model. The frame's observer is how a request is cancelled. */
+pippin_status pippin_backend_begin_pass(const pippin_backend_setup *setup, pippin_frame *frame, size_t tokens);
 
 extern const pippin_decide_backend pippin_packed_backend, pippin_label_backend;
 

@@ -3,9 +3,9 @@
 
 #include "base/file.h"
 #include "models/decision.h"
+#include "models/decision_hashes.h"
 #include "pippin/tokenizer.h"
 #include "tasks/convert/loss.h"
-#include "tasks/decide/hashes.h"
 
 /* Runtimes only compare costs. This rate gives about the milliseconds published for Kai. */
 #define NOMINAL_OPERATIONS_PER_MILLISECOND 1.8e10

@@ -5,7 +5,6 @@
 
 #include "tasks/decide/answer.h"
 #include "tasks/decide/backend.h"
-#include "tasks/decide/hashes.h"
 #include "tasks/model/locate.h"
 #include "text/tokenizer.h"
 
@@ -20,7 +19,6 @@ struct pippin_decider {
     void *state; /* The backend's. */
 
     /* Of the last request. */
-    pippin_decide_options options;
     pippin_request request;
     const char **problems;
     size_t problem_count;
@@ -32,17 +30,10 @@ static pippin_status poll_callback(void *context, const pippin_op_call *call, do
     return !options->callback || options->callback(options->context) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
 }
 
-static pippin_status read_config(pippin_decider *decider, pippin_model *model, pippin_error *err) {
-    const char *folder = pippin_locate_companions(&decider->arena, model->info.path);
-    if (!folder) return pippin_fail_nomem(err);
-    PIPPIN_TRY(pippin_decision_config_read(&decider->arena, folder, model->info.is_package, &decider->config, err));
-    pippin_status status = PIPPIN_OK;
-    pthread_mutex_lock(&model->lock);
-    if (!model->hashes_checked)
-        status = pippin_decision_check_hashes(&decider->config, pippin_engine_compute(model->engine)->pool, err);
-    model->hashes_checked = status == PIPPIN_OK;
-    pthread_mutex_unlock(&model->lock);
-    return status;
+pippin_status pippin_backend_begin_pass(const pippin_backend_setup *setup, pippin_frame *frame, size_t tokens) {
+    const pippin_decide_options *options = &setup->options;
+    pippin_frame_observe(frame, poll_callback, (void *)options);
+    return !options->before_pass || options->before_pass(options->context, tokens) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
 }
 
 static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_error *err) {
@@ -50,14 +41,14 @@ static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_e
     pippin_backend_setup *setup = &decider->setup;
     bool has_head = pippin_model_is_decision(model);
     decider->backend = has_head ? &pippin_packed_backend : &pippin_label_backend;
-    if (has_head) PIPPIN_TRY(read_config(decider, model, err));
+    if (has_head) PIPPIN_TRY(pippin_model_decision_config(model, config, err));
     if (!config->name) {
         pippin_origin origin;
         PIPPIN_TRY(pippin_locate_origin(&decider->arena, model->info.path, &origin, err));
         config->name = origin.repository ? origin.repository : origin.name;
     }
 
-    *setup = (pippin_backend_setup){model, NULL, config, poll_callback, &decider->options, SIZE_MAX};
+    *setup = (pippin_backend_setup){.model = model, .config = config, .max_tokens = SIZE_MAX};
     if (config->max_tokens) setup->max_tokens = config->max_tokens;
     if (model->options.context) setup->max_tokens = pippin_min(setup->max_tokens, model->options.context);
     PIPPIN_TRY(pippin_model_chat(model, &setup->chat, err));
@@ -114,7 +105,7 @@ static pippin_status reject_huge_state(pippin_decider *decider, pippin_error *er
 
 static pippin_status encode(pippin_decider *decider, pippin_question *question, pippin_arena *prompts,
                             pippin_error *err) {
-    PIPPIN_TRY(poll_callback(&decider->options, NULL, 0));
+    PIPPIN_TRY(poll_callback(&decider->setup.options, NULL, 0));
     pippin_error cause;
     pippin_status status = decider->backend->encode(decider->state, &decider->request, question, prompts, &cause);
     if (status == PIPPIN_ERR_LIMIT)
@@ -137,17 +128,15 @@ static pippin_status answer_batch(pippin_decider *decider, size_t *next, pippin_
     while (*next < request->count && prompts->total < BATCH_BYTES) {
         pippin_question *question = &request->questions[(*next)++];
         if (!question->error) PIPPIN_TRY(encode(decider, question, prompts, err));
-        if (!question->error && decider->options.refuse_only) return PIPPIN_ERR_CANCELLED;
         if (!question->error) batch[count++] = question;
     }
     if (!count) return PIPPIN_OK;
     pippin_status status = decider->backend->score(decider->state, batch, count, err);
-    decider->setup.reuse_step = 0;
     /* The inputs are ours, so a model that refuses them is at fault, not the request. */
     if (status == PIPPIN_ERR_ARGUMENT) status = PIPPIN_ERR_FORMAT;
     if (status != PIPPIN_OK && status != PIPPIN_ERR_CANCELLED) pippin_model_blame(decider->setup.model, status, err);
     for (size_t i = 0; status == PIPPIN_OK && i < count; i++)
-        pippin_answer_settle(request, batch[i], &decider->config, decider->options.temperature);
+        pippin_answer_settle(request, batch[i], &decider->config, decider->setup.options.temperature);
     return status;
 }
 
@@ -180,14 +169,12 @@ pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, s
     pippin_arena_free(&decider->request.arena);
     decider->request = (pippin_request){0};
     decider->problem_count = 0;
-    decider->options = (pippin_decide_options)PIPPIN_DECIDE_OPTIONS_INIT;
-    PIPPIN_TRY(pippin_options_merge(&decider->options, sizeof decider->options, options, err));
-    /* It holds until the model runs, which this request may not get to. */
-    decider->setup.reuse_step = pippin_max(decider->setup.reuse_step, decider->options.reuse_step);
-    if (!isfinite(decider->options.temperature) || decider->options.temperature < 0)
+    decider->setup.options = (pippin_decide_options)PIPPIN_DECIDE_OPTIONS_INIT;
+    PIPPIN_TRY(pippin_options_merge(&decider->setup.options, sizeof decider->setup.options, options, err));
+    if (!isfinite(decider->setup.options.temperature) || decider->setup.options.temperature < 0)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the temperature must be a finite number, and not negative");
     PIPPIN_TRY(pippin_request_parse(&decider->request, text, size, err));
-    decider->request.parse_special = decider->options.parse_special;
+    decider->request.parse_special = decider->setup.options.parse_special;
     decider->request.max_tokens = decider->setup.max_tokens;
     return answer_all(decider, err);
 }
@@ -199,6 +186,6 @@ pippin_status pippin_decide(pippin_decider *decider, const char *request, size_t
     PIPPIN_TRY(pippin_decider_answer(decider, request, size, options, &answered, err));
     pippin_buffer text = {0};
     pippin_reply_write(&text, answered,
-                       decider->options.model_name ? decider->options.model_name : decider->config.name);
+                       decider->setup.options.model_name ? decider->setup.options.model_name : decider->config.name);
     return pippin_buffer_take(&text, reply, err);
 }

@@ -6,6 +6,8 @@
 #include "tasks/decide/layout.h"
 #include "tasks/decide/prompt.h"
 
+enum { MAX_KEPT_BYTES = 16 << 20 }; /* Of inputs, while a request waits for its next pass. */
+
 static const pippin_packed_layout *const layouts[] = {&pippin_masked_layout, &pippin_branched_layout,
                                                       &pippin_segmented_layout};
 
@@ -127,14 +129,16 @@ static pippin_status set_slots(packed *self, const pippin_packed_call *call, con
 static pippin_status score_group(packed *self, size_t index, const pippin_group *group, pippin_error *err) {
     const entry *chosen = &self->entries[index];
     if (!self->frames[index]) PIPPIN_TRY(pippin_frame_create(chosen->program, &self->frames[index], err));
-    if (self->memory.failed) pippin_buffer_free(&self->memory);
+    size_t tokens = group->prefix;
+    for (size_t i = 0; i < group->count; i++) tokens += group->questions[i]->token_count - group->prefix;
+    if (self->memory.failed || self->memory.capacity > MAX_KEPT_BYTES) pippin_buffer_free(&self->memory);
+    PIPPIN_TRY(pippin_backend_begin_pass(self->setup, self->frames[index], tokens));
     pippin_buffer_truncate(&self->memory, 0);
     const pippin_packed_call call = {chosen->function, &self->capacities[index], self->setup->config,
                                      self->frames[index], &self->memory};
     size_t first_row, slots = chosen->flexible_slots ? group->slots : call.capacity->slots;
     PIPPIN_TRY(chosen->layout->fill(&call, group, &first_row, err));
     PIPPIN_TRY(set_slots(self, &call, group, first_row, slots, err));
-    pippin_frame_observe(call.frame, self->setup->observer, self->setup->observer_context);
     PIPPIN_TRY(pippin_execute(&call.frame, 1, err));
 
     const pippin_tensor *output = pippin_frame_output(call.frame, chosen->logits);

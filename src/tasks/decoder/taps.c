@@ -88,17 +88,18 @@ pippin_status pippin_taps_find_ends(const pippin_function *function, pippin_matr
     return refuse("head, as one matrix", err);
 }
 
-void pippin_taps_want(const pippin_decoder *decoder, const pippin_function *function, pippin_frame *frame,
-                      const int32_t *rows, size_t count) {
+void pippin_taps_want(const pippin_decoder *decoder, pippin_frame *frame, const int32_t *rows, size_t count) {
     for (size_t i = 0; i < decoder->tap_count; i++)
-        pippin_frame_want_rows(frame, function->outputs.count - decoder->tap_count + i, ROW_AXIS, rows, count);
+        pippin_frame_want_rows(frame, decoder->ports->function->outputs.count - decoder->tap_count + i, ROW_AXIS, rows,
+                               count);
 }
 
-pippin_status pippin_taps_copy(const pippin_decoder *decoder, const pippin_function *function,
-                               const pippin_frame *frame, size_t count, float *out, pippin_error *err) {
+pippin_status pippin_taps_copy(const pippin_decoder *decoder, const pippin_frame *frame, size_t count, float *out,
+                               pippin_error *err) {
     size_t width = decoder->tap_width;
     for (size_t i = 0; i < decoder->tap_count; i++) {
-        const pippin_tensor *tap = pippin_frame_output(frame, function->outputs.count - decoder->tap_count + i);
+        const pippin_tensor *tap =
+            pippin_frame_output(frame, decoder->ports->function->outputs.count - decoder->tap_count + i);
         if (pippin_count(tap) != count * width)
             return pippin_fail(err, PIPPIN_ERR_FORMAT, "the residual stream has the shape %s, not %zu rows of %zu",
                                pippin_shape_format(&tap->shape).text, count, width);

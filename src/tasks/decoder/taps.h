@@ -22,10 +22,9 @@ pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, co
 pippin_status pippin_taps_find_ends(const pippin_function *function, pippin_matrix_source *table,
                                     pippin_matrix_source *head, pippin_error *err);
 
-/* For a sequence, before and after a call of `function`. `out` gets `count` rows, each with all taps side by side. */
-void pippin_taps_want(const pippin_decoder *decoder, const pippin_function *function, pippin_frame *frame,
-                      const int32_t *rows, size_t count);
-pippin_status pippin_taps_copy(const pippin_decoder *decoder, const pippin_function *function,
-                               const pippin_frame *frame, size_t count, float *out, pippin_error *err);
+/* For a sequence, before and after a call. `out` gets `count` rows, each with all taps side by side. */
+void pippin_taps_want(const pippin_decoder *decoder, pippin_frame *frame, const int32_t *rows, size_t count);
+pippin_status pippin_taps_copy(const pippin_decoder *decoder, const pippin_frame *frame, size_t count, float *out,
+                               pippin_error *err);
 
 #endif

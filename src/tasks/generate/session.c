@@ -65,25 +65,6 @@ const pippin_progress *pippin_session_progress(const pippin_session *session) { 
 
 const char *pippin_session_notice(const pippin_session *session) { return session->config->notice; }
 
-size_t pippin_session_cached(const pippin_session *session, const int32_t *prompt, size_t count) {
-    /* The last token is always computed, for its logits. */
-    return count ? pippin_sequence_reusable(session->sequence, prompt, count - 1) : 0;
-}
-
-pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_session *from, pippin_error *err) {
-    if (session->model != from->model)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the sessions belong to different models");
-    pippin_session_cancel(session);
-    pippin_sequence_fork(session->sequence, from->sequence);
-    pippin_speculator_fork(&session->speculator, &from->speculator);
-    return PIPPIN_OK;
-}
-
-void pippin_session_trim_cache(pippin_session *session, size_t count) {
-    pippin_session_cancel(session);
-    pippin_sequence_disown(session->sequence, count);
-}
-
 static uint64_t fresh_seed(void) {
     uint64_t seed;
     if (getentropy(&seed, sizeof seed)) seed = (uint64_t)(pippin_seconds() * 1e9) << 11;
@@ -174,6 +155,7 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
     PIPPIN_TRY(pippin_options_merge(&options, sizeof options, given, err));
     PIPPIN_TRY(check_request(session->decoder, prompt, count, &options, err));
+    PIPPIN_TRY(pippin_model_share(session->model, session->sequence, options.cache, options.client, err));
     PIPPIN_TRY(limit_length(session->config, count, &options.max_tokens, err));
     fill_defaults(session, count, &options);
     PIPPIN_TRY(pippin_sampler_start(&session->sampler, &options, prompt, count, err));
@@ -191,16 +173,20 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     progress->finish = PIPPIN_FINISH_NONE;
     progress->tokens = session->tokens + count;
     progress->prompt_tokens = count;
-    progress->cached_tokens = pippin_sequence_start_prompt(session->sequence, session->tokens, count);
+    if (options.recompute) pippin_sequence_rewind(session->sequence, 0);
+    session->reached = progress->cached_tokens =
+        pippin_sequence_start_prompt(session->sequence, session->tokens, count);
     progress->pending_tokens = count - progress->cached_tokens;
     progress->seed = options.seed;
     pippin_speculator_restart(&session->speculator);
+    pippin_session_adopt(session);
     return PIPPIN_OK;
 }
 
 pippin_status pippin_session_start(pippin_session *session, const int32_t *prompt, size_t count,
                                    const pippin_generate_options *options, pippin_error *err) {
     pippin_transcript transcript = {0};
+    pippin_session_release(session);
     pippin_status status = start(session, prompt, count, options, &transcript, err);
     if (status != PIPPIN_OK) {
         pippin_transcript_free(&transcript);
@@ -237,12 +223,14 @@ void pippin_session_fail(pippin_session *session) {
     publish_text(session);
     session->progress.finish = PIPPIN_FINISH_ERROR;
     session->progress.error = session->error.message;
+    pippin_session_release(session);
 }
 
 void pippin_session_cancel(pippin_session *session) {
     pippin_session_mark_fresh(session);
     if (pippin_session_running(session) && finish(session, PIPPIN_FINISH_CANCELLED) != PIPPIN_OK)
         pippin_session_fail(session);
+    pippin_session_release(session);
 }
 
 pippin_status pippin_session_advance(pippin_session *session, const float *logits) {

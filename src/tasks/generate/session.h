@@ -1,4 +1,5 @@
-/* A session and its request. session.c starts and ends requests; step.c runs the model for them. */
+/* A session and its request. session.c starts and ends requests, step.c runs the model for them, and pages.c
+ * shares what they computed. */
 #ifndef PIPPIN_TASKS_GENERATE_SESSION_H
 #define PIPPIN_TASKS_GENERATE_SESSION_H
 
@@ -18,7 +19,8 @@ struct pippin_session {
     pippin_buffer logprobs, top_logprobs;
     pippin_progress progress;
     pippin_error error;
-    bool listed; /* While a step looks for a session that was given twice. */
+    size_t reached; /* The most of its prompt that it has held. After a pause, that is not found in the cache anew. */
+    bool listed;    /* While a step looks for a session that was given twice. */
 };
 
 static inline bool pippin_session_running(const pippin_session *session) {
@@ -27,6 +29,17 @@ static inline bool pippin_session_running(const pippin_session *session) {
 static inline size_t pippin_session_length(const pippin_session *session) {
     return session->progress.prompt_tokens + session->progress.token_count;
 }
+
+/* These do nothing without a shared cache. In its prompt, a session skips ahead to what the cache holds, and publishes
+ * what it has computed. At its end it leaves all to the cache. A pause does that too, and makes all its tokens pending.
+ */
+void pippin_session_adopt(pippin_session *session);
+void pippin_session_publish(pippin_session *session);
+void pippin_session_release(pippin_session *session);
+void pippin_session_pause(pippin_session *session);
+/* The bytes of the pages that it lacks for a step of at most `tokens`; for SIZE_MAX, for its prompt and one page more.
+ */
+size_t pippin_session_shortfall(pippin_session *session, size_t tokens);
 
 /* From here on, what is added counts as fresh. */
 void pippin_session_mark_fresh(pippin_session *session);

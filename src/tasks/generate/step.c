@@ -3,8 +3,8 @@
 #include "tasks/generate/session.h"
 
 typedef struct {
-    pippin_session *sessions[PIPPIN_DECODER_MAX_BATCH];
-    pippin_feed feeds[PIPPIN_DECODER_MAX_BATCH];
+    pippin_session *sessions[PIPPIN_MAX_BATCH];
+    pippin_feed feeds[PIPPIN_MAX_BATCH];
     size_t count;
     pippin_status status; /* The step's first failure. */
     pippin_error *err;
@@ -47,7 +47,7 @@ static pippin_status choose_tokens(pippin_session *session, const pippin_feed *f
 static pippin_status take_results(pippin_session *session, const pippin_feed *feed) {
     size_t used;
     pippin_status status = choose_tokens(session, feed, &used);
-    if (feed->wanted > 1) pippin_sequence_commit(session->sequence, used);
+    if (feed->wanted > 1) PIPPIN_TRY(pippin_sequence_commit(session->sequence, used, &session->error));
     PIPPIN_TRY(status);
     size_t kept = feed->count - (feed->wanted - used), horizon = pippin_session_length(session) - 1;
     return pippin_speculator_keep(&session->speculator, kept, horizon, &session->error);
@@ -90,11 +90,14 @@ static void run(batch *work) {
             pippin_pace_passed(&session->speculator.pace, rows, pass_seconds);
         if (progress->pending_tokens) {
             progress->pending_tokens -= feed->count;
+            session->reached = pippin_max(session->reached, pippin_sequence_length(session->sequence));
+            if (pippin_session_running(session)) pippin_session_publish(session);
             progress->prefill_seconds += pippin_seconds() - start;
         } else {
             progress->decode_passes++;
             progress->decode_seconds += pippin_seconds() - start;
         }
+        if (!pippin_session_running(session)) pippin_session_release(session);
     }
     work->count = 0;
 }
@@ -120,7 +123,7 @@ static size_t count_decoding(pippin_session *const *sessions, size_t count) {
     size_t decoding = 0;
     for (size_t i = 0; i < count; i++)
         decoding += pippin_session_running(sessions[i]) && !sessions[i]->progress.pending_tokens;
-    return pippin_min(decoding, PIPPIN_DECODER_MAX_BATCH);
+    return pippin_min(decoding, PIPPIN_MAX_BATCH);
 }
 
 pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count, size_t slice, pippin_error *err) {
@@ -131,8 +134,10 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
         pippin_session *session = sessions[i];
         pippin_session_mark_fresh(session);
         if (!pippin_session_running(session)) continue;
+        if (session->progress.pending_tokens && budget) pippin_session_adopt(session);
         size_t done = pippin_sequence_length(session->sequence), left = pippin_session_length(session) - done;
-        pippin_feed feed = {session->sequence, session->tokens + done, left, 1};
+        pippin_feed feed = {
+            .sequence = session->sequence, .tokens = session->tokens + done, .count = left, .wanted = 1};
         if (session->progress.pending_tokens) {
             feed.count = pippin_min(left, budget);
             if (session->decoder->tap_count) feed.count = pippin_min(feed.count, PIPPIN_DECODER_CHUNK);
@@ -146,7 +151,7 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
         feed.taps = pippin_speculator_taps(&session->speculator, done);
         work.sessions[work.count] = session;
         work.feeds[work.count++] = feed;
-        if (work.count == PIPPIN_DECODER_MAX_BATCH) run(&work);
+        if (work.count == PIPPIN_MAX_BATCH) run(&work);
     }
     if (work.count) run(&work);
     return work.status;

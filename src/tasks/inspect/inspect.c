@@ -1,6 +1,7 @@
 /* A model's report. It works on its own copy of the graph, so it shows the same whether or not the model has run. */
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "tasks/inspect/weights.h"
 #include "tasks/model/model.h"
 
@@ -11,7 +12,7 @@ static void put_decoder(pippin_json_writer *json, const pippin_graph *graph, con
         return;
     }
     pippin_json_begin_object(json, "decoder");
-    pippin_json_put_string(json, "convention", decoder.convention);
+    pippin_json_put_string(json, "convention", decoder.ports->convention->name);
     pippin_json_put_int(json, "context", (int64_t)decoder.context);
     pippin_json_put_int(json, "chunk", (int64_t)decoder.chunk);
     pippin_json_put_int(json, "vocab_size", (int64_t)decoder.vocab_size);
@@ -107,21 +108,20 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
     pippin_features_put(json, "states", &function->states);
     pippin_features_put(json, "outputs", &function->outputs);
     PIPPIN_TRY(put_op_counts(json, "ops_before", function, err));
-    PIPPIN_TRY(pippin_optimize(work->graph, function, pippin_model_passes(work->model), err));
+    pippin_program *program; /* Only for the passes and the compiler's checks. */
+    PIPPIN_TRY(
+        pippin_program_compile(work->engine, work->graph, function, pippin_model_passes(work->model), &program, err));
+    pippin_program_destroy(program);
     PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));
     put_unfused(json, function);
     pippin_json_end_object(json);
-
-    pippin_program *program; /* Only for the compiler's checks. */
-    PIPPIN_TRY(pippin_program_compile(work->engine, work->graph, function, &program, err));
-    pippin_program_destroy(program);
     return PIPPIN_OK;
 }
 
 static pippin_status put_model(inspection *work, pippin_error *err) {
     const pippin_model_info *info = &work->model->info;
     PIPPIN_TRY(pippin_model_read_graph(work->model, &work->graph, err));
-    PIPPIN_TRY(pippin_engine_create(1, work->model->options.math, &work->engine, err));
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 1, work->model->options.math, &work->engine, err));
     pippin_graph *graph = work->graph;
     pippin_json_writer *json = &work->json;
     pippin_json_begin_object(json, NULL);

@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "backends/cpu/cpu.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "models/decision.h"
+#include "models/decision_hashes.h"
 #include "models/decoder.h"
 #include "pippin/decide.h"
 #include "tasks/model/locate.h"
@@ -142,7 +144,8 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
-    PIPPIN_TRY(pippin_engine_create(model->options.threads, model->options.math, &model->engine, err));
+    PIPPIN_TRY(
+        pippin_engine_create(&pippin_cpu_backend, model->options.threads, model->options.math, &model->engine, err));
     pippin_engine_detach(model->engine, true);
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);
@@ -178,7 +181,6 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
 
 void pippin_model_close(pippin_model *model) {
     if (!model) return;
-    pippin_frame_destroy(model->spare_frame);
     for (size_t i = 0; model->functions && i < model->graph->function_count; i++)
         pippin_program_destroy(model->functions[i].program);
     pippin_drafter *drafter = model->drafter;
@@ -218,31 +220,34 @@ const pippin_feature_info *pippin_model_feature(const pippin_model *model, const
 
 /* Whether a hybrid package can take tokens back is known only once its delta rule has been fused. */
 static pippin_status prepare_drafter(pippin_model *model, pippin_error *err) {
-    if (pippin_decoder_max_tentative(&model->decoder) < 2)
+    if (model->decoder.max_tentative < 2)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "cannot take back the tokens of a pass, which drafting needs");
     return model->drafter->kind->prepare ? model->drafter->kind->prepare(model->drafter, model, err) : PIPPIN_OK;
 }
 
-static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
-    PIPPIN_TRY(pippin_optimize(model->graph, function, pippin_model_passes(model), err));
-    PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, out, err));
-    if (function == model->function && model->drafter) PIPPIN_TRY(prepare_drafter(model, err));
-    return pippin_engine_pack(model->engine, err);
+static function_slot *slot_of(const pippin_model *model, const pippin_function *function) {
+    return &model->functions[function - model->graph->functions];
 }
 
-pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
-                                   pippin_error *err) {
-    *out = NULL;
-    pippin_function *found = model->function;
-    if (function) PIPPIN_TRY(find_function(model, function, &found, err));
-    function_slot *slot = &model->functions[found - model->graph->functions];
+static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
+    PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, pippin_model_passes(model), out, err));
+    if (function == model->function && model->decoder.context) {
+        const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+        PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,
+                                               &model->arena, err));
+        if (model->drafter) PIPPIN_TRY(prepare_drafter(model, err));
+    }
+    return pippin_program_load(*out, err);
+}
+
+static pippin_status program_of(pippin_model *model, pippin_function *function, const pippin_program **out,
+                                pippin_error *err) {
+    function_slot *slot = slot_of(model, function);
     pthread_mutex_lock(&model->lock);
     if (!slot->program && slot->status == PIPPIN_OK) {
         double start = pippin_seconds();
-        slot->status = pippin_model_blame(model, compile(model, found, &slot->program, &slot->error), &slot->error);
+        slot->status = pippin_model_blame(model, compile(model, function, &slot->program, &slot->error), &slot->error);
         model->load_seconds += pippin_seconds() - start;
-        if (found == model->function) model->decoder.program = slot->program;
-        if (found == model->decoder.prefill) model->decoder.prefill_program = slot->program;
     }
     pthread_mutex_unlock(&model->lock);
     if (slot->status != PIPPIN_OK) return pippin_fail(err, slot->status, "%s", slot->error.message);
@@ -250,15 +255,25 @@ pippin_status pippin_model_program(pippin_model *model, const char *function, co
     return PIPPIN_OK;
 }
 
+pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
+                                   pippin_error *err) {
+    *out = NULL;
+    pippin_function *found = model->function;
+    if (function) PIPPIN_TRY(find_function(model, function, &found, err));
+    const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+    if (prefill && found == model->function)
+        PIPPIN_TRY(program_of(model, pippin_graph_function(model->graph, prefill->name),
+                              &(const pippin_program *){NULL}, err));
+    return program_of(model, found, out, err);
+}
+
 pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err) {
-    const pippin_program *program;
-    if (model->decoder.prefill) PIPPIN_TRY(pippin_model_program(model, model->decoder.prefill->name, &program, err));
-    return pippin_model_program(model, NULL, &program, err);
+    return pippin_model_program(model, NULL, &(const pippin_program *){NULL}, err);
 }
 
 pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err) {
     *out = NULL;
-    if (!model->decoder.adapter) { /* Binding fails again, this time with its message. */
+    if (!model->decoder.context) { /* Binding fails again, this time with its message. */
         pthread_mutex_lock(&model->lock);
         bind_decoder(model, &(pippin_decoder){0}, err);
         pthread_mutex_unlock(&model->lock);
@@ -339,6 +354,25 @@ pippin_status pippin_model_generation_config(pippin_model *model, const pippin_g
     pthread_mutex_lock(&model->lock);
     pippin_status status = model->config ? PIPPIN_OK : read_config(model, err);
     *out = model->config;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+static pippin_status read_decision_config(pippin_model *model, pippin_error *err) {
+    const char *folder = pippin_locate_companions(&model->arena, model->info.path);
+    pippin_decision_config *config = pippin_arena_new(&model->arena, pippin_decision_config, 1);
+    if (!folder || !config) return pippin_fail_nomem(err);
+    PIPPIN_TRY(pippin_decision_config_read(&model->arena, folder, model->info.is_package, config, err));
+    if (!model->skips_hashes)
+        PIPPIN_TRY(pippin_decision_check_hashes(config, pippin_engine_compute(model->engine)->pool, err));
+    model->decision = config;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_decision_config(pippin_model *model, pippin_decision_config *out, pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    pippin_status status = model->decision ? PIPPIN_OK : read_decision_config(model, err);
+    if (status == PIPPIN_OK) *out = *model->decision;
     pthread_mutex_unlock(&model->lock);
     return status;
 }

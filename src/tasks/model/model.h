@@ -3,9 +3,8 @@
 #define PIPPIN_TASKS_MODEL_MODEL_H
 
 #include <pthread.h>
-#include <stdatomic.h>
 
-#include "passes/optimize.h"
+#include "models/decision_config.h"
 #include "tasks/decoder/decoder.h"
 #include "tasks/model/config.h"
 #include "tasks/model/features.h"
@@ -20,16 +19,18 @@ struct pippin_model {
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;
-    struct pippin_drafter *drafter;      /* NULL without one. Prepared with the chosen function. */
-    _Atomic(pippin_frame *) spare_frame; /* The last prediction's, whose memory the next one takes. */
+    struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
 
     pthread_mutex_t lock; /* For the rest. */
     struct pippin_model_function *functions;
-    pippin_decoder decoder; /* Without an adapter when the function is no language model. */
+    pippin_decoder decoder; /* Without a context when the function is no language model. */
     pippin_chat *chat;
     /* NULL until it is read. In the arena, since sessions keep the one that they were made with. */
     const pippin_generation_config *config;
-    bool hashes_checked; /* Those of a decision model's manifest. */
+    const pippin_decision_config *decision; /* Likewise, for a decision model. */
+    bool skips_hashes;                      /* For a package that has just been written. */
+    bool knows_message_end;
+    int32_t message_end;
     double load_seconds; /* Spent opening, compiling and packing. */
 };
 
@@ -45,6 +46,11 @@ pippin_status pippin_model_program(pippin_model *model, const char *function, co
 pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err);
 pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
                                              pippin_error *err);
+/* The first call reads it, and checks the hashes of the manifest. */
+pippin_status pippin_model_decision_config(pippin_model *model, pippin_decision_config *out, pippin_error *err);
 double pippin_model_load_seconds(pippin_model *model);
+/* Has a sequence of the model use `cache`, which empties it, or no cache. */
+pippin_status pippin_model_share(pippin_model *model, pippin_sequence *sequence, pippin_cache *cache,
+                                 const char *client, pippin_error *err);
 
 #endif

@@ -115,9 +115,9 @@ static pippin_status set_inputs(prediction *call, const pippin_ndarray *inputs, 
     return PIPPIN_OK;
 }
 
-/* Fresh pages cost a fault each, which for a network is a large share of a call. So the working memory of one call is
- * kept for the next, up to a limit, and large outputs are computed where the caller gets them. */
-enum { MAX_SPARE_BYTES = 1 << 29, MIN_PLACED_ELEMENTS = 1 << 18 };
+/* Fresh pages cost a fault each, which for a network is a large share of a call. So large outputs are computed where
+ * the caller gets them. */
+enum { MIN_PLACED_ELEMENTS = 1 << 18 };
 
 static pippin_status place_outputs(prediction *call, pippin_error *err) {
     const pippin_features *features = &call->function->outputs;
@@ -188,12 +188,8 @@ pippin_status pippin_predict(pippin_model *model, const char *function, pippin_s
     PIPPIN_TRY(pippin_model_program(model, function, &program, err));
     prediction call = {.function = pippin_program_function(program)};
     PIPPIN_TRY(pippin_frame_create(program, &call.frame, err));
-    pippin_frame *spare = atomic_exchange(&model->spare_frame, NULL);
-    if (spare) pippin_frame_take_memory(call.frame, spare);
-    pippin_frame_destroy(spare);
     pippin_status status = run(&call, model, state, inputs, count, err);
-    bool kept = pippin_frame_bytes(call.frame) <= MAX_SPARE_BYTES;
-    pippin_frame_destroy(kept ? atomic_exchange(&model->spare_frame, call.frame) : call.frame);
+    pippin_frame_destroy(call.frame);
     pippin_states_destroy(call.own_states);
     pippin_arena_free(&call.inputs);
     pippin_ndarrays *outputs = call.outputs ? &call.outputs->list : NULL;

@@ -8,7 +8,7 @@
 
 enum { LARGEST_DEFAULT_BLOCK = 16 };
 
-static bool bind_ports(const pippin_ports *ports, const pippin_features *features, size_t *places) {
+static bool bind_ports(const pippin_draft_ports *ports, const pippin_features *features, size_t *places) {
     for (size_t i = 0; i < ports->count; i++) {
         const pippin_feature *feature = pippin_features_find(features, ports->items[i].name);
         if (!feature || !pippin_dtype_is_float(feature->value->type.dtype) ||
@@ -25,7 +25,7 @@ static void list_features(pippin_buffer *out, const char *title, const pippin_fe
                              pippin_shape_format(&features->items[i].value->type.shape).text);
 }
 
-static void list_ports(pippin_buffer *out, const char *title, const pippin_ports *ports) {
+static void list_ports(pippin_buffer *out, const char *title, const pippin_draft_ports *ports) {
     for (size_t i = 0; i < ports->count; i++)
         pippin_buffer_format(out, "%s%s %s", i ? ", " : title, ports->items[i].name,
                              pippin_shape_format(&ports->items[i].shape).text);

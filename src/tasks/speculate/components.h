@@ -8,7 +8,7 @@ typedef struct {
     pippin_component component;
     pippin_graph *graph;
     pippin_function *function;
-    pippin_ports inputs, outputs;
+    pippin_draft_ports inputs, outputs;
     size_t input_at[PIPPIN_MAX_PORTS], output_at[PIPPIN_MAX_PORTS]; /* Each port's place among the features. */
 } pippin_draft_part;
 

@@ -71,9 +71,9 @@ pippin_status pippin_dflash_prepare(pippin_drafter *drafter, pippin_model *targe
     PIPPIN_TRY(pippin_matrix_store_add(engine->matrices, &head, "the head", true, &dflash->head, err));
     for (size_t i = 0; i < dflash->components.count; i++) {
         const pippin_draft_part *part = &dflash->components.parts[i];
-        pippin_status status = pippin_optimize(part->graph, part->function, pippin_model_passes(target), err);
-        if (status == PIPPIN_OK)
-            status = pippin_program_compile(engine, part->graph, part->function, &dflash->programs[i], err);
+        pippin_status status = pippin_program_compile(engine, part->graph, part->function, pippin_model_passes(target),
+                                                      &dflash->programs[i], err);
+        if (status == PIPPIN_OK) status = pippin_program_load(dflash->programs[i], err);
         if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "the drafter's %s", part->component.name);
     }
     return PIPPIN_OK;

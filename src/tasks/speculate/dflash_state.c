@@ -85,13 +85,41 @@ static void destroy(pippin_draft_state *state) {
     free(h);
 }
 
-static void copy(pippin_draft_state *to_state, const pippin_draft_state *from_state) {
-    host *to = (host *)to_state;
-    const host *from = (const host *)from_state;
-    pippin_ring_copy(&to->ring, &from->ring);
-    memcpy(to->pending, from->pending, from->pending_count * from->tap_floats * sizeof(float));
-    to->first = from->first;
-    to->pending_count = from->pending_count;
+typedef struct {
+    char *saved; /* NULL: only count. */
+    bool restores;
+    size_t size;
+} transfer;
+
+static void move(transfer *t, void *live, size_t bytes) {
+    if (t->saved) memcpy(t->restores ? live : t->saved + t->size, t->restores ? t->saved + t->size : live, bytes);
+    t->size += bytes;
+}
+
+/* The counts come first, so that they say how much follows in either direction. */
+static size_t move_context(host *h, transfer t) {
+    pippin_ring *ring = &h->ring;
+    size_t slots = pippin_ring_slots(ring);
+    move(&t, &h->first, sizeof h->first);
+    move(&t, &h->pending_count, sizeof h->pending_count);
+    move(&t, &ring->end, sizeof ring->end);
+    move(&t, ring->positions, slots * sizeof *ring->positions);
+    move(&t, h->pending, h->pending_count * h->tap_floats * sizeof(float));
+    for (size_t head = 0; head < ring->planes * ring->heads; head++)
+        move(&t, ring->data + head * slots * ring->head_size,
+             pippin_min(ring->end, slots) * ring->head_size * sizeof(float));
+    return t.size;
+}
+
+static size_t save(const pippin_draft_state *state, void *saved) {
+    return move_context((host *)state, (transfer){.saved = saved});
+}
+
+static void restore(pippin_draft_state *state, const void *saved) {
+    host *h = (host *)state;
+    pippin_ring_forget_from(&h->ring, 0);
+    h->pending_count = 0;
+    if (saved) move_context(h, (transfer){.saved = (char *)saved, .restores = true});
 }
 
 /* `inputs` are in the order of the ports. */
@@ -295,7 +323,8 @@ const pippin_drafter_kind pippin_dflash_kind = {.prepare = pippin_dflash_prepare
                                                 .create = create,
                                                 .destroy = destroy,
                                                 .bytes = held_bytes,
-                                                .fork = copy,
+                                                .save = save,
+                                                .restore = restore,
                                                 .taps = taps,
                                                 .keep = keep,
                                                 .assess = assess,

@@ -27,7 +27,10 @@ typedef struct pippin_drafter_kind {
     void (*destroy)(pippin_draft_state *state);
     size_t (*bytes)(const pippin_draft_state *state); /* The memory that it keeps. */
     void (*restart)(pippin_draft_state *state);       /* A request begins. */
-    void (*fork)(pippin_draft_state *to, const pippin_draft_state *from);
+    /* What it knows of the tokens so far, for another session. `save` returns the size, and writes nothing to NULL.
+     * Restoring NULL forgets all. */
+    size_t (*save)(const pippin_draft_state *state, void *saved);
+    void (*restore)(pippin_draft_state *state, const void *saved);
 
     /* Room for the target's taps of up to PIPPIN_DECODER_CHUNK tokens from `position` on; whatever came from there on
      * is forgotten. `keep` follows the feed: `count` rows are valid, and no draft comes before position `horizon`. */

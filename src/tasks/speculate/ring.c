@@ -29,14 +29,6 @@ void pippin_ring_free(pippin_ring *ring) {
     free(ring->positions);
 }
 
-void pippin_ring_copy(pippin_ring *to, const pippin_ring *from) {
-    size_t slots = pippin_ring_slots(from), used = pippin_min(from->end, slots) * from->head_size;
-    for (size_t head = 0; head < from->planes * from->heads; head++)
-        memcpy(to->data + head * head_floats(from), from->data + head * head_floats(from), used * sizeof(float));
-    memcpy(to->positions, from->positions, slots * sizeof *to->positions);
-    to->end = from->end;
-}
-
 float *pippin_ring_plane(const pippin_ring *ring, size_t plane) {
     return ring->data + plane * ring->heads * head_floats(ring);
 }

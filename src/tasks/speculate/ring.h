@@ -20,7 +20,6 @@ typedef struct {
 pippin_status pippin_ring_create(pippin_ring *ring, pippin_error *err);
 void pippin_ring_free(pippin_ring *ring); /* Also after a failure. */
 size_t pippin_ring_bytes(const pippin_ring *ring);
-void pippin_ring_copy(pippin_ring *to, const pippin_ring *from);
 
 static inline size_t pippin_ring_slots(const pippin_ring *ring) { return ring->sink + ring->window; }
 /* Whether a position is among those kept once `length` have been seen. */

@@ -1,13 +1,14 @@
 #include "tasks/speculate/speculator.h"
 
 #include "base/clock.h"
+#include "cache/prefixes.h"
 
 pippin_status pippin_speculator_init(pippin_speculator *speculator, const pippin_model *model, pippin_error *err) {
     const pippin_drafter *drafter = speculator->drafter = model->drafter;
     pippin_pace_init(&speculator->pace);
     if (!drafter) return PIPPIN_OK;
     speculator->fixed = model->options.draft_block;
-    size_t block = pippin_min(drafter->block, pippin_decoder_max_tentative(&model->decoder));
+    size_t block = pippin_min(drafter->block, model->decoder.max_tentative);
     speculator->most = (speculator->fixed ? pippin_min(block, model->options.draft_block) : block) - 1;
     return drafter->kind->create(drafter, model->decoder.context, &speculator->state, err);
 }
@@ -22,8 +23,26 @@ void pippin_speculator_restart(pippin_speculator *speculator) {
         speculator->drafter->kind->restart(speculator->state);
 }
 
-void pippin_speculator_fork(pippin_speculator *to, const pippin_speculator *from) {
-    if (to != from && to->drafter && to->drafter->kind->fork) to->drafter->kind->fork(to->state, from->state);
+size_t pippin_speculator_bytes(const pippin_speculator *speculator) {
+    const pippin_drafter *drafter = speculator->drafter;
+    return drafter && drafter->kind->bytes ? drafter->kind->bytes(speculator->state) : 0;
+}
+
+pippin_status pippin_speculator_save(const pippin_speculator *speculator, pippin_cache *cache, pippin_page **out,
+                                     pippin_error *err) {
+    *out = NULL;
+    const pippin_drafter *drafter = speculator->drafter;
+    if (!drafter || !drafter->kind->save) return PIPPIN_OK;
+    size_t bytes = drafter->kind->save(speculator->state, NULL);
+    PIPPIN_TRY(pippin_page_create(&pippin_host_pages, bytes, true, pippin_cache_account(cache), out, err));
+    drafter->kind->save(speculator->state, (*out)->data);
+    return PIPPIN_OK;
+}
+
+void pippin_speculator_restore(pippin_speculator *speculator, pippin_page **saved) {
+    const pippin_drafter *drafter = speculator->drafter;
+    if (drafter && drafter->kind->restore) drafter->kind->restore(speculator->state, *saved ? (*saved)->data : NULL);
+    pippin_page_pin(saved, NULL);
 }
 
 pippin_status pippin_speculator_draft(pippin_speculator *speculator, int32_t *tokens, size_t length, size_t room,

@@ -17,7 +17,11 @@ typedef struct {
 pippin_status pippin_speculator_init(pippin_speculator *speculator, const pippin_model *model, pippin_error *err);
 void pippin_speculator_free(pippin_speculator *speculator);
 void pippin_speculator_restart(pippin_speculator *speculator);
-void pippin_speculator_fork(pippin_speculator *to, const pippin_speculator *from);
+size_t pippin_speculator_bytes(const pippin_speculator *speculator);
+/* `*out` pins a copy of the drafter's state, which counts in `cache` unless that is NULL; or it is NULL. */
+pippin_status pippin_speculator_save(const pippin_speculator *speculator, pippin_cache *cache, pippin_page **out,
+                                     pippin_error *err);
+void pippin_speculator_restore(pippin_speculator *speculator, pippin_page **saved); /* And unpins it. */
 
 /* Writes `*count` drafts, at most `room`, after the `length` tokens of the request. `sessions` share the pass. */
 pippin_status pippin_speculator_draft(pippin_speculator *speculator, int32_t *tokens, size_t length, size_t room,

@@ -79,20 +79,21 @@ static void compare_config(pippin_validation *v, const pippin_json *config, cons
 
 /* Whatever shapes the ranges allow must fit each other and the caches, [layers, 1, heads, slots, size]. */
 static void check_caches(pippin_validation *v, const pippin_decoder *decoder, const pippin_json *config) {
-    int64_t tokens = pippin_shape_from_end(&decoder->ids->upper, 1);
-    int64_t rows = pippin_shape_from_end(&decoder->mask->upper, 2),
-            end = pippin_shape_from_end(&decoder->mask->upper, 1);
+    const pippin_feature *ids = pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS);
+    const pippin_feature *mask = pippin_decoder_port(decoder, PIPPIN_ROLE_CAUSAL_MASK);
+    int64_t tokens = pippin_shape_from_end(&ids->upper, 1);
+    int64_t rows = pippin_shape_from_end(&mask->upper, 2), end = pippin_shape_from_end(&mask->upper, 1);
     if (rows != PIPPIN_UNKNOWN && tokens > rows)
-        pippin_check_fault(v, "%s takes %" PRId64 " tokens, but %s only %" PRId64 " rows", decoder->ids->name, tokens,
-                           decoder->mask->name, rows);
-    const pippin_features *states = &decoder->function->states;
+        pippin_check_fault(v, "%s takes %" PRId64 " tokens, but %s only %" PRId64 " rows", ids->name, tokens,
+                           mask->name, rows);
+    const pippin_features *states = &decoder->ports->function->states;
     for (const pippin_feature *cache = states->items; cache < states->items + states->count; cache++) {
         int64_t slots = pippin_shape_from_end(&cache->shape, 2);
         if (end > slots)
-            pippin_check_fault(v, "%s reaches position %" PRId64 ", but %s has %" PRId64 " slots", decoder->mask->name,
-                               end, cache->name, slots);
+            pippin_check_fault(v, "%s reaches position %" PRId64 ", but %s has %" PRId64 " slots", mask->name, end,
+                               cache->name, slots);
         if (cache->shape.rank != 5) continue;
-        if (!(decoder->capabilities & PIPPIN_DECODER_RECURS)) /* Its recurrent layers have no cache. */
+        if (!decoder->recurs) /* Its recurrent layers have no cache. */
             compare_config(v, config, "num_hidden_layers", cache->name, cache->shape.dims[0]);
         compare_config(v, config, "num_key_value_heads", cache->name, cache->shape.dims[2]);
         compare_config(v, config, "head_dim", cache->name, cache->shape.dims[4]);
@@ -108,8 +109,9 @@ static pippin_status check_language_model(pippin_validation *v, pippin_error *er
     for (size_t i = 0; i < v->graph->function_count; i++) {
         pippin_decoder decoder;
         if (pippin_decoder_bind(v->graph, &v->graph->functions[i], 0, &decoder, NULL) != PIPPIN_OK) continue;
-        if (decoder.capabilities & PIPPIN_DECODER_CACHES) check_caches(v, &decoder, config);
-        compare_config(v, config, "vocab_size", decoder.logits->name, (int64_t)decoder.vocab_size);
+        if (decoder.caches) check_caches(v, &decoder, config);
+        compare_config(v, config, "vocab_size", pippin_decoder_port(&decoder, PIPPIN_ROLE_LOGITS)->name,
+                       (int64_t)decoder.vocab_size);
     }
     if (!v->model->info.tokenizer_folder) return PIPPIN_OK;
     const pippin_chat *chat;

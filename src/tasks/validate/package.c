@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
+#include "backends/cpu/cpu.h"
 #include "formats/schema.h"
 #include "tasks/validate/validation.h"
 
@@ -86,15 +87,16 @@ static void list_ends(const pippin_function *function, bool *read, pippin_buffer
     }
 }
 
-static pippin_status compile_all_ops(const pippin_graph *graph, pippin_function *function, pippin_engine *engine,
-                                     bool *read, pippin_error *err) {
+static pippin_status compile_all_ops(pippin_graph *graph, pippin_function *function, pippin_engine *engine, bool *read,
+                                     pippin_error *err) {
     pippin_buffer ends = {0};
     list_ends(function, read, &ends);
     pippin_features declared = function->outputs;
     function->outputs = (pippin_features){(void *)ends.data, ends.size / sizeof(pippin_feature)};
     pippin_program *program = NULL;
-    pippin_status status =
-        ends.failed ? pippin_fail_nomem(err) : pippin_program_compile(engine, graph, function, &program, err);
+    pippin_status status = ends.failed
+                               ? pippin_fail_nomem(err)
+                               : pippin_program_compile(engine, graph, function, PIPPIN_PASSES_NONE, &program, err);
     pippin_program_destroy(program);
     function->outputs = declared;
     pippin_buffer_free(&ends);
@@ -121,7 +123,7 @@ static pippin_status compile_functions(pippin_validation *v, pippin_engine *engi
 
 pippin_status pippin_check_graph(pippin_validation *v, pippin_error *err) {
     pippin_engine *engine;
-    PIPPIN_TRY(pippin_engine_create(1, PIPPIN_MATH_EXACT, &engine, err));
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 1, PIPPIN_MATH_EXACT, &engine, err));
     pippin_status status = compile_functions(v, engine, err);
     pippin_engine_destroy(engine);
     return status;

@@ -80,8 +80,7 @@ static pippin_status try_cache(pippin_validation *v, cache_trial *trial, pippin_
 }
 
 pippin_status pippin_check_cache(pippin_validation *v, pippin_error *err) {
-    if (pippin_model_is_decision(v->model) || !(v->model->decoder.capabilities & PIPPIN_DECODER_CACHES))
-        return pippin_check_skip(v, "it has no cache");
+    if (pippin_model_is_decision(v->model) || !v->model->decoder.caches) return pippin_check_skip(v, "it has no cache");
     if (v->sweep && !package_ran(v, v->sweep)) return PIPPIN_OK;
     cache_trial trial = {0};
     pippin_status status = try_cache(v, &trial, err);

@@ -170,8 +170,7 @@ static pippin_status run_block(sweeper *work, size_t rows, bool singly, pippin_e
 
 static pippin_status run_window(sweeper *work, pippin_error *err) {
     size_t size = pippin_min(work->sweep->window, work->sweep->count - work->begin);
-    bool decodes = !work->begin && is_running(work, PIPPIN_LANE_SOURCE) &&
-                   work->decoders[PIPPIN_LANE_PACKAGE]->capabilities & PIPPIN_DECODER_CACHES;
+    bool decodes = !work->begin && is_running(work, PIPPIN_LANE_SOURCE) && work->decoders[PIPPIN_LANE_PACKAGE]->caches;
     size_t decoded = decodes ? pippin_min(DECODED_ROWS, size / 2) : 0;
     work->window_end = work->begin + size;
     for (pippin_lane lane = 0; lane < PIPPIN_LANES; lane++) {

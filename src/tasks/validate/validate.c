@@ -205,7 +205,7 @@ static pippin_status run(job *work, const char *path, pippin_error *err) {
     PIPPIN_TRY(pippin_cpu_choose(&level, err));
     PIPPIN_TRY(settle_options(&release->options, err));
     PIPPIN_TRY(find_packages(work, path, err));
-    PIPPIN_TRY(pippin_pool_create(options->threads, &release->pool, err));
+    PIPPIN_TRY(pippin_pool_acquire(options->threads, &release->pool, err));
     if (options->against) {
         PIPPIN_TRY(
             pippin_reference_open(options->against, options->threads, options->tokenizer, &release->source, err));
@@ -231,7 +231,7 @@ pippin_status pippin_validate(const char *path, const pippin_validate_options *o
     }
     *ok = status == PIPPIN_OK && all_ok(work.packages, work.count);
     pippin_model_close(work.release.source);
-    pippin_pool_destroy(work.release.pool);
+    pippin_pool_release(work.release.pool);
     pippin_map_free(&work.release.hashed);
     pippin_arena_free(&work.release.arena);
     return status;

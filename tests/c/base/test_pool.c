@@ -47,7 +47,7 @@ static void *run_loops(void *context) {
 static pippin_pool *create(int threads) {
     pippin_pool *pool;
     pippin_error err;
-    assert_ok(pippin_pool_create(threads, &pool, &err), &err);
+    assert_ok(pippin_pool_acquire(threads, &pool, &err), &err);
     return pool;
 }
 
@@ -59,19 +59,23 @@ static void every_task_runs_once(void **state) {
         assert_int_equal(pippin_pool_threads(seen.pool), abs(counts[i]));
         run_loops(&seen);
         assert_int_equal(seen.mistakes, 0);
-        pippin_pool_destroy(seen.pool);
+        pippin_pool_release(seen.pool);
     }
 }
 
 static void callers_may_share_a_pool(void **state) {
     (void)state;
-    tally first = {.pool = create(3)}, second = {.pool = first.pool};
+    tally first = {.pool = create(3)}, second = {.pool = create(3)};
+    assert_ptr_equal(first.pool, second.pool);
     pthread_t other;
     require(!pthread_create(&other, NULL, run_loops, &second));
     run_loops(&first);
     pthread_join(other, NULL);
-    assert_int_equal(first.mistakes + second.mistakes, 0);
-    pippin_pool_destroy(first.pool);
+    pippin_pool_release(first.pool);
+    tally third = {.pool = second.pool}; /* It lives while anyone has it. */
+    run_loops(&third);
+    assert_int_equal(first.mistakes + second.mistakes + third.mistakes, 0);
+    pippin_pool_release(second.pool);
 }
 
 typedef struct {
@@ -101,7 +105,7 @@ static void sleeping_workers_wake_with_signals_blocked(void **state) {
         pippin_pool_run(pool, meet, &all, 3);
         assert_true(!all.interrupt_blocked[0] && all.interrupt_blocked[1] && all.interrupt_blocked[2]);
     }
-    pippin_pool_destroy(pool);
+    pippin_pool_release(pool);
 }
 
 static void idle_workers_use_no_processor(void **state) {
@@ -121,7 +125,7 @@ static void idle_workers_use_no_processor(void **state) {
         stands_still = before.tv_sec == after.tv_sec && before.tv_nsec == after.tv_nsec;
     }
     assert_true(stands_still);
-    pippin_pool_destroy(pool);
+    pippin_pool_release(pool);
 #else
     skip();
 #endif
@@ -131,11 +135,11 @@ static void thread_counts_are_checked(void **state) {
     (void)state;
     pippin_pool *pool;
     pippin_error err;
-    assert_fails(pippin_pool_create(-1, &pool, &err), &err, "-1 threads");
-    assert_fails(pippin_pool_create(PIPPIN_MAX_THREADS + 1, &pool, &err), &err, "257 threads");
+    assert_fails(pippin_pool_acquire(-1, &pool, &err), &err, "-1 threads");
+    assert_fails(pippin_pool_acquire(PIPPIN_MAX_THREADS + 1, &pool, &err), &err, "257 threads");
     pool = create(0);
     assert_in_range(pippin_pool_threads(pool), 1, pippin_cpu_count());
-    pippin_pool_destroy(pool);
+    pippin_pool_release(pool);
 }
 
 int main(void) {

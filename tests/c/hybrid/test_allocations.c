@@ -37,7 +37,7 @@ static pippin_status draft_and_step(pippin_sequence *sequence, float *logit) {
     const int32_t tokens[] = {'a', 'b', 'c', 'd'};
     pippin_sequence_mark(sequence);
     PIPPIN_TRY(pippin_decoder_feed(&(pippin_feed){sequence, tokens, 4, 4}, 1, &err));
-    pippin_sequence_commit(sequence, 2);
+    PIPPIN_TRY(pippin_sequence_commit(sequence, 2, &err));
     pippin_feed step = {sequence, tokens, 1, 1};
     PIPPIN_TRY(pippin_decoder_feed(&step, 1, &err));
     *logit = step.logits[0];
@@ -60,7 +60,7 @@ static pippin_status use(const char *path, float *logit) {
     return status;
 }
 
-static void decode_without_allocating(const char *path) {
+static void decode_allocating_only_pages(const char *path) {
     pippin_model *model;
     pippin_sequence *sequence;
     float logit;
@@ -70,7 +70,8 @@ static void decode_without_allocating(const char *path) {
         allocations_reset(0);
         for (size_t step = 0; step < 50; step++) assert_ok(draft_and_step(sequence, &logit), &err);
     }
-    assert_int_equal(allocations_made(), 0);
+    size_t pages = pippin_divide_up(pippin_sequence_length(sequence), PIPPIN_KV_PAGE_TOKENS), states = 2;
+    assert_int_equal(allocations_made(), 2 * (pages + states)); /* Each has a header and its memory. */
     pippin_sequence_destroy(sequence);
     pippin_model_close(model);
 }
@@ -97,7 +98,7 @@ static void checkpoint_and_package(void **state) {
     assert_ok(convert(folder, package), &err);
     const char *paths[] = {folder, package};
     for (size_t i = 0; i < PIPPIN_COUNT(paths); i++) {
-        decode_without_allocating(paths[i]);
+        decode_allocating_only_pages(paths[i]);
         fail_each_allocation(paths[i]);
     }
     free(package);

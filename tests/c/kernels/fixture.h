@@ -15,7 +15,7 @@ static pippin_cpu_level level;
 static struct {
     char *start;
     size_t size;
-} fenced_blocks[64];
+} fenced_blocks[512];
 static size_t fenced_count;
 
 /* Filled with bytes that read as NaN in every float type. Lives until `release_fenced`. */

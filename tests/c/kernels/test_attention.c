@@ -70,6 +70,27 @@ static void poison_key(problem *p, size_t key) {
     }
 }
 
+/* The same keys or values in pages, last page first, with NaN in every other byte. */
+static pippin_key_rows in_pages(const problem *p, const char *dense) {
+    enum { OFFSET = 64 };
+    const pippin_attention *a = &p->call;
+    size_t count = pippin_divide_up(a->keys, PIPPIN_PAGE_TOKENS), bytes = a->head_size * element_size(p);
+    size_t page_bytes = OFFSET + a->kv_heads * PIPPIN_PAGE_TOKENS * bytes;
+    char *memory = memset(fenced(count * page_bytes), 0xff, count * page_bytes);
+    void **pages = fenced(count * sizeof *pages);
+    for (size_t i = 0; i < count; i++) pages[i] = memory + (count - 1 - i) * page_bytes;
+    for (size_t head = 0; head < a->kv_heads; head++)
+        for (size_t key = 0; key < a->keys; key++)
+            memcpy((char *)pages[key / PIPPIN_PAGE_TOKENS] + OFFSET +
+                       (head * PIPPIN_PAGE_TOKENS + key % PIPPIN_PAGE_TOKENS) * bytes,
+                   dense + key_at(p, head, key) * element_size(p), bytes);
+    return (pippin_key_rows){.array.dtype = a->key.array.dtype,
+                             .head_stride = PIPPIN_PAGE_TOKENS * a->head_size,
+                             .key_stride = a->head_size,
+                             .pages = pages,
+                             .offset = OFFSET};
+}
+
 static float *attend(const problem *p, int threads) {
     pippin_compute compute = {.kernels = pippin_kernels_select(level), .pool = pools[threads]};
     pippin_attention call = p->call;
@@ -82,7 +103,16 @@ static float *attend(const problem *p, int threads) {
         call.one_scanned_row = call.one_mask_row;
     }
     call.out = fenced(call.rows * row_size(p) * sizeof(float));
-    pippin_attend(&compute, &call, fenced(pippin_attention_scratch(&compute, &call)));
+    pippin_attend(&compute, &call, 1, fenced(pippin_attention_scratch(&compute, &call)));
+
+    /* Every case also runs twice in one loop, once from pages, and must give the same bits. */
+    pippin_attention pair[] = {call, call};
+    pair[1].key = in_pages(p, p->keys);
+    pair[1].value = in_pages(p, p->values);
+    size_t bytes = call.rows * row_size(p) * sizeof(float);
+    for (size_t i = 0; i < PIPPIN_COUNT(pair); i++) pair[i].out = fenced(bytes);
+    pippin_attend(&compute, pair, PIPPIN_COUNT(pair), fenced(pippin_attention_scratch(&compute, &call)));
+    for (size_t i = 0; i < PIPPIN_COUNT(pair); i++) assert_memory_equal(pair[i].out, call.out, bytes);
     return call.out;
 }
 
@@ -336,8 +366,8 @@ static int run(void) {
 
 int main(void) {
     for (int threads = 2; threads <= MOST_THREADS; threads++)
-        if (pippin_pool_create(threads, &pools[threads], NULL) != PIPPIN_OK) return 1;
+        if (pippin_pool_acquire(threads, &pools[threads], NULL) != PIPPIN_OK) return 1;
     int failures = run_at_each_level(run);
-    for (int threads = 2; threads <= MOST_THREADS; threads++) pippin_pool_destroy(pools[threads]);
+    for (int threads = 2; threads <= MOST_THREADS; threads++) pippin_pool_release(pools[threads]);
     return failures;
 }

@@ -48,7 +48,7 @@ static pippin_delta run_layer(pippin_delta d, pippin_cpu_level at, pippin_pool *
     d.new_history = fenced(history_count(&d) * sizeof(float));
     d.new_state = fenced(state_count(&d) * sizeof(float));
     size_t kept = fenced_count;
-    pippin_delta_run(&compute, &d, fenced(pippin_delta_scratch(&compute, &d)));
+    pippin_delta_run(&compute, &d, 1, fenced(pippin_delta_scratch(&compute, &d)));
     release_fenced_after(kept);
     return d;
 }
@@ -88,7 +88,7 @@ static void bits_ignore_calls_and_threads(void **unused) {
     (void)unused;
     static const size_t cuts[] = {0, 1, 2, 2, 4, 38, 39, 40};
     pippin_pool *pool;
-    require(pippin_pool_create(2, &pool, NULL) == PIPPIN_OK);
+    require(pippin_pool_acquire(2, &pool, NULL) == PIPPIN_OK);
     for (size_t i = 0; i < PIPPIN_COUNT(sizes); i++) {
         pippin_delta d = random_layer(40, sizes[i][0], sizes[i][1]), whole = run_layer(d, level, pool), piece;
         for (size_t cut = 0; cut + 1 < PIPPIN_COUNT(cuts); cut++) {
@@ -99,7 +99,7 @@ static void bits_ignore_calls_and_threads(void **unused) {
         assert_same_states(&piece, &whole);
         release_fenced();
     }
-    pippin_pool_destroy(pool);
+    pippin_pool_release(pool);
 }
 
 static void branches_continue_the_trunk_alone(void **unused) {

@@ -106,7 +106,7 @@ static void build_shared_cache(rig *r, bool stale) {
     pippin_error err;
     pippin_value *x = rig_input(r, "x", PIPPIN_FP16, PIPPIN_SHAPE(1, 2, 2, 8));
     pippin_value *state = pippin_build_state(B, "cache", PIPPIN_FP16, PIPPIN_SHAPE(2, 2, 4, 8));
-    pippin_cache keys = {state, 0}, values = {state, 1};
+    pippin_cache_layer keys = {state, 0}, values = {state, 1};
     pippin_value *begin = pippin_build_int(B, 1), *end = pippin_build_int(B, 3);
     pippin_build_cache_write(B, keys, x, begin, end);
     pippin_build_cache_write(B, values, times(r, x, 3), begin, end);

@@ -13,14 +13,14 @@ bench *bench_open(pippin_cpu_level level, pippin_math math, int threads, uint64_
     require(b);
     *b = (bench){.seed = seed, .compute = {.kernels = pippin_kernels_select(level), .math = math}};
     pippin_error err;
-    if (threads > 1) assert_ok(pippin_pool_create(threads, &b->compute.pool, &err), &err);
+    if (threads > 1) assert_ok(pippin_pool_acquire(threads, &b->compute.pool, &err), &err);
     assert_ok(pippin_matrix_store_create(&b->compute, &b->store, &err), &err);
     return b;
 }
 
 void bench_close(bench *b) {
     pippin_matrix_store_destroy(b->store);
-    pippin_pool_destroy(b->compute.pool);
+    pippin_pool_release(b->compute.pool);
     for (struct bench_mapping *each = b->mappings, *next; each; each = next) {
         next = each->next;
         munmap(each, each->size);

@@ -1,5 +1,7 @@
 #include "support/rig.h"
 
+#include "backends/cpu/cpu.h"
+
 void rig_begin(rig *r) {
     pippin_error err;
     *r = (rig){.seed = 7};
@@ -25,10 +27,9 @@ pippin_value *rig_random(rig *r, pippin_shape shape) {
 
 pippin_status rig_compile(rig *r, pippin_passes passes, pippin_math math, pippin_error *err) {
     PIPPIN_TRY(pippin_builder_status(&r->builder, err));
-    PIPPIN_TRY(pippin_optimize(r->builder.graph, r->builder.function, passes, err));
-    PIPPIN_TRY(pippin_engine_create(2, math, &r->engine, err));
-    PIPPIN_TRY(pippin_program_compile(r->engine, r->builder.graph, r->builder.function, &r->program, err));
-    return pippin_engine_pack(r->engine, err);
+    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 2, math, &r->engine, err));
+    PIPPIN_TRY(pippin_program_compile(r->engine, r->builder.graph, r->builder.function, passes, &r->program, err));
+    return pippin_program_load(r->program, err);
 }
 
 void rig_open(rig *r, rig_builder *build, pippin_passes passes, pippin_math math) {

@@ -6,7 +6,7 @@
 
 static pippin_error err;
 
-static void decoding_allocates_nothing(void **state) {
+static void decoding_allocates_only_pages(void **state) {
     (void)state;
     enum { STEPS = 300 };
     char *folder = tiny_model_create((tiny_model_options){0});
@@ -31,7 +31,7 @@ static void decoding_allocates_nothing(void **state) {
     assert_true(allocations_made() > 0);
     allocations_reset(0);
     for (size_t step = 0; step < STEPS; step++) assert_ok(pippin_sessions_step(sessions, 2, 0, &err), &err);
-    assert_int_equal(allocations_made(), 0);
+    assert_int_equal(allocations_made(), 2 * 2 * (STEPS / 64)); /* A header and memory for each page of each. */
     for (size_t i = 0; i < 2; i++) {
         assert_int_equal(pippin_session_progress(sessions[i])->token_count, STEPS + 2);
         pippin_session_destroy(sessions[i]);
@@ -145,7 +145,7 @@ static void a_batch_outlives_a_failed_allocation(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(decoding_allocates_nothing),
+        cmocka_unit_test(decoding_allocates_only_pages),
         cmocka_unit_test(a_batch_outlives_a_failed_allocation),
         cmocka_unit_test(any_allocation_may_fail),
         cmocka_unit_test(any_allocation_for_a_package_may_fail),

@@ -1,5 +1,6 @@
 #include <math.h>
 
+#include "backends/cpu/cpu.h"
 #include "models/decoder.h"
 #include "support/check.h"
 #include "support/tiny_model.h"
@@ -128,11 +129,10 @@ static pippin_feature *read_variant(variant *v, bool stateless) {
 static void compile_variant(variant *v, pippin_math math) {
     pippin_function *function = v->graph->functions;
     assert_ok(pippin_decoder_bind(v->graph, function, 0, &v->decoder, &err), &err);
-    assert_ok(pippin_optimize(v->graph, function, PIPPIN_PASSES_ALL, &err), &err);
-    assert_ok(pippin_engine_create(1, math, &v->engine, &err), &err);
-    assert_ok(pippin_program_compile(v->engine, v->graph, function, &v->program, &err), &err);
-    assert_ok(pippin_engine_pack(v->engine, &err), &err);
-    v->decoder.program = v->program;
+    assert_ok(pippin_engine_create(&pippin_cpu_backend, 1, math, &v->engine, &err), &err);
+    assert_ok(pippin_program_compile(v->engine, v->graph, function, PIPPIN_PASSES_ALL, &v->program, &err), &err);
+    assert_ok(pippin_program_load(v->program, &err), &err);
+    assert_ok(pippin_decoder_set_programs(&v->decoder, v->program, NULL, &v->graph->arena, &err), &err);
     v->sequence = create(&v->decoder);
 }
 
@@ -170,7 +170,7 @@ static void a_stateless_function_agrees_with_the_stateful_one(void **state) {
     read_variant(&stateless, true);
     compile_variant(&stateful, PIPPIN_MATH_EXACT);
     compile_variant(&stateless, PIPPIN_MATH_EXACT);
-    assert_string_equal(stateless.decoder.convention, "stateless");
+    assert_string_equal(stateless.decoder.ports->convention->name, "stateless");
     const size_t counts[] = {5, 6, 1, 9}, wanted[] = {0, 3, 1, 2};
     for (size_t i = 0; i < PIPPIN_COUNT(counts); i++) {
         const float *a = feed(stateful.sequence, counts[i], wanted[i]);

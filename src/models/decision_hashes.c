@@ -1,4 +1,4 @@
-#include "tasks/decide/hashes.h"
+#include "models/decision_hashes.h"
 
 #include <strings.h>
 

@@ -1,6 +1,6 @@
 /* The hashes in a decision model's manifest. */
-#ifndef PIPPIN_TASKS_DECIDE_HASHES_H
-#define PIPPIN_TASKS_DECIDE_HASHES_H
+#ifndef PIPPIN_MODELS_DECISION_HASHES_H
+#define PIPPIN_MODELS_DECISION_HASHES_H
 
 #include "base/pool.h"
 #include "models/decision_config.h"

@@ -1,0 +1,31 @@
+/* The recipes of Apple's article on Llama, which Dolphin follows and checkpoints become. */
+#include "conventions/table.h"
+
+#define STATEFUL_PORTS                                                                                                 \
+    [PIPPIN_ROLE_TOKENS] = {.name = "inputIds", .alias = "input_ids"},                                                 \
+    [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causalMask", .alias = "causal_mask"},                                        \
+    [PIPPIN_ROLE_KEYS] = {.name = "keyCache", .alias = "key_cache"},                                                   \
+    [PIPPIN_ROLE_VALUES] = {.name = "valueCache", .alias = "value_cache"}, [PIPPIN_ROLE_LOGITS] = {.name = "logits"}
+
+const pippin_convention pippin_stateful_convention = {
+    .name = "stateful",
+    .ports = {STATEFUL_PORTS},
+    .blocked = -PIPPIN_FP16_MAX,
+};
+
+/* With recurrent layers beside it. A function of fixed size is told how many of its rows are real. */
+const pippin_convention pippin_hybrid_convention = {
+    .name = "hybrid",
+    .ports = {STATEFUL_PORTS, [PIPPIN_ROLE_RECURRENT] = {.name = "new_"},
+              [PIPPIN_ROLE_VALID_LENGTH] = {.name = "valid_length", .optional = true}},
+    .blocked = -PIPPIN_FP16_MAX,
+};
+
+/* The article's baseline, and Dolphin's legacy function. */
+const pippin_convention pippin_stateless_convention = {
+    .name = "stateless",
+    .ports = {[PIPPIN_ROLE_TOKENS] = {.name = "input_ids", .alias = "inputIds"},
+              [PIPPIN_ROLE_POSITIONS] = {.name = "cache_position", .alias = "position_ids", .optional = true},
+              [PIPPIN_ROLE_PADDING_MASK] = {.name = "attention_mask", .alias = "attentionMask", .optional = true},
+              [PIPPIN_ROLE_LOGITS] = {.name = "logits"}},
+};

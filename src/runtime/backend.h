@@ -1,0 +1,18 @@
+/* What computes a pass. A back end takes a whole function or none of it, so that it may fuse across ops. Shapes, masks
+ * and row demand are settled on the host before it is called (runtime/program.h). */
+#ifndef PIPPIN_RUNTIME_BACKEND_H
+#define PIPPIN_RUNTIME_BACKEND_H
+
+#include "runtime/runtime.h"
+
+struct pippin_backend {
+    const char *name;
+    /* Readies a compiled program to run, packing its weights. PIPPIN_ERR_UNSUPPORTED names an op that it cannot take.
+     */
+    pippin_status (*load)(const pippin_program *program, pippin_error *err);
+    /* Computes the steps that are not early, each once for all the frames. */
+    pippin_status (*run)(pippin_frame *const *frames, size_t count, pippin_error *err);
+    const pippin_page_memory *pages; /* Holds the bytes of the KV cache. */
+};
+
+#endif

@@ -1,0 +1,359 @@
+/* The shared cache and the scheduler, through the public functions. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+#include "support/check.h"
+#include "support/tiny_model.h"
+
+enum { PAGE = 64, MAX_ANSWER = 200, MAX_REQUESTS = 20, PLENTY = 1 << 30 };
+typedef enum { PAGED, RECURRENT, ONE_PAGE, KINDS } kind;
+
+static char *folders[2];
+static pippin_model *models[KINDS];
+static int32_t text[2 * TINY_CONTEXT];
+static pippin_error err;
+
+static int set_up(void **state) {
+    (void)state;
+    for (int hybrid = 0; hybrid < 2; hybrid++)
+        folders[hybrid] = tiny_model_create((tiny_model_options){.poisoned = true, .hybrid = hybrid});
+    for (kind k = 0; k < KINDS; k++) {
+        pippin_model_options options = {.size = sizeof options, .threads = 1, .no_passes = k == ONE_PAGE};
+        models[k] = tiny_model_open(folders[k == RECURRENT], &options);
+    }
+    tiny_model_tokens(3, text, PIPPIN_COUNT(text));
+    return 0;
+}
+
+static int tear_down(void **state) {
+    (void)state;
+    for (kind k = 0; k < KINDS; k++) pippin_model_close(models[k]);
+    for (int hybrid = 0; hybrid < 2; hybrid++) scratch_remove(folders[hybrid]);
+    return 0;
+}
+
+static size_t page_bytes(void) { return pippin_model_describe(models[PAGED])->state_bytes / (TINY_CONTEXT / PAGE); }
+
+typedef struct {
+    int32_t tokens[MAX_ANSWER];
+    uint32_t logprob_bits[MAX_ANSWER];
+} answer;
+
+typedef struct {
+    int32_t prompt[TINY_CONTEXT];
+    size_t count;
+    pippin_generate_options options;
+    answer result;
+    size_t cached;
+    pippin_finish finish;
+    pippin_scheduler *scheduler;
+    uint64_t most_bytes;
+} request;
+
+static request requests[MAX_REQUESTS];
+
+/* The first `shared` tokens of the text, then `own` from `elsewhere` in it. */
+static request *make(request *r, size_t shared, size_t elsewhere, size_t own, size_t answer_tokens) {
+    static const pippin_token_value no_poison = {.id = TINY_POISON, .value = -1000};
+    *r = (request){.count = shared + own, .options = PIPPIN_GENERATE_OPTIONS_INIT};
+    memcpy(r->prompt, text, shared * sizeof *text);
+    memcpy(r->prompt + shared, text + TINY_CONTEXT + elsewhere, own * sizeof *text);
+    if (own) r->prompt[shared] = 128 + (int32_t)elsewhere % 128; /* The text has only ASCII. */
+    r->options.max_tokens = answer_tokens;
+    r->options.ignore_eos = r->options.logprobs = r->options.no_text = true;
+    r->options.logit_bias = &no_poison;
+    r->options.logit_bias_count = 1;
+    return r;
+}
+
+static bool note(void *context, const pippin_progress *progress) {
+    request *r = context;
+    if (!progress) return true;
+    memcpy(r->result.tokens, progress->tokens, progress->token_count * sizeof(int32_t));
+    memcpy(r->result.logprob_bits, progress->logprobs, progress->token_count * sizeof(float));
+    r->cached = progress->cached_tokens;
+    r->finish = progress->finish;
+    uint64_t bytes = r->scheduler ? pippin_scheduler_count(r->scheduler).bytes : 0;
+    if (bytes > r->most_bytes) r->most_bytes = bytes;
+    return true;
+}
+
+/* In a new session. Returns the cached tokens. */
+static size_t ask(kind k, request *r, pippin_cache *cache, const char *client) {
+    pippin_session *session;
+    r->options.cache = cache;
+    r->options.client = client;
+    r->scheduler = NULL;
+    assert_ok(pippin_session_create(models[k], &session, &err), &err);
+    assert_ok(pippin_generate(session, r->prompt, r->count, &r->options, note, r, &err), &err);
+    pippin_session_destroy(session);
+    return r->cached;
+}
+
+static void assert_as_alone(kind k, const request *r) {
+    static request alone;
+    alone = *r;
+    memset(&alone.result, 0, sizeof alone.result);
+    assert_int_equal(ask(k, &alone, NULL, NULL), 0);
+    assert_memory_equal(&alone.result, &r->result, sizeof alone.result);
+}
+
+static pippin_cache *new_cache(uint64_t bytes) {
+    pippin_cache *cache;
+    assert_ok(pippin_cache_create(bytes, &cache, &err), &err);
+    return cache;
+}
+
+static void any_history_of_a_cache_gives_the_cold_answers(void **state) {
+    (void)state;
+    uint64_t seed = 1;
+    for (kind k = 0; k < KINDS; k++) {
+        uint64_t limit = pippin_model_describe(models[k])->state_bytes * (k == ONE_PAGE ? 9 : 1) / 3;
+        pippin_cache *cache = new_cache(limit);
+        size_t reused = 0;
+        for (size_t i = 0; i < 40; i++) {
+            request *r = requests;
+            if (random_next(&seed) % 3 || !i || r->count > 300) {
+                make(r, 1 + random_next(&seed) % 4 * 63, random_next(&seed) % 5, random_next(&seed) % 130, 3);
+            } else { /* The next turn. */
+                memcpy(r->prompt + r->count, r->result.tokens, 3 * sizeof(int32_t));
+                r->count += 3;
+            }
+            reused += ask(k, r, cache, i % 4 ? NULL : "a client");
+            assert_as_alone(k, r);
+            assert_in_range(pippin_cache_bytes(cache), 1, limit);
+        }
+        assert_true(reused > 1000);
+        pippin_cache_destroy(cache);
+    }
+}
+
+static void a_client_learns_only_whole_messages_and_pages(void **state) {
+    (void)state;
+    for (kind k = PAGED; k < KINDS; k += ONE_PAGE) {
+        pippin_cache *cache = new_cache(PLENTY);
+        text[80] = TINY_IM_END;
+        assert_int_equal(ask(k, make(requests, 150, 0, 0, 1), cache, "ann"), 0);
+        const size_t common[] = {63, 64, 80, 81, 127, 149, 150}, allowed[] = {0, 64, 64, 81, 81, 128, 150};
+        for (size_t i = 0; i < PIPPIN_COUNT(common); i++)
+            assert_int_equal(ask(k, make(requests, common[i], i, 5, 1), cache, "ann"), allowed[i]);
+        assert_int_equal(ask(k, make(requests, 150, 0, 0, 1), cache, "ann"), 149);
+        assert_int_equal(ask(k, requests, cache, "bob"), 0);
+        assert_int_equal(ask(k, requests, cache, ""), 0);
+        assert_int_equal(ask(k, requests, cache, NULL), 0);
+        assert_int_equal(ask(k, make(requests, 100, 0, 5, 1), cache, NULL), 100);
+        requests->options.recompute = true;
+        assert_int_equal(ask(k, requests, cache, NULL), 0);
+        text[80] = 'a';
+        pippin_cache_destroy(cache);
+    }
+    pippin_session *session;
+    assert_ok(pippin_session_create(models[PAGED], &session, &err), &err);
+    make(requests, 5, 0, 0, 1)->options.client = "ann";
+    assert_fails(pippin_session_start(session, text, 5, &requests->options, &err), &err, "needs a cache");
+    pippin_session_destroy(session);
+}
+
+static void what_was_used_last_is_kept(void **state) {
+    (void)state;
+    pippin_cache *cache = new_cache(7 * page_bytes());
+    for (size_t i = 0; i < 3; i++) ask(PAGED, make(&requests[i], 0, i, 2 * PAGE, 1), cache, NULL);
+    assert_int_equal(pippin_cache_bytes(cache), 6 * page_bytes());
+    assert_int_equal(ask(PAGED, &requests[0], cache, NULL), 2 * PAGE - 1);
+    ask(PAGED, make(&requests[3], 0, 3, 3 * PAGE, 1), cache, NULL);
+    assert_int_equal(ask(PAGED, &requests[0], cache, NULL), 2 * PAGE - 1);
+    assert_int_equal(ask(PAGED, &requests[1], cache, NULL), 0);
+    pippin_cache_destroy(cache);
+}
+
+static atomic_size_t unfinished;
+
+static void ended(void *context, pippin_status status, const pippin_error *error) {
+    (void)error;
+    if (status != PIPPIN_OK) ((request *)context)->finish = PIPPIN_FINISH_ERROR;
+    unfinished--;
+}
+
+static void submit(pippin_scheduler *scheduler, kind k, request *r) {
+    r->scheduler = scheduler;
+    unfinished++;
+    pippin_generation generation = {.model = models[k],
+                                    .prompt = r->prompt,
+                                    .count = r->count,
+                                    .options = &r->options,
+                                    .callback = note,
+                                    .ended = ended,
+                                    .context = r};
+    assert_ok(pippin_scheduler_submit(scheduler, &generation, &err), &err);
+}
+
+static pippin_scheduler_counts run_all(kind k, size_t count, uint64_t bytes) {
+    pippin_scheduler *scheduler;
+    assert_ok(pippin_scheduler_create(8, bytes, &scheduler, &err), &err);
+    for (size_t i = 0; i < count; i++) submit(scheduler, k, &requests[i]);
+    while (unfinished) usleep(1000);
+    pippin_scheduler_counts counts = pippin_scheduler_count(scheduler);
+    pippin_scheduler_destroy(scheduler);
+    return counts;
+}
+
+static void a_shared_system_prompt_is_held_and_computed_once(void **state) {
+    (void)state;
+    enum { SYSTEM = 1500, CLIENTS = 8 };
+    for (size_t i = 0; i < CLIENTS; i++) make(&requests[i], SYSTEM, i, 20, 10);
+    pippin_cache *cache = new_cache(PLENTY);
+    pippin_session *sessions[CLIENTS];
+    for (size_t i = 0; i < CLIENTS; i++) {
+        requests[i].options.cache = cache;
+        assert_ok(pippin_session_create(models[PAGED], &sessions[i], &err), &err);
+        assert_ok(pippin_session_start(sessions[i], requests[i].prompt, SYSTEM + 20, &requests[i].options, &err), &err);
+    }
+    while (!pippin_session_progress(sessions[CLIENTS - 1])->token_count)
+        assert_ok(pippin_sessions_step(sessions, CLIENTS, 2 * PAGE, &err), &err);
+    /* Each has the page where its prompt ends twice: as it was published, and as it goes on. */
+    assert_in_range(pippin_cache_bytes(cache) / page_bytes(), SYSTEM / PAGE + CLIENTS, SYSTEM / PAGE + 2 * CLIENTS);
+    for (size_t i = 0; i < CLIENTS; i++) pippin_session_destroy(sessions[i]);
+    pippin_cache_destroy(cache);
+
+    run_all(PAGED, CLIENTS, PLENTY);
+    size_t computed = 0;
+    for (size_t i = 0; i < CLIENTS; i++) {
+        computed += requests[i].count - requests[i].cached;
+        assert_as_alone(PAGED, &requests[i]);
+    }
+    assert_in_range(computed, SYSTEM, SYSTEM + CLIENTS * 2 * PAGE);
+}
+
+static uint64_t session_bytes(kind k) {
+    pippin_session *session;
+    assert_ok(pippin_session_create(models[k], &session, &err), &err);
+    assert_ok(pippin_generate(session, text, 100, &make(requests, 0, 0, 0, MAX_ANSWER)->options, NULL, NULL, &err),
+              &err);
+    uint64_t bytes = pippin_session_working_bytes(session);
+    pippin_session_destroy(session);
+    return bytes;
+}
+
+static void a_paused_request_goes_on_to_the_same_answer(void **state) {
+    (void)state;
+    for (kind k = PAGED; k <= RECURRENT; k++) {
+        /* Somewhere in this range, all are admitted and then outgrow the bound. */
+        uint64_t pauses = 0, working = session_bytes(k);
+        for (uint64_t bytes = 2 * working; !pauses && bytes < 5 * working + 40 * page_bytes();
+             bytes += 2 * page_bytes()) {
+            for (size_t i = 0; i < 3; i++) make(&requests[i], 0, i, 30, MAX_ANSWER);
+            pauses = run_all(k, 3, bytes).pauses;
+        }
+        assert_true(pauses > 0);
+        for (size_t i = 0; i < 3; i++) {
+            assert_int_equal(requests[i].finish, PIPPIN_FINISH_LENGTH);
+            assert_int_equal(requests[i].cached, 0);
+            assert_as_alone(k, &requests[i]);
+        }
+    }
+}
+
+static void requests_fail_alone_and_stay_within_the_bound(void **state) {
+    (void)state;
+    for (kind k = 0; k < KINDS; k++) {
+        uint64_t bound = 3 * session_bytes(k) + 2 * pippin_model_describe(models[k])->state_bytes;
+        for (size_t i = 0; i < 20; i++) make(&requests[i], i % 3 * 70, i, 1 + 11 * i, 8);
+        requests[4].prompt[requests[4].count - 1] = TINY_POISON;
+        requests[9].prompt[0] = TINY_VOCAB_SIZE;
+        run_all(k, 20, bound);
+        for (size_t i = 0; i < 20; i++) {
+            assert_int_equal(requests[i].finish, i == 4 || i == 9 ? PIPPIN_FINISH_ERROR : PIPPIN_FINISH_LENGTH);
+            assert_in_range(requests[i].most_bytes, 0, bound);
+            if (i != 4 && i != 9) assert_as_alone(k, &requests[i]);
+        }
+    }
+}
+
+static void a_sessions_memory_does_not_depend_on_the_threads(void **state) {
+    (void)state;
+    pippin_model *few = models[PAGED];
+    uint64_t bytes = session_bytes(PAGED);
+    models[PAGED] =
+        tiny_model_open(folders[0], &(pippin_model_options){.size = sizeof(pippin_model_options), .threads = 16});
+    assert_int_equal(session_bytes(PAGED), bytes);
+    pippin_model_close(models[PAGED]);
+    models[PAGED] = few;
+}
+
+typedef struct {
+    pippin_scheduler *scheduler;
+    size_t questions;
+    atomic_bool began, unwanted;
+    pippin_status status;
+} decision;
+
+static bool is_wanted(void *context) { return !((decision *)context)->unwanted; }
+
+/* Draws the decision out, so that it could not end by itself within the test. */
+static bool on_pass(void *context, size_t tokens) {
+    decision *d = context;
+    d->began = tokens > 0;
+    if (d->questions > 1) usleep(20000);
+    return true;
+}
+
+static void *decide(void *context) {
+    decision *d = context;
+    pippin_buffer body = {0};
+    for (size_t i = 0; i < d->questions; i++)
+        pippin_buffer_format(&body, "%s\"q%zu\":{\"type\":\"noul\",\"instructions\":\"Item %zu?\"}",
+                             i ? "," : "{\"state\":\"x\",\"questions\":{", i, i);
+    pippin_buffer_add_text(&body, "}}");
+    pippin_decide_options options = {
+        .size = sizeof options, .callback = is_wanted, .before_pass = on_pass, .context = d};
+    pippin_decider *decider;
+    char *reply = NULL;
+    d->status = pippin_decider_create(models[PAGED], &decider, NULL);
+    if (d->status == PIPPIN_OK)
+        d->status = pippin_scheduler_decide(d->scheduler, decider, body.data, body.size, &options, &reply, NULL);
+    pippin_free(reply);
+    pippin_decider_destroy(decider);
+    pippin_buffer_free(&body);
+    return NULL;
+}
+
+static void short_requests_pass_long_decisions(void **state) {
+    (void)state;
+    pippin_scheduler *scheduler;
+    assert_ok(pippin_scheduler_create(8, PLENTY, &scheduler, &err), &err);
+    decision long_ones[3], short_one = {.scheduler = scheduler, .questions = 1};
+    pthread_t threads[PIPPIN_COUNT(long_ones)];
+    for (size_t i = 0; i < PIPPIN_COUNT(long_ones); i++) {
+        long_ones[i] = (decision){.scheduler = scheduler, .questions = 4000};
+        require(!pthread_create(&threads[i], NULL, decide, &long_ones[i]));
+        while (!long_ones[i].began) usleep(1000);
+    }
+    decide(&short_one);
+    submit(scheduler, PAGED, make(requests, 10, 0, 0, 5));
+    while (unfinished) usleep(1000);
+    for (size_t i = 0; i < PIPPIN_COUNT(long_ones); i++) {
+        long_ones[i].unwanted = true;
+        pthread_join(threads[i], NULL);
+        assert_int_equal(long_ones[i].status, PIPPIN_ERR_CANCELLED);
+    }
+    assert_int_equal(short_one.status, PIPPIN_OK);
+    assert_int_equal(requests->finish, PIPPIN_FINISH_LENGTH);
+    pippin_scheduler_destroy(scheduler);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(any_history_of_a_cache_gives_the_cold_answers),
+        cmocka_unit_test(a_client_learns_only_whole_messages_and_pages),
+        cmocka_unit_test(what_was_used_last_is_kept),
+        cmocka_unit_test(a_shared_system_prompt_is_held_and_computed_once),
+        cmocka_unit_test(a_paused_request_goes_on_to_the_same_answer),
+        cmocka_unit_test(requests_fail_alone_and_stay_within_the_bound),
+        cmocka_unit_test(a_sessions_memory_does_not_depend_on_the_threads),
+        cmocka_unit_test(short_requests_pass_long_decisions),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}
