@@ -1,8 +1,8 @@
 /* ANEMLL's convention, once its parts are linked. Both functions have fixed shapes and a mask over the whole cache. */
 #include <math.h>
 
+#include "conventions/split.h"
 #include "conventions/table.h"
-#include "formats/split.h"
 
 enum { MAX_BATCH = 4096 };
 

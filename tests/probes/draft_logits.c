@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "drafters/dflash.h"
 #include "pippin.h"
 #include "tasks/generate/session.h"
-#include "tasks/speculate/dflash.h"
 
 enum { LONGEST_PROMPT = 2000, FIRST_LENGTH = 5 };
 

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
+#include "export/export.h"
 #include "ops/composites.h"
 #include "runtime/runtime.h"
-#include "tasks/convert/export.h"
 
 enum { INPUTS = 96, HIDDEN = 64, OUTPUTS = 5 };
 

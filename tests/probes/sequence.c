@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tasks/model/model.h"
+#include "model/model.h"
 
 enum { MAX_NUMBERS = 4096 };
 

@@ -4,8 +4,8 @@
 
 #include "backends/cpu/cpu.h"
 #include "base/file.h"
+#include "checkpoint/language_model.h"
 #include "formats/safetensors.h"
-#include "models/decoder.h"
 #include "runtime/runtime.h"
 
 typedef struct {

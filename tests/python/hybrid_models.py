@@ -6,10 +6,9 @@ Their heads forget at very different rates, so that both the newest token and th
 import json
 
 import decision_models
+import models
 import numpy as np
 from vocabularies import vocabulary
-
-import models
 
 REVISION = 1  # Part of the cache's names: raise it when a change here alters what is made.
 

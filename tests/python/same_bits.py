@@ -10,12 +10,11 @@ from pathlib import Path
 import decision_models
 import drafter_models
 import hybrid_models
+import models
 import pytest
 import split_models
 from conftest import Program
 from serving import QUESTIONS
-
-import models
 
 LEVELS = ["scalar", "avx2", "avxvnni", "avx512", "neon", "neondot"]
 MATHS = ["fast", "exact", "fp16"]  # In the order of pippin_math.

@@ -6,9 +6,8 @@ layer's keys and values.
 
 import shutil
 
-import numpy as np
-
 import models
+import numpy as np
 
 CONTEXT, BATCH, CHUNKS, HEAD_PARTS = 64, 8, 2, 11  # More than nine parts, so that their order is not the alphabet's.
 META = f"""\

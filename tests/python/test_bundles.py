@@ -5,10 +5,9 @@ import json
 import shutil
 
 import drafter_models
+import models
 import numpy as np
 import pytest
-
-import models
 
 MANIFEST = "dflash_manifest.json"
 

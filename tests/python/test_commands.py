@@ -10,13 +10,12 @@ import struct
 import subprocess
 import termios
 
+import models
 import numpy as np
 import pytest
 from mock_hub import NAME, MockHub, name_tokenizer
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
-
-import models
 
 SHORT = ["--max-new-tokens", 12]
 

@@ -4,12 +4,11 @@ import functools
 import json
 import shutil
 
+import models
 import numpy as np
 import pytest
 from mil_evaluator import Evaluator, constants, load_model, load_program
 from test_parity import MAX_KL, PROSE, predict, stateful_calls, stateless_call
-
-import models
 
 CHUNKS = [70, 1, 1, 8]
 TOKENS = models.random_tokens(sum(CHUNKS))

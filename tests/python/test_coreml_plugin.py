@@ -8,11 +8,11 @@ import sys
 
 import coremltools as ct
 import decision_models
+import models
 import numpy as np
 import pytest
 from conftest import HANG_SECONDS, ROOT
 
-import models
 from pippin import ArgumentError, UnsupportedError, coreml
 
 TINY = ROOT / "tests/data/tiny.mlpackage"

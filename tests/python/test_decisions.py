@@ -6,11 +6,10 @@ import shutil
 from pathlib import Path
 
 import decision_models as dm
+import models
 import numpy as np
 import pytest
 from vocabularies import vocabulary
-
-import models
 
 MATH = {"fast": 0, "exact": 1, "fp16": 2}
 TOLERANCE = {"exact": 1e-3, "fast": 0.0082}  # Upstream's own across CPUs, and the published port's.

@@ -4,9 +4,8 @@ import json
 import os
 import shutil
 
-import pytest
-
 import models
+import pytest
 
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Grant a licence to Zoë."}]
 NEW_TOKENS = 24

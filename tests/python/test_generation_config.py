@@ -6,10 +6,10 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
+import models
 import pytest
 import small_checkpoints
 
-import models
 from pippin import Model
 
 PROMPT = "the work, the work, the work of"

@@ -6,13 +6,12 @@ import json
 import shutil
 
 import hybrid_models
+import models
 import numpy as np
 import pytest
 from mil_evaluator import Evaluator, load_program
 from safetensors.numpy import load_file, save_file
 from test_parity import assert_close, assert_same_bits
-
-import models
 
 MATH = {"fast": 0, "exact": 1, "fp16": 2}
 CHUNKS = [530, 1, 1, 8, 60]

@@ -4,10 +4,10 @@ import json
 import pickle
 import shutil
 
+import models
 import pytest
 from mock_hub import NAME, MockHub, content_of, name_tokenizer
 
-import models
 import pippin as api
 
 GREEDY = {"temperature": 0, "max_new_tokens": 8}

@@ -4,9 +4,8 @@ import collections
 import shutil
 from pathlib import Path
 
-import pytest
-
 import models
+import pytest
 
 TINY = Path(__file__).resolve().parents[1] / "data" / "tiny.mlpackage"
 

@@ -10,11 +10,10 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import models
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-
-import models
 
 MAX_KL = {"exact": 1e-5, "fast": 5e-3}
 CHUNKS = [512, 1, 1, 8, 78]

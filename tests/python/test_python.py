@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import decision_models
+import models
 import numpy as np
 import pytest
 from conftest import ROOT
@@ -19,7 +20,6 @@ from mock_hub import NAME, MockHub, content_of
 from safetensors.numpy import load_file, save_file
 from tokenizers import Tokenizer
 
-import models
 import pippin as api
 from pippin import ArgumentError, Model
 

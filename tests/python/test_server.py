@@ -10,10 +10,9 @@ from pathlib import Path
 
 import drafter_models
 import hybrid_models
+import models
 import pytest
 from serving import CHAT, COMPLETE, DECIDE, QUESTIONS, Server, events, read_reply, user, wait_until
-
-import models
 
 # With so long a context, these go on until their client leaves.
 ROOMY = ["--context", 400_000, "--cache-memory", 100_000]

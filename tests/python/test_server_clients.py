@@ -5,14 +5,13 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import decision_models
+import models
 import numpy as np
 import openai
 import pytest
 import typesafe_sdk
 from serving import CHAT, COMPLETE, END_THINK, QUESTIONS, Server, chat_model, events, user
 from tokenizers import Tokenizer
-
-import models
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # OpenAI's word on /v1/completions.
 

@@ -4,11 +4,10 @@ import os
 import shutil
 from pathlib import Path
 
+import models
 import pytest
 from browser import Browser
 from serving import CHAT, DECIDE, MARKUP, MARKUP_TOKEN, Server, chat_model, user
-
-import models
 
 
 @pytest.fixture(scope="module")

@@ -1,9 +1,8 @@
 """A few seconds of soak.py."""
 
+import models
 import pytest
 from soak import soak
-
-import models
 
 
 def test_a_short_soak(pippin, cached):

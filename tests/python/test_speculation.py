@@ -6,12 +6,11 @@ import shutil
 
 import drafter_models
 import hybrid_models
+import models
 import numpy as np
 import pytest
 from serving import CHAT, END_THINK, Server, chat_model, user
 from tokenizers import Tokenizer
-
-import models
 
 MAX_KL = 1e-4
 TARGETS = ["llama", "qwen3", "llama-int4", "qwen3-stateless", "hybrid", "hybrid-package"]

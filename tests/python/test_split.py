@@ -4,6 +4,7 @@ import json
 import shutil
 
 import compiled_folders
+import models
 import numpy as np
 import pytest
 import split_models
@@ -11,8 +12,6 @@ from mock_hub import NAME, MockHub, content_of
 from serving import COMPLETE, Server
 from split_models import BATCH, CONTEXT
 from test_generate import NEW_TOKENS, expected_from
-
-import models
 
 MESSAGES = [{"role": "user", "content": "Grant a licence."}]
 FAST, EXACT = 0, 1

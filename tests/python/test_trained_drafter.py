@@ -4,10 +4,9 @@ import json
 import time
 
 import drafter_models
+import models
 import pytest
 import train_drafter
-
-import models
 
 NEW_TOKENS, BLOCK, PROMPTS = 32, 8, 3
 

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import decision_models
+import models
 import numpy as np
 import pytest
 import small_checkpoints
@@ -14,8 +15,6 @@ from mock_hub import NAME, MockHub, content_of
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from validation import RUN_CHECKS, WEIGHTS, validate
-
-import models
 
 PROSE = Path(__file__).parents[1] / "data" / "prose.txt"
 TINY = Path(__file__).parents[1] / "data" / "tiny.mlpackage"

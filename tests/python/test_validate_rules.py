@@ -3,14 +3,13 @@
 import shutil
 from pathlib import Path
 
+import models
 import numpy as np
 import pytest
 from coremltools.proto import MIL_pb2 as mil
 from coremltools.proto.FeatureTypes_pb2 import ArrayFeatureType
 from safetensors.numpy import save_file
 from validation import RUN_CHECKS, validate
-
-import models
 
 TINY = Path(__file__).parents[1] / "data" / "tiny.mlpackage"
 

@@ -7,8 +7,9 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "drafters/speculator.h"
+#include "model/model.h"
 #include "tasks/bench/profile.h"
-#include "tasks/speculate/speculator.h"
 
 enum { BLOCK_ROWS = 8, BLOCKS_PER_REPEAT = 5, WARMUP_PROMPT = 32, WARMUP_STEPS = 4, MAX_REPEATS = 10000 };
 
@@ -102,7 +103,7 @@ static pippin_status measure_draft(bench *work, const pippin_model *model, pippi
         pippin_json_put_null(&work->json, "draft_seconds");
         return PIPPIN_OK;
     }
-    PIPPIN_TRY(pippin_speculator_init(&work->speculator, model, err));
+    PIPPIN_TRY(pippin_speculator_init(&work->speculator, model->drafter, work->decoder, err));
     work->speculator.fixed = true;
     PIPPIN_TRY(feed_both(work, end, err));
     for (size_t i = 0; i <= runs; i++) { /* The first is a warm-up. */

@@ -2,8 +2,8 @@
 
 #include "base/encoding.h"
 #include "pippin/tokenizer.h"
+#include "sampling/sampler.h"
 #include "tasks/convert/runner.h"
-#include "tasks/generate/sampler.h"
 
 enum {
     SEED = 20240229,

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 
 #include "base/file.h"
-#include "models/decision_config.h"
+#include "checkpoint/decision_config.h"
 
 #define NAMED_TEMPLATES "additional_chat_templates"
 

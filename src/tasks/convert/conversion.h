@@ -2,8 +2,8 @@
 #ifndef PIPPIN_TASKS_CONVERT_CONVERSION_H
 #define PIPPIN_TASKS_CONVERT_CONVERSION_H
 
+#include "export/export.h"
 #include "tasks/convert/companions.h"
-#include "tasks/convert/export.h"
 #include "tasks/convert/release.h"
 
 typedef struct {

@@ -2,10 +2,10 @@
 
 #include "backends/cpu/cpu.h"
 #include "base/file.h"
+#include "model/features.h"
+#include "model/locate.h"
 #include "runtime/runtime.h"
 #include "tasks/convert/conversion.h"
-#include "tasks/model/features.h"
-#include "tasks/model/locate.h"
 
 /* The first that accepts a source converts it. */
 static const pippin_source_kind *const KINDS[] = {

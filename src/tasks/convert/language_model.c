@@ -1,12 +1,12 @@
 /* A decoder's checkpoint becomes one package, with its tokenizer and configs beside it. */
+#include "checkpoint/language_model.h"
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/config.h"
 #include "graph/builder.h"
-#include "models/checkpoint.h"
-#include "models/config.h"
-#include "models/decoder.h"
+#include "model/locate.h"
+#include "sampling/stop_ids.h"
 #include "tasks/convert/calibrate.h"
 #include "tasks/convert/loss.h"
-#include "tasks/model/locate.h"
-#include "tasks/model/stop_ids.h"
 
 enum { DEFAULT_CONTEXT = 2048 };
 

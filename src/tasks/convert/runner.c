@@ -1,7 +1,7 @@
 #include "tasks/convert/runner.h"
 
 #include "backends/cpu/cpu.h"
-#include "models/decoder.h"
+#include "checkpoint/language_model.h"
 
 pippin_status pippin_runner_open(pippin_runner *runner, const pippin_conversion *conversion) {
     pippin_error *err = conversion->err;

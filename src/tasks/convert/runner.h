@@ -2,9 +2,9 @@
 #ifndef PIPPIN_TASKS_CONVERT_RUNNER_H
 #define PIPPIN_TASKS_CONVERT_RUNNER_H
 
+#include "decoder/decoder.h"
 #include "passes/optimize.h"
 #include "tasks/convert/conversion.h"
-#include "tasks/decoder/decoder.h"
 
 typedef struct {
     /* The caller sets these, and zeroes the rest. */

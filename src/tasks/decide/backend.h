@@ -2,9 +2,9 @@
 #ifndef PIPPIN_TASKS_DECIDE_BACKEND_H
 #define PIPPIN_TASKS_DECIDE_BACKEND_H
 
+#include "model/model.h"
 #include "pippin/decide.h"
 #include "tasks/decide/request.h"
-#include "tasks/model/model.h"
 
 /* What a backend is given. It outlives the backend's own state. */
 typedef struct {

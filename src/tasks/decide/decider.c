@@ -3,9 +3,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "model/locate.h"
 #include "tasks/decide/answer.h"
 #include "tasks/decide/backend.h"
-#include "tasks/model/locate.h"
 #include "text/tokenizer.h"
 
 /* Every prompt repeats the state, so a huge request is encoded and scored in batches of about this size. */

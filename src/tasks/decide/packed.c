@@ -1,7 +1,7 @@
 /* Models with a decision head: one call computes a shared prefix once, and many questions behind it. */
 #include <stdlib.h>
 
-#include "models/decision.h"
+#include "checkpoint/decision.h"
 #include "tasks/decide/backend.h"
 #include "tasks/decide/layout.h"
 #include "tasks/decide/prompt.h"

@@ -2,7 +2,7 @@
 #ifndef PIPPIN_TASKS_DECIDE_REQUEST_H
 #define PIPPIN_TASKS_DECIDE_REQUEST_H
 
-#include "models/decision_config.h"
+#include "checkpoint/decision_config.h"
 
 #define PIPPIN_INVALID_QUESTION "invalid_question"
 #define PIPPIN_MAX_LENGTH_EXCEEDED "max_length_exceeded"

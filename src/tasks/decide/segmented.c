@@ -2,8 +2,8 @@
  * mask cannot keep questions apart in a recurrent layer, so further inputs say where each starts. */
 #include <math.h>
 
+#include "checkpoint/decision.h"
 #include "kernels/delta.h"
-#include "models/decision.h"
 #include "tasks/decide/layout.h"
 
 #define DEFAULT_THETA 1e7

@@ -27,7 +27,7 @@ static pippin_status set_up(pippin_session *session, pippin_error *err) {
     PIPPIN_TRY(pippin_model_decoder(session->model, &session->decoder, err));
     PIPPIN_TRY(pippin_model_generation_config(session->model, &session->config, err));
     PIPPIN_TRY(pippin_sequence_create(session->decoder, &session->sequence, err));
-    PIPPIN_TRY(pippin_speculator_init(&session->speculator, session->model, err));
+    PIPPIN_TRY(pippin_speculator_init(&session->speculator, session->model->drafter, session->decoder, err));
     session->tokens = calloc(session->decoder->context, sizeof *session->tokens);
     if (!session->tokens) return pippin_fail_nomem(err);
     session->sampler = (pippin_sampler){.kernels = &pippin_engine_compute(session->model->engine)->kernels.vector,

@@ -3,9 +3,10 @@
 #ifndef PIPPIN_TASKS_GENERATE_SESSION_H
 #define PIPPIN_TASKS_GENERATE_SESSION_H
 
-#include "tasks/generate/sampler.h"
+#include "drafters/speculator.h"
+#include "model/model.h"
+#include "sampling/sampler.h"
 #include "tasks/generate/transcript.h"
-#include "tasks/speculate/speculator.h"
 
 struct pippin_session {
     pippin_model *model;

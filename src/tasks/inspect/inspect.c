@@ -2,8 +2,8 @@
 #include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
+#include "model/model.h"
 #include "tasks/inspect/weights.h"
-#include "tasks/model/model.h"
 
 static void put_decoder(pippin_json_writer *json, const pippin_graph *graph, const pippin_function *function) {
     pippin_decoder decoder;

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/map.h"
-#include "tasks/model/features.h"
+#include "model/features.h"
 
 void pippin_ndarrays_free(pippin_ndarrays *arrays) {
     if (!arrays) return;

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/buffer.h"
+#include "model/model.h"
 #include "runtime/buffers.h"
-#include "tasks/model/model.h"
 #include "tasks/predict/ndarrays.h"
 
 struct pippin_state {

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
-#include "tasks/speculate/components.h"
+#include "drafters/components.h"
 #include "tasks/validate/validation.h"
 
 bool pippin_validation_in_bundle(const pippin_validation *v) {

@@ -1,7 +1,7 @@
 #include "tasks/validate/reference.h"
 
-#include "models/decoder.h"
-#include "tasks/model/model.h"
+#include "checkpoint/language_model.h"
+#include "model/model.h"
 
 static pippin_status open_in_fp32(const char *path, const pippin_model_options *options, pippin_model **out,
                                   pippin_error *err) {

@@ -3,8 +3,8 @@
 #include "base/encoding.h"
 #include "base/file.h"
 #include "base/utf8.h"
+#include "model/locate.h"
 #include "pippin/decide.h"
-#include "tasks/model/locate.h"
 #include "tasks/validate/validation.h"
 
 #define NAMED_TEMPLATES "additional_chat_templates"

@@ -4,8 +4,8 @@
 
 #include "base/map.h"
 #include "formats/inventory.h"
+#include "model/model.h"
 #include "pippin/validate.h"
-#include "tasks/model/model.h"
 
 /* What the packages of one call share. */
 typedef struct {

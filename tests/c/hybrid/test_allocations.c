@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "model/model.h"
 #include "support/allocations.h"
 #include "support/check.h"
 #include "support/tiny_model.h"
-#include "tasks/model/model.h"
 
 enum { PROMPT = 70 };
 

@@ -1,7 +1,7 @@
 /* What a checkpoint may and may not hold. Its numbers are compared with PyTorch's in tests/python/test_parity.py. */
 #include "base/file.h"
+#include "checkpoint/language_model.h"
 #include "formats/safetensors.h"
-#include "models/decoder.h"
 #include "support/check.h"
 #include "support/files.h"
 

@@ -1,7 +1,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/config.h"
+#include "checkpoint/config.h"
 #include "support/check.h"
 
 /* Reads a small Llama's config with `members` added or replaced; their quotes are written as apostrophes. */

@@ -1,8 +1,8 @@
 /* The pace on simulated machines and drafters. No clock is read. */
 #include <stdio.h>
 
+#include "drafters/pace.h"
 #include "support/check.h"
-#include "tasks/speculate/pace.h"
 
 enum { MAX_TOKENS = 2048, SEEDS = 20 };
 

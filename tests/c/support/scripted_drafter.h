@@ -3,7 +3,8 @@
 #ifndef PIPPIN_TEST_SCRIPTED_DRAFTER_H
 #define PIPPIN_TEST_SCRIPTED_DRAFTER_H
 
-#include "tasks/speculate/drafter.h"
+#include "drafters/drafter.h"
+#include "model/model.h"
 
 enum { SCRIPTED_BLOCK = 8 };
 
@@ -46,9 +47,8 @@ static inline pippin_status scripted_propose(pippin_draft_state *state, const in
 static inline void scripted_attach(scripted_drafter *script, pippin_model *model, size_t block) {
     static const pippin_drafter_kind kind = {
         .create = scripted_create, .destroy = scripted_destroy, .assess = scripted_assess, .propose = scripted_propose};
-    script->drafter = (pippin_drafter){&kind, SCRIPTED_BLOCK};
+    script->drafter = (pippin_drafter){.kind = &kind, .block = block ? block : SCRIPTED_BLOCK, .fixed = block};
     model->drafter = &script->drafter;
-    model->options.draft_block = block;
 }
 
 #endif

@@ -1,10 +1,10 @@
 #include <math.h>
 
 #include "backends/cpu/cpu.h"
-#include "models/decoder.h"
+#include "checkpoint/language_model.h"
+#include "model/model.h"
 #include "support/check.h"
 #include "support/tiny_model.h"
-#include "tasks/model/model.h"
 
 enum { LONGEST = 1025, ROW_BYTES = TINY_VOCAB_SIZE * sizeof(float), SHORT_CONTEXT = 21 };
 

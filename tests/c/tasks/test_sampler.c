@@ -1,8 +1,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "sampling/sampler.h"
 #include "support/check.h"
-#include "tasks/generate/sampler.h"
 
 enum { DRAWS = 4000 };
 

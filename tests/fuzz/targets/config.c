@@ -1,7 +1,7 @@
 /* A config, read as a model's, a drafter's and a generation config, whose rules then choose some tokens. */
+#include "checkpoint/drafter.h"
 #include "fuzz.h"
-#include "models/drafter.h"
-#include "tasks/generate/rules.h"
+#include "sampling/rules.h"
 
 enum { VOCABULARY = 16, TOKENS = 8 };
 

@@ -1,5 +1,7 @@
 /* The files of a model. Where a reader allows it they are read from the heap, whose ends the sanitizer knows. */
 #include "base/file.h"
+#include "conventions/plain_package.h"
+#include "conventions/split.h"
 #include "formats/blob.h"
 #include "formats/compiled.h"
 #include "formats/description.h"
@@ -8,9 +10,7 @@
 #include "formats/mil_text.h"
 #include "formats/safetensors.h"
 #include "formats/schema.h"
-#include "formats/split.h"
 #include "graphs.h"
-#include "tasks/model/plain_package.h"
 
 static void touch(pippin_dtype dtype, const pippin_shape *shape, const void *data) {
     pippin_buffer copy = {0};

@@ -1,0 +1,47 @@
+/* A folder as transformers saves it: config.json, and model.safetensors or its shards. */
+#ifndef PIPPIN_CHECKPOINT_CHECKPOINT_H
+#define PIPPIN_CHECKPOINT_CHECKPOINT_H
+
+#include "base/json.h"
+#include "base/map.h"
+#include "graph/graph.h"
+
+enum { PIPPIN_MAX_SHARDS = 4096 };
+
+/* Whether `path` is meant as a checkpoint, sound or not: a folder with config.json, weights or an adapter. */
+bool pippin_is_checkpoint(const char *path);
+/* Fails for a folder with a PEFT adapter, which transformers would apply. */
+pippin_status pippin_checkpoint_refuse_adapter(const char *folder, pippin_error *err);
+
+/* Hands tensors to a model builder, and keeps count, since a tensor that nothing reads means a misread model. */
+typedef struct {
+    const char *folder, *config_path;
+    const pippin_json *config; /* An object. */
+    pippin_graph *graph;
+    pippin_arena arena;
+    pippin_map by_name;
+    struct pippin_checkpoint_tensor *first, *last;
+} pippin_checkpoint;
+
+/* Reads the config alone, so that an unsupported model is named before its weights are missed. The caller closes the
+ * checkpoint whatever the result. `folder` is not copied. */
+pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
+/* Maps the weights for as long as `graph` lives. */
+pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err);
+/* The same for one file of the folder, whatever its name. */
+pippin_status pippin_checkpoint_map_file(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
+                                         pippin_error *err);
+void pippin_checkpoint_close(pippin_checkpoint *checkpoint);
+
+bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name);
+/* Whether both tensors exist and are the same, byte for byte. */
+bool pippin_checkpoint_equal(const pippin_checkpoint *checkpoint, const char *name, const char *other_name);
+/* A float tensor of that shape, as a named constant of the graph; the same one each time. */
+pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *name, pippin_shape shape,
+                                     pippin_value **out, pippin_error *err);
+/* Marks the tensors whose names start with `prefix` and end in `suffix` as left out on purpose, and counts them. */
+size_t pippin_checkpoint_skip(pippin_checkpoint *checkpoint, const char *prefix, const char *suffix);
+/* Fails, with a name, when a tensor was neither taken nor skipped. */
+pippin_status pippin_checkpoint_check_all_used(const pippin_checkpoint *checkpoint, pippin_error *err);
+
+#endif

@@ -1,0 +1,40 @@
+/* A language model's checkpoint as a graph, with the interface that a package of it would have.
+ *
+ *   stateful    inputIds [1, Q], causalMask [1, 1, Q, E]; states keyCache, valueCache [L, 1, H, C, D];
+ *               logits [1, Q, V]. The tokens take the positions E - Q up to E, and see no later one, whatever
+ *               the mask says. It may also have one row for all.
+ *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the fp32 inputs
+ *               conv_state_i and rec_state_i, and the outputs new_conv_state_i and new_rec_state_i.
+ *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V]. */
+#ifndef PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
+#define PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
+
+#include "graph/graph.h"
+
+/* Metadata: the groups of tensors that were left out; and "true" when only gated_delta depends on a fixed Q. */
+#define PIPPIN_SKIPPED_KEY "pippin.skipped_tensors"
+
+enum {
+    PIPPIN_DEFAULT_HYBRID_BLOCK = 64,
+    PIPPIN_DEFAULT_CONTEXT = 8192,
+    PIPPIN_DEFAULT_STATELESS_CONTEXT = 256,
+    PIPPIN_DEFAULT_QUERY_LENGTH = 512,
+    PIPPIN_MAX_CONTEXT = 1 << 20,
+    PIPPIN_MAX_STATELESS_CONTEXT = 1 << 13
+};
+
+typedef struct {
+    pippin_quantize quantize;
+    int32_t context;          /* C. 0: the default above, or the config's max_position_embeddings if that is less. */
+    int32_t max_query_length; /* The most Q, cut down to C. 0: the default above. */
+    bool stateless;
+    /* For a package of a stateful hybrid, since MIL needs a fixed Q for the delta rule: the functions are "prefill",
+     * with the most Q, and "decode", with 1. Both take valid_length [1], and the caches get Q - 1 slots more. */
+    bool fixed;
+} pippin_checkpoint_options;
+
+/* Unless `fixed`, the graph's one function is "main". The caller owns `*out`, which is NULL on failure. */
+pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint_options *options, pippin_graph **out,
+                                     pippin_error *err);
+
+#endif

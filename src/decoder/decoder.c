@@ -1,0 +1,202 @@
+/* What a function's ports say about it: its limits, and the layout of its pages. */
+#include <assert.h>
+
+#include "conventions/table.h"
+#include "decoder/sequence.h"
+#include "kernels/attention.h"
+
+enum { ALIGNMENT = 64, STATES_OF_A_CALL = 2 };
+static_assert((int)PIPPIN_KV_PAGE_TOKENS == (int)PIPPIN_PAGE_TOKENS, "the cache and the kernels agree on a page");
+
+size_t pippin_feature_largest(const pippin_feature *feature, int n) {
+    int64_t upper = pippin_shape_from_end(&feature->upper, n);
+    return upper < 0 ? PIPPIN_DECODER_MAX_CONTEXT : pippin_min((size_t)upper, PIPPIN_DECODER_MAX_CONTEXT);
+}
+
+size_t pippin_feature_fit(const pippin_feature *feature, int n, size_t size) {
+    int64_t lower = pippin_shape_from_end(&feature->lower, n);
+    size_t best = feature->choice_count ? SIZE_MAX : pippin_max(size, lower < 0 ? 0 : (size_t)lower);
+    for (size_t i = 0; i < feature->choice_count; i++) {
+        size_t choice = (size_t)pippin_shape_from_end(&feature->choices[i], n);
+        if (choice >= size) best = pippin_min(best, choice);
+    }
+    return best <= pippin_feature_largest(feature, n) ? best : 0;
+}
+
+static bool measure_vocabulary(pippin_decoder *decoder) {
+    const pippin_feature *logits = pippin_decoder_port(decoder, PIPPIN_ROLE_LOGITS);
+    int64_t size = pippin_shape_from_end(&logits->value->type.shape, 1);
+    if (size < 0) size = logits->shape.rank ? pippin_shape_from_end(&logits->shape, 1) : 0;
+    decoder->vocab_size = (size_t)size;
+    return size > 0 && size <= INT32_MAX;
+}
+
+static void measure_without_cache(pippin_decoder *decoder) {
+    const pippin_features *inputs = &decoder->ports[PIPPIN_STEP].function->inputs;
+    decoder->capacity = PIPPIN_DECODER_MAX_CONTEXT;
+    for (size_t i = 0; i < inputs->count; i++)
+        decoder->capacity = pippin_min(decoder->capacity, pippin_feature_largest(&inputs->items[i], 1));
+    decoder->chunk = decoder->capacity;
+}
+
+static void measure_cache(pippin_decoder *decoder) {
+    const pippin_features *states = &decoder->ports[PIPPIN_STEP].function->states;
+    const pippin_feature *ids = pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS);
+    const pippin_feature *mask = pippin_decoder_port(decoder, PIPPIN_ROLE_CAUSAL_MASK);
+    size_t slots = pippin_feature_largest(mask, 1);
+    for (size_t i = 0; i < states->count; i++)
+        slots = pippin_min(slots, (size_t)pippin_shape_from_end(&states->items[i].shape, 2));
+    size_t most = pippin_min(pippin_min(pippin_feature_largest(ids, 1), pippin_feature_largest(mask, 2)), slots);
+    decoder->chunk = most ? pippin_feature_fit(ids, 1, pippin_min(most, PIPPIN_DECODER_CHUNK)) : 0;
+    decoder->capacity = decoder->slots = slots;
+}
+
+static bool says_any_length(const pippin_decoder *decoder) {
+    const char *claim = pippin_graph_metadata(decoder->graph, PIPPIN_ANY_LENGTH_KEY);
+    return claim && !strcmp(claim, "true");
+}
+
+/* Lists the recurrent ports, if there is a table for them, and returns the bytes of a snapshot. */
+static size_t lay_out_recurrent(pippin_decoder *decoder) {
+    const pippin_ports *ports = &decoder->ports[PIPPIN_STEP];
+    const pippin_function *function = ports->function;
+    size_t bytes = 0;
+    for (size_t i = 0; i < function->inputs.count; i++) {
+        const pippin_feature *input = &function->inputs.items[i], *output = pippin_ports_recurrent_output(ports, input);
+        if (!output) continue;
+        if (decoder->recurrent)
+            decoder->recurrent[decoder->recurrent_count++] = (struct pippin_recurrent_port){
+                .input = i, .output = (size_t)(output - function->outputs.items), .offset = bytes};
+        bytes +=
+            pippin_round_up(pippin_max(pippin_shape_count(&input->value->type.shape), 1) * sizeof(float), ALIGNMENT);
+    }
+    return bytes;
+}
+
+/* A recurrent state cannot take a token twice, so a call never starts early: the cache has slots for the padding. */
+static bool measure_recurrence(pippin_decoder *decoder) {
+    const pippin_feature *ids = pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS);
+    const pippin_feature *mask = pippin_decoder_port(decoder, PIPPIN_ROLE_CAUSAL_MASK);
+    bool padded = pippin_decoder_port(decoder, PIPPIN_ROLE_VALID_LENGTH);
+    size_t least = pippin_feature_fit(ids, 1, 1);
+    if (padded ? least != pippin_feature_largest(ids, 1) : least != 1 || ids->choice_count) return false;
+    if (mask->choice_count || pippin_feature_fit(mask, 1, least) != least) return false;
+    if (padded && says_any_length(decoder))
+        decoder->chunk = pippin_max(decoder->chunk, pippin_min(decoder->slots, PIPPIN_DECODER_CHUNK));
+    decoder->recurrent_bytes = (PIPPIN_KV_SNAPSHOTS + STATES_OF_A_CALL) * lay_out_recurrent(decoder);
+    decoder->capacity -= least - 1;
+    return decoder->chunk >= least && decoder->slots >= least;
+}
+
+static bool bind_prefill(pippin_decoder *decoder) {
+    const pippin_ports *step = &decoder->ports[PIPPIN_STEP];
+    const pippin_function *prefill = pippin_graph_function(decoder->graph, step->convention->prefill);
+    if (!prefill || prefill == step->function ||
+        !pippin_ports_bind(step->convention, prefill, false, &decoder->ports[PIPPIN_PREFILL]))
+        return false;
+    for (size_t i = 0; i < prefill->states.count; i++) {
+        const pippin_type *own = &prefill->states.items[i].value->type;
+        const pippin_feature *shared = pippin_features_find(&step->function->states, prefill->states.items[i].name);
+        if (!shared || shared->value->type.dtype != own->dtype ||
+            !pippin_shape_equal(&shared->value->type.shape, &own->shape))
+            return false;
+    }
+    return pippin_feature_largest(decoder->ports[PIPPIN_PREFILL].of[PIPPIN_ROLE_TOKENS], 1) <= decoder->slots;
+}
+
+static bool bind(pippin_decoder *decoder, const pippin_convention *convention, const pippin_function *function) {
+    if (!pippin_ports_bind(convention, function, true, &decoder->ports[PIPPIN_STEP])) return false;
+    decoder->caches = function->states.count;
+    decoder->recurs = pippin_decoder_port(decoder, PIPPIN_ROLE_RECURRENT);
+    (decoder->caches ? measure_cache : measure_without_cache)(decoder);
+    return decoder->chunk && measure_vocabulary(decoder) && (!decoder->recurs || measure_recurrence(decoder)) &&
+           (!convention->prefill || bind_prefill(decoder));
+}
+
+pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_function *function, size_t context,
+                                  pippin_decoder *out, pippin_error *err) {
+    const pippin_convention *convention;
+    for (size_t i = 0; (convention = pippin_convention_at(i)); i++) {
+        pippin_decoder decoder = {.graph = graph};
+        if (!bind(&decoder, convention, function)) continue;
+        if (context > decoder.capacity)
+            return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %zu tokens was asked for, but it was built for %zu",
+                               context, decoder.capacity);
+        decoder.context = context ? context : decoder.capacity;
+        *out = decoder;
+        return PIPPIN_OK;
+    }
+    return pippin_ports_refuse(function, err);
+}
+
+/* Where a plain op touches a state, it has to be one array, and so one page holds all the slots. */
+static pippin_status lay_out_pages(pippin_decoder *decoder, pippin_kv_plane *planes, pippin_error *err) {
+    static atomic_uint_fast64_t layouts;
+    const pippin_features *states = &decoder->ports[PIPPIN_STEP].function->states;
+    pippin_kv_layout *layout = &decoder->layout;
+    *layout = (pippin_kv_layout){.id = layouts++,
+                                 .memory = pippin_program_pages(decoder->programs[PIPPIN_STEP]),
+                                 .context = decoder->context,
+                                 .paged = decoder->caches,
+                                 .state_bytes = lay_out_recurrent(decoder),
+                                 .planes = planes,
+                                 .plane_count = states->count};
+    for (size_t i = 0; i < PIPPIN_ENTRIES && decoder->programs[i]; i++)
+        layout->paged &= pippin_program_takes_pages(decoder->programs[i]);
+    size_t most_slots = 0;
+    for (size_t i = 0; i < states->count; i++) {
+        pippin_tensor state;
+        PIPPIN_TRY(pippin_state_describe(&states->items[i], &state, err));
+        size_t slots = (size_t)pippin_shape_from_end(&state.shape, 2);
+        size_t slot_bytes = pippin_dtype_bytes(state.dtype, (size_t)pippin_shape_from_end(&state.shape, 1));
+        planes[i] = (pippin_kv_plane){.offset = layout->page_bytes,
+                                      .heads = pippin_shape_product(&state.shape, 0, state.shape.rank - 2),
+                                      .head_bytes = slot_bytes * (layout->paged ? PIPPIN_PAGE_TOKENS : slots),
+                                      .slot_bytes = slot_bytes};
+        layout->page_bytes += pippin_round_up(planes[i].heads * planes[i].head_bytes, ALIGNMENT);
+        most_slots = pippin_max(most_slots, slots);
+    }
+    layout->page_tokens = layout->paged ? PIPPIN_PAGE_TOKENS : pippin_max(most_slots, decoder->capacity);
+    layout->page_count = pippin_divide_up(most_slots, layout->page_tokens);
+    return PIPPIN_OK;
+}
+
+/* Whether each recurrent state comes straight from an op that can replay, as it does once the function is fused. */
+static bool replays(const pippin_decoder *decoder) {
+    const pippin_feature *outputs = decoder->ports[PIPPIN_STEP].function->outputs.items;
+    for (size_t i = 0; i < decoder->recurrent_count; i++) {
+        const pippin_node *producer = outputs[decoder->recurrent[i].output].value->producer;
+        const pippin_op_def *def = producer ? pippin_op_find(producer->op) : NULL;
+        if (!def || !def->replay) return false;
+    }
+    return true;
+}
+
+pippin_status pippin_decoder_set_programs(pippin_decoder *decoder, const pippin_program *step,
+                                          const pippin_program *prefill, pippin_arena *arena, pippin_error *err) {
+    assert(!prefill == !decoder->ports[PIPPIN_PREFILL].function);
+    const pippin_function *function = decoder->ports[PIPPIN_STEP].function;
+    decoder->programs[PIPPIN_STEP] = step;
+    decoder->programs[PIPPIN_PREFILL] = prefill;
+    decoder->recurrent_count = 0;
+    decoder->recurrent = pippin_arena_new(arena, struct pippin_recurrent_port, function->inputs.count);
+    pippin_kv_plane *planes = pippin_arena_new(arena, pippin_kv_plane, function->states.count);
+    if (!decoder->recurrent || !planes) return pippin_fail_nomem(err);
+    PIPPIN_TRY(lay_out_pages(decoder, planes, err));
+
+    bool takes_back = replays(decoder);
+    if (pippin_decoder_port(decoder, PIPPIN_ROLE_VALID_LENGTH) && !(says_any_length(decoder) && takes_back))
+        decoder->padded_rows = pippin_feature_largest(pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS), 1);
+    size_t rows = decoder->padded_rows ? decoder->padded_rows : decoder->chunk;
+    decoder->max_tentative = takes_back ? pippin_min(rows, PIPPIN_DECODER_MAX_TENTATIVE) : 0;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_decoder_check_tokens(const pippin_decoder *decoder, const int32_t *tokens, size_t count,
+                                          pippin_error *err) {
+    for (size_t i = 0; i < count; i++)
+        if (tokens[i] < 0 || (size_t)tokens[i] >= decoder->vocab_size)
+            return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "token id %d is outside the model's vocabulary of %zu",
+                               tokens[i], decoder->vocab_size);
+    return PIPPIN_OK;
+}

@@ -1,0 +1,45 @@
+/* From any graph of composites to a package. */
+#ifndef PIPPIN_EXPORT_EXPORT_H
+#define PIPPIN_EXPORT_EXPORT_H
+
+#include "base/map.h"
+#include "formats/package_write.h"
+#include "kernels/kernels.h"
+#include "pippin/convert.h"
+
+typedef struct {
+    pippin_convert_progress *callback; /* May be NULL. */
+    void *user;
+} pippin_reporter;
+
+static inline pippin_status pippin_report_progress(pippin_reporter progress, pippin_convert_stage stage, uint64_t done,
+                                                   uint64_t total, pippin_error *err) {
+    if (!progress.callback || progress.callback(progress.user, stage, done, total)) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_CANCELLED, "cancelled; nothing was written");
+}
+
+typedef struct {
+    const pippin_compute *compute;
+    const pippin_map *importance; /* From a matrix's name to its pippin_importance; may be NULL. */
+    unsigned palette_bits;        /* 6 or 8 widens the palettes of matrices marked PIPPIN_QUANTIZE_LUT4; 0 means 4. */
+    pippin_reporter progress;
+} pippin_export_options;
+
+/* What lives on is in the graph's arena. */
+typedef struct {
+    pippin_file_record files[PIPPIN_PACKAGE_FILES]; /* With paths from the package's own folder. */
+    size_t matrices[PIPPIN_QUANTIZE_LUT4 + 1];      /* How many were stored in each format. */
+    const char **fallbacks;                         /* Matrices whose width made them int8 in place of 4 bits. */
+    size_t fallback_count;
+} pippin_export_result;
+
+/* Writes every function of `graph`, with its metadata, into the new folder `path`. The graph is used up: it can still
+ * be described and destroyed, but not run.
+ *
+ * Matrices are quantised as pippin_build_quantized marked them, and stored once however many functions read them. Any
+ * other float constant takes the declared type of the result that it goes into, so fp32 stays fp32. Parameters that
+ * were left out get coremltools' defaults. After a failure, `path` is the caller's to remove. */
+pippin_status pippin_export_package(pippin_graph *graph, const char *path, const pippin_export_options *options,
+                                    pippin_export_result *out, pippin_error *err);
+
+#endif

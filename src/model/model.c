@@ -1,0 +1,391 @@
+#include "model/model.h"
+
+#include <stdlib.h>
+
+#include "backends/cpu/cpu.h"
+#include "base/buffer.h"
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/map.h"
+#include "checkpoint/decision.h"
+#include "checkpoint/decision_hashes.h"
+#include "checkpoint/language_model.h"
+#include "conventions/plain_package.h"
+#include "drafters/drafter.h"
+#include "model/locate.h"
+#include "pippin/decide.h"
+
+typedef struct pippin_model_function {
+    const pippin_feature_info *features[PIPPIN_FEATURE_KINDS];
+    pippin_program *program;
+    pippin_status status; /* A failure is final, since passes may have left the function half rewritten. */
+    pippin_error error;
+} function_slot;
+
+pippin_status pippin_model_blame(const pippin_model *model, pippin_status status, pippin_error *err) {
+    const char *path = model->info.path;
+    if (status != PIPPIN_OK && err && strncmp(err->message, path, strlen(path)) != 0)
+        pippin_error_prepend(err, "%s", path);
+    return status;
+}
+
+pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
+    if (model->info.is_package) return pippin_plain_package_read(model->info.path, out, err);
+    if (pippin_is_decision_checkpoint(model->info.path))
+        return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
+    pippin_checkpoint_options options = {.quantize = model->options.quantize,
+                                         .context = (int32_t)model->options.context};
+    return pippin_checkpoint_read(model->info.path, &options, out, err);
+}
+
+pippin_passes pippin_model_passes(const pippin_model *model) {
+    if (model->options.no_passes) return PIPPIN_PASSES_NONE;
+    return model->options.math == PIPPIN_MATH_FP16 ? PIPPIN_PASSES_UNFUSED : PIPPIN_PASSES_ALL;
+}
+
+static pippin_status check_options(const pippin_model_options *options, pippin_error *err) {
+    if ((unsigned)options->math > PIPPIN_MATH_FP16)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of math, %d", (int)options->math);
+    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation, %d", (int)options->quantize);
+    if (options->context > PIPPIN_DECODER_MAX_CONTEXT)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %zu tokens was asked for; the limit is %d",
+                           options->context, PIPPIN_DECODER_MAX_CONTEXT);
+    return PIPPIN_OK;
+}
+
+static pippin_status locate_tokenizer(pippin_model *model, const char *given, pippin_error *err) {
+    const char *folder = pippin_locate_companions(&model->arena, given ? given : model->info.path);
+    if (!folder) return pippin_fail_nomem(err);
+    const char *file = pippin_arena_format(&model->arena, "%s/tokenizer.json", folder);
+    if (!file) return pippin_fail_nomem(err);
+    model->companions = folder;
+    model->tokenizer_file = file;
+    model->tokenizer_stamp = pippin_file_stamp_of(file);
+    /* A folder that the caller named is never replaced by a download, and its errors name it. */
+    if (given || pippin_is_file(file)) model->info.tokenizer_folder = folder;
+    return PIPPIN_OK;
+}
+
+static pippin_status locate(pippin_model *model, const char *path, pippin_error *err) {
+    pippin_location location;
+    PIPPIN_TRY(pippin_locate_model(&model->arena, path, &location, err));
+    model->info.path = location.path;
+    model->info.is_package = location.is_package;
+    if (location.is_package && model->options.quantize != PIPPIN_QUANTIZE_NONE)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: a package runs as it is; only a checkpoint can be quantised",
+                           location.path);
+
+    return locate_tokenizer(model, model->options.tokenizer, err);
+}
+
+static pippin_status find_function(const pippin_model *model, const char *name, pippin_function **out,
+                                   pippin_error *err) {
+    *out = pippin_graph_function(model->graph, name);
+    if (*out) return PIPPIN_OK;
+    pippin_buffer list = {0};
+    for (size_t i = 0; i < model->graph->function_count; i++)
+        pippin_buffer_format(&list, "%s%s", i ? ", " : "", model->graph->functions[i].name);
+    pippin_error_set(err, "%s: has no function %s, only %s", model->info.path, name ? name : "by default",
+                     pippin_buffer_text(&list));
+    pippin_buffer_free(&list);
+    return PIPPIN_ERR_ARGUMENT;
+}
+
+static pippin_status describe_functions(pippin_model *model, pippin_error *err) {
+    const pippin_graph *graph = model->graph;
+    model->functions = pippin_arena_new(&model->arena, function_slot, graph->function_count);
+    bool ok = model->functions;
+    pippin_map counted = {0}; /* Functions share states by name. */
+    for (size_t i = 0; ok && i < graph->function_count; i++) {
+        const pippin_function *function = &graph->functions[i];
+        for (int kind = 0; ok && kind < PIPPIN_FEATURE_KINDS; kind++) {
+            model->functions[i].features[kind] =
+                pippin_features_describe(&model->arena, pippin_features_of(function, (pippin_feature_kind)kind));
+            ok = model->functions[i].features[kind];
+        }
+        for (size_t j = 0; ok && j < function->states.count; j++) {
+            pippin_feature *state = &function->states.items[j];
+            if (pippin_map_get(&counted, state->name, strlen(state->name))) continue;
+            model->info.state_bytes += pippin_dtype_bytes(state->dtype, pippin_shape_count(&state->shape));
+            ok = pippin_map_put(&counted, state->name, strlen(state->name), state);
+        }
+    }
+    pippin_map_free(&counted);
+    return ok ? PIPPIN_OK : pippin_fail_nomem(err);
+}
+
+bool pippin_model_is_decision(const pippin_model *model) {
+    const pippin_features *inputs = &model->function->inputs;
+    return pippin_features_find(inputs, "cand_idx") && pippin_features_find(inputs, "query_idx");
+}
+
+static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pippin_error *err) {
+    if (pippin_model_is_decision(model))
+        return pippin_fail(
+            err, PIPPIN_ERR_UNSUPPORTED,
+            "%s: is a decision model, which answers typed questions (pippin decide) and generates no text",
+            model->info.path);
+    pippin_status status = pippin_decoder_bind(model->graph, model->function, model->options.context, out, err);
+    return pippin_model_blame(model, status, err);
+}
+
+static pippin_draft_target as_target(pippin_model *model) {
+    return (pippin_draft_target){.path = model->info.path,
+                                 .options = &model->options,
+                                 .arena = &model->arena,
+                                 .graph = model->graph,
+                                 .function = model->function,
+                                 .engine = model->engine,
+                                 .passes = pippin_model_passes(model),
+                                 .decoder = &model->decoder};
+}
+
+static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
+    if (model->options.draft) PIPPIN_TRY(bind_decoder(model, &(pippin_decoder){0}, err)); /* Only those draft. */
+    pippin_draft_target target = as_target(model);
+    return pippin_drafter_open(&target, &model->drafter, err);
+}
+
+static pippin_status load(pippin_model *model, const char *path, pippin_error *err) {
+    PIPPIN_TRY(check_options(&model->options, err));
+    PIPPIN_TRY(locate(model, path, err));
+    PIPPIN_TRY(pippin_model_read_graph(model, &model->graph, err));
+    PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
+    PIPPIN_TRY(open_drafter(model, err));
+    PIPPIN_TRY(describe_functions(model, err));
+    pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
+    if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
+    PIPPIN_TRY(
+        pippin_engine_create(&pippin_cpu_backend, model->options.threads, model->options.math, &model->engine, err));
+    pippin_engine_detach(model->engine, true);
+
+    const pippin_compute *compute = pippin_engine_compute(model->engine);
+    model->info.kernels = pippin_cpu_level_name(compute->kernels.level);
+    model->info.threads = pippin_pool_threads(compute->pool);
+    model->info.tokenizer_name = pippin_graph_metadata(model->graph, "co.huggingface.exporters.name");
+    model->info.context = model->decoder.context;
+    model->info.state_bytes += model->decoder.recurrent_bytes;
+    model->options.tokenizer = model->options.function = model->options.draft = NULL;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_open(const char *path, const pippin_model_options *options, pippin_model **out,
+                                pippin_error *err) {
+    *out = NULL;
+    double start = pippin_seconds();
+    pippin_model *model = calloc(1, sizeof *model);
+    if (!model || pthread_mutex_init(&model->lock, NULL)) {
+        free(model);
+        return pippin_fail_nomem(err);
+    }
+    model->options = (pippin_model_options)PIPPIN_MODEL_OPTIONS_INIT;
+    pippin_status status = pippin_options_merge(&model->options, sizeof model->options, options, err);
+    if (status == PIPPIN_OK) status = load(model, path, err);
+    if (status != PIPPIN_OK) {
+        pippin_model_close(model);
+        return status;
+    }
+    model->load_seconds = pippin_seconds() - start;
+    *out = model;
+    return PIPPIN_OK;
+}
+
+void pippin_model_close(pippin_model *model) {
+    if (!model) return;
+    for (size_t i = 0; model->functions && i < model->graph->function_count; i++)
+        pippin_program_destroy(model->functions[i].program);
+    pippin_drafter *drafter = model->drafter;
+    if (drafter && drafter->kind->unprepare) drafter->kind->unprepare(drafter);
+    pippin_engine_destroy(model->engine);
+    if (drafter && drafter->kind->close) drafter->kind->close(drafter);
+    pippin_graph_destroy(model->graph);
+    pippin_chat_close(model->chat);
+    pthread_mutex_destroy(&model->lock);
+    pippin_arena_free(&model->arena);
+    free(model);
+}
+
+const pippin_model_info *pippin_model_describe(const pippin_model *model) { return &model->info; }
+
+const char *pippin_model_overflow(const pippin_model *model, const char **op) {
+    const pippin_node *node = pippin_engine_overflow(model->engine);
+    *op = node ? node->op : NULL;
+    return node ? pippin_node_label(node) : NULL;
+}
+
+const char *pippin_model_metadata(const pippin_model *model, const char *key) {
+    return pippin_graph_metadata(model->graph, key);
+}
+
+const char *pippin_model_function(const pippin_model *model, size_t index) {
+    return index < model->graph->function_count ? model->graph->functions[index].name : NULL;
+}
+
+const pippin_feature_info *pippin_model_feature(const pippin_model *model, const char *function,
+                                                pippin_feature_kind kind, size_t index) {
+    const pippin_function *found = function ? pippin_graph_function(model->graph, function) : model->function;
+    if (!found || (unsigned)kind >= PIPPIN_FEATURE_KINDS || index >= pippin_features_of(found, kind)->count)
+        return NULL;
+    return &model->functions[found - model->graph->functions].features[kind][index];
+}
+
+/* Whether a hybrid package can take tokens back is known only once its delta rule has been fused. */
+static pippin_status prepare_drafter(pippin_model *model, pippin_error *err) {
+    if (model->decoder.max_tentative < 2)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "cannot take back the tokens of a pass, which drafting needs");
+    pippin_draft_target target = as_target(model);
+    return model->drafter->kind->prepare ? model->drafter->kind->prepare(model->drafter, &target, err) : PIPPIN_OK;
+}
+
+static function_slot *slot_of(const pippin_model *model, const pippin_function *function) {
+    return &model->functions[function - model->graph->functions];
+}
+
+static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
+    PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, pippin_model_passes(model), out, err));
+    if (function == model->function && model->decoder.context) {
+        const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+        PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,
+                                               &model->arena, err));
+        if (model->drafter) PIPPIN_TRY(prepare_drafter(model, err));
+    }
+    return pippin_program_load(*out, err);
+}
+
+static pippin_status program_of(pippin_model *model, pippin_function *function, const pippin_program **out,
+                                pippin_error *err) {
+    function_slot *slot = slot_of(model, function);
+    pthread_mutex_lock(&model->lock);
+    if (!slot->program && slot->status == PIPPIN_OK) {
+        double start = pippin_seconds();
+        slot->status = pippin_model_blame(model, compile(model, function, &slot->program, &slot->error), &slot->error);
+        model->load_seconds += pippin_seconds() - start;
+    }
+    pthread_mutex_unlock(&model->lock);
+    if (slot->status != PIPPIN_OK) return pippin_fail(err, slot->status, "%s", slot->error.message);
+    *out = slot->program;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
+                                   pippin_error *err) {
+    *out = NULL;
+    pippin_function *found = model->function;
+    if (function) PIPPIN_TRY(find_function(model, function, &found, err));
+    const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+    if (prefill && found == model->function)
+        PIPPIN_TRY(program_of(model, pippin_graph_function(model->graph, prefill->name),
+                              &(const pippin_program *){NULL}, err));
+    return program_of(model, found, out, err);
+}
+
+pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err) {
+    return pippin_model_program(model, NULL, &(const pippin_program *){NULL}, err);
+}
+
+pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err) {
+    *out = NULL;
+    if (!model->decoder.context) { /* Binding fails again, this time with its message. */
+        pthread_mutex_lock(&model->lock);
+        bind_decoder(model, &(pippin_decoder){0}, err);
+        pthread_mutex_unlock(&model->lock);
+        return PIPPIN_ERR_UNSUPPORTED;
+    }
+    PIPPIN_TRY(pippin_model_prepare(model, err));
+    *out = &model->decoder;
+    return PIPPIN_OK;
+}
+
+double pippin_model_load_seconds(pippin_model *model) {
+    pthread_mutex_lock(&model->lock);
+    double seconds = model->load_seconds;
+    pthread_mutex_unlock(&model->lock);
+    return seconds;
+}
+
+pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder, pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    const char *present = model->info.tokenizer_folder;
+    pippin_status status =
+        present ? pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has a tokenizer already, in %s", model->info.path, present)
+                : locate_tokenizer(model, folder, err);
+    if (status == PIPPIN_OK) model->config = NULL;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+/* The tokenizer and the configs are read late, by their paths, where another model's may lie by then. */
+static pippin_status check_tokenizer_unchanged(const pippin_model *model, pippin_error *err) {
+    if (pippin_file_stamp_equal(pippin_file_stamp_of(model->tokenizer_file), model->tokenizer_stamp)) return PIPPIN_OK;
+    return pippin_fail_changed(model->tokenizer_file, err);
+}
+
+static pippin_status open_chat(pippin_model *model, pippin_error *err) {
+    if (model->chat) return PIPPIN_OK;
+    if (model->info.tokenizer_folder) {
+        PIPPIN_TRY(check_tokenizer_unchanged(model, err));
+        return pippin_chat_open(model->info.tokenizer_folder, &model->chat, err);
+    }
+    const char *name = model->info.tokenizer_name;
+    return pippin_fail(err, PIPPIN_ERR_IO, "%s: needs a tokenizer%s%s, but there is no tokenizer.json in %s",
+                       model->info.path, name ? ", that of " : "", name ? name : "", model->companions);
+}
+
+pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    pippin_status status = open_chat(model, err);
+    *out = model->chat;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+static pippin_status read_config(pippin_model *model, pippin_error *err) {
+    PIPPIN_TRY(check_tokenizer_unchanged(model, err));
+    /* Ids can be generated without a usable tokenizer. Whoever wants text gets this error from pippin_model_chat. */
+    if (open_chat(model, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
+    const pippin_tokenizer *tokenizer = model->chat ? pippin_chat_tokenizer(model->chat) : NULL;
+    pippin_generation_config *config = pippin_arena_new(&model->arena, pippin_generation_config, 1);
+    const char *own = pippin_locate_companions(&model->arena, model->info.path), *borrowed = model->companions;
+    if (!config || !own) return pippin_fail_nomem(err);
+    *config = PIPPIN_GENERATION_CONFIG_INIT;
+    PIPPIN_TRY(pippin_stop_ids_read(&config->stops, own, tokenizer, err));
+    if (strcmp(own, borrowed) != 0) PIPPIN_TRY(pippin_stop_ids_read(&config->stops, borrowed, tokenizer, err));
+    /* A model's own settings beat those beside a borrowed tokenizer. */
+    bool borrows =
+        !pippin_folder_has(own, PIPPIN_GENERATION_CONFIG_NAME) &&
+        (pippin_folder_has(borrowed, PIPPIN_GENERATION_CONFIG_NAME) || !pippin_folder_has(own, "config.json"));
+    pippin_settings_file file;
+    PIPPIN_TRY(pippin_generation_settings_read(&model->arena, borrows ? borrowed : own, &file, err));
+    PIPPIN_TRY(pippin_generation_config_read(&model->arena, &file, model->decoder.vocab_size, config, err));
+    model->config = config;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
+                                             pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    pippin_status status = model->config ? PIPPIN_OK : read_config(model, err);
+    *out = model->config;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}
+
+static pippin_status read_decision_config(pippin_model *model, pippin_error *err) {
+    const char *folder = pippin_locate_companions(&model->arena, model->info.path);
+    pippin_decision_config *config = pippin_arena_new(&model->arena, pippin_decision_config, 1);
+    if (!folder || !config) return pippin_fail_nomem(err);
+    PIPPIN_TRY(pippin_decision_config_read(&model->arena, folder, model->info.is_package, config, err));
+    if (!model->skips_hashes)
+        PIPPIN_TRY(pippin_decision_check_hashes(config, pippin_engine_compute(model->engine)->pool, err));
+    model->decision = config;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_model_decision_config(pippin_model *model, pippin_decision_config *out, pippin_error *err) {
+    pthread_mutex_lock(&model->lock);
+    pippin_status status = model->decision ? PIPPIN_OK : read_decision_config(model, err);
+    if (status == PIPPIN_OK) *out = *model->decision;
+    pthread_mutex_unlock(&model->lock);
+    return status;
+}

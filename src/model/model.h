@@ -1,0 +1,56 @@
+/* An open model, as the other tasks see it. What is costly is made on first use, under the model's lock. */
+#ifndef PIPPIN_MODEL_MODEL_H
+#define PIPPIN_MODEL_MODEL_H
+
+#include <pthread.h>
+
+#include "checkpoint/decision_config.h"
+#include "decoder/decoder.h"
+#include "model/features.h"
+#include "sampling/generation_config.h"
+
+struct pippin_model {
+    pippin_arena arena;
+    pippin_model_options options; /* Without its strings. */
+    pippin_model_info info;
+    const char *companions; /* Where the tokenizer is looked for. */
+    const char *tokenizer_file;
+    pippin_file_stamp tokenizer_stamp; /* As it was at opening. */
+    pippin_graph *graph;
+    pippin_function *function; /* The chosen one. */
+    pippin_engine *engine;
+    struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
+
+    pthread_mutex_t lock; /* For the rest. */
+    struct pippin_model_function *functions;
+    pippin_decoder decoder; /* Without a context when the function is no language model. */
+    pippin_chat *chat;
+    /* NULL until it is read. In the arena, since sessions keep the one that they were made with. */
+    const pippin_generation_config *config;
+    const pippin_decision_config *decision; /* Likewise, for a decision model. */
+    bool skips_hashes;                      /* For a package that has just been written. */
+    bool knows_message_end;
+    int32_t message_end;
+    double load_seconds; /* Spent opening, compiling and packing. */
+};
+
+/* A fresh copy of the model's graph, untouched by passes, which the caller owns. */
+pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err);
+pippin_passes pippin_model_passes(const pippin_model *model);
+/* Puts the model's path before the message of a failure that lacks it, and returns `status`. */
+pippin_status pippin_model_blame(const pippin_model *model, pippin_status status, pippin_error *err);
+
+/* The results belong to the model. A NULL `function` is the chosen one. */
+pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
+                                   pippin_error *err);
+pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err);
+pippin_status pippin_model_generation_config(pippin_model *model, const pippin_generation_config **out,
+                                             pippin_error *err);
+/* The first call reads it, and checks the hashes of the manifest. */
+pippin_status pippin_model_decision_config(pippin_model *model, pippin_decision_config *out, pippin_error *err);
+double pippin_model_load_seconds(pippin_model *model);
+/* Has a sequence of the model use `cache`, which empties it, or no cache. */
+pippin_status pippin_model_share(pippin_model *model, pippin_sequence *sequence, pippin_cache *cache,
+                                 const char *client, pippin_error *err);
+
+#endif
