@@ -102,7 +102,10 @@ class Sessions:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
-        return interruptible(lambda: Handle("session_create", "session_destroy", self._model, parent=self.cache))
+        session = interruptible(lambda: Handle("session_create", "session_destroy", self._model, parent=self.cache))
+        if notice := library().pippin_session_notice(session):
+            warnings.warn(notice.decode(errors="replace"), stacklevel=2)
+        return session
 
     def give_back(self, session: Handle) -> None:
         with self._lock:
