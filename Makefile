@@ -1,7 +1,7 @@
 # A thin front for CMake and the scripts.
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 QUESTION ?= What is the capital of France?
-# docs/convert.md says what each format loses.
+# docs/reference/convert.md says what each format loses.
 QUANTIZE ?= int8
 PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackage
 PREFIX ?= /usr/local
@@ -39,7 +39,7 @@ fuzz:
 	@scripts/install-packages.sh test
 	@scripts/fuzz.sh $(ARGS)
 
-# docs/performance.md lists what ARGS may hold.
+# docs/reference/performance.md lists what ARGS may hold.
 bench:
 	@scripts/install-packages.sh test
 	@scripts/build.sh build all -DPIPPIN_TESTS=ON

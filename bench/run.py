@@ -1,4 +1,4 @@
-"""Measures this machine, pippin and its peers side by side, and writes the results into docs/performance.md."""
+"""Measures this machine, pippin and its peers side by side, and writes docs/reference/performance.md."""
 
 import argparse
 import datetime
@@ -63,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--llama-venv", type=Path, default=venv, help="one that has llama-cpp-bin already (or PIPPIN_LLAMA_VENV)")
     add("--coremltools-package", type=Path, help="its INT4 export of SmolLM2-135M (default: the tests', if made)")
     add("--requests", type=Path, help="decision requests, one per line")
-    add("--output", type=Path, help="the folder of performance.md, .svg and .json (default: docs)")
+    add("--output", type=Path, help="the folder of performance.md, .svg and .json (default: docs/reference)")
     add("--trial", action="store_true", help="check the harness on the smallest model and a few tokens")
     arguments = parser.parse_args()
     if arguments.trial and not arguments.output:
@@ -122,7 +122,7 @@ def run_cases(setting: Setting, names: list[str], kept: results.Results, path: P
 
 def main() -> None:
     arguments = parse_arguments()
-    folder = arguments.output or ROOT / "docs"
+    folder = arguments.output or ROOT / "docs/reference"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "performance.json"
     kept = results.load(path)

@@ -29,7 +29,7 @@ def tokenizer(setting: Setting, record: Record) -> None:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
     from tokenizers import Tokenizer
 
-    sources = [*sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("src/**/*.[ch]"))]
+    sources = [*sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("src/**/*.[ch]"))]
     text = "".join(path.read_text(encoding="utf-8") for path in sources)
     text = text[: TRIAL_CHARACTERS if setting.trial else TEXT_CHARACTERS]
     for name in VOCABULARIES[:1] if setting.trial else VOCABULARIES:

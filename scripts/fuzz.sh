@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: fuzz.sh [--seconds N] [--corpus FOLDER] [TARGET...]
 # Fuzzes each target in turn (default: all, ten minutes each) under ASan and UBSan. A later run resumes from FOLDER,
-# which also gets the findings, each target's output, and a line for each run in log.tsv. See docs/fuzzing.md.
+# which also gets the findings, each target's output, and a line for each run in log.tsv. See docs/internals/fuzzing.md.
 set -euo pipefail
 seconds=600 corpus=
 while (($#)); do

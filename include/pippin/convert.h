@@ -55,7 +55,7 @@ typedef struct {
  * the tokenizer, configs, licence files, coreml_artifacts.json and validation/X-export.json. After any failure the
  * folder is as it was. An earlier conversion with other content is PIPPIN_ERR_ARGUMENT unless `force` is set, and so,
  * always, is a file in the way that pippin did not write, or a change to what another model in the folder reads.
- * `*json` is the export report (docs/convert.md); free it with pippin_free. */
+ * `*json` is the export report (docs/reference/convert.md); free it with pippin_free. */
 PIPPIN_API pippin_status pippin_convert(const char *source, const char *output, const pippin_convert_options *options,
                                         char **json, pippin_error *err);
 

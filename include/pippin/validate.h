@@ -54,7 +54,7 @@ typedef struct {
 /* `path` is a package, or a folder of any number of them. Whatever is wrong with a package is a failed check: the call
  * still succeeds, and `*ok` is false. It fails when `path` holds nothing to check, when the source, the text or an
  * option is unusable, or when a report cannot be kept. The check "compile" runs `xcrun`, if PATH has one.
- * Free `*json` with pippin_free. docs/validate.md lists the figures.
+ * Free `*json` with pippin_free. docs/reference/validate.md lists the figures.
  *
  *   {path, ok, checks: [{name, status: "passed" | "failed" | "skipped", detail, package}],
  *    packages: [{name, ok, figures...}], and again the figures of a lone package: mean_kl, top1_agreement, ...} */

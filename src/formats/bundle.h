@@ -1,4 +1,4 @@
-/* A DFlash drafter cut into packages: a folder with a manifest of format_version 3 (docs/speculation.md). */
+/* A DFlash drafter cut into packages: a folder with a manifest of format_version 3 (docs/reference/speculation.md). */
 #ifndef PIPPIN_FORMATS_BUNDLE_H
 #define PIPPIN_FORMATS_BUNDLE_H
 

@@ -1,4 +1,4 @@
-/* The blocking and threading of attention, for every level. docs/kernels.md explains the method.
+/* The blocking and threading of attention, for every level. docs/internals/kernels.md explains the method.
  *
  * A query is one head of one row. A unit is a run of queries that read the same key head. It lists the keys that any
  * of its rows sees, and passes over that list twice, a block at a time: for the scores, then for the values. */

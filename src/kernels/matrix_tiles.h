@@ -1,5 +1,5 @@
 /* The innermost loops of matrix products, and of decoding, packing and quantising weights. Blocking and threading are
- * in src/weights/. A panel is 32 output channels, one to a lane; docs/arithmetic.md draws the formats. */
+ * in src/weights/. A panel is 32 output channels, one to a lane; docs/internals/kernels.md draws the formats. */
 #ifndef PIPPIN_KERNELS_MATRIX_TILES_H
 #define PIPPIN_KERNELS_MATRIX_TILES_H
 

@@ -177,7 +177,8 @@ static pippin_status refuse_if_greedy(const reading *at) { return samples(at->fi
 
 #define FIELD(name, read) #name, read, offsetof(pippin_generation_config, name)
 
-/* Every key of GenerationConfig that can change an answer, but eos_token_id. docs/generation.md lists the others. */
+/* Every key of GenerationConfig that can change an answer, but eos_token_id. docs/reference/generation.md lists the
+ * others. */
 static const setting settings[] = {
     {"do_sample", read_switch},
     {FIELD(temperature, read_number), .high = FLT_MAX},

@@ -1,4 +1,4 @@
-"""The failures that are understood. docs/ops.md gives the reason for each; they still count as failures."""
+"""The failures that are understood. docs/reference/ops.md gives the reason for each; they still count as failures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-/* Prints the table of MIL's ops for docs/ops.md. */
+/* Prints the table of MIL's ops for docs/reference/ops.md. */
 #include <stdio.h>
 
 #include "graph/blocks.h"

@@ -51,7 +51,7 @@ def test_every_op_of_coremltools_is_registered(probe, cached):
 
 
 def test_the_docs_list_the_ops_and_the_known_failures(probe):
-    page = (ROOT / "docs" / "ops.md").read_text()
+    page = (ROOT / "docs/reference/ops.md").read_text()
     assert page.endswith(probe("op_table")().stdout), "replace the last table with what probe_op_table prints"
     assert [cause for cause in known.CAUSES if f"| {cause} |" not in page] == []
 

@@ -20,7 +20,7 @@ from mock_hub import MockHub, content_of
 from safetensors.numpy import save_file
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 REQUEST = {"state": "I was charged twice.", "questions": serving.QUESTIONS}
 # These need more than a folder of files. Each is run by the test that is named.
 ELSEWHERE = {
@@ -138,7 +138,7 @@ def test_requests(pippin, desk, request_text):
 
 
 def test_the_c_example(run, build_dir, tmp_path):
-    code = re.search(r"```c\n(.*?)```", (ROOT / "docs/c-api.md").read_text(), re.DOTALL)[1]
+    code = re.search(r"```c\n(.*?)```", (ROOT / "docs/reference/c-api.md").read_text(), re.DOTALL)[1]
     headers = "".join(f"#include <{name}.h>\n" for name in ["pippin", "stdio", "string"])
     (tmp_path / "main.c").write_text(f"{headers}int main(void) {{\n{code}}}\n")
     library = [f"-L{build_dir}", f"-Wl,-rpath,{build_dir}", "-lpippin"]
@@ -149,7 +149,9 @@ def test_the_c_example(run, build_dir, tmp_path):
 def test_the_servers_page(pippin, run, hub, tmp_path):
     if not shutil.which("curl"):
         pytest.skip("needs curl")
-    serve, ask = re.search(r"```sh\n(.*?)```", (ROOT / "docs/server.md").read_text(), re.DOTALL)[1].splitlines()
+    serve, ask = re.search(r"```sh\n(.*?)```", (ROOT / "docs/reference/server.md").read_text(), re.DOTALL)[
+        1
+    ].splitlines()
     with serving.Server(pippin, *shlex.split(serve)[2:], env=hub.environment(tmp_path / "home")) as server:
         reply = run("bash", "-c", ask.replace(":8080/", f":{server.port}/"))
     assert json.loads(reply)["choices"][0]["message"]["role"] == "assistant"
@@ -168,4 +170,4 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []

@@ -173,7 +173,7 @@ def test_idle_settings_pass_and_beam_search_is_a_notice(pippin, folder, plain):
 def test_the_manual_accounts_for_every_key_of_transformers():
     from transformers import GenerationConfig
 
-    page = (Path(__file__).resolve().parents[2] / "docs/generation.md").read_text()
+    page = (Path(__file__).resolve().parents[2] / "docs/reference/generation.md").read_text()
     assert [key for key in GenerationConfig().to_dict() if key[0] != "_" and f"`{key}`" not in page] == []
 
 

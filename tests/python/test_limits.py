@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md, tried just past its value, with 1 GB of memory and 5 seconds of CPU."""
+"""Each limit of docs/reference/limits.md, tried just past its value, with 1 GB of memory and 5 seconds of CPU."""
 
 import json
 import resource

@@ -47,7 +47,7 @@ def pairs(request, probe, cached, tmp_path_factory):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_prose_code_and_random_strings(pairs, name):
-    prose = [ROOT / "LICENSE", *sorted(ROOT.glob("docs/*.md"))]
+    prose = [ROOT / "LICENSE", *sorted(ROOT.glob("docs/**/*.md"))]
     code = [*sorted(ROOT.glob("src/base/*.c")), Path(__file__), Path(random.__file__)]
     rng = random.Random(1)
     texts = [path.read_text() for path in prose + code] + AWKWARD + [random_text(rng) for _ in range(10_000)]

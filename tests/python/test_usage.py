@@ -14,7 +14,7 @@ def test_version(pippin):
 
 
 def test_the_manual_has_every_command_and_option(pippin):
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").rglob("*.md"))
     commands = re.findall(r"^  (\w+)  ", pippin("--help").stdout, re.MULTILINE)
     assert {"run", "predict", "inspect", "tokenize", "bench", "pull"} <= set(commands)
     for command in commands:

@@ -1,4 +1,4 @@
-/* gated_delta in MIL ops: the chunked form, all in fp32. docs/hybrids.md derives it.
+/* gated_delta in MIL ops: the chunked form, all in fp32. docs/internals/hybrids.md derives it.
  *
  * passes/regions.c finds these ops again by comparing them with a fresh lowering. So they spell out every parameter,
  * and depend on nothing but the pippin_delta_form. Changing them makes older packages run as plain ops. */

@@ -8,7 +8,7 @@
 
 enum { MAX_NAMES_SHOWN = 4, MAX_CHAIN = 4 /* Of constexpr ops; real packages have two. */ };
 
-/* docs/validate.md derives these from measurements. Narrowest first. */
+/* docs/reference/validate.md derives these from measurements. Narrowest first. */
 static const struct {
     unsigned most_bits;
     pippin_parity_limits limits;

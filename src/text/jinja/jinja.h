@@ -1,4 +1,4 @@
-/* Jinja templates, as transformers configures Jinja2 for chat. docs/templates.md lists what is supported. */
+/* Jinja templates, as transformers configures Jinja2 for chat. docs/reference/templates.md lists what is supported. */
 #ifndef PIPPIN_TEXT_JINJA_H
 #define PIPPIN_TEXT_JINJA_H
 

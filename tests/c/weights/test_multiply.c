@@ -55,7 +55,7 @@ static double largest(const float *x, size_t n) {
     return top;
 }
 
-/* The bound of docs/arithmetic.md on one output. */
+/* The bound of docs/reference/arithmetic.md on one output. */
 static double error_bound(const pippin_matrix *matrix, const float *w, const float *x) {
     const pippin_packed *packed = &matrix->packed;
     size_t n = matrix->source.columns;
