@@ -30,7 +30,7 @@ typedef struct {
     /* What recurrent layers see; as in pippin_delta_operands. */
     struct {
         bool carried; /* Each layer's states are inputs and outputs of the function. Else they start as zeros. */
-        pippin_value *length, *trunk, *starts;
+        pippin_value *length, *prefix, *starts;
     } recurrence;
 
     int32_t layer;

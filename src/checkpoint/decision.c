@@ -47,7 +47,7 @@ static pippin_status build_masked(const pippin_decision_parts *parts, const char
     if (backbone->config->recurrent_layers) {
         pippin_value *prefix =
             pippin_build_input(builder, "prefix_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
-        backbone->recurrence.trunk = prefix;
+        backbone->recurrence.prefix = prefix;
         backbone->recurrence.starts =
             pippin_build_cast(builder, pippin_build_binary(builder, "equal", positions, prefix), PIPPIN_INT32);
     }

@@ -50,7 +50,7 @@ static pippin_value *attention_mask(pippin_builder *builder, pippin_value *valid
 
 static void set_recurrence(pippin_backbone *backbone, pippin_value *valid, pippin_value *lag_keep, int32_t prefix) {
     pippin_builder *builder = backbone->builder;
-    backbone->recurrence.trunk = pippin_build_int(builder, prefix);
+    backbone->recurrence.prefix = pippin_build_int(builder, prefix);
     backbone->recurrence.length =
         pippin_build(builder, "reduce_sum", (pippin_type){PIPPIN_INT32, PIPPIN_SHAPE(1)},
                      PIPPIN_ARGS({"x", pippin_build_cast(builder, valid, PIPPIN_INT32)},

@@ -66,7 +66,7 @@ pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_valu
     int64_t channels = 2 * (int64_t)sizes->key_heads * sizes->key_size + width;
     pippin_delta_operands in = {.key_heads = sizes->key_heads,
                                 .length = backbone->recurrence.length,
-                                .trunk = backbone->recurrence.trunk,
+                                .prefix = backbone->recurrence.prefix,
                                 .starts = backbone->recurrence.starts};
     in.x = pippin_backbone_linear(backbone, "linear_attn.in_proj_qkv", x, channels, false);
     in.gate = pippin_backbone_linear(backbone, "linear_attn.in_proj_z", x, width, false);

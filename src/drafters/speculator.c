@@ -6,7 +6,7 @@
 pippin_status pippin_speculator_init(pippin_speculator *speculator, const pippin_drafter *drafter,
                                      const pippin_decoder *decoder, pippin_error *err) {
     speculator->drafter = drafter;
-    pippin_pace_init(&speculator->pace);
+    pippin_controller_init(&speculator->controller);
     if (!drafter) return PIPPIN_OK;
     speculator->fixed = drafter->fixed;
     speculator->most = pippin_min(drafter->block, decoder->max_tentative) - 1;
@@ -18,7 +18,7 @@ void pippin_speculator_free(pippin_speculator *speculator) {
 }
 
 void pippin_speculator_restart(pippin_speculator *speculator) {
-    pippin_pace_restart(&speculator->pace);
+    pippin_controller_restart(&speculator->controller);
     if (speculator->drafter && speculator->drafter->kind->restart)
         speculator->drafter->kind->restart(speculator->state);
 }
@@ -52,16 +52,17 @@ pippin_status pippin_speculator_draft(pippin_speculator *speculator, int32_t *to
     if (!most) return PIPPIN_OK;
     const pippin_drafter_kind *kind = speculator->drafter->kind;
     int grade = kind->assess(speculator->state, tokens, length);
-    pippin_pace_plan plan = {most, most};
-    if (!speculator->fixed) plan = pippin_pace_choose(&speculator->pace, tokens, length, grade, most, sessions);
+    pippin_draft_plan plan = {most, most};
+    if (!speculator->fixed)
+        plan = pippin_controller_choose(&speculator->controller, tokens, length, grade, most, sessions);
     if (grade == PIPPIN_NO_DRAFT || !plan.drafted) return PIPPIN_OK;
 
     double start = pippin_seconds();
     if (kind->catch_up) PIPPIN_TRY(kind->catch_up(speculator->state, err));
     double ready = pippin_seconds();
     PIPPIN_TRY(kind->propose(speculator->state, tokens, length, tokens + length, &plan.drafted, err));
-    pippin_pace_drafted(&speculator->pace, plan, grade, tokens + length, length, pippin_seconds() - ready,
-                        ready - start);
+    pippin_controller_drafted(&speculator->controller, plan, grade, tokens + length, length, pippin_seconds() - ready,
+                              ready - start);
     *count = pippin_min(plan.verified, plan.drafted);
     return PIPPIN_OK;
 }

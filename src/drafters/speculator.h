@@ -1,16 +1,16 @@
-/* A session's side of speculation: its drafter's state, and the pace. Every function takes a speculator without a
+/* A session's side of speculation: its drafter's state, and the controller. Every function takes a speculator without a
  * drafter too, and then does nothing. */
 #ifndef PIPPIN_DRAFTERS_SPECULATOR_H
 #define PIPPIN_DRAFTERS_SPECULATOR_H
 
-#include "drafters/pace.h"
+#include "drafters/controller.h"
 
 typedef struct {
     const pippin_drafter *drafter; /* May be NULL. */
     pippin_draft_state *state;
     size_t most; /* Drafts in a pass. */
     bool fixed;  /* Always that many, where there are any. */
-    pippin_pace pace;
+    pippin_controller controller;
 } pippin_speculator;
 
 /* The drafter is prepared, and `speculator` zeroed. The caller frees it whatever the result. */

@@ -1,4 +1,4 @@
-/* Masked attention with grouped heads, reading keys and values where they lie. */
+/* Masked grouped-query attention (GQA), reading keys and values where they lie in the KV cache. */
 #ifndef PIPPIN_KERNELS_ATTENTION_H
 #define PIPPIN_KERNELS_ATTENTION_H
 

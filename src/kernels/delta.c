@@ -132,7 +132,7 @@ static void run_head(void *context, size_t head, int thread) {
     run_rows(&p, d->length, before, state);
 
     p.history = d->new_history;
-    for (size_t next = d->trunk, needed; d->out && next < d->rows;) {
+    for (size_t next = d->prefix, needed; d->out && next < d->rows;) {
         p.begin = next;
         next = pippin_delta_branch_end(d, p.begin, &needed);
         run_rows(&p, needed, state, p.parts[BRANCH_STATE]);
@@ -159,7 +159,7 @@ void pippin_delta_run(const pippin_compute *compute, const pippin_delta *calls, 
     for (const pippin_delta *d = calls; d < calls + count; d++) {
         shift_history(d);
         size_t width = d->value_heads * d->value_size, starts[PARTS + 1];
-        for (size_t row = d->length; d->out && row < d->trunk; row++)
+        for (size_t row = d->length; d->out && row < d->prefix; row++)
             if (!d->wanted || d->wanted[row]) memset(d->out + row * width, 0, width * sizeof(float));
         lay_out(d, starts);
         b.thread_floats = pippin_max(b.thread_floats, starts[PARTS]);

@@ -3,7 +3,7 @@
  * Each head goes row by row, and heads are shared among threads. That one routine serves prompts, decoding and
  * verification, so a row's bits depend on the rows before it and on nothing else.
  *
- * The rows are a trunk, perhaps padded, and then any number of branches, each of which continues the trunk as if the
+ * The rows are a prefix, perhaps padded, and then any number of branches, each of which continues the prefix as if the
  * others were not there. */
 #ifndef PIPPIN_KERNELS_DELTA_H
 #define PIPPIN_KERNELS_DELTA_H
@@ -14,8 +14,8 @@ enum { PIPPIN_DELTA_HISTORY = PIPPIN_DELTA_TAPS - 1 };
 
 typedef struct {
     size_t rows, key_heads, key_size, value_heads, value_size;
-    size_t trunk, length;  /* The rows before the first branch, and how many of those are no padding. */
-    const int32_t *starts; /* [rows], read from `trunk` on: not 0 where a new branch starts. */
+    size_t prefix, length; /* The rows before the first branch, and how many of those are no padding. */
+    const int32_t *starts; /* [rows], read from `prefix` on: not 0 where a new branch starts. */
     const uint8_t *wanted; /* [rows], or NULL for all. A branch stops after its last wanted row. */
 
     const float *x;     /* [rows, channels]: queries, keys and values before the convolution. */
@@ -26,7 +26,7 @@ typedef struct {
     const float *gain;           /* [value_size] */
     float epsilon;
 
-    /* Before the trunk, where NULL means zeros, and after it. The two do not overlap. */
+    /* Before the prefix, where NULL means zeros, and after it. The two do not overlap. */
     const float *history, *state; /* [PIPPIN_DELTA_HISTORY, channels] of x; [value_heads, key_size, value_size] */
     float *new_history, *new_state;
     float *out; /* Like `gate`; zeros for padding. With NULL, only the states are computed. */

@@ -1,4 +1,4 @@
-/* The dispatch table. Each part starts as the scalar definition, and a level overwrites what it does faster.
+/* The dispatch table. Each CPU level has a whole table for each part, and select.c picks among them.
  *
  * Within one level, an element's result depends only on its own row: not on how many rows share the call, where in a
  * tile it falls, or the thread count. Levels may differ from each other in the last bits. */

@@ -81,11 +81,11 @@ INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
     return format == PIPPIN_PANEL_INT16 ? dot_shorts(sum, weights, x) : dot_bytes(sum, weights, x);
 }
 
-INLINE void add_step(int rows, pippin_panel_format format, bool hungry, block_part part, size_t step,
+INLINE void add_step(int rows, pippin_panel_format format, bool streaming, block_part part, size_t step,
                      ints dots[TILE_ROWS][TILE_VECTORS]) {
     const int halves = format == PIPPIN_PANEL_INT4 || format == PIPPIN_PANEL_PALETTE4 ? 2 : 1;
     const size_t at = step * PIPPIN_PANEL_STEP_BYTES;
-    if (hungry)
+    if (streaming)
         UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
     UNROLLED for (int half = 0; half < halves; half++) {
         ints weights[TILE_VECTORS];
@@ -99,7 +99,7 @@ INLINE void add_step(int rows, pippin_panel_format format, bool hungry, block_pa
 }
 
 /* A short block is straight code: around a loop, GCC shuffles the sums between registers. */
-INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bool hungry, block_part part,
+INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bool streaming, block_part part,
                            floats held[TILE_ROWS][TILE_VECTORS]) {
     const bool wide = format == PIPPIN_PANEL_INT16;
     /* Hiding where these come from keeps each access one register plus a constant. */
@@ -107,10 +107,10 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bo
     ints dots[TILE_ROWS][TILE_VECTORS];
     EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
     if (wide) {
-        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, hungry, part, step, dots);
+        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, streaming, part, step, dots);
     } else {
         const size_t steps = PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
-        UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, hungry, part, step, dots);
+        UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, streaming, part, step, dots);
     }
 
     floats scales[TILE_VECTORS];
@@ -132,32 +132,33 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bo
     }
 }
 
-/* Blocks `first` up to `end` of some channels of one panel. A `hungry` tile prefetches as much as it reads; others
+/* Blocks `first` up to `end` of some channels of one panel. A `streaming` tile prefetches as much as it reads; others
  * share that work with the many tiles that pass over the same panel, and ask for a line a block. */
-INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool hungry, const pippin_packed_tile *tile,
+INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool streaming, const pippin_packed_tile *tile,
                     size_t stream, size_t channel, size_t first, size_t end) {
     const pippin_panel_layout *layout = tile->layout;
     const bool wide = format == PIPPIN_PANEL_INT16;
     const size_t scale_size = scaled * (wide ? sizeof(float) : sizeof(uint16_t)),
                  scale_bytes = PIPPIN_PANEL * scale_size;
-    const size_t block_bytes = layout->block_bytes, pace = tile->pace;
+    const size_t block_bytes = layout->block_bytes, prefetch_step = tile->prefetch_step;
     const uint8_t *panel = tile->panel + stream * tile->stream_bytes;
     const uint8_t *block = panel + layout->header_bytes + first * block_bytes;
-    const uint8_t *ahead = panel + layout->header_bytes + tile->ahead + first * pace;
+    const uint8_t *ahead = panel + layout->header_bytes + tile->ahead + first * prefetch_step;
     block_part part = {.palettes = panel + tile->header * sizeof(pippin_panel_header) +
                                    offsetof(pippin_panel_header, palettes) + channel * 4,
                        .x = (const uint8_t *)tile->x + first * rows * input_bytes(format),
                        .sums = tile->sums + stream * rows * PIPPIN_PANEL + channel};
     floats held[TILE_ROWS][TILE_VECTORS];
     if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR held[r][v] = load_floats(part.sums + r * PIPPIN_PANEL + v * LANES);
-    for (size_t at = first; at < end; at++, block += block_bytes, ahead += pace, part.x += rows * input_bytes(format)) {
-        if (scaled || !hungry) __builtin_prefetch(ahead);
-        if (hungry && scale_bytes > LINE) __builtin_prefetch(ahead + LINE);
+    for (size_t at = first; at < end;
+         at++, block += block_bytes, ahead += prefetch_step, part.x += rows * input_bytes(format)) {
+        if (scaled || !streaming) __builtin_prefetch(ahead);
+        if (streaming && scale_bytes > LINE) __builtin_prefetch(ahead + LINE);
         part.scales = block + channel * scale_size;
         part.steps = block + scale_bytes + channel * 4;
         part.ahead = ahead + scale_bytes + channel * 4;
         if (wide) part.columns = pippin_min(layout->columns - at * PIPPIN_INT16_BLOCK, PIPPIN_INT16_BLOCK);
-        add_block_part(rows, format, scaled, hungry, part, held);
+        add_block_part(rows, format, scaled, streaming, part, held);
     }
     if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR store_floats(part.sums + r * PIPPIN_PANEL + v * LANES, held[r][v]);
 }
@@ -172,7 +173,7 @@ INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const 
         for (size_t stream = 0; stream < tile->streams; stream++)
             for (size_t channel = 0, end = pippin_min(first + run, blocks); channel < PIPPIN_PANEL;
                  channel += TILE_CHANNELS)
-                if (rows == TILE_ROWS && tile->pace <= LINE)
+                if (rows == TILE_ROWS && tile->prefetch_step <= LINE)
                     add_run(rows, format, scaled, false, tile, stream, channel, first, end);
                 else
                     add_run(rows, format, scaled, true, tile, stream, channel, first, end);

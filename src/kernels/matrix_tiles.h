@@ -56,8 +56,9 @@ typedef struct {
     size_t header;                /* Which of the panel's headers applies. */
     const void *x;                /* [block][row] */
     size_t rows;                  /* From 1 to `tile_rows`. */
-    size_t ahead, pace;           /* Prefetching starts `ahead` bytes past `panel`, and moves by `pace` a block. */
-    float *sums;                  /* Receives [stream][row][channel]. */
+    size_t ahead,
+        prefetch_step; /* Prefetching starts `ahead` bytes past `panel`, and moves by `prefetch_step` a block. */
+    float *sums;       /* Receives [stream][row][channel]. */
 } pippin_packed_tile;
 
 typedef struct {

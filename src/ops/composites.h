@@ -18,17 +18,18 @@ typedef struct {
 /* From int32 `positions` [1, tokens], all below `limit`, and constant fp32 `frequencies` [R/2]. */
 pippin_rotation pippin_build_rotation(pippin_builder *builder, pippin_value *positions, pippin_value *frequencies,
                                       int32_t limit);
-/* Rotates the first R elements of each head. */
+/* RoPE: rotates the first R elements of each head. */
 pippin_value *pippin_build_rope(pippin_builder *builder, pippin_value *x, pippin_rotation rotation);
 
 /* An additive `mask` [1, 1, tokens or 1, keys] that also blocks the keys after each token's entry of `positions`. */
 pippin_value *pippin_build_causal_mask(pippin_builder *builder, pippin_value *mask, pippin_value *positions);
 
-/* `mask` is additive, [1, 1, tokens, keys], and may be NULL. The result has the query's shape. */
+/* Key heads may be fewer than query heads (GQA). `mask` is additive, [1, 1, tokens, keys], and may be NULL. The result
+ * has the query's shape. */
 pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *query, pippin_value *key,
                                      pippin_value *value, pippin_value *mask, float scale);
 
-/* One layer's part of a state [..., heads, slots, size]; `layer` counts through the leading axes. */
+/* One layer's part of the KV cache, a state [..., heads, slots, size]; `layer` counts through the leading axes. */
 typedef struct {
     pippin_value *state;
     int32_t layer;
@@ -42,7 +43,7 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
                                             pippin_cache_layer values, pippin_value *length, pippin_value *mask,
                                             float scale);
 
-/* down(silu(gate(x)) * up(x)), without biases. */
+/* SwiGLU: down(silu(gate(x)) * up(x)), without biases. */
 pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,
                                      pippin_value *down);
 
@@ -53,11 +54,11 @@ typedef struct {
     pippin_value *taps, *rates, *biases, *gain, *epsilon;
     int32_t key_heads;
     pippin_value *history, *state; /* Both NULL for zeros. */
-    pippin_value *length;          /* int32 [1]; NULL when the trunk has no padding. */
-    pippin_value *trunk, *starts;  /* An int32 and int32 [1, tokens]; both NULL when there are no branches. */
+    pippin_value *length;          /* int32 [1]; NULL when the prefix has no padding. */
+    pippin_value *prefix, *starts; /* An int32 and int32 [1, tokens]; both NULL when there are no branches. */
 } pippin_delta_operands;
 
-/* Its results are rows like the gate's, and the history and the state after the trunk. */
+/* Its results are rows like the gate's, and the history and the state after the prefix. */
 pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delta_operands *in);
 
 #endif

@@ -119,7 +119,7 @@ static void round_inputs(pippin_pool *pool, inputs *x) {
 /* Each tile that passes over a panel prefetches as large a share of the next as it has of the block's `rows`. */
 static void aim_prefetch(pippin_packed_tile *tile, size_t first_row, size_t rows) {
     const pippin_panel_layout *layout = tile->layout;
-    tile->pace = layout->block_bytes * tile->rows / rows;
+    tile->prefetch_step = layout->block_bytes * tile->rows / rows;
     tile->ahead = tile->rows == rows ? PREFETCH_BYTES : layout->panel_bytes + layout->panel_bytes * first_row / rows;
 }
 

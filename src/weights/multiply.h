@@ -26,7 +26,7 @@ typedef struct {
     const pippin_matrix *gate, *up, *down;
 } pippin_gated_mlp;
 
-/* out = down * (silu(gate * x) . (up * x)) */
+/* SwiGLU: out = down * (silu(gate * x) . (up * x)) */
 size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, const pippin_gated_mlp *mlp);
 void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, size_t rows,
                           const pippin_gated_mlp *mlp, float *const *out, void *scratch);

@@ -7,7 +7,7 @@
 #include "weights/palette.h"
 
 enum {
-    CHUNK = 1024,           /* Columns of a row that are decoded at a time. */
+    BUFFERED = 1024,        /* Columns of a row that are decoded at a time. */
     TASK_WEIGHTS = 1 << 19, /* Between releases of mapped pages. */
     PALETTE_ROWS = PIPPIN_PANEL,
     MAX_SAMPLED_ROWS = 4096, /* For a palette that serves the whole matrix. */
@@ -69,27 +69,27 @@ static void put_table(const quantizing *job, size_t index, uint16_t bits) {
 }
 
 /* Decodes from `column` on, and returns how many. */
-static size_t read_chunk(const quantizing *job, size_t row, size_t column, float *out) {
-    size_t n = pippin_min(job->source->columns - column, CHUNK);
+static size_t read_columns(const quantizing *job, size_t row, size_t column, float *out) {
+    size_t n = pippin_min(job->source->columns - column, BUFFERED);
     pippin_decode_row(job->tiles, job->source, row, column, n, out);
     return n;
 }
 
 /* Infinite when a weight is not finite. */
 static float largest_in_row(const quantizing *job, size_t row) {
-    float x[CHUNK], top = 0;
-    for (size_t column = 0; column < job->source->columns; column += CHUNK) {
-        float part = job->tiles->largest(x, read_chunk(job, row, column, x));
+    float x[BUFFERED], top = 0;
+    for (size_t column = 0; column < job->source->columns; column += BUFFERED) {
+        float part = job->tiles->largest(x, read_columns(job, row, column, x));
         top = isnan(part) ? INFINITY : fmaxf(top, part);
     }
     return top;
 }
 
 static bool fp16_row(const quantizing *job, size_t row) {
-    for (size_t column = 0; column < job->source->columns; column += CHUNK) {
-        float x[CHUNK];
-        uint16_t halves[CHUNK];
-        size_t n = read_chunk(job, row, column, x);
+    for (size_t column = 0; column < job->source->columns; column += BUFFERED) {
+        float x[BUFFERED];
+        uint16_t halves[BUFFERED];
+        size_t n = read_columns(job, row, column, x);
         if (!fits_fp16(job->tiles->largest(x, n))) return false;
         if (!job->data) continue;
         job->to_fp16(x, halves, n);
@@ -99,14 +99,14 @@ static bool fp16_row(const quantizing *job, size_t row) {
 }
 
 static bool int8_row(const quantizing *job, size_t row) {
-    float top = largest_in_row(job, row), x[CHUNK];
+    float top = largest_in_row(job, row), x[BUFFERED];
     uint16_t bits = pippin_float_to_fp16(top / INT8_MAX);
     if (!bits || pippin_fp16_to_float(bits) * (INT8_MAX + 0.25f) < top) bits++; /* Subnormal scales are coarse. */
     float scale = pippin_fp16_to_float(bits);
     if (!fits_fp16(scale * INT8_MAX)) return false;
     put_table(job, row, bits);
-    for (size_t column = 0; column < job->source->columns; column += CHUNK)
-        job->tiles->quantize_int8(x, read_chunk(job, row, column, x), 1 / scale,
+    for (size_t column = 0; column < job->source->columns; column += BUFFERED)
+        job->tiles->quantize_int8(x, read_columns(job, row, column, x), 1 / scale,
                                   (int8_t *)job->data + row * job->source->columns + column);
     return true;
 }
@@ -158,10 +158,10 @@ static bool fit_palette(const quantizing *job, size_t first, size_t rows, pippin
     for (size_t row = first; row < first + rows; row += stride)
         histogram.range = fmaxf(histogram.range, largest_in_row(job, row));
     if (histogram.range > PIPPIN_FP16_MAX) return false;
-    float x[CHUNK], per_unit = 0.5f * PIPPIN_HISTOGRAM_BINS / histogram.range;
+    float x[BUFFERED], per_unit = 0.5f * PIPPIN_HISTOGRAM_BINS / histogram.range;
     for (size_t row = first; row < first + rows; row += stride)
-        for (size_t column = 0; column < job->source->columns; column += CHUNK)
-            for (size_t i = 0, n = read_chunk(job, row, column, x); i < n; i++)
+        for (size_t column = 0; column < job->source->columns; column += BUFFERED)
+            for (size_t i = 0, n = read_columns(job, row, column, x); i < n; i++)
                 histogram.mass[bin_of(x[i], per_unit, PIPPIN_HISTOGRAM_BINS)] +=
                     job->importance ? job->importance[column + i] : 1;
     *out = pippin_palette_fit(&histogram);
@@ -184,10 +184,10 @@ static bool lut4_rows(const quantizing *job, size_t first, size_t rows) {
         while (i + 1 < PIPPIN_PALETTE_SIZE && bin - HALF_STEPS >= palette.multiples[i] + palette.multiples[i + 1]) i++;
         nearest[bin] = (uint8_t)i;
     }
-    float x[CHUNK], per_unit = 2 / palette.step;
+    float x[BUFFERED], per_unit = 2 / palette.step;
     for (size_t row = first; row < first + rows; row++)
-        for (size_t column = 0; column < job->source->columns; column += CHUNK) {
-            size_t n = read_chunk(job, row, column, x);
+        for (size_t column = 0; column < job->source->columns; column += BUFFERED) {
+            size_t n = read_columns(job, row, column, x);
             if (!fits_fp16(job->tiles->largest(x, n))) return false;
             uint8_t *out = job->data + (row * job->source->columns + column) / 2;
             for (size_t i = 0; i < n; i += 2)

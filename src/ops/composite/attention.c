@@ -1,4 +1,4 @@
-/* Attention over fresh keys and values, or over a cache in place. */
+/* Attention over fresh keys and values, or over the KV cache in place. */
 #include "ops/composite/attention.h"
 
 #include "kernels/attention.h"

@@ -1,4 +1,4 @@
-/* The key and value cache: a state [..., heads, slots, size] with a part for each layer.
+/* The KV cache: a state [..., heads, slots, size] with a part for each layer.
  * cache_write(input, x, layer, begin, end) stores token-major rows in it. */
 #include "graph/match.h"
 #include "graph/rewrite.h"

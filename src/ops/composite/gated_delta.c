@@ -4,7 +4,7 @@
 #include "kernels/delta.h"
 #include "ops/operands.h"
 
-enum { X, A, B, GATE, TAPS, RATES, BIASES, GAIN, EPSILON, KEY_HEADS, HISTORY, STATE, LENGTH, TRUNK, STARTS };
+enum { X, A, B, GATE, TAPS, RATES, BIASES, GAIN, EPSILON, KEY_HEADS, HISTORY, STATE, LENGTH, PREFIX, STARTS };
 enum { OUT, NEW_HISTORY, NEW_STATE, RESULTS = PIPPIN_DELTA_RESULTS };
 
 pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delta_operands *in) {
@@ -19,7 +19,7 @@ pippin_node *pippin_build_gated_delta(pippin_builder *builder, const pippin_delt
         PIPPIN_ARGS({"x", in->x}, {"a", in->a}, {"b", in->b}, {"gate", in->gate}, {"taps", in->taps},
                     {"rates", in->rates}, {"biases", in->biases}, {"gain", in->gain}, {"epsilon", in->epsilon},
                     {"key_heads", pippin_build_int(builder, in->key_heads)}, {"history", in->history},
-                    {"state", in->state}, {"length", in->length}, {"trunk", in->trunk}, {"starts", in->starts}),
+                    {"state", in->state}, {"length", in->length}, {"prefix", in->prefix}, {"starts", in->starts}),
         types, RESULTS);
 }
 
@@ -56,7 +56,7 @@ static pippin_status infer(pippin_op_call *call) {
     PIPPIN_TRY(pippin_check_shape(call, HISTORY, &results[NEW_HISTORY]));
     PIPPIN_TRY(pippin_check_shape(call, STATE, &results[NEW_STATE]));
     PIPPIN_TRY(pippin_check_shape(call, STARTS, &PIPPIN_SHAPE(1, rows)));
-    if (call->in[TRUNK] && !call->in[STARTS]) return pippin_op_fail(call, "'trunk' needs 'starts'");
+    if (call->in[PREFIX] && !call->in[STARTS]) return pippin_op_fail(call, "'prefix' needs 'starts'");
     call->scratch_size = pippin_delta_scratch(call->compute, &d);
     for (size_t i = 0; i < RESULTS; i++) PIPPIN_TRY(pippin_set_result(call, i, true, &results[i]));
     return PIPPIN_OK;
@@ -69,8 +69,8 @@ static size_t count_up_to(const pippin_tensor *count, size_t most) {
 /* The sizes, and how the rows follow each other. */
 static pippin_delta arrange(const pippin_op_call *call) {
     pippin_delta d = measure(call);
-    d.trunk = count_up_to(call->in[TRUNK], d.rows);
-    d.length = count_up_to(call->in[LENGTH], d.trunk);
+    d.prefix = count_up_to(call->in[PREFIX], d.rows);
+    d.length = count_up_to(call->in[LENGTH], d.prefix);
     d.starts = call->in[STARTS] ? pippin_ints(call->in[STARTS]) : NULL;
     d.wanted = call->wanted;
     return d;
@@ -113,7 +113,7 @@ static void demand_rows(const pippin_op_call *call, pippin_demand *demand) {
         uint8_t *flags = demand->rows(demand, param, d.rows);
         if (!flags) continue;
         memset(flags, 1, d.length);
-        for (size_t begin = d.trunk, end, needed; begin < d.rows; begin = end) {
+        for (size_t begin = d.prefix, end, needed; begin < d.rows; begin = end) {
             end = pippin_delta_branch_end(&d, begin, &needed);
             memset(flags + begin, 1, needed - begin);
         }
@@ -140,7 +140,7 @@ static const pippin_op_def ops[] = {
       {"history", FLOATS | PIPPIN_PARAM_OPTIONAL},
       {"state", FLOATS | PIPPIN_PARAM_OPTIONAL},
       {"length", SELECTS | PIPPIN_PARAM_SCALAR},
-      {"trunk", SELECTS | PIPPIN_PARAM_SCALAR},
+      {"prefix", SELECTS | PIPPIN_PARAM_SCALAR},
       {"starts", SELECTS}},
      PIPPIN_OP_COMPOSITE,
      .outputs = RESULTS,

@@ -9,7 +9,7 @@ enum { PIPPIN_DELTA_MAX_HEADS = 4096, PIPPIN_DELTA_MAX_SIZE = 4096, PIPPIN_DELTA
 
 /* All that decides the ops of a lowered node. Lowering leaves it in the metadata, as a hint. */
 typedef struct {
-    int32_t rows, trunk, key_heads, key_size, value_heads, value_size;
+    int32_t rows, prefix, key_heads, key_size, value_heads, value_size;
     bool has_length, has_state;
 } pippin_delta_form;
 

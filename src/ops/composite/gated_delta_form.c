@@ -14,7 +14,7 @@ static const char *key_for(const pippin_function *function, char key[KEY_SIZE]) 
 
 void pippin_delta_form_note(pippin_builder *builder, const pippin_delta_form *form) {
     char key[KEY_SIZE], text[12 * FIELDS];
-    snprintf(text, sizeof text, "%d %d %d %d %d %d %d %d", form->rows, form->trunk, form->key_heads, form->key_size,
+    snprintf(text, sizeof text, "%d %d %d %d %d %d %d %d", form->rows, form->prefix, form->key_heads, form->key_size,
              form->value_heads, form->value_size, form->has_length, form->has_state);
     builder->failed |= !pippin_graph_set_metadata(builder->graph, key_for(builder->function, key), text);
 }
@@ -38,7 +38,7 @@ bool pippin_delta_form_read(const pippin_graph *graph, const pippin_function *fu
         n[i] = (int32_t)number;
     }
     *out = (pippin_delta_form){n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]};
-    return out->trunk <= out->rows && out->value_heads % out->key_heads == 0;
+    return out->prefix <= out->rows && out->value_heads % out->key_heads == 0;
 }
 
 static pippin_value *blank(pippin_builder *builder, pippin_dtype dtype, pippin_shape shape) {
@@ -63,8 +63,8 @@ const pippin_node *pippin_delta_form_build(pippin_builder *builder, const pippin
         in.state = blank(builder, PIPPIN_FP32, PIPPIN_SHAPE(1, heads, form->key_size, form->value_size));
     }
     if (form->has_length) in.length = blank(builder, PIPPIN_INT32, PIPPIN_SHAPE(1));
-    if (form->trunk < rows) {
-        in.trunk = pippin_build_int(builder, form->trunk);
+    if (form->prefix < rows) {
+        in.prefix = pippin_build_int(builder, form->prefix);
         in.starts = blank(builder, PIPPIN_INT32, PIPPIN_SHAPE(1, rows));
     }
     const pippin_node *node = pippin_build_gated_delta(builder, &in);

@@ -86,7 +86,7 @@ static pippin_value *indices(pippin_builder *b, int64_t count, int64_t group) {
     return pippin_build_constant(b, (pippin_type){PIPPIN_INT32, PIPPIN_SHAPE(count)}, items);
 }
 
-/* The trunk, or all the branches. */
+/* The prefix, or all the branches. */
 typedef struct {
     const pippin_node *node;
     const pippin_delta_form *form;
@@ -205,7 +205,7 @@ static chunk_terms find_terms(pippin_builder *b, const span *s, pippin_value *x)
     return t;
 }
 
-/* Rows times the state that each comes from: the one before the chunk, or the trunk's for a branch that starts in it.
+/* Rows times the state that each comes from: the one before the chunk, or the prefix's for a branch that starts in it.
  */
 static pippin_value *recalled(pippin_builder *b, const span *s, pippin_value *rows, pippin_value *state,
                               pippin_value *continues) {
@@ -238,10 +238,10 @@ static span open_span(const pippin_node *node, const pippin_delta_form *form, in
     return (span){node, form, begin, rows, (rows + size - 1) / size, size};
 }
 
-static pippin_value *lower_trunk(pippin_builder *b, const pippin_node *node, const pippin_delta_form *form,
-                                 pippin_value **history, pippin_value **state) {
-    span s = open_span(node, form, 0, form->trunk);
-    pippin_value *x = own_rows(b, &s, "x"), *length = pippin_build_int(b, form->trunk);
+static pippin_value *lower_prefix(pippin_builder *b, const pippin_node *node, const pippin_delta_form *form,
+                                  pippin_value **history, pippin_value **state) {
+    span s = open_span(node, form, 0, form->prefix);
+    pippin_value *x = own_rows(b, &s, "x"), *length = pippin_build_int(b, form->prefix);
     pippin_shape by_head = PIPPIN_SHAPE(form->value_heads, 1, form->key_size, form->value_size);
     s.state = form->has_state ? pippin_build_reshape(b, pippin_node_arg(node, "state"), by_head) : zeros(b, by_head);
     s.history = form->has_state ? pippin_node_arg(node, "history")
@@ -258,7 +258,7 @@ static pippin_value *lower_trunk(pippin_builder *b, const pippin_node *node, con
 
 static pippin_value *lower_branches(pippin_builder *b, const pippin_node *node, const pippin_delta_form *form,
                                     pippin_value *history, pippin_value *state) {
-    span s = open_span(node, form, form->trunk, form->rows);
+    span s = open_span(node, form, form->prefix, form->rows);
     s.history = history;
     s.state = state;
     s.starts = RESHAPE(where(b, "not_equal", own_rows(b, &s, "starts"), NUMBER(0)), 1, s.rows, 1);
@@ -266,30 +266,30 @@ static pippin_value *lower_branches(pippin_builder *b, const pippin_node *node, 
 }
 
 static bool form_of(const pippin_node *node, pippin_delta_form *out) {
-    const pippin_value *x = pippin_node_arg(node, "x"), *trunk = pippin_node_arg(node, "trunk");
+    const pippin_value *x = pippin_node_arg(node, "x"), *prefix = pippin_node_arg(node, "prefix");
     const pippin_shape *state = &node->outputs[2]->type.shape;
-    double rows = (double)size_of(x, 1), trunk_rows = rows, key_heads;
+    double rows = (double)size_of(x, 1), prefix_rows = rows, key_heads;
     if (!pippin_match_number(pippin_node_arg(node, "key_heads"), &key_heads) ||
-        (trunk && !pippin_match_number(trunk, &trunk_rows)))
+        (prefix && !pippin_match_number(prefix, &prefix_rows)))
         return false;
     *out = (pippin_delta_form){(int32_t)size_of(x, 1),
-                               (int32_t)trunk_rows,
+                               (int32_t)prefix_rows,
                                (int32_t)key_heads,
                                (int32_t)state->dims[2],
                                (int32_t)state->dims[1],
                                (int32_t)state->dims[3],
                                pippin_node_arg(node, "length") != NULL,
                                pippin_node_arg(node, "state") != NULL};
-    return trunk_rows >= 1 && trunk_rows <= rows && rows <= PIPPIN_DELTA_MAX_LOWERED_ROWS && key_heads >= 1 &&
+    return prefix_rows >= 1 && prefix_rows <= rows && rows <= PIPPIN_DELTA_MAX_LOWERED_ROWS && key_heads >= 1 &&
            out->value_heads >= out->key_heads && out->has_state == (pippin_node_arg(node, "history") != NULL) &&
-           (!trunk || pippin_node_arg(node, "starts"));
+           (!prefix || pippin_node_arg(node, "starts"));
 }
 
 void pippin_gated_delta_lower(pippin_builder *b, pippin_node *node) {
     pippin_delta_form form;
     if (!form_of(node, &form)) return;
-    pippin_value *history, *state, *mixed = lower_trunk(b, node, &form, &history, &state);
-    if (form.trunk < form.rows) mixed = joined(b, mixed, lower_branches(b, node, &form, history, state), 0);
+    pippin_value *history, *state, *mixed = lower_prefix(b, node, &form, &history, &state);
+    if (form.prefix < form.rows) mixed = joined(b, mixed, lower_branches(b, node, &form, history, state), 0);
     pippin_replace(node->outputs[1], history);
     pippin_replace(node->outputs[2], pippin_build_reshape(b, state, node->outputs[2]->type.shape));
 

@@ -1,4 +1,4 @@
-/* gated_mlp(x, gate, up, down) = down(silu(gate(x)) * up(x)), whose wide middle never has to be stored as floats. */
+/* SwiGLU: gated_mlp(x, gate, up, down) = down(silu(gate(x)) * up(x)). Its hidden layer need not be stored as floats. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/composites.h"

@@ -1,5 +1,5 @@
-/* rope(x, cos, sin) rotates the first R elements of the last axis, R being the width of cos and sin, which broadcast
- * over the other axes. */
+/* Rotary position embedding (RoPE). rope(x, cos, sin) rotates the first R elements of the last axis, R being the width
+ * of cos and sin, which broadcast over the other axes. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/composite/rows.h"

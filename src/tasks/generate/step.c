@@ -87,7 +87,7 @@ static void run(batch *work) {
         status = take_results(session, feed);
         if (status != PIPPIN_OK) fail(work, session, status);
         if (fed == PIPPIN_OK && all_decoding && session->speculator.drafter)
-            pippin_pace_passed(&session->speculator.pace, rows, pass_seconds);
+            pippin_controller_passed(&session->speculator.controller, rows, pass_seconds);
         if (progress->pending_tokens) {
             progress->pending_tokens -= feed->count;
             session->reached = pippin_max(session->reached, pippin_sequence_length(session->sequence));

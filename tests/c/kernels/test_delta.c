@@ -55,7 +55,7 @@ static pippin_delta run_layer(pippin_delta d, pippin_cpu_level at, pippin_pool *
 
 /* Some rows of a layer as a call of their own, continuing where `before` ended. */
 static pippin_delta rows_of(pippin_delta d, size_t begin, size_t end, const pippin_delta *before) {
-    d.rows = d.trunk = d.length = end - begin;
+    d.rows = d.prefix = d.length = end - begin;
     d.x += begin * pippin_delta_channels(&d);
     d.a += begin * d.value_heads;
     d.b += begin * d.value_heads;
@@ -102,22 +102,22 @@ static void bits_ignore_calls_and_threads(void **unused) {
     pippin_pool_release(pool);
 }
 
-static void branches_continue_the_trunk_alone(void **unused) {
+static void branches_continue_the_prefix_alone(void **unused) {
     (void)unused;
-    enum { ROWS = 48, TRUNK = 6 };
-    static const size_t edges[] = {TRUNK, 7, 9, 44, ROWS};
+    enum { ROWS = 48, PREFIX = 6 };
+    static const size_t edges[] = {PREFIX, 7, 9, 44, ROWS};
     int32_t starts[ROWS] = {[7] = 1, [9] = 1, [44] = 1};
-    for (size_t length = 0; length <= TRUNK; length += 2) {
+    for (size_t length = 0; length <= PREFIX; length += 2) {
         pippin_delta d = random_layer(ROWS, 5, 20);
         d.history = d.state = NULL;
-        d.trunk = TRUNK;
+        d.prefix = PREFIX;
         d.length = length;
         d.starts = starts;
-        pippin_delta all = run_layer(d, level, NULL), trunk = run_layer(rows_of(d, 0, length, NULL), level, NULL);
-        assert_same_states(&all, &trunk);
-        for (size_t i = length * width_of(&d); i < TRUNK * width_of(&d); i++) assert_true(all.out[i] == 0);
+        pippin_delta all = run_layer(d, level, NULL), prefix = run_layer(rows_of(d, 0, length, NULL), level, NULL);
+        assert_same_states(&all, &prefix);
+        for (size_t i = length * width_of(&d); i < PREFIX * width_of(&d); i++) assert_true(all.out[i] == 0);
         for (size_t i = 0; i + 1 < PIPPIN_COUNT(edges); i++) {
-            pippin_delta alone = run_layer(rows_of(d, edges[i], edges[i + 1], &trunk), level, NULL);
+            pippin_delta alone = run_layer(rows_of(d, edges[i], edges[i + 1], &prefix), level, NULL);
             assert_memory_equal(alone.out, all.out + edges[i] * width_of(&d),
                                 alone.rows * width_of(&d) * sizeof(float));
         }
@@ -134,7 +134,7 @@ static int run(void) {
         cmocka_unit_test(two_rows_worked_by_hand),
         cmocka_unit_test(levels_agree_with_scalar),
         cmocka_unit_test(bits_ignore_calls_and_threads),
-        cmocka_unit_test(branches_continue_the_trunk_alone),
+        cmocka_unit_test(branches_continue_the_prefix_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,7 @@
-/* The pace on simulated machines and drafters. No clock is read. */
+/* The controller on simulated machines and drafters. No clock is read. */
 #include <stdio.h>
 
-#include "drafters/pace.h"
+#include "drafters/controller.h"
 #include "support/check.h"
 
 enum { MAX_TOKENS = 2048, SEEDS = 20 };
@@ -21,23 +21,24 @@ static double time_scale(uint64_t *seed, size_t length) {
 /* The speed beside plain decoding's. The true text is all zeros. */
 static double simulate(const world *w, uint64_t seed) {
     static const int32_t text[MAX_TOKENS + PIPPIN_MAX_DRAFT_BLOCK];
-    pippin_pace pace;
-    pippin_pace_init(&pace);
+    pippin_controller controller;
+    pippin_controller_init(&controller);
     double spent = 0, sessions = (double)w->sessions;
     size_t length = 1;
     while (length < w->tokens) {
-        pippin_pace_plan plan = pippin_pace_choose(&pace, text, length, 2, w->most, w->sessions);
+        pippin_draft_plan plan = pippin_controller_choose(&controller, text, length, 2, w->most, w->sessions);
         require(plan.verified <= plan.drafted && plan.drafted <= w->most);
         int32_t drafts[PIPPIN_MAX_DRAFT_BLOCK] = {0};
         for (size_t i = 0; i < plan.drafted; i++)
             drafts[i] = (random_unit(&seed) + 1) / 2 >= w->chances[2 * length >= w->tokens];
         if (plan.drafted) {
-            pippin_pace_drafted(&pace, plan, 2, drafts, length, w->draft_cost * time_scale(&seed, length), 0);
+            pippin_controller_drafted(&controller, plan, 2, drafts, length, w->draft_cost * time_scale(&seed, length),
+                                      0);
             spent += sessions * w->draft_cost;
         }
         size_t rows = w->sessions * (1 + plan.verified), accepted = 0;
         double cost = 1 + w->row_cost * (double)(rows - 1);
-        pippin_pace_passed(&pace, rows, cost * time_scale(&seed, length));
+        pippin_controller_passed(&controller, rows, cost * time_scale(&seed, length));
         spent += cost;
         while (accepted < plan.verified && !drafts[accepted]) accepted++;
         length += 1 + accepted;
