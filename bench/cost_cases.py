@@ -68,7 +68,7 @@ def convert(setting: Setting, record: Record) -> None:
 
 def export(setting: Setting, record: Record) -> None:
     """The publishers' route, which traces the model in PyTorch. Each time is that of a whole process."""
-    checkpoint, exporter = setting.files.checkpoint("smol135"), ROOT / "tests/python/coremltools_export.py"
+    checkpoint, exporter = setting.files.checkpoint("smol135"), ROOT / "tests/support/coremltools_export.py"
     for _ in setting.rounds(1):
         warm_disk_cache(checkpoint)
         with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:

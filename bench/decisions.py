@@ -20,9 +20,9 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests" / "python"))
-dm = importlib.import_module("decision_models")
-vocabularies = importlib.import_module("vocabularies")
+sys.path.insert(0, str(ROOT / "tests"))
+dm = importlib.import_module("support.decision_models")
+vocabularies = importlib.import_module("support.vocabularies")
 
 Request = dict[str, Any]
 Probabilities = dict[str, dict[str, float]]

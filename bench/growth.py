@@ -19,9 +19,9 @@ REPEATS = 3
 
 def fixture(folder: Path, call: str) -> Path:
     """In a process of its own, since a child's peak memory starts from its parent's."""
-    code = f"import pathlib, sys, small_checkpoints; small_checkpoints.{call}"
+    code = f"import pathlib, sys; from support import small_checkpoints; small_checkpoints.{call}"
     code = code.replace("FOLDER", "pathlib.Path(sys.argv[1])")
-    subprocess.run([sys.executable, "-c", code, folder / "model"], cwd=ROOT / "tests/python", check=True)
+    subprocess.run([sys.executable, "-c", code, folder / "model"], cwd=ROOT / "tests", check=True)
     return folder / "model"
 
 

@@ -21,8 +21,8 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests" / "python"))
-networks = importlib.import_module("network_models")
+sys.path.insert(0, str(ROOT / "tests"))
+networks = importlib.import_module("support.network_models")
 
 CALLS = {"minilm": 30, "distilgpt2": 10, "resnet18": 30, "whisper": 7}
 

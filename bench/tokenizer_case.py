@@ -19,9 +19,9 @@ def vocabulary_folder(setting: Setting, name: str) -> Path:
         return setting.files.checkpoint("smol135")
     path = setting.files.cache / "tokenizers" / name / "tokenizer.json"
     if not path.exists():
-        sys.path.append(str(ROOT / "tests/python"))
+        sys.path.append(str(ROOT / "tests"))
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, importlib.import_module("vocabularies").build(name).to_str())
+        write_text(path, importlib.import_module("support.vocabularies").build(name).to_str())
     return path.parent
 
 

@@ -73,7 +73,7 @@ quick)
     c_tests build
     # Only these files are collected, because the others import torch.
     # shellcheck disable=SC2046
-    python_tests -m quick $(grep -l 'mark\.quick' tests/python/test_*.py)
+    python_tests -m quick $(grep -rl --include='test_*.py' 'mark\.quick' tests/python | sort)
     ;;
 test)
     lint_quickly

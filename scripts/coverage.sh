@@ -14,7 +14,8 @@ find $folder -name '*.gcda' -delete
 status=0
 (cd $folder && ctest --parallel 2 --output-on-failure) || status=1
 # A library with counters neither links alone nor keeps to the cap on time.
-PIPPIN_BUILD=$folder "$python" -m pytest --quiet --numprocesses 2 --dist loadfile --ignore tests/python/test_install.py \
-    --deselect 'tests/python/test_limits.py::test_templates[steps]' "$@" || status=1
+PIPPIN_BUILD=$folder "$python" -m pytest --quiet --numprocesses 2 --dist loadfile \
+    --ignore tests/python/project/test_install.py \
+    --deselect 'tests/python/cli/test_limits.py::test_templates[steps]' "$@" || status=1
 gcovr --root . --filter src/ --print-summary --fail-under-line 90 --output $folder/lines.txt $folder
 exit $status

@@ -16,4 +16,4 @@ for target in pippin_command probe_sequence; do
     "$base/scripts/build.sh" build $target -DPIPPIN_TESTS=ON
     scripts/build.sh build $target -DPIPPIN_TESTS=ON
 done
-PIPPIN_BASE_BUILD=$base/build "$python" -m pytest --quiet tests/python/same_bits.py "$@"
+PIPPIN_BASE_BUILD=$base/build "$python" -m pytest --quiet tests/python/project/same_bits.py "$@"

@@ -6,10 +6,11 @@ target_include_directories(test_support PUBLIC c)
 target_compile_definitions(test_support PUBLIC PIPPIN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC pippin PkgConfig::CMOCKA)
 
-# c/<area>/test_<name>.c becomes the test <area>_<name>.
-file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} c/*/test_*.c)
+# c/ mirrors src/, cli/ and server/. c/tasks/decide/test_plan.c becomes the test tasks_decide_plan.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} c/test_*.c)
 foreach(source ${test_sources})
   string(REGEX REPLACE "^c/(.*)/test_(.*)\\.c$" "\\1_\\2" name ${source})
+  string(REPLACE "/" "_" name ${name})
   if(APPLE AND name MATCHES "_allocations$")
     continue() # See c/support/allocations.h.
   endif()
@@ -42,7 +43,7 @@ file(GLOB table_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/tables/*.c)
 add_library(tables STATIC ${table_sources})
 target_include_directories(tables PUBLIC ${PROJECT_SOURCE_DIR}/cli)
 target_link_libraries(tables PUBLIC pippin)
-foreach(target probe_table tables_reader tables_allocations)
+foreach(target probe_table cli_tables_reader cli_tables_allocations)
   if(TARGET ${target})
     target_link_libraries(${target} PRIVATE tables)
   endif()

@@ -1,6 +1,6 @@
 """Writes tiny.mlpackage: as many of the format's features as fit in a few kilobytes. It needs coremltools.
 
-tiny.mlmodelc is what tests/python/compiled_folders.py makes of it.
+tiny.mlmodelc is what tests/support/compiled_folders.py makes of it.
 """
 
 import tempfile

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(0, str(HERE.parent / "python"))
-import small_checkpoints  # noqa: E402
+sys.path.insert(0, str(HERE.parent))
+from support import small_checkpoints  # noqa: E402
 
 CONVERTED = {
     "converted-int4": (small_checkpoints.language_model, "--quantize int4 --max-context-length 16"),
@@ -29,9 +29,10 @@ def convert(path, scratch, write, options):
 
 def trace(path, scratch, quantize, attention):
     import coremltools.optimize.coreml as cto
-    import coremltools_export as exporter
     import torch
     from transformers import AttentionInterface, AutoModelForCausalLM
+
+    from support import coremltools_export as exporter
 
     AttentionInterface.register("fused", exporter.fused_attention)
     source = small_checkpoints.language_model(scratch)

@@ -1,4 +1,4 @@
-/* Plain ops on operands that coremltools would not write. tests/python/test_ops.py checks ordinary results. */
+/* Plain ops on operands that coremltools would not write. tests/python/ops/test_ops.py checks ordinary results. */
 #include <math.h>
 
 #include "ops/compressed.h"

@@ -1,5 +1,5 @@
 // clang-format off
-/* Written by tests/python/released.py. It compiles for as long as the headers keep what they have promised. */
+/* Written by tests/support/released.py. It compiles for as long as the headers keep what they have promised. */
 #include <pippin.h>
 
 #define SAME_TYPE(a, b) __builtin_types_compatible_p(__typeof__(a), __typeof__(b))

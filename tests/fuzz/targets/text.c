@@ -1,8 +1,8 @@
 /* The text formats: JSON, tokenizers, templates and tables. */
 #include "base/encoding.h"
 #include "base/utf8.h"
+#include "cli/tables/memory_table.h"
 #include "fuzz.h"
-#include "tables/memory_table.h"
 #include "text/jinja/jinja.h"
 
 static bool is_utf8(const void *data, size_t size) { return pippin_utf8_valid_prefix(data, size) == size; }

@@ -1,0 +1,120 @@
+"""The counts behind `pippin bench --profile`, and the arithmetic of `make bench`'s report. Nothing is timed."""
+
+import importlib
+import json
+import sys
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from support import ROOT
+
+sys.path.append(str(ROOT / "bench"))
+random_models, report, results, roofline, shapes, targets = map(
+    importlib.import_module, ["random_models", "report", "results", "roofline", "shapes", "targets"]
+)
+
+pytestmark = pytest.mark.quick
+TINY = shapes.Shape("Tiny", "qwen3", 2, 64, 96, 4, 2, 32, 128, 1e6)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    sizes = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 128, "head_dim": 32}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = random_models.CONFIGS["kai"] | sizes | heads | {"eos_token_id": 1}
+    (folder / "config.json").write_text(json.dumps(config))
+    random = np.random.default_rng(0)
+    weights = {
+        name: random.normal(0, 0.1, dims).astype("f2") for name, dims in random_models.tensor_shapes(config).items()
+    }
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+def test_the_profile_counts_the_work_that_the_shape_implies(pippin, checkpoint):
+    options = ["--prompt-tokens", 20, "--new-tokens", 3, "--depth", 5, "--quantize", "int4", "--threads", 1]
+    measured = pippin.json("bench", checkpoint, *options, "--profile")
+    assert measured["peak_rss_bytes"] < 2**30, "the memory that measures the bandwidth must not count"
+    wanted = {"prefill": TINY.operations(20, 1), "block": TINY.operations(8, 8), "decode": 3 * TINY.operations(1, 1)}
+    # In prefill the last layer's queries share a pass with its keys and values, so all 20 are computed.
+    wanted["prefill"] += 2 * 19 * 64 * 128
+    for phase, operations in wanted.items():
+        ops = measured["profile"][phase]["ops"]
+        assert sum(op["operations"] for op in ops if op["op"] != "cached_attention") == operations
+
+    ops = {op["op"]: op for op in measured["profile"]["decode"]["ops"]}
+    attention, keys = ops.pop("cached_attention"), 6 + 7 + 8
+    assert (attention["operations"], attention["bytes"]) == (2 * keys * 4 * 128, TINY.bytes_read(0, keys))
+    assert 1 <= sum(op["bytes"] for op in ops.values()) / (3 * TINY.bytes_read(4.5, 0)) < 1.15  # Panels have headers.
+    mlp, limits = ops["gated_mlp"], measured["limits"]
+    least = max(
+        mlp["bytes"] / limits["read_bytes_per_second"], mlp["operations"] / limits["int8_operations_per_second"]
+    )
+    assert mlp["share_of_limit"] == pytest.approx(least / mlp["seconds"])
+    assert "share_of_limit" not in ops["rms_norm"]
+
+
+def test_phases_are_chosen_and_defaults_fit_the_context(pippin, checkpoint):
+    command = ["bench", checkpoint, "--context", 40, "--depth", 10, "--threads", 1]
+    measured = pippin.json(*command, "--phases", "decode")
+    assert (measured["prefill_tokens_per_second"], measured["block_seconds"], measured["new_tokens"]) == (
+        None,
+        None,
+        30,
+    )
+    assert "do not fit the context of 40" in pippin.fails(*command, "--prompt-tokens", 31)
+    for wrong in ["", "pre", "decode,", "blocks"]:
+        assert "--phases takes" in pippin.fails(*command, "--phases", wrong, status=2)
+    assert "MODEL is missing" in pippin.fails("bench", status=2)
+
+
+def dolphin(read, int8, **speeds):
+    """Results in which each phase has pippin's tokens per second, then llama.cpp's."""
+    tokens = {"prefill": 512, "block": 8, "decode": 32}
+    settings = {"model": "dolphin", "depth": 0, "tokens": tokens, "flash": dict.fromkeys(tokens, "on")}
+    record = results.Record("2026-01-02T03:04:05", "A <processor>", {"read": read, "int8": int8, "fp32": 1}, settings)
+    for phase, (ours, theirs) in speeds.items():
+        for stray in [0.1, 1, 3]:
+            record.add("int4", phase, ours * stray)
+        record.add("q4_0", phase, theirs)
+    return {"dolphin": record}
+
+
+def met(measured, subject):
+    return [verdict.met for verdict in targets.verdicts(measured) if verdict.subject == subject]
+
+
+def test_the_shapes_are_those_of_the_checkpoints():
+    for name, config in random_models.CONFIGS.items():
+        matrices = [dims for dims in random_models.tensor_shapes(config).values() if len(dims) == 2]
+        assert shapes.SHAPES[name].weights() == sum(rows * columns for rows, columns in matrices)
+
+
+def test_a_ratio_is_met_outright_or_near_a_limit():
+    # A token of Dolphin's prompt takes 5.45 GOP, and one that is decoded reads 1.81 GB.
+    assert met(dolphin(30e9, 1500e9, prefill=(110, 60)), "Dolphin 3B, prefill") == [True]
+    assert met(dolphin(30e9, 1500e9, prefill=(190, 150)), "Dolphin 3B, prefill") == [False]
+    assert met(dolphin(30e9, 1500e9, prefill=(195, 150)), "Dolphin 3B, prefill") == [True]
+    assert met(dolphin(30e9, 1500e9, decode=(15.5, 16)), "Dolphin 3B, decoding") == [False, True]
+    assert met(dolphin(30e9, 1500e9, decode=(14, 13)), "Dolphin 3B, decoding") == [True, False]
+    assert met(dolphin(30e9, 1500e9), "Dolphin 3B, 8 rows") == [None]
+
+
+def test_a_limit_is_never_lower_than_what_an_engine_reached():
+    measured = dolphin(10e9, 1500e9, decode=(10, 20))
+    assert roofline.shares(measured, "dolphin", "int4", "decode")["read"] == pytest.approx(0.5)
+
+
+def test_the_page_keeps_its_own_text(tmp_path):
+    page, kept = tmp_path / "page.md", tmp_path / "page.json"
+    page.write_text(f"Before\n{report.BEGIN}\nStale\n{report.END}\nAfter\n")
+    results.save(kept, dolphin(30e9, 1500e9, prefill=(90, 60)))
+    report.write(page, results.load(kept))
+    text = page.read_text()
+    assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "Stale" not in text
+    assert "| Dolphin 3B, prefill | at least 1.8× llama.cpp | 1.50× | **no** |" in text
+    assert "1.50×" in ElementTree.parse(tmp_path / "page.svg").getroot().itertext()
