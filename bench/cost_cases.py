@@ -7,8 +7,9 @@ from pathlib import Path
 from model_files import CONTEXT
 from processes import run
 from results import Record
-from setting import ROOT, Setting
+from setting import Setting
 from shapes import SHAPES
+from support import ROOT
 
 FIRST_PROMPT = 16
 

@@ -11,7 +11,6 @@ import argparse
 import importlib
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -19,10 +18,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-dm = importlib.import_module("support.decision_models")
-vocabularies = importlib.import_module("support.vocabularies")
+from support import ROOT, SHARED, vocabularies
+from support import decision_models as dm
+from support.cache import cached
 
 Request = dict[str, Any]
 Probabilities = dict[str, dict[str, float]]
@@ -41,16 +39,10 @@ class Result:
 
 
 def make_model(folder: Path, tiny: bool) -> None:
-    if folder.exists():
-        return
-    partial = folder.with_name(folder.name + ".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir(parents=True)
-    tokenizer = partial / "tokenizer.json"
+    tokenizer = folder / "tokenizer.json"
     vocabularies.build("qwen3").save(str(tokenizer), pretty=False)
-    dm.write_checkpoint(partial / "checkpoint", dm.TINY if tiny else dm.KAI, tokenizer, head_gain=2.0)
+    dm.write_checkpoint(folder / "checkpoint", dm.TINY if tiny else dm.KAI, tokenizer, head_gain=2.0)
     tokenizer.unlink()
-    partial.rename(folder)
 
 
 def peak_bytes(pid: int) -> int | None:
@@ -105,8 +97,8 @@ def largest_error(reference: Result, result: Result) -> float:
 def measure(args: argparse.Namespace) -> dict[str, Any]:
     samples = [json.loads(line) for line in args.requests.read_text().splitlines() if line.strip()]
     workloads = {"samples": samples, "64 questions": [dm.many_questions()]}
-    folder = args.cache / ("decision-tiny" if args.tiny else "decision-kai")
-    make_model(folder, args.tiny)
+    name = "decision-tiny" if args.tiny else "decision-kai"
+    folder = cached(name, lambda folder: make_model(folder, args.tiny), args.cache)
     checkpoint, package = folder / "checkpoint", folder / "release" / "Decision2KaiPacked.mlpackage"
     convert = [args.pippin, "convert", checkpoint, "--output", package, "--force"]
     subprocess.run(convert, check=True, stdout=subprocess.DEVNULL)
@@ -157,9 +149,7 @@ def show(report: dict[str, Any]) -> None:
 
 
 def main() -> None:
-    samples = Path(
-        os.environ.get("PIPPIN_SHARED", ROOT.parent / "shared"), "data/decisions/typed_decisions_sample.jsonl"
-    )
+    samples = SHARED / "data/decisions/typed_decisions_sample.jsonl"
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cache", type=Path, required=True)
     parser.add_argument("--requests", type=Path, default=samples, required=not samples.exists())

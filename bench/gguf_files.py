@@ -9,6 +9,7 @@ from typing import Any
 import gguf
 import numpy as np
 from numpy.typing import NDArray
+
 from shapes import Shape
 
 CONTEXT = 8192

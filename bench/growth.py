@@ -10,7 +10,8 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from support import DATA, ROOT
+
 Job = Callable[
     [Path, int], list[object]
 ]  # Writes the inputs into a folder, "input" among them, and gives the arguments.
@@ -26,7 +27,7 @@ def fixture(folder: Path, call: str) -> Path:
 
 
 def text(folder: Path, size: int) -> list[object]:
-    prose = (ROOT / "tests/data/prose.txt").read_text().encode("ascii", "ignore")
+    prose = (DATA / "prose.txt").read_text().encode("ascii", "ignore")
     with open(folder / "input", "wb") as file:
         for done in range(0, size, len(prose)):
             file.write(prose[: size - done])

@@ -9,39 +9,26 @@ several, whose median counts; loading is not timed. Needs a build with the tests
 import argparse
 import importlib
 import json
-import os
-import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[1]
-sys.path.insert(0, str(ROOT / "tests"))
-networks = importlib.import_module("support.network_models")
+from support import ROOT
+from support import network_models as networks
+from support.cache import TEST_CACHE, cached
 
 CALLS = {"minilm": 30, "distilgpt2": 10, "resnet18": 30, "whisper": 7}
 
 
 def converted(cache: Path, network: str) -> Path:
-    tests = Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests"))
+    def in_either_cache(name: str, make: Callable[[Path], None]) -> Path:
+        return cached(name, make, TEST_CACHE if (TEST_CACHE / name).exists() else cache)
 
-    def cached(name: str, make: Callable[[Path], None]) -> Path:
-        if (tests / name).exists():
-            return tests / name
-        if not (cache / name).exists():
-            partial = cache / f"{name}.partial"
-            shutil.rmtree(partial, ignore_errors=True)
-            partial.mkdir(parents=True)
-            make(partial)
-            partial.rename(cache / name)
-        return cache / name
-
-    return Path(networks.converted(cached, network))
+    return Path(networks.converted(in_either_cache, network))
 
 
 def run_pippin(args: argparse.Namespace, name: str, folder: Path) -> tuple[float, float]:

@@ -19,8 +19,10 @@ from llama_cpp import LlamaCpp
 from model_files import ModelFiles
 from processes import BenchError, note, run
 from results import Record
-from setting import ROOT, Setting
+from setting import Setting
 from speed_cases import SPEED_CASES
+from support import ROOT
+from support.cache import TEST_CACHE
 from tokenizer_case import tokenizer
 
 CASES: dict[str, Callable[[Setting, Record], None]] = {
@@ -75,8 +77,9 @@ def make_setting(arguments: argparse.Namespace) -> Setting:
     cache, pippin, threads = arguments.cache.resolve(), arguments.pippin.resolve(), arguments.threads
     cache.mkdir(parents=True, exist_ok=True)
     peer = LlamaCpp(arguments.llama_venv or cache / "llama-venv", threads, may_install=not arguments.llama_venv)
-    tests = Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache/pippin-tests"))
-    exported = arguments.coremltools_package or max(tests.glob("smollm-135m-int4-*/int4/model.mlpackage"), default=None)
+    exported = arguments.coremltools_package or max(
+        TEST_CACHE.glob("smollm-135m-int4-*/int4/model.mlpackage"), default=None
+    )
     files = ModelFiles(cache, pippin, peer, threads)
     return Setting(pippin, peer, files, threads, arguments.trial, arguments.rounds, exported, arguments.requests)
 

@@ -9,7 +9,6 @@ from llama_cpp import LlamaCpp
 from model_files import ModelFiles
 from processes import run
 
-ROOT = Path(__file__).resolve().parents[1]
 TRIAL_MODEL, TRIAL_TOKENS = "smol135", 8
 
 

@@ -9,7 +9,6 @@ import argparse
 import itertools
 import json
 import math
-import os
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,13 +17,13 @@ from typing import Any
 from llama_cpp import LlamaCpp
 from model_files import ModelFiles
 from processes import BenchError, note, run
-from random_models import write_checkpoint
-from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, hybrid_shapes, random_drafter
+from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, random_drafter
+from support import ROOT, SHARED
+from support.cache import TEST_CACHE
+from support.random_checkpoints import write_checkpoint
 
 Json = dict[str, Any]
 Ways = dict[str, list[object]]  # The options of each way to decode, by name.
-ROOT = Path(__file__).resolve().parents[1]
-TEST_CACHE = Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests"))
 CLOSE_RACE_FACTOR = 6
 TRAINED_PROMPTS = 4  # Those of test_trained_drafter.py.
 LOOKUP: Ways = {"lookup": ["--draft", "lookup"]}
@@ -170,7 +169,7 @@ def full_size(bench: Bench, tiny: bool, depth: int, published: Path) -> Json:
     config, target = QWEN_9B | changes, bench.files.cache / f"qwen3.5-{name}"
     if not (target / "config.json").exists():
         note(f"Making {target}")
-        write_checkpoint(target, config, hybrid_shapes(config))
+        write_checkpoint(target, config)
     drafter = random_drafter(bench.files.cache / f"drafter-{name}", config, DRAFTER_9B | changes, TAPS_9B)
     bundle = bench.files.cache / "packages" / f"drafter-{name}" / "bundle"
     if not bundle.exists():
@@ -197,7 +196,6 @@ def full_size(bench: Bench, tiny: bool, depth: int, published: Path) -> Json:
 
 
 def main() -> None:
-    shared = Path(os.environ.get("PIPPIN_SHARED", ROOT.parent / "shared"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pippin", type=Path, default=ROOT / "build" / "pippin")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "pippin-bench")
@@ -207,7 +205,7 @@ def main() -> None:
     parser.add_argument("--thinking-model", default="Qwen/Qwen3-0.6B", help="a checkpoint's folder or hub name")
     parser.add_argument("--full-size", action="store_true", help="needs 24 GB of disk and 10 GB of memory")
     parser.add_argument("--depth", type=int, default=64, help="tokens in the cache, for --full-size")
-    parser.add_argument("--manifest", type=Path, default=shared / "releases" / "dflash-manifest.json")
+    parser.add_argument("--manifest", type=Path, default=SHARED / "releases" / "dflash-manifest.json")
     parser.add_argument("--tiny", action="store_true", help="tries the script out; the figures mean nothing")
     parser.add_argument("--json", action="store_true", help="prints one line")
     args = parser.parse_args()

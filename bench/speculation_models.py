@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from processes import note
-from random_models import tensor_shapes, write_checkpoint
+from support import tensor_shapes
+from support.random_checkpoints import write_checkpoint
 
 Json = dict[str, Any]
 BLOCK = 8
@@ -48,32 +49,6 @@ TINY: Json = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 64, "he
 TINY |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
 
 
-def hybrid_shapes(config: Json) -> dict[str, list[int]]:
-    hidden, heads, size = config["hidden_size"], config["linear_num_value_heads"], config["linear_value_head_dim"]
-    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + heads * size
-    delta = {
-        "in_proj_qkv.weight": [channels, hidden],
-        "in_proj_z.weight": [heads * size, hidden],
-        "in_proj_a.weight": [heads, hidden],
-        "in_proj_b.weight": [heads, hidden],
-        "conv1d.weight": [channels, 1, config["linear_conv_kernel_dim"]],
-        "A_log": [heads],
-        "dt_bias": [heads],
-        "norm.weight": [size],
-        "out_proj.weight": [hidden, heads * size],
-    }
-    shapes = tensor_shapes({**config, "model_type": "qwen3"}) | {"lm_head.weight": [config["vocab_size"], hidden]}
-    for index, kind in enumerate(config["layer_types"]):
-        layer = f"model.layers.{index}."
-        if kind == "full_attention":
-            gated_queries = 2 * config["num_attention_heads"] * config["head_dim"]
-            shapes[layer + "self_attn.q_proj.weight"] = [gated_queries, hidden]
-        else:
-            shapes = {name: shape for name, shape in shapes.items() if not name.startswith(layer + "self_attn.")}
-            shapes |= {f"{layer}linear_attn.{name}": shape for name, shape in delta.items()}
-    return shapes
-
-
 def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> Path:
     hidden = target["hidden_size"]
     config = sizes | {
@@ -87,10 +62,7 @@ def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> 
         "rope_theta": 1e7,
         "dflash_config": {"block_size": BLOCK, "mask_token_id": target["vocab_size"] - 1, "target_layer_ids": taps},
     }
-    shapes = {name.removeprefix("model."): shape for name, shape in tensor_shapes(config).items()}
-    del shapes["embed_tokens.weight"]
-    shapes |= {"fc.weight": [hidden, len(taps) * hidden], "hidden_norm.weight": [hidden]}
     if not (folder / "config.json").exists():
         note(f"Making {folder}")
-        write_checkpoint(folder, config, shapes)
+        write_checkpoint(folder, config, tensor_shapes.drafter(config))
     return folder

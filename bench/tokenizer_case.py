@@ -1,14 +1,13 @@
 """Bytes of text encoded per second on one thread, beside the `tokenizers` library."""
 
-import importlib
 import os
-import sys
 import time
 from pathlib import Path
 
 from processes import BenchError, run
 from results import Record, write_text
-from setting import ROOT, Setting
+from setting import Setting
+from support import ROOT
 
 VOCABULARIES = ("smollm", "qwen3", "llama3")
 TEXT_CHARACTERS, TRIAL_CHARACTERS = 1_000_000, 20_000
@@ -19,9 +18,10 @@ def vocabulary_folder(setting: Setting, name: str) -> Path:
         return setting.files.checkpoint("smol135")
     path = setting.files.cache / "tokenizers" / name / "tokenizer.json"
     if not path.exists():
-        sys.path.append(str(ROOT / "tests"))
+        from support import vocabularies  # Only here, so that the report can be written without `tokenizers`.
+
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, importlib.import_module("support.vocabularies").build(name).to_str())
+        write_text(path, vocabularies.build(name).to_str())
     return path.parent
 
 

@@ -1,6 +1,6 @@
 """Runs examples/ray_decisions.py on a private Ray cluster, and kills one of its workers midway.
 
-Usage: ray_cluster.py FOLDER RAY_FOLDER ARGUMENT...   in a network namespace of its own, which has only loopback.
+Usage: python -m support.ray_cluster FOLDER RAY_FOLDER ARGUMENT...   in a network namespace that has only loopback.
 
 Left to itself, Ray looks for its outward address and asks the clouds' metadata services where it is, even with the
 dashboard and the usage statistics off. All of that is turned off here; the namespace is a second line of defence.
@@ -13,6 +13,7 @@ import signal
 import socket
 import struct
 import sys
+from pathlib import Path
 
 from support import ROOT
 
@@ -28,8 +29,13 @@ def bring_up_loopback():
 
 def start_ray(folder):
     os.environ.update(
-        RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_memory_monitor_refresh_ms="0"
+        HOME=folder,
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Or Ray finds its address from the route to a public DNS server.
+        RAY_memory_monitor_refresh_ms="0",
     )
+    # Ray has no switch for asking the metadata services which cloud this is, but it asks only if this file is missing.
+    Path(folder, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     import ray
     from ray._private import accelerators, node
 
@@ -41,6 +47,7 @@ def start_ray(folder):
         include_dashboard=False,
         num_cpus=3,  # One is for reading and writing.
         num_gpus=0,
+        # Ray asks Google's metadata service about a TPU that it has detected.
         resources={name: 0 for name in accelerators.get_all_accelerator_resource_names() if name != "GPU"},
         object_store_memory=100 << 20,
         _temp_dir=folder,

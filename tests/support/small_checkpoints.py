@@ -6,6 +6,9 @@ import json
 import numpy as np
 from safetensors.numpy import save_file
 
+from support import tensor_shapes
+from support.tensor_shapes import under as under
+
 HIDDEN, HEAD, VOCABULARY = 32, 16, 264
 SPECIAL_TOKENS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
 MERGES = [("t", "h"), ("th", "e"), ("Ġ", "the"), ("i", "n")]
@@ -29,16 +32,7 @@ CONFIG = {
     "rope_theta": 10000.0,
     "tie_word_embeddings": True,
 }
-MLP = {f"mlp.{name}_proj.weight": (HIDDEN, HIDDEN) for name in ("gate", "up", "down")}
-NORMS = {"input_layernorm.weight": (HIDDEN,), "post_attention_layernorm.weight": (HIDDEN,)}
-ATTENTION = {f"self_attn.{name}_proj.weight": (HIDDEN if name in "qo" else HEAD, HIDDEN) for name in "qkvo"}
-ATTENTION |= {f"self_attn.{name}_norm.weight": (HEAD,) for name in "qk"}
-LAYER = NORMS | ATTENTION | MLP
-ENDS = {"model.embed_tokens.weight": (VOCABULARY, HIDDEN), "model.norm.weight": (HIDDEN,)}
-
-
-def under(prefix, shapes):
-    return {prefix + name: shape for name, shape in shapes.items()}
+LAYER, ENDS = tensor_shapes.layer(CONFIG), tensor_shapes.ends(CONFIG)
 
 
 def write_json(path, value):
@@ -71,43 +65,35 @@ def write_tokenizer(folder):
     write_json(folder / "tokenizer_config.json", {"eos_token": "<|im_end|>", "chat_template": TEMPLATE})
 
 
-def language_model(folder, layers=1):
-    write_json(folder / "config.json", CONFIG | {"num_hidden_layers": layers})
-    shapes = dict(ENDS)
-    for layer in range(layers):
-        shapes |= under(f"model.layers.{layer}.", LAYER)
-    write_weights(folder / "model.safetensors", shapes)
+def write_language_model(folder, config):
+    write_json(folder / "config.json", config)
+    write_weights(folder / "model.safetensors", tensor_shapes.language_model(config))
     write_tokenizer(folder)
     return folder
+
+
+def language_model(folder, layers=1):
+    return write_language_model(folder, CONFIG | {"num_hidden_layers": layers})
 
 
 def hybrid(folder):
     config = CONFIG | {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "num_hidden_layers": 2}
     config |= {"layer_types": ["linear_attention", "full_attention"], "partial_rotary_factor": 0.5}
     config |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_conv_kernel_dim": 4}
-    write_json(folder / "config.json", config | {"linear_key_head_dim": HEAD, "linear_value_head_dim": HEAD})
-    mixer = {"A_log": (2,), "dt_bias": (2,), "conv1d.weight": (4 * HEAD, 1, 4), "norm.weight": (HEAD,)}
-    rows = {"in_proj_a": 2, "in_proj_b": 2, "in_proj_qkv": 4 * HEAD, "in_proj_z": HIDDEN, "out_proj": HIDDEN}
-    mixer |= {f"{name}.weight": (count, HIDDEN) for name, count in rows.items()}
-    shapes = ENDS | under("model.layers.0.", NORMS | MLP | under("linear_attn.", mixer))
-    shapes |= under("model.layers.1.", LAYER | {"self_attn.q_proj.weight": (2 * HIDDEN, HIDDEN)})
-    write_weights(folder / "model.safetensors", shapes)
-    write_tokenizer(folder)
-    return folder
+    return write_language_model(folder, config | {"linear_key_head_dim": HEAD, "linear_value_head_dim": HEAD})
 
 
 def drafter(folder):
     config = CONFIG | {"architectures": ["DFlashDraftModel"], "num_target_layers": 1}
-    settings = {"block_size": 4, "mask_token_id": VOCABULARY - 1, "target_layer_ids": [0]}
-    write_json(folder / "config.json", config | {"dflash_config": settings})
-    shapes = {"fc.weight": (HIDDEN, HIDDEN), "hidden_norm.weight": (HIDDEN,), "norm.weight": (HIDDEN,)}
-    write_weights(folder / "model.safetensors", shapes | under("layers.0.", LAYER))
+    config |= {"dflash_config": {"block_size": 4, "mask_token_id": VOCABULARY - 1, "target_layer_ids": [0]}}
+    write_json(folder / "config.json", config)
+    write_weights(folder / "model.safetensors", tensor_shapes.drafter(config))
     return folder
 
 
 def decision_model(folder):
     write_json(folder / "backbone/config.json", CONFIG)
-    write_weights(folder / "backbone/model.safetensors", ENDS | under("model.layers.0.", LAYER))
+    write_weights(folder / "backbone/model.safetensors", tensor_shapes.language_model(CONFIG))
     head = {f"{name}_norm.{part}": (HIDDEN,) for name in ("candidate", "query") for part in ("weight", "bias")}
     head |= {f"{name}.weight": (8, HIDDEN) for name in ("key", "query", "candidate_mlp", "query_mlp")}
     path = folder / "decision_head.safetensors"

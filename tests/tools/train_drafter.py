@@ -12,7 +12,6 @@ By default it lies in the tests' cache, where bench/speculation.py looks for it.
 import argparse
 import json
 import math
-import os
 import random
 import shutil
 import time
@@ -22,9 +21,10 @@ from typing import Any
 
 import torch
 from dflash.model import DFlashDraftModel, extract_context_feature
-from huggingface_hub import snapshot_download
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config
+
+from support.cache import TEST_CACHE, published_checkpoint
 
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_NAME = "smollm-135m-drafter-1"
@@ -165,16 +165,12 @@ def make(source: Path, folder: Path, texts: int = 80, new_tokens: int = 72, step
     save(drafter, folder)
 
 
-def default_folder() -> Path:
-    return Path(os.environ.get("PIPPIN_TEST_CACHE", Path.home() / ".cache" / "pippin-tests")) / CACHE_NAME
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--output", type=Path, default=default_folder())
+    parser.add_argument("--output", type=Path, default=TEST_CACHE / CACHE_NAME)
     folder = parser.parse_args().output
     if not folder.exists():
-        make(Path(snapshot_download(TARGET, allow_patterns=["*.json", "*.safetensors"])), folder)
+        make(published_checkpoint(TARGET), folder)
     print(folder)
 
 

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import known
 import outcomes
 import pytest
-import run
 
+import run
 from support import ROOT, op_programs
 
 # The suite has no case for the first two, and needs TensorFlow for the third.

@@ -39,12 +39,13 @@ def test_rows_come_back_once_when_a_worker_is_killed(pippin, model, tmp_path):
         csv.writer(file).writerows([("id", "state"), *((f"{i:04}", f'Café "{i}",\nlate') for i in range(ROWS))])
     questions.write_text(json.dumps(QUESTIONS))
 
+    paths = os.pathsep.join([str(ROOT / "python"), str(ROOT / "tests")])
     with tempfile.TemporaryDirectory() as ray_folder:  # A socket's path has to be short.
-        script = [sys.executable, ROOT / "tests/support/ray_cluster.py", tmp_path, ray_folder]
+        script = [sys.executable, "-m", "support.ray_cluster", tmp_path, ray_folder]
         subprocess.run(
             [*PRIVATE_NETWORK, *script, model.path, table, questions, tmp_path / "answers"],
-            # Ray writes to HOME. It gives its agents 15 s to start, which is short if each compiles its imports.
-            env=os.environ | {"PYTHONPATH": str(ROOT / "python"), "HOME": ray_folder, "PYTHONDONTWRITEBYTECODE": ""},
+            # Ray gives its agents 15 s to start, which is short if each compiles its imports.
+            env=os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""},
             timeout=HANG_SECONDS,
             check=True,
         )

@@ -1,4 +1,4 @@
-/* The shared cache and the scheduler, through the public functions. */
+/* The scheduler, through the public functions. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -6,168 +6,7 @@
 
 #include "base/buffer.h"
 #include "support/check.h"
-#include "support/tiny_model.h"
-
-enum { PAGE = 64, MAX_ANSWER = 200, MAX_REQUESTS = 20, PLENTY = 1 << 30 };
-typedef enum { PAGED, RECURRENT, ONE_PAGE, KINDS } kind;
-
-static char *folders[2];
-static pippin_model *models[KINDS];
-static int32_t text[2 * TINY_CONTEXT];
-static pippin_error err;
-
-static int set_up(void **state) {
-    (void)state;
-    for (int hybrid = 0; hybrid < 2; hybrid++)
-        folders[hybrid] = tiny_model_create((tiny_model_options){.poisoned = true, .hybrid = hybrid});
-    for (kind k = 0; k < KINDS; k++) {
-        pippin_model_options options = {.size = sizeof options, .threads = 1, .no_passes = k == ONE_PAGE};
-        models[k] = tiny_model_open(folders[k == RECURRENT], &options);
-    }
-    tiny_model_tokens(3, text, PIPPIN_COUNT(text));
-    return 0;
-}
-
-static int tear_down(void **state) {
-    (void)state;
-    for (kind k = 0; k < KINDS; k++) pippin_model_close(models[k]);
-    for (int hybrid = 0; hybrid < 2; hybrid++) scratch_remove(folders[hybrid]);
-    return 0;
-}
-
-static size_t page_bytes(void) { return pippin_model_describe(models[PAGED])->state_bytes / (TINY_CONTEXT / PAGE); }
-
-typedef struct {
-    int32_t tokens[MAX_ANSWER];
-    uint32_t logprob_bits[MAX_ANSWER];
-} answer;
-
-typedef struct {
-    int32_t prompt[TINY_CONTEXT];
-    size_t count;
-    pippin_generate_options options;
-    answer result;
-    size_t cached;
-    pippin_finish finish;
-    pippin_scheduler *scheduler;
-    uint64_t most_bytes;
-} request;
-
-static request requests[MAX_REQUESTS];
-
-/* The first `shared` tokens of the text, then `own` from `elsewhere` in it. */
-static request *make(request *r, size_t shared, size_t elsewhere, size_t own, size_t answer_tokens) {
-    static const pippin_token_value no_poison = {.id = TINY_POISON, .value = -1000};
-    *r = (request){.count = shared + own, .options = PIPPIN_GENERATE_OPTIONS_INIT};
-    memcpy(r->prompt, text, shared * sizeof *text);
-    memcpy(r->prompt + shared, text + TINY_CONTEXT + elsewhere, own * sizeof *text);
-    if (own) r->prompt[shared] = 128 + (int32_t)elsewhere % 128; /* The text has only ASCII. */
-    r->options.max_tokens = answer_tokens;
-    r->options.ignore_eos = r->options.logprobs = r->options.no_text = true;
-    r->options.logit_bias = &no_poison;
-    r->options.logit_bias_count = 1;
-    return r;
-}
-
-static bool note(void *context, const pippin_progress *progress) {
-    request *r = context;
-    if (!progress) return true;
-    memcpy(r->result.tokens, progress->tokens, progress->token_count * sizeof(int32_t));
-    memcpy(r->result.logprob_bits, progress->logprobs, progress->token_count * sizeof(float));
-    r->cached = progress->cached_tokens;
-    r->finish = progress->finish;
-    uint64_t bytes = r->scheduler ? pippin_scheduler_count(r->scheduler).bytes : 0;
-    if (bytes > r->most_bytes) r->most_bytes = bytes;
-    return true;
-}
-
-/* In a new session. Returns the cached tokens. */
-static size_t ask(kind k, request *r, pippin_cache *cache, const char *client) {
-    pippin_session *session;
-    r->options.cache = cache;
-    r->options.client = client;
-    r->scheduler = NULL;
-    assert_ok(pippin_session_create(models[k], &session, &err), &err);
-    assert_ok(pippin_generate(session, r->prompt, r->count, &r->options, note, r, &err), &err);
-    pippin_session_destroy(session);
-    return r->cached;
-}
-
-static void assert_as_alone(kind k, const request *r) {
-    static request alone;
-    alone = *r;
-    memset(&alone.result, 0, sizeof alone.result);
-    assert_int_equal(ask(k, &alone, NULL, NULL), 0);
-    assert_memory_equal(&alone.result, &r->result, sizeof alone.result);
-}
-
-static pippin_cache *new_cache(uint64_t bytes) {
-    pippin_cache *cache;
-    assert_ok(pippin_cache_create(bytes, &cache, &err), &err);
-    return cache;
-}
-
-static void any_history_of_a_cache_gives_the_cold_answers(void **state) {
-    (void)state;
-    uint64_t seed = 1;
-    for (kind k = 0; k < KINDS; k++) {
-        uint64_t limit = pippin_model_describe(models[k])->state_bytes * (k == ONE_PAGE ? 9 : 1) / 3;
-        pippin_cache *cache = new_cache(limit);
-        size_t reused = 0;
-        for (size_t i = 0; i < 40; i++) {
-            request *r = requests;
-            if (random_next(&seed) % 3 || !i || r->count > 300) {
-                make(r, 1 + random_next(&seed) % 4 * 63, random_next(&seed) % 5, random_next(&seed) % 130, 3);
-            } else { /* The next turn. */
-                memcpy(r->prompt + r->count, r->result.tokens, 3 * sizeof(int32_t));
-                r->count += 3;
-            }
-            reused += ask(k, r, cache, i % 4 ? NULL : "a client");
-            assert_as_alone(k, r);
-            assert_in_range(pippin_cache_bytes(cache), 1, limit);
-        }
-        assert_true(reused > 1000);
-        pippin_cache_destroy(cache);
-    }
-}
-
-static void a_client_learns_only_whole_messages_and_pages(void **state) {
-    (void)state;
-    for (kind k = PAGED; k < KINDS; k += ONE_PAGE) {
-        pippin_cache *cache = new_cache(PLENTY);
-        text[80] = TINY_IM_END;
-        assert_int_equal(ask(k, make(requests, 150, 0, 0, 1), cache, "ann"), 0);
-        const size_t common[] = {63, 64, 80, 81, 127, 149, 150}, allowed[] = {0, 64, 64, 81, 81, 128, 150};
-        for (size_t i = 0; i < PIPPIN_COUNT(common); i++)
-            assert_int_equal(ask(k, make(requests, common[i], i, 5, 1), cache, "ann"), allowed[i]);
-        assert_int_equal(ask(k, make(requests, 150, 0, 0, 1), cache, "ann"), 149);
-        assert_int_equal(ask(k, requests, cache, "bob"), 0);
-        assert_int_equal(ask(k, requests, cache, ""), 0);
-        assert_int_equal(ask(k, requests, cache, NULL), 0);
-        assert_int_equal(ask(k, make(requests, 100, 0, 5, 1), cache, NULL), 100);
-        requests->options.recompute = true;
-        assert_int_equal(ask(k, requests, cache, NULL), 0);
-        text[80] = 'a';
-        pippin_cache_destroy(cache);
-    }
-    pippin_session *session;
-    assert_ok(pippin_session_create(models[PAGED], &session, &err), &err);
-    make(requests, 5, 0, 0, 1)->options.client = "ann";
-    assert_fails(pippin_session_start(session, text, 5, &requests->options, &err), &err, "needs a cache");
-    pippin_session_destroy(session);
-}
-
-static void what_was_used_last_is_kept(void **state) {
-    (void)state;
-    pippin_cache *cache = new_cache(7 * page_bytes());
-    for (size_t i = 0; i < 3; i++) ask(PAGED, make(&requests[i], 0, i, 2 * PAGE, 1), cache, NULL);
-    assert_int_equal(pippin_cache_bytes(cache), 6 * page_bytes());
-    assert_int_equal(ask(PAGED, &requests[0], cache, NULL), 2 * PAGE - 1);
-    ask(PAGED, make(&requests[3], 0, 3, 3 * PAGE, 1), cache, NULL);
-    assert_int_equal(ask(PAGED, &requests[0], cache, NULL), 2 * PAGE - 1);
-    assert_int_equal(ask(PAGED, &requests[1], cache, NULL), 0);
-    pippin_cache_destroy(cache);
-}
+#include "support/requests.h"
 
 static atomic_size_t unfinished;
 
@@ -346,9 +185,6 @@ static void short_requests_pass_long_decisions(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(any_history_of_a_cache_gives_the_cold_answers),
-        cmocka_unit_test(a_client_learns_only_whole_messages_and_pages),
-        cmocka_unit_test(what_was_used_last_is_kept),
         cmocka_unit_test(a_shared_system_prompt_is_held_and_computed_once),
         cmocka_unit_test(a_paused_request_goes_on_to_the_same_answer),
         cmocka_unit_test(requests_fail_alone_and_stay_within_the_bound),

@@ -1,20 +1,15 @@
 """The counts behind `pippin bench --profile`, and the arithmetic of `make bench`'s report. Nothing is timed."""
 
-import importlib
-import json
-import sys
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
 
-from support import ROOT
-
-sys.path.append(str(ROOT / "bench"))
-random_models, report, results, roofline, shapes, targets = map(
-    importlib.import_module, ["random_models", "report", "results", "roofline", "shapes", "targets"]
-)
+import report
+import results
+import roofline
+import shapes
+import targets
+from support import random_checkpoints, tensor_shapes
 
 pytestmark = pytest.mark.quick
 TINY = shapes.Shape("Tiny", "qwen3", 2, 64, 96, 4, 2, 32, 128, 1e6)
@@ -25,13 +20,7 @@ def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     sizes = {"num_hidden_layers": 2, "hidden_size": 64, "intermediate_size": 96, "vocab_size": 128, "head_dim": 32}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = random_models.CONFIGS["kai"] | sizes | heads | {"eos_token_id": 1}
-    (folder / "config.json").write_text(json.dumps(config))
-    random = np.random.default_rng(0)
-    weights = {
-        name: random.normal(0, 0.1, dims).astype("f2") for name, dims in random_models.tensor_shapes(config).items()
-    }
-    save_file(weights, folder / "model.safetensors")
+    random_checkpoints.write_checkpoint(folder, random_checkpoints.CONFIGS["kai"] | sizes | heads | {"eos_token_id": 1})
     return folder
 
 
@@ -89,8 +78,8 @@ def met(measured, subject):
 
 
 def test_the_shapes_are_those_of_the_checkpoints():
-    for name, config in random_models.CONFIGS.items():
-        matrices = [dims for dims in random_models.tensor_shapes(config).values() if len(dims) == 2]
+    for name, config in random_checkpoints.CONFIGS.items():
+        matrices = [dims for dims in tensor_shapes.language_model(config).values() if len(dims) == 2]
         assert shapes.SHAPES[name].weights() == sum(rows * columns for rows, columns in matrices)
 
 

@@ -13,10 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import DATA, ROOT, small_checkpoints
-
-sys.path.append(str(ROOT / "bench"))
-import random_models  # noqa: E402
+from support import DATA, random_checkpoints, small_checkpoints
 
 pytestmark = pytest.mark.quick
 
@@ -30,7 +27,7 @@ PACKAGE_FILES = ["Data/com.apple.CoreML/model.mlmodel", "Data/com.apple.CoreML/w
 def make_source(folder, **sizes):
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-    random_models.write_checkpoint(folder, random_models.CONFIGS["dolphin"] | TINY | sizes)
+    random_checkpoints.write_checkpoint(folder, random_checkpoints.CONFIGS["dolphin"] | TINY | sizes)
     tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     tokenizer.save(str(folder / "tokenizer.json"))
@@ -55,7 +52,7 @@ def set_weights(weights, tensor, values):
     data = bytearray(weights.read_bytes())
     start = 8 + int.from_bytes(data[:8], "little")
     start += json.loads(data[8:start])[tensor]["data_offsets"][0]
-    data[start : start + 2 * len(values)] = random_models.to_bf16(np.array(values, np.float32)).tobytes()
+    data[start : start + 2 * len(values)] = random_checkpoints.to_bf16(np.array(values, np.float32)).tobytes()
     weights.write_bytes(data)
 
 

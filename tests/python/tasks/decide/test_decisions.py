@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from support import decision_models as dm
 from support import models
+from support.cache import published_checkpoint
 from support.vocabularies import vocabulary
 
 MATH = {"fast": 0, "exact": 1, "fp16": 2}
@@ -521,18 +521,8 @@ LABELLED = {
 
 
 def test_label_tokens_match_transformers_on_a_real_model(ask):
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     repository = "HuggingFaceTB/SmolLM2-360M-Instruct"
-    for name in [
-        "config.json",
-        "generation_config.json",
-        "tokenizer.json",
-        "tokenizer_config.json",
-        "model.safetensors",
-    ]:
-        found = try_to_load_from_cache(repository, name)
-        folder = Path(found if isinstance(found, str) else hf_hub_download(repository, name)).parent
+    folder = published_checkpoint(repository)
     [result] = ask(folder, [LABELLED], threads=0)
     worst = dm.largest_difference(label_oracle(folder)(LABELLED), dm.probabilities(result["reply"]))
     print(f"SmolLM2-360M, exact: {worst:.2g}")
