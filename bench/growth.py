@@ -1,5 +1,5 @@
 """How CPU time and peak memory grow when a job is ten times its usual size. The models are tiny and random, so that
-their arithmetic does not hide the work around it. Prints the table in docs/reference/limits.md."""
+their arithmetic does not hide the work around it. Prints the table in docs/reference/performance.md."""
 
 import argparse
 import json

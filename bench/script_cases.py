@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from processes import run
+from processes import BenchError, run
 from report import table
 from results import Record
 from setting import Setting
@@ -30,16 +30,17 @@ def figures(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def markdown(report: dict[str, Any]) -> str:
-    """A table of the single figures, then one for each list of objects."""
+    """A list of the single figures, then a table for each list of objects."""
     singles, tables = [], []
     for name, value in figures(report):
         if isinstance(value, list) and value and isinstance(value[0], dict):
             rows = [dict(figures(row)) for row in value]
             columns = list(dict.fromkeys(column for row in rows for column in row))
-            tables.append(table(columns, ([cell(row.get(column)) for column in columns] for row in rows)))
+            head = [column.capitalize() for column in columns]
+            tables.append(table(head, ([cell(row.get(column)) for column in columns] for row in rows)))
         else:
-            singles.append([name, cell(value)])
-    return "\n\n".join([table(["Figure", "Value"], singles)] * bool(singles) + tables)
+            singles.append(f"- {name.capitalize()}: {cell(value)}.")
+    return "\n\n".join(["\n".join(singles)] * bool(singles) + tables)
 
 
 def run_script(setting: Setting, name: str, *arguments: object) -> str:
@@ -67,4 +68,12 @@ def speculation_at_full_size(setting: Setting, record: Record) -> None:
 
 def server(setting: Setting, record: Record) -> None:
     peer = ["--gguf", setting.files.gguf("smol360", "q4_0"), "--llama-bin", setting.peer.folder]
-    record.text = markdown(json.loads(run_script(setting, "server.py", *peer, "--json")))
+    report = json.loads(run_script(setting, "server.py", *peer, "--json"))
+    if not report["eight_get_what_they_get_alone"] or not report["cached_turn_has_the_cold_text"]:
+        raise BenchError("the server's answers depend on its load or its cache")
+    summary = (
+        f"SmolLM2-360M in INT4 answers prompts of {report['prompt_tokens']} tokens with {report['new_tokens']} more, "
+        f"in {report['rounds']} rounds. Eight clients get {cell(report['throughput_of_eight_over_one'])} times the\n"
+        "throughput of one. Each gets the answer that it gets alone, and a cached turn has the text of a cold one."
+    )
+    record.text = f"{summary}\n\n{markdown({name: report[name] for name in ['clients', 'turns']})}"

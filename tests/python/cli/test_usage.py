@@ -14,8 +14,15 @@ def test_version(pippin):
     assert re.fullmatch(r"pippin \d+\.\d+\.\d+\n", pippin("--version").stdout)
 
 
-def test_the_manual_has_every_command_and_option(pippin):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+def reference_of(command):
+    """The command's own page, and the options that all commands share."""
+    pages = {"convert": "convert", "validate": "validate", "decide": "bulk-decisions", "eval": "bulk-decisions"}
+    page = (pages | {"serve": "server"}).get(command, "command")
+    shared = (ROOT / "docs/reference/command.md").read_text().split("\n## run\n")[0]
+    return shared + (ROOT / f"docs/reference/{page}.md").read_text()
+
+
+def test_the_reference_has_every_command_and_option(pippin):
     commands = re.findall(r"^  (\w+)  ", pippin("--help").stdout, re.MULTILINE)
     assert {"run", "predict", "inspect", "tokenize", "bench", "pull"} <= set(commands)
     for command in commands:
@@ -23,6 +30,7 @@ def test_the_manual_has_every_command_and_option(pippin):
         assert text == pippin("help", command).stdout and f"Usage: pippin {command} " in text
         options = re.findall(r"^  (--[\w-]+)", text, re.MULTILINE)
         assert "--json" in options
+        manual = reference_of(command)
         assert [word for word in [f"pippin {command}", *options] if not re.search(rf"{word}(?![\w-])", manual)] == []
 
 

@@ -1,4 +1,4 @@
-"""The examples in the README and the manual run as they are written.
+"""The manual's links and paths exist, and the examples that test_guide.py does not compare run as they are written.
 
 Each block runs in a folder that has the files it names, and a hub on loopback gives tiny models for the real names.
 """
@@ -23,7 +23,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 REQUEST = {"state": "I was charged twice.", "questions": serving.QUESTIONS}
 # These need more than a folder of files. Each is run by the test that is named.
 ELSEWHERE = {
-    "pippin serve": "test_the_servers_page",
     "openai.OpenAI": "test_server_clients.py",
     "pkg-config": "test_install.py",
     "import ray": "test_ray.py",
@@ -35,16 +34,11 @@ ELSEWHERE = {
 def blocks(*languages):
     chosen = []
     for page in PAGES:
-        found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+        found = re.findall(r"^```(.*)\n((?s:.*?))^```", page.read_text(), re.MULTILINE)
         for index, (language, text) in enumerate(found):
             if language in languages and not any(words in text for words in ELSEWHERE):
-                code = commands_of(text) if language == "console" else text
-                chosen.append(pytest.param(code, id=f"{page.stem}-{index}"))
+                chosen.append(pytest.param(text, id=f"{page.parent.name}-{page.stem}-{index}"))
     return chosen
-
-
-def commands_of(session):
-    return "".join(re.findall(r"^\$ (.*\n)", session, re.MULTILINE))
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +70,7 @@ def hub(desk, tmp_path_factory):
     repositories = {
         "HuggingFaceTB/SmolLM2-135M-Instruct": checkpoint,
         "HuggingFaceTB/SmolLM2-360M-Instruct": checkpoint,
-        "Qwen/Qwen3.5-9B": checkpoint,
         "Qwen/Qwen3.5-0.8B": content_of(small.hybrid(tmp_path_factory.mktemp("hybrid"))),
-        "z-lab/Qwen3.5-9B-DFlash": content_of(small.drafter(tmp_path_factory.mktemp("drafter"))),
         "owner/source": checkpoint,
         "owner/name": content_of(desk / "release"),
     }
@@ -91,7 +83,6 @@ def hub(desk, tmp_path_factory):
 @pytest.fixture
 def run(pippin, build_dir, desk, hub, tmp_path):
     folder = shutil.copytree(desk, tmp_path / "desk")
-    (folder / "build").symlink_to(build_dir)
     paths = {"PATH": f"{build_dir}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ROOT / "python"}
     env = pippin.environment(hub.environment(tmp_path / "home") | paths)
 
@@ -115,7 +106,7 @@ def rehearse(words):
     assert [option for option in options if option.startswith("--") and option not in source] == []
 
 
-@pytest.mark.parametrize("script", blocks("sh", "console"))
+@pytest.mark.parametrize("script", blocks("sh"))
 def test_commands(run, script):
     if script.startswith(("make", "python ", "scripts/")):
         for line in script.splitlines():
@@ -136,36 +127,39 @@ def test_requests(pippin, desk, request_text):
     assert reply["answers"].keys() == json.loads(request_text)["questions"].keys()
 
 
-def test_the_c_example(run, build_dir, tmp_path):
-    code = re.search(r"```c\n(.*?)```", (ROOT / "docs/reference/c-api.md").read_text(), re.DOTALL)[1]
-    headers = "".join(f"#include <{name}.h>\n" for name in ["pippin", "stdio", "string"])
-    (tmp_path / "main.c").write_text(f"{headers}int main(void) {{\n{code}}}\n")
-    library = [f"-L{build_dir}", f"-Wl,-rpath,{build_dir}", "-lpippin"]
-    run("cc", "-Wall", "-Werror", f"-I{ROOT / 'include'}", tmp_path / "main.c", "-o", "main", *library)
-    assert run("./main")  # A failure prints only to standard error.
-
-
-def test_the_servers_page(pippin, run, hub, tmp_path):
-    if not shutil.which("curl"):
-        pytest.skip("needs curl")
-    serve, ask = re.search(r"```sh\n(.*?)```", (ROOT / "docs/reference/server.md").read_text(), re.DOTALL)[
-        1
-    ].splitlines()
-    with serving.Server(pippin, *shlex.split(serve)[2:], env=hub.environment(tmp_path / "home")) as server:
-        reply = run("bash", "-c", ask.replace(":8080/", f":{server.port}/"))
-    assert json.loads(reply)["choices"][0]["message"]["role"] == "assistant"
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_files_that_the_pages_name_exist():
+    """A path may start at the root or at any folder below it."""
+    tops = ["bench", "cli", "cmake", "docs", "examples", "include", "python", "scripts", "server", "src", "tests"]
+    known = "".join(f"/{path.relative_to(ROOT)}\n" for top in tops for path in [ROOT / top, *(ROOT / top).rglob("*")])
+    path = rf"(?<![\w/.*<>-])(?:(?:{'|'.join(tops)})/[\w./-]*|[\w/-]+\.[ch]\b|test_\w+\.py)(?![\w*<])"
+    named = {
+        (page.name, name.rstrip("./"))
+        for page in PAGES
+        if page.parent.name != "docs"  # The guide's files are the reader's.
+        for code in re.findall(r"`([^`]+)`", re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S))
+        for name in re.findall(path, code)
+    }
+    assert named and sorted((page, name) for page, name in named if f"/{name}\n" not in known) == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [ROOT / "Makefile", ROOT / "pyproject.toml", ROOT / "CHANGELOG.md"]
+    for top in ["bench", "cli", "include", "python", "scripts", "server", "src", "tests"]:
+        sources += [path for path in (ROOT / top).rglob("*") if path.suffix in (".c", ".h", ".py", ".sh")]
+    named = {name for path in sources for name in re.findall(r"\bdocs/[\w/-]+\.md", path.read_text())}
+    assert named and sorted(name for name in named if not (ROOT / name).exists()) == []
 
 
 def test_the_readme_lists_every_page():
