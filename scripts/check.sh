@@ -13,23 +13,48 @@ sources() {
     find . \( -path './build*' -o -name '.?*' \) -prune -o -type f -name "$1" -print | sort
 }
 
+# Usage: build FOLDER TARGET [CMAKE_OPTION...]
 build() {
-    step "Building $1/"
-    scripts/build.sh "$1" all -DPIPPIN_TESTS=ON -DPIPPIN_WERROR=ON "${@:2}"
+    step "Building $2 in $1/"
+    scripts/build.sh "$@" -DPIPPIN_TESTS=ON -DPIPPIN_WERROR=ON
 }
 
+# Usage: in_background NICENESS COMMAND... One at a time; `finish_background` prints its output and fails if it did.
+in_background() {
+    mkdir -p build
+    set -m # A process group of its own, so that it can be reniced and stopped as a whole.
+    "${@:2}" </dev/null >build/background.log 2>&1 &
+    set +m
+    background=$!
+    trap 'kill -- "-$background" 2>/dev/null || true' EXIT
+    renice -n "$1" -g "$background" >/dev/null || true # It may have ended already.
+}
+
+finish_background() {
+    local status=0
+    wait "$background" || status=$?
+    trap - EXIT
+    cat build/background.log
+    return $status
+}
+
+# Usage: lint_quickly quick|full, the set of Python packages to install first.
 lint_quickly() {
+    venv=$(scripts/python-env.sh "$1")
     step "clang-format, ruff, mypy, shellcheck"
     sources '*.[ch]' | xargs "$venv/bin/clang-format" --dry-run --Werror
     "$venv/bin/ruff" check --quiet .
     "$venv/bin/ruff" format --quiet --diff .
-    local typed
-    if typed=$(sources '*.py' | grep -v '^./tests/'); then
-        xargs "$venv/bin/mypy" <<<"$typed"
-    else
-        echo "mypy: skipped, since all Python here is tests"
-    fi
+    sources '*.py' | grep -v '^./tests/' | xargs "$venv/bin/mypy"
     sources '*.sh' | xargs shellcheck .ci/run
+}
+
+# Installing mostly waits for the network, and the linters use one core.
+lint_and_build() {
+    in_background 0 lint_quickly "$1"
+    build build all
+    finish_background
+    venv=$(scripts/python-env.sh "$1")
 }
 
 tidy() {
@@ -52,41 +77,43 @@ python_tests() {
     "$venv/bin/python" -m pytest --quiet --numprocesses 2 --dist loadfile --durations 10 "$@"
 }
 
+# None of this waits on a clock, so it can take just the time that the Python tests leave idle.
+compile_and_analyse() {
+    tidy
+    build build-sanitize c_tests -DPIPPIN_SANITIZE=address,undefined
+    step "Kernel levels that this processor may lack"
+    scripts/test-levels.sh
+}
+
 scripts/install-packages.sh test
-venv=$(scripts/python-env.sh "$([[ $mode == test ]] && echo full || echo quick)")
 
 case $mode in
 format)
+    venv=$(scripts/python-env.sh quick)
     sources '*.[ch]' | xargs "$venv/bin/clang-format" -i
     "$venv/bin/ruff" check --quiet --fix --select I .
     "$venv/bin/ruff" format --quiet .
     exit
     ;;
 lint)
-    lint_quickly
-    build build
+    lint_and_build quick
     tidy
     ;;
 quick)
-    lint_quickly
-    build build
+    lint_and_build quick
     c_tests build
     # Only these files are collected, because the others import torch.
     # shellcheck disable=SC2046
     python_tests -m quick $(grep -rl --include='test_*.py' 'mark\.quick' tests/python | sort)
     ;;
 test)
-    lint_quickly
-    build build
+    lint_and_build full
     c_tests build
-    tidy
-    build build-sanitize -DPIPPIN_SANITIZE=address,undefined
-    c_tests build-sanitize
-    step "Kernel levels that this processor may lack"
-    scripts/test-levels.sh
-    step "Building the server under ThreadSanitizer"
-    scripts/build.sh build pippin_tsan
+    build build pippin_tsan
+    in_background 19 compile_and_analyse
     python_tests
+    finish_background
+    c_tests build-sanitize
     ;;
 *)
     echo "Usage: $0 test|quick|lint|format" >&2

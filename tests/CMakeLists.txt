@@ -6,6 +6,9 @@ target_include_directories(test_support PUBLIC c)
 target_compile_definitions(test_support PUBLIC PIPPIN_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 target_link_libraries(test_support PUBLIC pippin PkgConfig::CMOCKA)
 
+# What ctest runs, without the command, the examples and the probes.
+add_custom_target(c_tests)
+
 # c/ mirrors src/, cli/ and server/. c/tasks/decide/test_plan.c becomes the test tasks_decide_plan.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} c/test_*.c)
 foreach(source ${test_sources})
@@ -24,6 +27,7 @@ foreach(source ${test_sources})
   if(name MATCHES "^server_")
     target_link_libraries(${name} PRIVATE pippin_server)
   endif()
+  add_dependencies(c_tests ${name})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

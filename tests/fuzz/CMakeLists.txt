@@ -5,6 +5,7 @@ target_link_libraries(fuzz_targets PUBLIC test_support tables pippin_server)
 
 add_executable(fuzz_replay replay.c)
 target_link_libraries(fuzz_replay PRIVATE fuzz_targets)
+add_dependencies(c_tests fuzz_replay)
 add_test(NAME fuzz_replay COMMAND fuzz_replay)
 set_tests_properties(fuzz_replay PROPERTIES TIMEOUT 600)
 
