@@ -41,6 +41,7 @@ foreach(source ${probe_sources})
   add_executable(probe_${name} ${source})
   target_link_libraries(probe_${name} PRIVATE pippin)
 endforeach()
+target_link_libraries(probe_graph PRIVATE test_support)
 
 # The command's table reader needs only src/base, and is tested without the command.
 file(GLOB table_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/tables/*.c)

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <assert.h>
 #include <float.h>
 #include <inttypes.h>
 #include <math.h>
@@ -125,6 +126,7 @@ static void begin_container(pippin_json_writer *writer, const char *key, const c
 }
 
 static void end_container(pippin_json_writer *writer, char bracket) {
+    assert(writer->depth > 0 && !writer->after_key);
     writer->depth--;
     if (writer->has_items) break_line(writer);
     pippin_buffer_add_byte(writer->out, bracket);
@@ -194,7 +196,8 @@ static void put_members(pippin_json_writer *writer, const pippin_json_member *me
 }
 
 void pippin_json_put_value(pippin_json_writer *writer, const char *key, const pippin_json *value) {
-    switch (value ? value->kind : PIPPIN_JSON_NULL) {
+    pippin_json_kind kind = value ? value->kind : PIPPIN_JSON_NULL;
+    switch (kind) {
     case PIPPIN_JSON_NULL: pippin_json_put_null(writer, key); break;
     case PIPPIN_JSON_BOOL: pippin_json_put_bool(writer, key, value->boolean); break;
     case PIPPIN_JSON_INTEGER: put_literal(writer, key, value->text); break;

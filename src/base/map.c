@@ -1,5 +1,6 @@
 #include "base/map.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/bytes.h"
@@ -37,6 +38,7 @@ void *pippin_map_get(const pippin_map *map, const void *key, size_t size) {
 }
 
 bool pippin_map_put(pippin_map *map, const void *key, size_t size, void *value) {
+    assert(value);
     if (map->count * 2 >= map->capacity && !grow(map)) return false;
     uint64_t hash = pippin_hash(PIPPIN_HASH_START, key, size);
     entry *slot = find(map, hash, key, size);

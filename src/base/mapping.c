@@ -1,6 +1,5 @@
 #include "base/mapping.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -9,16 +8,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/file.h"
+
 #if defined(__APPLE__)
 #define st_mtim st_mtimespec
 #endif
 
 enum { COPIED_AT_ONCE = 4 << 20 };
-
-static pippin_status fail_errno(const char *path, pippin_error *err) {
-    if (errno == ENOMEM) return pippin_fail(err, PIPPIN_ERR_NOMEM, "%s: out of memory", path);
-    return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
-}
 
 static bool opens_with(pippin_bytes file, const char *text) {
     while (file.size && *file.data && strchr(" \t\r\n", *file.data)) file.data++, file.size--;
@@ -53,17 +49,17 @@ pippin_status pippin_fail_changed(const char *path, pippin_error *err) {
 static pippin_status map(const char *path, pippin_bytes *out, pippin_file_stamp *stamp, pippin_error *err) {
     *out = (pippin_bytes){0};
     int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* A pipe must not block us. */
-    if (descriptor < 0) return fail_errno(path, err);
+    if (descriptor < 0) return pippin_fail_errno(path, err);
     struct stat info = {0};
     pippin_status status = PIPPIN_OK;
     if (fstat(descriptor, &info)) {
-        status = fail_errno(path, err);
+        status = pippin_fail_errno(path, err);
     } else if (!S_ISREG(info.st_mode)) {
         status = pippin_fail(err, PIPPIN_ERR_IO, "%s: not a regular file", path);
     } else if (info.st_size) {
         void *data = mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
         if (data == MAP_FAILED)
-            status = fail_errno(path, err);
+            status = pippin_fail_errno(path, err);
         else
             *out = (pippin_bytes){data, (size_t)info.st_size};
     }

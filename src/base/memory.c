@@ -12,12 +12,10 @@ static uint64_t limit_of(const char *folder, bool v1) {
 
 static size_t page_size(void) { return (size_t)sysconf(_SC_PAGESIZE); }
 
-size_t pippin_container_memory_under(const char *root) { return pippin_cgroup_least(root, "memory", limit_of); }
-
-size_t pippin_container_memory(void) { return pippin_container_memory_under(""); }
+size_t pippin_container_memory(const char *root) { return pippin_cgroup_least(root, "memory", limit_of); }
 
 size_t pippin_container_memory_left(void) {
-    size_t limit = pippin_container_memory();
+    size_t limit = pippin_container_memory("");
     if (limit == SIZE_MAX) return limit;
     size_t resident = pippin_system_number("/proc/self", "statm", 1);
     size_t of_files = pippin_system_number("/proc/self", "statm", 2);
@@ -25,5 +23,5 @@ size_t pippin_container_memory_left(void) {
 }
 
 size_t pippin_memory_limit(void) {
-    return pippin_min(pippin_container_memory(), (size_t)sysconf(_SC_PHYS_PAGES) * page_size());
+    return pippin_min(pippin_container_memory(""), (size_t)sysconf(_SC_PHYS_PAGES) * page_size());
 }

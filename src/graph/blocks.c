@@ -37,22 +37,18 @@ static bool capture_all(closure *c, pippin_function *block) {
     return true;
 }
 
-static void *extended(pippin_arena *arena, const void *items, size_t count, size_t more, size_t size) {
-    void *longer = pippin_arena_alloc(arena, count + more, size);
-    return longer && count ? memcpy(longer, items, count * size) : longer;
-}
-
 static bool close_blocks(closure *c, pippin_node *node) {
     for (size_t i = 0; i < node->block_count; i++)
         if (!capture_all(c, &node->blocks[i])) return false;
-    pippin_arena *arena = &c->graph->arena;
     const pippin_arg *captured = (const pippin_arg *)c->captured.data;
     size_t count = c->captured.size / sizeof *captured;
-    if (!(node->args = extended(arena, node->args, node->arg_count, count, sizeof *node->args))) return false;
+    if (!(node->args = pippin_graph_extend(c->graph, node->args, node->arg_count, count, sizeof *node->args)))
+        return false;
     for (size_t i = 0; i < count; i++) node->args[node->arg_count++] = captured[i];
     for (size_t block = 0; block < node->block_count; block++) {
         pippin_features *inputs = &node->blocks[block].inputs;
-        if (!(inputs->items = extended(arena, inputs->items, inputs->count, count, sizeof *inputs->items)))
+        if (!(inputs->items =
+                  pippin_graph_extend(c->graph, inputs->items, inputs->count, count, sizeof *inputs->items)))
             return false;
         for (size_t i = 0; i < count; i++)
             inputs->items[inputs->count++] =

@@ -7,8 +7,7 @@ static void *checked(pippin_builder *builder, void *memory) {
 
 /* A copy of `items` with room for one more. */
 static void *grown(pippin_builder *builder, const void *items, size_t count, size_t size) {
-    void *larger = checked(builder, pippin_arena_alloc(&builder->graph->arena, count + 1, size));
-    return larger && count ? memcpy(larger, items, count * size) : larger;
+    return checked(builder, pippin_graph_extend(builder->graph, items, count, 1, size));
 }
 
 static pippin_value *new_value(pippin_builder *builder, pippin_type type) {

@@ -18,6 +18,11 @@ pippin_status pippin_graph_map_file(pippin_graph *graph, const char *path, pippi
     return pippin_mappings_add(&graph->files, path, out, err);
 }
 
+void *pippin_graph_extend(pippin_graph *graph, const void *items, size_t count, size_t more, size_t size) {
+    void *longer = pippin_arena_alloc(&graph->arena, count + more, size);
+    return longer && count ? memcpy(longer, items, count * size) : longer;
+}
+
 pippin_function *pippin_graph_function(const pippin_graph *graph, const char *name) {
     for (size_t i = 0; i < graph->function_count; i++)
         if (name ? !strcmp(graph->functions[i].name, name) : i == graph->default_function) return &graph->functions[i];
@@ -41,9 +46,8 @@ bool pippin_graph_set_metadata(pippin_graph *graph, const char *key, const char 
     if (!fresh.key || !fresh.value) return false;
     pippin_metadata *entry = find_metadata(graph, key);
     if (!entry) {
-        pippin_metadata *entries = pippin_arena_new(&graph->arena, pippin_metadata, graph->metadata_count + 1);
+        pippin_metadata *entries = pippin_graph_extend(graph, graph->metadata, graph->metadata_count, 1, sizeof fresh);
         if (!entries) return false;
-        for (size_t i = 0; i < graph->metadata_count; i++) entries[i] = graph->metadata[i];
         graph->metadata = entries;
         entry = &entries[graph->metadata_count++];
     }

@@ -101,6 +101,8 @@ pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err);
 void pippin_graph_destroy(pippin_graph *graph);
 /* Maps a file for as long as the graph lives, so that constants can point into it. One path is mapped once. */
 pippin_status pippin_graph_map_file(pippin_graph *graph, const char *path, pippin_bytes *out, pippin_error *err);
+/* A copy of `count` items in the arena, with room for `more`. NULL when out of memory. */
+void *pippin_graph_extend(pippin_graph *graph, const void *items, size_t count, size_t more, size_t size);
 
 /* Look-ups give NULL when there is no such thing. A NULL name means the default function. */
 pippin_function *pippin_graph_function(const pippin_graph *graph, const char *name);

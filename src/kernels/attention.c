@@ -11,9 +11,8 @@
 
 enum {
     BLOCK = PIPPIN_KEY_BLOCK,
-    UNIT_QUERIES = 96,       /* More share the transposing of a block; fewer keep their scores in the cache. */
-    PREFETCH_BLOCKS = 2,     /* How far requests to memory run ahead of the arithmetic. */
-    PARALLEL_WORK = 1 << 14, /* Queries times keys times head size, below which one thread is quicker. */
+    UNIT_QUERIES = 96,   /* More share the transposing of a block; fewer keep their scores in the cache. */
+    PREFETCH_BLOCKS = 2, /* How far requests to memory run ahead of the arithmetic. */
 };
 
 void pippin_mask_scan_above(const pippin_kernels *kernels, const float *mask, size_t keys, float floor,
@@ -70,27 +69,21 @@ typedef struct {
     float *scores;                 /* [blocks, queries, BLOCK] */
 } unit;
 
-static void *take(char *memory, size_t *used, size_t size) {
-    void *taken = memory ? memory + *used : NULL;
-    *used += pippin_round_up(size, PIPPIN_CACHE_LINE);
-    return taken;
-}
-
 /* Returns the size of a workspace, and lays one out unless `memory` is NULL. */
 static size_t lay_out(const pippin_attention *attention, char *memory) {
     size_t queries = pippin_min(UNIT_QUERIES, attention->rows * (attention->heads / attention->kv_heads));
     size_t blocks = pippin_divide_up(attention->keys, BLOCK), width = pippin_round_up(attention->head_size, BLOCK);
-    size_t used = pippin_round_up(sizeof(unit), PIPPIN_CACHE_LINE);
+    pippin_carver scratch = {(uint8_t *)memory, pippin_round_up(sizeof(unit), PIPPIN_CACHE_LINE)};
     unit measured, *u = memory ? (unit *)memory : &measured;
-    u->softmax = take(memory, &used, queries * sizeof *u->softmax);
-    u->panel = take(memory, &used, width * BLOCK * sizeof(float));
-    u->vectors = take(memory, &used, width * queries * sizeof(float));
-    u->seen = take(memory, &used, blocks * sizeof(uint32_t));
-    u->index = take(memory, &used, blocks * BLOCK * sizeof(uint32_t));
-    u->slot = take(memory, &used, blocks * BLOCK * sizeof(uint32_t));
-    u->visible = take(memory, &used, blocks * queries * sizeof(uint32_t));
-    u->scores = take(memory, &used, blocks * queries * BLOCK * sizeof(float));
-    return used;
+    u->softmax = pippin_carve(&scratch, queries * sizeof *u->softmax);
+    u->panel = pippin_carve(&scratch, width * BLOCK * sizeof(float));
+    u->vectors = pippin_carve(&scratch, width * queries * sizeof(float));
+    u->seen = pippin_carve(&scratch, blocks * sizeof(uint32_t));
+    u->index = pippin_carve(&scratch, blocks * BLOCK * sizeof(uint32_t));
+    u->slot = pippin_carve(&scratch, blocks * BLOCK * sizeof(uint32_t));
+    u->visible = pippin_carve(&scratch, blocks * queries * sizeof(uint32_t));
+    u->scores = pippin_carve(&scratch, blocks * queries * BLOCK * sizeof(float));
+    return scratch.used;
 }
 
 static const pippin_mask_row *mask_row(const pippin_attention *attention, size_t row) {
@@ -420,7 +413,7 @@ void pippin_attend(const pippin_compute *compute, const pippin_attention *calls,
         kv_heads += call->kv_heads;
     }
     if (!kv_heads) return;
-    pippin_pool *pool = work < PARALLEL_WORK ? NULL : compute->pool;
+    pippin_pool *pool = 2 * work < PIPPIN_PARALLEL_WORK ? NULL : compute->pool; /* To score, and to mix. */
     divide(&b, pippin_pool_threads(pool), kv_heads);
     for (size_t i = 0; i < b.split; i++) atomic_init(&b.scored[i], false);
     pippin_pool_run(pool, run_task, &b, b.units + b.split);

@@ -11,21 +11,8 @@ enum {
     PREFETCH_LOCALITY = 2, /* 3 fetches into the first level of cache, 2 into the second. */
 };
 
-/* Runs a statement with ROWS a constant equal to `rows`, which is at most `limit`. */
-#define ROWS_CASE(n, limit, statement)                                                                                 \
-    case n: {                                                                                                          \
-        enum { ROWS = (n) };                                                                                           \
-        if ((n) <= (limit)) (statement);                                                                               \
-    } break;
-/* clang-format off */
-#define WITH_CONSTANT_ROWS(rows, ...)                                                                                  \
-    switch (rows) {                                                                                                    \
-        ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__)        \
-        ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__) ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__)        \
-        ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)     \
-    }
-/* clang-format on */
-_Static_assert(TILE_ROWS <= 12 && BLOCK_VECTORS % TILE_VECTORS == 0, "the tile has no case, or does not fit a block");
+_Static_assert((int)TILE_ROWS <= MAX_CONSTANT_ROWS && BLOCK_VECTORS % TILE_VECTORS == 0,
+               "the tile has no case, or does not fit a block");
 
 /* Walks through upcoming memory in a known number of requests. Asking for a line twice is cheaper than a branch. */
 typedef struct {
@@ -156,8 +143,9 @@ INLINE void score_rows(const float *queries, size_t slice_stride, int rows, cons
 }
 
 static void score(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
-                  float *scores, pippin_upcoming upcoming){
-    WITH_CONSTANT_ROWS(rows, TILE_ROWS, score_rows(queries, slice_stride, ROWS, panel, size, scores, upcoming))}
+                  float *scores, pippin_upcoming upcoming) {
+    WITH_CONSTANT_ROWS(rows, TILE_ROWS, score_rows(queries, slice_stride, ROWS, panel, size, scores, upcoming));
+}
 
 /* Two squares of keys take turns, so that one's multiply-adds wait while the other is transposed. */
 INLINE void score_direct_rows(const float *queries, size_t slice_stride, int rows, const pippin_key_block *keys,
@@ -194,7 +182,7 @@ INLINE void score_direct_rows(const float *queries, size_t slice_stride, int row
 
 static void score_direct(const float *queries, size_t slice_stride, size_t rows, const pippin_key_block *keys,
                          float *scores, pippin_upcoming upcoming) {
-    WITH_CONSTANT_ROWS(rows, FEW_ROWS, score_direct_rows(queries, slice_stride, ROWS, keys, scores, upcoming))
+    WITH_CONSTANT_ROWS(rows, FEW_ROWS, score_direct_rows(queries, slice_stride, ROWS, keys, scores, upcoming));
 }
 
 static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax) {
@@ -279,11 +267,10 @@ static void mix(const float *weights, size_t rows, const pippin_key_block *value
                 pippin_upcoming upcoming) {
     mixer mix = {*values, count, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
     if (values->size % (TILE_VECTORS * LANES)) mix_rest(mix, weights, rows, sums);
-    if (values->fp16) {
-        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, true, sums, upcoming))
-    } else {
-        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, false, sums, upcoming))
-    }
+    if (values->fp16)
+        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, true, sums, upcoming));
+    else
+        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, false, sums, upcoming));
 }
 
 const pippin_attention_tiles AT_LEVEL(pippin_attention_tiles) = {

@@ -60,8 +60,6 @@ typedef struct {
                 pippin_upcoming upcoming);
 } pippin_attention_tiles;
 
-pippin_attention_tiles pippin_attention_tiles_select(pippin_cpu_level level);
-
 /* Each exists only on its own family of processors. */
 extern const pippin_attention_tiles pippin_attention_tiles_scalar, pippin_attention_tiles_avx2,
     pippin_attention_tiles_avx512, pippin_attention_tiles_neon;

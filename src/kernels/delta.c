@@ -1,5 +1,6 @@
 #include "kernels/delta.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/bytes.h"
@@ -42,11 +43,6 @@ size_t pippin_delta_branch_end(const pippin_delta *d, size_t begin, size_t *need
 }
 
 typedef struct {
-    const pippin_delta *d;
-    const pippin_kernels *kernels;
-} job;
-
-typedef struct {
     const pippin_delta *calls;
     const pippin_kernels *kernels;
     float *scratch;
@@ -55,14 +51,15 @@ typedef struct {
 
 /* One head on a run of rows that starts at `begin`, with `history` before it. */
 typedef struct {
-    const job *job;
+    const pippin_delta *d;
+    const pippin_kernels *kernels;
     size_t head, begin;
     const float *history;
     float *parts[PARTS];
 } pass;
 
 static void convolve(const pass *p, size_t row, size_t channel, size_t count, float *out) {
-    const pippin_delta *d = p->job->d;
+    const pippin_delta *d = p->d;
     size_t channels = pippin_delta_channels(d);
     const float *rows[PIPPIN_DELTA_TAPS];
     for (size_t tap = 0; tap < PIPPIN_DELTA_TAPS; tap++) {
@@ -71,19 +68,19 @@ static void convolve(const pass *p, size_t row, size_t channel, size_t count, fl
                     : p->history               ? p->history + at * channels + channel
                                                : p->parts[ZEROS];
     }
-    p->job->kernels->delta.convolve(rows, d->taps + channel, channels, out, count);
-    p->job->kernels->vector.silu(out, out, count);
+    p->kernels->delta.convolve(rows, d->taps + channel, channels, out, count);
+    p->kernels->vector.silu(out, out, count);
 }
 
 static void ready_row(const pass *p, size_t row, size_t place, float *decay, float *strength) {
-    const pippin_delta *d = p->job->d;
+    const pippin_delta *d = p->d;
     size_t size = d->key_size, all_keys = d->key_heads * size, own = p->head / (d->value_heads / d->key_heads) * size;
     float *query = p->parts[QUERIES] + place * size, *key = p->parts[KEYS] + place * size;
     convolve(p, row, own, size, query);
     convolve(p, row, all_keys + own, size, key);
     convolve(p, row, 2 * all_keys + p->head * d->value_size, d->value_size, p->parts[VALUES] + place * d->value_size);
-    p->job->kernels->vector.rms_norm(query, p->parts[QUERY_GAIN], L2_EPSILON / (float)size, query, size);
-    p->job->kernels->vector.rms_norm(key, p->parts[KEY_GAIN], L2_EPSILON / (float)size, key, size);
+    p->kernels->vector.rms_norm(query, p->parts[QUERY_GAIN], L2_EPSILON / (float)size, query, size);
+    p->kernels->vector.rms_norm(key, p->parts[KEY_GAIN], L2_EPSILON / (float)size, key, size);
 
     float step = d->a[row * d->value_heads + p->head] + d->biases[p->head];
     float log_decay = d->rates[p->head] * ((step > 0 ? step : 0) + log1pf(expf(-fabsf(step))));
@@ -92,22 +89,22 @@ static void ready_row(const pass *p, size_t row, size_t place, float *decay, flo
 }
 
 static void finish_row(const pass *p, size_t row, float *mixed) {
-    const pippin_delta *d = p->job->d;
+    const pippin_delta *d = p->d;
     if (!d->out || (d->wanted && !d->wanted[row])) return;
     size_t at = (row * d->value_heads + p->head) * d->value_size;
-    p->job->kernels->vector.rms_norm(mixed, d->gain, d->epsilon, mixed, d->value_size);
-    p->job->kernels->vector.silu_mul(d->gate + at, mixed, d->out + at, d->value_size);
+    p->kernels->vector.rms_norm(mixed, d->gain, d->epsilon, mixed, d->value_size);
+    p->kernels->vector.silu_mul(d->gate + at, mixed, d->out + at, d->value_size);
 }
 
 static void run_rows(const pass *p, size_t end, const float *from, float *to) {
-    const pippin_delta *d = p->job->d;
+    const pippin_delta *d = p->d;
     for (size_t first = p->begin; first < end; first += BLOCK, from = to) {
         size_t count = pippin_min(BLOCK, end - first);
         float decays[BLOCK], strengths[BLOCK];
         for (size_t i = 0; i < count; i++) ready_row(p, first + i, i, &decays[i], &strengths[i]);
-        p->job->kernels->delta.recur(&(pippin_delta_rows){count, d->key_size, d->value_size, p->parts[QUERIES],
-                                                          p->parts[KEYS], p->parts[VALUES], decays, strengths, from, to,
-                                                          p->parts[MIXED], p->parts[STRIP]});
+        p->kernels->delta.recur(&(pippin_delta_rows){count, d->key_size, d->value_size, p->parts[QUERIES],
+                                                     p->parts[KEYS], p->parts[VALUES], decays, strengths, from, to,
+                                                     p->parts[MIXED], p->parts[STRIP]});
         for (size_t i = 0; i < count; i++) finish_row(p, first + i, p->parts[MIXED] + i * d->value_size);
     }
 }
@@ -115,10 +112,10 @@ static void run_rows(const pass *p, size_t end, const float *from, float *to) {
 static void run_head(void *context, size_t head, int thread) {
     const batch *b = context;
     const pippin_delta *d = b->calls;
-    while (head >= d->value_heads) head -= d++->value_heads;
+    for (; head >= d->value_heads; d++) head -= d->value_heads;
     size_t starts[PARTS + 1];
     lay_out(d, starts);
-    pass p = {.job = &(job){d, b->kernels}, .head = head, .history = d->history};
+    pass p = {.d = d, .kernels = b->kernels, .head = head, .history = d->history};
     for (size_t i = 0; i < PARTS; i++) p.parts[i] = b->scratch + (size_t)thread * b->thread_floats + starts[i];
     /* These gains turn a division by the root of the mean into one by the root of the sum, and scale the query. */
     float key_gain = 1 / sqrtf((float)d->key_size), query_gain = 1 / (float)d->key_size;
@@ -157,6 +154,7 @@ void pippin_delta_run(const pippin_compute *compute, const pippin_delta *calls, 
     batch b = {.calls = calls, .kernels = &compute->kernels, .scratch = scratch};
     size_t heads = 0;
     for (const pippin_delta *d = calls; d < calls + count; d++) {
+        assert(d->length <= d->prefix && d->prefix <= d->rows);
         shift_history(d);
         size_t width = d->value_heads * d->value_size, starts[PARTS + 1];
         for (size_t row = d->length; d->out && row < d->prefix; row++)

@@ -5,21 +5,10 @@
 #include <math.h>
 
 #include "base/bytes.h"
-
-#define INLINE static inline __attribute__((always_inline))
-/* For loops over registers, whose count is a constant once inlined. */
-#if defined(__SANITIZE_ADDRESS__)
-#define UNROLLED /* Instrumenting every copy would take most of the build's time. */
-#elif defined(__clang__)
-#define UNROLLED _Pragma("clang loop unroll(full)")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
+#include "kernels/simd.h"
 
 #define ALL_LANES ((1u << LANES) - 1)
 
-typedef float floats __attribute__((vector_size(4 * LANES)));
-typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 typedef uint64_t word_pairs __attribute__((vector_size(4 * LANES)));
 
 INLINE floats splat(float x);

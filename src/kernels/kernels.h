@@ -10,6 +10,7 @@
 #include "kernels/attention_tiles.h"
 #include "kernels/delta_tiles.h"
 #include "kernels/matrix_tiles.h"
+#include "kernels/peak.h"
 #include "kernels/vector.h"
 
 typedef struct {
@@ -18,6 +19,7 @@ typedef struct {
     pippin_matrix_tiles matrix;
     pippin_attention_tiles attention;
     pippin_delta_tiles delta;
+    const pippin_peak_kernels *peak;
 } pippin_kernels;
 
 /* The level is an argument, so one binary can test every level that the CPU supports. */
@@ -29,5 +31,20 @@ typedef struct {
     pippin_pool *pool; /* May be NULL. */
     pippin_math math;
 } pippin_compute;
+
+/* Fewer simple operations than this are done sooner than they are handed to another thread. */
+enum { PIPPIN_PARALLEL_WORK = 1 << 15 };
+
+/* Hands out scratch in whole cache lines. With a NULL base it only counts. */
+typedef struct {
+    uint8_t *base;
+    size_t used;
+} pippin_carver;
+
+static inline void *pippin_carve(pippin_carver *scratch, size_t size) {
+    size_t at = scratch->used;
+    scratch->used += pippin_round_up(size, PIPPIN_CACHE_LINE);
+    return scratch->base ? scratch->base + at : NULL;
+}
 
 #endif

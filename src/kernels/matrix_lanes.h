@@ -1,35 +1,24 @@
-/* Vectors of LANES words for the matrix templates, and the primitives that a level defines for them.
- *
- * A level defines LANES, includes this file, defines the primitives and these constants:
- *   TILE_VECTORS            vectors of channels in a tile, making 16 or 32 channels
- *   TILE_ROWS, FLOAT_ROWS   rows in a packed and in a float tile
- *   HELD_ROWS               rows whose float sums fit the registers beside their integer ones
- *   UNSIGNED_WEIGHTS        whether dot_bytes takes its weights plus 128
- *   NARROW_NIBBLE_SUMS      whether dot_nibbles keeps two 16-bit sums in a lane
- * and then includes matrix_template.h. */
+/* The tile of each level, and the primitives that a level defines for the matrix templates.
+ * A level defines LANES, includes this file, names its tile, defines the primitives, and includes matrix_template.h. */
 #ifndef PIPPIN_KERNELS_MATRIX_LANES_H
 #define PIPPIN_KERNELS_MATRIX_LANES_H
 
 #include "kernels/matrix_tiles.h"
+#include "kernels/simd.h"
 
-#define INLINE static inline __attribute__((always_inline))
-/* With a check on every access, unrolled tiles take minutes to compile. Rolled ones touch the same memory. */
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define ROLLED_TILES
-#endif
-
-/* For loops over registers, whose bounds are constants once inlined. */
-#if defined(ROLLED_TILES)
-#define UNROLLED
-#elif defined(__clang__)
-#define UNROLLED _Pragma("unroll")
-#else
-#define UNROLLED _Pragma("GCC unroll 16")
-#endif
-
-typedef float floats __attribute__((vector_size(LANES * 4)));
-typedef int32_t ints __attribute__((vector_size(LANES * 4)));
-typedef uint32_t words __attribute__((vector_size(LANES * 4)));
+/* A tile has `vectors` of channels, making 16 or 32, and `rows` rows, or `float_rows` for floats. Up to `held` rows,
+ * the float sums fit the registers beside the integer ones. `biased`: dot_bytes takes its weights plus 128.
+ * `narrow`: dot_nibbles keeps two 16-bit sums in a lane. */
+#define TILE(vectors, rows, held, float_rows, biased, narrow)                                                          \
+    TILE_VECTORS = (vectors), TILE_ROWS = (rows), HELD_ROWS = (held), FLOAT_ROWS = (float_rows),                       \
+    UNSIGNED_WEIGHTS = (biased), NARROW_NIBBLE_SUMS = (narrow)
+/* clang-format off */
+#define SCALAR_TILE  TILE(4, 2, 2, 2, false, false)
+#define AVX2_TILE    TILE(2, 4, 2, 6, false, true)
+#define AVXVNNI_TILE TILE(2, 4, 2, 6, true,  false)
+#define AVX512_TILE  TILE(2, 6, 6, 8, true,  false)
+#define NEON_TILE    TILE(4, 4, 2, 5, false, false)
+/* clang-format on */
 
 /* Each adds to a lane the dot product of that lane's four bytes, or two 16-bit numbers. `x` is never -128. */
 INLINE ints dot_nibbles(ints sum, ints weights, ints x); /* Weights from 0 to 15. */

@@ -8,26 +8,7 @@
 enum { RUN_BYTES = 1152 }; /* Of one panel, before it is the turn of the next that is read beside it. */
 enum { LINE = 64, VECTOR_BYTES = LANES * 4, TILE_CHANNELS = TILE_VECTORS * LANES };
 _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole cache lines of a step");
-_Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= 12, "see WITH_CONSTANT_ROWS");
-
-/* Calls `function` with `rows`, which is at most `limit`, as a constant first argument. */
-#if defined(ROLLED_TILES)
-#define WITH_CONSTANT_ROWS(rows, limit, function, ...) function((int)(rows), __VA_ARGS__);
-#else
-#define ROWS_CASE(n, limit, function, ...)                                                                             \
-    case n:                                                                                                            \
-        if ((n) <= (limit)) function((n) <= (limit) ? (n) : 1, __VA_ARGS__);                                           \
-        break;
-/* clang-format off */
-#define WITH_CONSTANT_ROWS(rows, ...)                                                                                  \
-    switch (rows) {                                                                                                    \
-        ROWS_CASE(1, __VA_ARGS__) ROWS_CASE(2, __VA_ARGS__) ROWS_CASE(3, __VA_ARGS__) ROWS_CASE(4, __VA_ARGS__)        \
-        ROWS_CASE(5, __VA_ARGS__) ROWS_CASE(6, __VA_ARGS__) ROWS_CASE(7, __VA_ARGS__) ROWS_CASE(8, __VA_ARGS__)        \
-        ROWS_CASE(9, __VA_ARGS__) ROWS_CASE(10, __VA_ARGS__) ROWS_CASE(11, __VA_ARGS__) ROWS_CASE(12, __VA_ARGS__)     \
-    default: break;                                                                                                    \
-    }
-/* clang-format on */
-#endif
+_Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && (int)FLOAT_ROWS <= MAX_CONSTANT_ROWS, "see WITH_CONSTANT_ROWS");
 
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
 #define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
@@ -198,11 +179,10 @@ static void apply_channel_scales(const pippin_packed_tile *tile) {
 
 INLINE void packed_tile(pippin_panel_format format, const pippin_packed_tile *tile) {
     begin_tile(tile);
-    if (format == PIPPIN_PANEL_INT16 || tile->layout->scale_bytes) {
-        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, true, tile)
-    } else {
-        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks, format, false, tile)
-    }
+    if (format == PIPPIN_PANEL_INT16 || tile->layout->scale_bytes)
+        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks(ROWS, format, true, tile));
+    else
+        WITH_CONSTANT_ROWS(tile->rows, TILE_ROWS, add_blocks(ROWS, format, false, tile));
     if (tile->layout->header_bytes) apply_channel_scales(tile);
 }
 
@@ -233,7 +213,8 @@ INLINE void add_float_part(int rows, const pippin_float_tile *tile, size_t first
 static void float_tile(const pippin_float_tile *tile) {
     for (size_t row = 0; row < tile->rows; row += FLOAT_ROWS)
         for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)
-            WITH_CONSTANT_ROWS(pippin_min(tile->rows - row, FLOAT_ROWS), FLOAT_ROWS, add_float_part, tile, row, channel)
+            WITH_CONSTANT_ROWS(pippin_min(tile->rows - row, FLOAT_ROWS), FLOAT_ROWS,
+                               add_float_part(ROWS, tile, row, channel));
 }
 
 static void store_sums(const float *sums, size_t rows, const float *bias, float *const *out, size_t column) {

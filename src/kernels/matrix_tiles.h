@@ -41,8 +41,12 @@ typedef struct {
     int8_t palettes[PIPPIN_PANEL / PIPPIN_PALETTE_SHARE][16]; /* Stored for PIPPIN_PANEL_PALETTE4 only. */
 } pippin_panel_header;
 
-/* A panel is its headers, if any, and then its blocks. A block is a scale per channel, if any (fp16, but fp32 in
- * PIPPIN_PANEL_INT16), and then its steps. All sizes are multiples of 64. */
+/* All sizes are multiples of 64.
+ *
+ *   panel  | header, if any | second header, for palettes | block | block | ...
+ *   block  | a scale per channel, if any: fp16, but fp32 in PIPPIN_PANEL_INT16 | step | step | ...
+ *   step   | word of channel 0 | word of channel 1 | ... | word of channel 31 |
+ *   word   the weights for the next 8 (nibbles), 4 (int8) or 2 (int16) inputs */
 typedef struct {
     pippin_panel_format format;
     size_t columns; /* A multiple of 32. */
@@ -102,8 +106,6 @@ typedef struct {
      * number or not finite, and its 32 values as four words of a file, [word][channel]. */
     void (*quantize_int4)(const float *panel, const float *importance, float *scales, uint32_t *words);
 } pippin_matrix_tiles;
-
-pippin_matrix_tiles pippin_matrix_tiles_select(pippin_cpu_level level);
 
 /* Each exists only on its own architecture. */
 extern const pippin_matrix_tiles pippin_matrix_tiles_scalar, pippin_matrix_tiles_avx2, pippin_matrix_tiles_avxvnni,

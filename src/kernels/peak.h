@@ -15,8 +15,6 @@ typedef struct {
     size_t int8_operations, fp32_operations; /* In a round; a multiply and an add are two. */
 } pippin_peak_kernels;
 
-const pippin_peak_kernels *pippin_peak_kernels_select(pippin_cpu_level level);
-
 extern const pippin_peak_kernels pippin_peak_scalar, pippin_peak_avx2, pippin_peak_avxvnni, pippin_peak_avx512,
     pippin_peak_neon, pippin_peak_neondot;
 

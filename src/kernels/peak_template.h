@@ -1,5 +1,5 @@
 /* The peak loops over a level's floats.h. The level first defines CHAINS, enough independent sums to hide the latency
- * of its instructions, and `dot`, its fastest way to add the products of a register of bytes to a sum. */
+ * of its instructions, and `dot_nibbles`, its fastest way to add the products of a register of bytes to a sum. */
 #ifndef PIPPIN_KERNELS_PEAK_TEMPLATE_H
 #define PIPPIN_KERNELS_PEAK_TEMPLATE_H
 
@@ -25,12 +25,13 @@ static uint32_t peak_read(const uint8_t *memory, size_t run, size_t streams) {
 }
 
 static uint32_t peak_int8(size_t rounds) {
-    words ones = (words){0} + 0x01010101, sums[CHAINS], total = {0};
-    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = (words){0};
+    ints ones = (ints){0} + 0x01010101, sums[CHAINS];
+    words total = {0};
+    UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = (ints){0};
     for (size_t round = 0; round < rounds; round++) {
-        UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = dot(sums[i], ones, ones);
+        UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = dot_nibbles(sums[i], ones, ones);
     }
-    UNROLLED for (int i = 0; i < CHAINS; i++) total += sums[i];
+    UNROLLED for (int i = 0; i < CHAINS; i++) total += (words)sums[i];
     return word_total(total);
 }
 

@@ -28,7 +28,28 @@ typedef struct {
     size_t (*argmax)(const float *x, size_t n);
 } pippin_vector_kernels;
 
-pippin_vector_kernels pippin_vector_kernels_select(pippin_cpu_level level);
+/* A level's table, from its static functions. */
+#define PIPPIN_VECTOR_KERNELS                                                                                          \
+    {.from_fp16 = from_fp16,                                                                                           \
+     .to_fp16 = to_fp16,                                                                                               \
+     .add = add,                                                                                                       \
+     .mul = mul,                                                                                                       \
+     .silu_mul = silu_mul,                                                                                             \
+     .exp = exponential,                                                                                               \
+     .sigmoid = sigmoid,                                                                                               \
+     .silu = silu,                                                                                                     \
+     .softmax = softmax,                                                                                               \
+     .erf = error_function,                                                                                            \
+     .gelu = gelu,                                                                                                     \
+     .gelu_tanh = gelu_tanh,                                                                                           \
+     .relu = relu,                                                                                                     \
+     .larger = keep_larger,                                                                                            \
+     .add_scaled = add_scaled,                                                                                         \
+     .standardize = standardize,                                                                                       \
+     .transpose = transpose,                                                                                           \
+     .rms_norm = rms_norm,                                                                                             \
+     .rope = rope,                                                                                                     \
+     .argmax = argmax}
 
 /* Each exists only on its own family of processors. */
 extern const pippin_vector_kernels pippin_vector_scalar, pippin_vector_avx2, pippin_vector_avx512, pippin_vector_neon;

@@ -206,25 +206,4 @@ static size_t argmax(const float *x, size_t n) {
     return SIZE_MAX;
 }
 
-const pippin_vector_kernels AT_LEVEL(pippin_vector) = {
-    .from_fp16 = from_fp16,
-    .to_fp16 = to_fp16,
-    .add = add,
-    .mul = mul,
-    .silu_mul = silu_mul,
-    .exp = exponential,
-    .sigmoid = sigmoid,
-    .silu = silu,
-    .softmax = softmax,
-    .erf = error_function,
-    .gelu = gelu,
-    .gelu_tanh = gelu_tanh,
-    .relu = relu,
-    .larger = keep_larger,
-    .add_scaled = add_scaled,
-    .standardize = standardize,
-    .transpose = transpose,
-    .rms_norm = rms_norm,
-    .rope = rope,
-    .argmax = argmax,
-};
+const pippin_vector_kernels AT_LEVEL(pippin_vector) = PIPPIN_VECTOR_KERNELS;

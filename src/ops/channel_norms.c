@@ -62,7 +62,7 @@ static void local_response_planes(const void *context, const pippin_range *range
     }
 }
 
-static pippin_status run_planes(pippin_op_call *call, void (*task)(const void *, const pippin_range *)) {
+static pippin_status run_planes(pippin_op_call *call, pippin_range_task *task) {
     pippin_around around = pippin_around_axis(&call->in[X]->shape, 1);
     if (around.inner) pippin_parallel(call->compute, around.outer * around.size, 2 * around.inner, task, call);
     return PIPPIN_OK;
@@ -88,11 +88,7 @@ static const pippin_op_def ops[] = {
      .infer = affine_norm_infer,
      .run = affine_norm_run},
     {.name = "local_response_norm",
-     .params = {{"x", FLOATS},
-                {"size", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR},
-                {"alpha", SCALAR},
-                {"beta", SCALAR},
-                {"k", SCALAR}},
+     .params = {{"x", FLOATS}, {"size", PIPPIN_ONE_SIZE}, {"alpha", SCALAR}, {"beta", SCALAR}, {"k", SCALAR}},
      .infer = local_response_infer,
      .run = local_response_run},
 };

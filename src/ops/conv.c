@@ -26,20 +26,17 @@ typedef struct {
     size_t depth, positions, tile, tiles, floats_per_thread;
 } convolution;
 
-static int32_t entry_or(const pippin_tensor *vector, int index, int32_t fallback) {
-    return vector ? pippin_ints(vector)[index] : fallback;
-}
-
 static pippin_status plan_window(const pippin_op_call *call, int index, int pad_type, int64_t size, int64_t taps,
                                  window *out) {
-    window w = {size, taps, entry_or(call->in[STRIDES], index, 1), entry_or(call->in[DILATIONS], index, 1)};
+    window w = {size, taps, pippin_entry_or(call->in[STRIDES], index, 1),
+                pippin_entry_or(call->in[DILATIONS], index, 1)};
     if (w.taps < 1 || w.taps > INT32_MAX || w.stride < 1 || w.dilation < 1)
         return pippin_op_fail(call, "axis %d has %" PRId64 " taps, stride %" PRId64 " and dilation %" PRId64, 2 + index,
                               w.taps, w.stride, w.dilation);
     int64_t reach = (w.taps - 1) * w.dilation + 1, after = 0;
     if (pad_type == CUSTOM) {
-        w.before = entry_or(call->in[PAD], 2 * index, 0);
-        after = entry_or(call->in[PAD], 2 * index + 1, 0);
+        w.before = pippin_entry_or(call->in[PAD], 2 * index, 0);
+        after = pippin_entry_or(call->in[PAD], 2 * index + 1, 0);
     } else if (pad_type != VALID) {
         int64_t total = ((w.size + w.stride - 1) / w.stride - 1) * w.stride + reach - w.size;
         if (total < 0) total = 0;
@@ -299,28 +296,26 @@ static pippin_status patch_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum { PER_AXIS = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL };
-
 static const pippin_op_def ops[] = {
     {.name = "conv",
      .params = {{"x", PIPPIN_PARAM_FLOAT},
                 {"weight", PIPPIN_PARAM_FLOAT},
                 {"bias", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
-                {"strides", PER_AXIS},
-                {"pad_type", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING},
-                {"pad", PER_AXIS},
-                {"dilations", PER_AXIS},
-                {"groups", PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING}},
+                {"strides", PIPPIN_OPTIONAL_SIZES},
+                {"pad_type", PIPPIN_STRING_SETTING},
+                {"pad", PIPPIN_OPTIONAL_SIZES},
+                {"dilations", PIPPIN_OPTIONAL_SIZES},
+                {"groups", PIPPIN_INT_SETTING}},
      .infer = conv_infer,
      .run = conv_run},
     {.name = "patch_linear",
      .params = {{"x", PIPPIN_PARAM_FLOAT},
                 {"weight", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_MATRIX},
                 {"bias", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
-                {"strides", PER_AXIS},
-                {"pad_type", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING},
-                {"pad", PER_AXIS},
-                {"dilations", PER_AXIS},
+                {"strides", PIPPIN_OPTIONAL_SIZES},
+                {"pad_type", PIPPIN_STRING_SETTING},
+                {"pad", PIPPIN_OPTIONAL_SIZES},
+                {"dilations", PIPPIN_OPTIONAL_SIZES},
                 {"weight_shape", PIPPIN_PARAM_SIZES}},
      .flags = PIPPIN_OP_COMPOSITE,
      .infer = patch_infer,

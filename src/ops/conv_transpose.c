@@ -120,19 +120,17 @@ static pippin_status conv_transpose_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum { PER_AXIS = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL };
-
 static const pippin_op_def ops[] = {
     {.name = "conv_transpose",
      .params = {{"x", PIPPIN_PARAM_FLOAT},
                 {"weight", PIPPIN_PARAM_FLOAT},
                 {"bias", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
-                {"strides", PER_AXIS},
-                {"dilations", PER_AXIS},
-                {"pad_type", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING},
-                {"pad", PER_AXIS},
-                {"output_shape", PER_AXIS},
-                {"groups", PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING}},
+                {"strides", PIPPIN_OPTIONAL_SIZES},
+                {"dilations", PIPPIN_OPTIONAL_SIZES},
+                {"pad_type", PIPPIN_STRING_SETTING},
+                {"pad", PIPPIN_OPTIONAL_SIZES},
+                {"output_shape", PIPPIN_OPTIONAL_SIZES},
+                {"groups", PIPPIN_INT_SETTING}},
      .infer = conv_transpose_infer,
      .run = conv_transpose_run},
 };

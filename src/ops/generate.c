@@ -43,14 +43,10 @@ static pippin_status fill_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-/* A double holds any element exactly. */
-static double scalar_of(const pippin_tensor *tensor) {
-    return pippin_is_float(tensor) ? (double)*pippin_floats(tensor) : (double)*pippin_ints(tensor);
-}
-
 static pippin_status range_infer(pippin_op_call *call) {
     for (int i = 1; i <= 2; i++) PIPPIN_TRY(pippin_check_same_kind(call, call->in[0], call->in[i]));
-    double start = scalar_of(call->in[0]), end = scalar_of(call->in[1]), step = scalar_of(call->in[2]);
+    double start = pippin_number_at(call->in[0], 0), end = pippin_number_at(call->in[1], 0),
+           step = pippin_number_at(call->in[2], 0);
     double count = step != 0 ? ceil((end - start) / step) : NAN;
     if (!(count <= (double)PIPPIN_MAX_ELEMENTS))
         return pippin_op_fail(call, "cannot count from %.10g to %.10g in steps of %.10g", start, end, step);
@@ -58,7 +54,7 @@ static pippin_status range_infer(pippin_op_call *call) {
 }
 
 static pippin_status range_run(pippin_op_call *call) {
-    double start = scalar_of(call->in[0]), step = scalar_of(call->in[2]);
+    double start = pippin_number_at(call->in[0], 0), step = pippin_number_at(call->in[2], 0);
     for (size_t i = 0, count = pippin_count(call->out); i < count; i++) {
         double value = start + (double)i * step;
         if (pippin_is_float(call->out))
@@ -138,8 +134,7 @@ static pippin_status non_zero_run(pippin_op_call *call) {
 enum {
     MEASURED = PIPPIN_PARAM_ANY | PIPPIN_PARAM_SHAPE_ONLY,
     VALUE = PIPPIN_PARAM_ANY | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_OPTIONAL,
-    BOUND = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_EARLY,
-    SETTING = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING
+    BOUND = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_EARLY
 };
 
 static const pippin_op_def ops[] = {
@@ -149,14 +144,14 @@ static const pippin_op_def ops[] = {
     {"range_1d", {{"start", BOUND}, {"end", BOUND}, {"step", BOUND}}, .infer = range_infer, .run = range_run},
     {.name = "one_hot",
      .params = {{"indices", PIPPIN_PARAM_INT},
-                {"one_hot_vector_size", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR},
-                {"axis", SETTING},
+                {"one_hot_vector_size", PIPPIN_ONE_SIZE},
+                {"axis", PIPPIN_INT_SETTING},
                 {"on_value", VALUE},
                 {"off_value", VALUE}},
      .infer = one_hot_infer,
      .run = one_hot_run},
     {.name = "band_part",
-     .params = {{"x", PIPPIN_PARAM_ANY}, {"lower", SETTING}, {"upper", SETTING}},
+     .params = {{"x", PIPPIN_PARAM_ANY}, {"lower", PIPPIN_INT_SETTING}, {"upper", PIPPIN_INT_SETTING}},
      .infer = band_part_infer,
      .run = band_part_run},
     {"non_zero", {{"x", PIPPIN_PARAM_ANY}}, PIPPIN_OP_SHRINKS, .infer = non_zero_infer, .run = non_zero_run},

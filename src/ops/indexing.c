@@ -223,52 +223,41 @@ static pippin_status scatter_run(pippin_op_call *call) {
     return pippin_count(updates) ? addressing_of(call)->visit(call, &job) : PIPPIN_OK;
 }
 
-enum { SETTING = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING };
-
 /* clang-format off */
 /* Indices are always checked. */
-#define VALIDATE {"validate_indices", PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING}
+#define VALIDATE {"validate_indices", PIPPIN_BOOL_SETTING}
 #define GATHER_PARAMS {"x", PIPPIN_PARAM_ANY}, {"indices", PIPPIN_PARAM_INT}
 #define SCATTER_PARAMS {"data", PIPPIN_PARAM_ANY}, {"indices", PIPPIN_PARAM_INT}, {"updates", PIPPIN_PARAM_ANY}, \
-                       {"mode", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING}
+                       {"mode", PIPPIN_STRING_SETTING}
+#define ADDRESSES(direction, way, ...)                                                       \
+    .variant = &(const addressing){.shape = way##_shape, .visit = way##_visit, __VA_ARGS__}, \
+    .infer = direction##_infer, .run = direction##_run
 /* clang-format on */
 
 static const pippin_op_def ops[] = {
     {.name = "gather",
      .params = {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_TABLE},
                 {"indices", PIPPIN_PARAM_INT | PIPPIN_PARAM_SELECTS},
-                {"axis", SETTING},
-                {"batch_dims", SETTING},
+                {"axis", PIPPIN_INT_SETTING},
+                {"batch_dims", PIPPIN_INT_SETTING},
                 VALIDATE},
-     .variant = &(const addressing){slabs_shape, slabs_visit, .axis = 2, .batch_dims = 3},
-     .infer = gather_infer,
-     .run = gather_run,
+     ADDRESSES(gather, slabs, .axis = 2, .batch_dims = 3),
      .demand = gather_demand},
     {.name = "gather_along_axis",
-     .params = {GATHER_PARAMS, {"axis", SETTING}, VALIDATE},
-     .variant = &(const addressing){along_axis_shape, along_axis_visit, .axis = 2},
-     .infer = gather_infer,
-     .run = gather_run},
+     .params = {GATHER_PARAMS, {"axis", PIPPIN_INT_SETTING}, VALIDATE},
+     ADDRESSES(gather, along_axis, .axis = 2)},
     {.name = "gather_nd",
-     .params = {GATHER_PARAMS, {"batch_dims", SETTING}, VALIDATE},
-     .variant = &(const addressing){coordinates_shape, coordinates_visit, .batch_dims = 2},
-     .infer = gather_infer,
-     .run = gather_run},
+     .params = {GATHER_PARAMS, {"batch_dims", PIPPIN_INT_SETTING}, VALIDATE},
+     ADDRESSES(gather, coordinates, .batch_dims = 2)},
     {.name = "scatter",
-     .params = {SCATTER_PARAMS, {"axis", SETTING}, VALIDATE},
-     .variant = &(const addressing){slabs_shape, slabs_visit, .updates = 2, .mode = 3, .axis = 4},
-     .infer = scatter_infer,
-     .run = scatter_run},
+     .params = {SCATTER_PARAMS, {"axis", PIPPIN_INT_SETTING}, VALIDATE},
+     ADDRESSES(scatter, slabs, .updates = 2, .mode = 3, .axis = 4)},
     {.name = "scatter_along_axis",
-     .params = {SCATTER_PARAMS, {"axis", SETTING}, VALIDATE},
-     .variant = &(const addressing){along_axis_shape, along_axis_visit, .updates = 2, .mode = 3, .axis = 4},
-     .infer = scatter_infer,
-     .run = scatter_run},
+     .params = {SCATTER_PARAMS, {"axis", PIPPIN_INT_SETTING}, VALIDATE},
+     ADDRESSES(scatter, along_axis, .updates = 2, .mode = 3, .axis = 4)},
     {.name = "scatter_nd",
      .params = {SCATTER_PARAMS, VALIDATE},
-     .variant = &(const addressing){coordinates_shape, coordinates_visit, .updates = 2, .mode = 3},
-     .infer = scatter_infer,
-     .run = scatter_run},
+     ADDRESSES(scatter, coordinates, .updates = 2, .mode = 3)},
 };
 
 const pippin_op_family pippin_ops_indexing = {ops, PIPPIN_COUNT(ops)};

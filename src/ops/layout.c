@@ -246,7 +246,7 @@ static pippin_status pad_run(pippin_op_call *call) {
     return grow(call, &plan);
 }
 
-enum { VALUES = PIPPIN_PARAM_ANY | PIPPIN_PARAM_TUPLE, AXIS = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR };
+enum { VALUES = PIPPIN_PARAM_ANY | PIPPIN_PARAM_TUPLE };
 
 static const pippin_op_def ops[] = {
     {.name = "transpose",
@@ -254,15 +254,18 @@ static const pippin_op_def ops[] = {
      .infer = transpose_infer,
      .run = transpose_run},
     {.name = "concat",
-     .params = {{"values", VALUES}, {"axis", AXIS}, {"interleave", PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING}},
+     .params = {{"values", VALUES}, {"axis", PIPPIN_ONE_SIZE}, {"interleave", PIPPIN_BOOL_SETTING}},
      .infer = concat_infer,
      .run = concat_run},
-    {.name = "stack", .params = {{"values", VALUES}, {"axis", AXIS}}, .infer = stack_infer, .run = stack_run},
+    {.name = "stack",
+     .params = {{"values", VALUES}, {"axis", PIPPIN_ONE_SIZE}},
+     .infer = stack_infer,
+     .run = stack_run},
     {.name = "split",
      .params = {{"x", PIPPIN_PARAM_ANY},
-                {"axis", AXIS},
-                {"num_splits", PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING},
-                {"split_sizes", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL}},
+                {"axis", PIPPIN_ONE_SIZE},
+                {"num_splits", PIPPIN_INT_SETTING},
+                {"split_sizes", PIPPIN_OPTIONAL_SIZES}},
      .outputs = -1,
      .infer = split_infer,
      .run = split_run},
@@ -270,7 +273,7 @@ static const pippin_op_def ops[] = {
     {.name = "pad",
      .params = {{"x", PIPPIN_PARAM_ANY},
                 {"pad", PIPPIN_PARAM_SIZES},
-                {"mode", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING},
+                {"mode", PIPPIN_STRING_SETTING},
                 {"constant_val", PIPPIN_PARAM_ANY | PIPPIN_PARAM_SCALAR | PIPPIN_PARAM_OPTIONAL}},
      .infer = pad_infer,
      .run = pad_run},

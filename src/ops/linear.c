@@ -1,6 +1,7 @@
 /* `linear`, and `linear_group`: several of them over one input, which is then rounded once and costs one barrier. */
 #include "ops/linear.h"
 
+#include "ops/binary.h"
 #include "ops/operands.h"
 #include "weights/gemm.h"
 
@@ -33,18 +34,6 @@ static pippin_status linear_infer(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-static void multiply_ints(const pippin_tensor *x, const pippin_tensor *weight, const pippin_tensor *bias,
-                          pippin_word *out) {
-    size_t outputs = weight->shape.dims[0], inputs = weight->shape.dims[1];
-    for (size_t row = 0, rows = pippin_shape_product(&x->shape, 0, x->shape.rank - 1); row < rows; row++)
-        for (size_t n = 0; n < outputs; n++) {
-            uint32_t sum = bias ? pippin_words(bias)[n] : 0;
-            for (size_t k = 0; k < inputs; k++)
-                sum += pippin_words(x)[row * inputs + k] * pippin_words(weight)[n * inputs + k];
-            *out++ = sum;
-        }
-}
-
 /* For weights that are not constant, or not floats. */
 static pippin_status linear_run(pippin_op_call *call) {
     const pippin_tensor *x = call->in[X];
@@ -52,16 +41,19 @@ static pippin_status linear_run(pippin_op_call *call) {
     for (size_t i = 0; i < call->out_count; i++) {
         const pippin_tensor *weight = call->in[FIRST_WEIGHT + 2 * i], *bias = call->in[FIRST_BIAS + 2 * i];
         if (weight->matrix) return pippin_op_fail(call, "its bias is not a constant");
-        if (!pippin_is_float(x)) {
-            multiply_ints(x, weight, bias, pippin_words(&call->out[i]));
-            continue;
-        }
         size_t outputs = weight->shape.dims[0];
         float *out = pippin_floats(&call->out[i]);
-        pippin_gemm_run(call->compute, &(pippin_gemm){rows, outputs, weight->shape.dims[1], pippin_floats(x),
-                                                      pippin_floats(weight), .transpose_b = true, .out = out});
+        pippin_gemm gemm = {rows,      outputs, weight->shape.dims[1], x->data, weight->data, .transpose_b = true,
+                            .out = out};
+        if (pippin_is_float(x))
+            pippin_gemm_run(call->compute, &gemm);
+        else
+            pippin_gemm_integers(&gemm);
         for (size_t row = 0; bias && row < rows; row++, out += outputs)
-            call->compute->kernels.vector.add(out, pippin_floats(bias), out, outputs);
+            if (pippin_is_float(x))
+                call->compute->kernels.vector.add(out, bias->data, out, outputs);
+            else
+                pippin_binary_loop_of("add", false)(out, bias->data, out, outputs);
     }
     return PIPPIN_OK;
 }

@@ -92,9 +92,9 @@ static const pippin_op_def ops[] = {
     /* The result's declared type repeats the last two parameters. It is read instead, so two nodes are never merged. */
     {.name = "make_list",
      .params = {{"init_length", INTS | PIPPIN_PARAM_SETTING},
-                {"dynamic_length", PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING},
+                {"dynamic_length", PIPPIN_BOOL_SETTING},
                 {"elem_shape", INTS | PIPPIN_PARAM_STRING | PIPPIN_PARAM_TUPLE | PIPPIN_PARAM_OPTIONAL},
-                {"dtype", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING}},
+                {"dtype", PIPPIN_STRING_SETTING}},
      .flags = PIPPIN_OP_VOLATILE,
      .infer = make_list_infer,
      .run = clear_result},

@@ -59,10 +59,10 @@ static pippin_status l2_norm_plan(const pippin_op_call *call, pippin_lanes *out)
 enum { FLOATS = PIPPIN_PARAM_FLOAT, OPTIONAL_FLOATS = FLOATS | PIPPIN_PARAM_OPTIONAL };
 
 static const pippin_op_def ops[] = {
-    {"softmax", {{"x", FLOATS}, {"axis", PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING}}, PIPPIN_LANE_OP(softmax_plan)},
+    {"softmax", {{"x", FLOATS}, {"axis", PIPPIN_INT_SETTING}}, PIPPIN_LANE_OP(softmax_plan)},
     {.name = "layer_norm",
      .params = {{"x", FLOATS},
-                {"axes", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL},
+                {"axes", PIPPIN_OPTIONAL_SIZES},
                 {"gamma", OPTIONAL_FLOATS},
                 {"beta", OPTIONAL_FLOATS},
                 {"epsilon", OPTIONAL_FLOATS | PIPPIN_PARAM_SCALAR}},

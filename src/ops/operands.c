@@ -1,5 +1,7 @@
 #include "ops/operands.h"
 
+#include <assert.h>
+
 pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *scalar, int32_t fallback) {
     if (pippin_is_float(result)) return pippin_float_bits(pippin_float_or(scalar, (float)fallback));
     bool converts = scalar && pippin_is_float(scalar);
@@ -7,6 +9,7 @@ pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *sc
 }
 
 pippin_shape pippin_with_axis(const pippin_shape *shape, int axis, size_t size) {
+    assert(shape->rank < PIPPIN_MAX_RANK);
     pippin_shape wider = {shape->rank + 1};
     for (int i = 0; i < shape->rank; i++) wider.dims[i + (i >= axis)] = shape->dims[i];
     wider.dims[axis] = (int64_t)size;

@@ -4,8 +4,15 @@
 
 #include "ops/op.h"
 
-/* An integer vector that `infer` reads, such as axes or a shape. */
-enum { PIPPIN_PARAM_SIZES = PIPPIN_PARAM_INT | PIPPIN_PARAM_EARLY };
+/* Kinds of parameter that many ops have. `infer` may read them all. */
+enum {
+    PIPPIN_PARAM_SIZES = PIPPIN_PARAM_INT | PIPPIN_PARAM_EARLY, /* A vector, such as axes or a shape. */
+    PIPPIN_INT_SETTING = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING,
+    PIPPIN_BOOL_SETTING = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING,
+    PIPPIN_STRING_SETTING = PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING,
+    PIPPIN_ONE_SIZE = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR,
+    PIPPIN_OPTIONAL_SIZES = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL
+};
 
 /* An element of any type, for ops that only move elements. */
 typedef uint32_t __attribute__((may_alias)) pippin_word;
@@ -33,6 +40,11 @@ pippin_word pippin_word_for(const pippin_tensor *result, const pippin_tensor *sc
 /* An entry of an integer vector that may have been left out. */
 static inline int32_t pippin_entry_or(const pippin_tensor *vector, int index, int32_t fallback) {
     return vector ? pippin_ints(vector)[index] : fallback;
+}
+
+/* A double holds any element exactly. */
+static inline double pippin_number_at(const pippin_tensor *tensor, size_t index) {
+    return pippin_is_float(tensor) ? (double)pippin_floats(tensor)[index] : (double)pippin_ints(tensor)[index];
 }
 
 /* A shape below the highest rank, with a new axis. */

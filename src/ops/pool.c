@@ -145,18 +145,17 @@ static pippin_status pool_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum { PER_AXIS = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL, SWITCH = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING };
-
 /* clang-format off */
-#define POOL(op, kind, ...)                                                                    \
-    {op, {{"x", PIPPIN_PARAM_FLOAT}, {"kernel_sizes", PIPPIN_PARAM_SIZES}, {"strides", PER_AXIS}, \
-          {"pad_type", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING}, {"pad", PER_AXIS},         \
-          {"ceil_mode", SWITCH}, __VA_ARGS__},                                                 \
+#define POOL(op, kind, ...)                                                                                          \
+    {.name = (op),                                                                                                   \
+     .params = {{"x", PIPPIN_PARAM_FLOAT}, {"kernel_sizes", PIPPIN_PARAM_SIZES}, {"strides", PIPPIN_OPTIONAL_SIZES}, \
+                {"pad_type", PIPPIN_STRING_SETTING}, {"pad", PIPPIN_OPTIONAL_SIZES},                                 \
+                {"ceil_mode", PIPPIN_BOOL_SETTING}, __VA_ARGS__},                                                    \
      .variant = &(const pool_kind){kind}, .infer = pool_infer, .run = pool_run}
 /* clang-format on */
 
 static const pippin_op_def ops[] = {
-    POOL("avg_pool", AVERAGE, {"exclude_padding_from_average", SWITCH}),
+    POOL("avg_pool", AVERAGE, {"exclude_padding_from_average", PIPPIN_BOOL_SETTING}),
     POOL("l2_pool", L2, {NULL}),
     POOL("max_pool", MAXIMUM, {NULL}),
 };

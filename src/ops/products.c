@@ -64,32 +64,18 @@ static pippin_status matmul_infer(pippin_op_call *call) {
     return pippin_set_result_shape(call, &shape);
 }
 
-static void multiply_integers(const pippin_gemm *sizes, const uint32_t *a, const uint32_t *b, uint32_t *out) {
-    for (size_t row = 0; row < sizes->rows; row++) {
-        for (size_t column = 0; column < sizes->columns; column++) {
-            uint32_t total = 0;
-            for (size_t k = 0; k < sizes->depth; k++)
-                total += a[sizes->transpose_a ? k * sizes->rows + row : row * sizes->depth + k] *
-                         b[sizes->transpose_b ? column * sizes->depth + k : k * sizes->columns + column];
-            out[row * sizes->columns + column] = total;
-        }
-    }
-}
-
 static void matmul_range(const void *context, const pippin_range *range) {
     const matmul_job *job = context;
     const pippin_op_call *call = job->call;
     pippin_gemm gemm = job->gemm;
     for (size_t i = range->begin; i < range->end; i++) {
-        const void *a = matrix_of(call->in[0], &job->batch, i), *b = matrix_of(call->in[1], &job->batch, i);
-        void *out = pippin_words(call->out) + i * gemm.rows * gemm.columns;
-        gemm.a = a;
-        gemm.b = b;
-        gemm.out = out;
+        gemm.a = matrix_of(call->in[0], &job->batch, i);
+        gemm.b = matrix_of(call->in[1], &job->batch, i);
+        gemm.out = pippin_floats(call->out) + i * gemm.rows * gemm.columns;
         if (pippin_is_float(call->out))
             pippin_gemm_run(range->compute, &gemm);
         else
-            multiply_integers(&gemm, a, b, out);
+            pippin_gemm_integers(&gemm);
     }
 }
 
@@ -236,14 +222,12 @@ static pippin_status attention_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum { FLAG = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING };
-
 static const pippin_op_def ops[] = {
     {.name = "matmul",
      .params = {{"x", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ADAPTS},
                 {"y", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ADAPTS},
-                {"transpose_x", FLAG},
-                {"transpose_y", FLAG}},
+                {"transpose_x", PIPPIN_BOOL_SETTING},
+                {"transpose_y", PIPPIN_BOOL_SETTING}},
      .infer = matmul_infer,
      .run = matmul_run},
     {.name = "einsum",

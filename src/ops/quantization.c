@@ -99,36 +99,34 @@ static pippin_status conv_quantized_run(pippin_op_call *call) {
     return conv.call.def->run(&conv.call);
 }
 
-enum {
-    FLOATS = PIPPIN_PARAM_FLOAT,
-    INTS = PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL,
-    NUMBER = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING,
-    NAME = PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING,
-    PER_AXIS = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL
-};
+enum { FLOATS = PIPPIN_PARAM_FLOAT, INTS = PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL };
 
 static const pippin_op_def ops[] = {
     {.name = "quantize",
-     .params = {{"input", FLOATS}, {"scale", FLOATS}, {"zero_point", INTS}, {"axis", NUMBER}, {"output_dtype", NAME}},
+     .params = {{"input", FLOATS},
+                {"scale", FLOATS},
+                {"zero_point", INTS},
+                {"axis", PIPPIN_INT_SETTING},
+                {"output_dtype", PIPPIN_STRING_SETTING}},
      .infer = affine_infer,
      .run = affine_run},
     {.name = "dequantize",
-     .params = {{"input", PIPPIN_PARAM_INT}, {"scale", FLOATS}, {"zero_point", INTS}, {"axis", NUMBER}},
+     .params = {{"input", PIPPIN_PARAM_INT}, {"scale", FLOATS}, {"zero_point", INTS}, {"axis", PIPPIN_INT_SETTING}},
      .infer = affine_infer,
      .run = affine_run},
     {.name = "conv_quantized",
      .params = {{"x", FLOATS},
                 {"weight", PIPPIN_PARAM_INT},
                 {"bias", INTS},
-                {"quantization_type", NAME},
+                {"quantization_type", PIPPIN_STRING_SETTING},
                 {"quant_scale", FLOATS},
                 {"quant_bias", FLOATS},
-                {"nbits", NUMBER},
-                {"strides", PER_AXIS},
-                {"pad_type", NAME},
-                {"pad", PER_AXIS},
-                {"dilations", PER_AXIS},
-                {"groups", NUMBER}},
+                {"nbits", PIPPIN_INT_SETTING},
+                {"strides", PIPPIN_OPTIONAL_SIZES},
+                {"pad_type", PIPPIN_STRING_SETTING},
+                {"pad", PIPPIN_OPTIONAL_SIZES},
+                {"dilations", PIPPIN_OPTIONAL_SIZES},
+                {"groups", PIPPIN_INT_SETTING}},
      .infer = conv_quantized_infer,
      .run = conv_quantized_run},
 };

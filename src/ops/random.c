@@ -100,14 +100,11 @@ static pippin_status categorical_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum {
-    NUMBER = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING,
-    SCALAR = PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR
-};
+enum { SCALAR = PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR };
 
 /* clang-format off */
-#define RANDOM(op, draw, ...)                                                             \
-    {op, {{"shape", PIPPIN_PARAM_SIZES}, {"seed", NUMBER}, __VA_ARGS__}, PIPPIN_OP_VOLATILE, \
+#define RANDOM(op, draw, ...)                                                                            \
+    {op, {{"shape", PIPPIN_PARAM_SIZES}, {"seed", PIPPIN_INT_SETTING}, __VA_ARGS__}, PIPPIN_OP_VOLATILE, \
      .variant = &(const distribution){draw}, .infer = fill_infer, .run = fill_run}
 /* clang-format on */
 
@@ -117,9 +114,9 @@ static const pippin_op_def ops[] = {
     RANDOM("random_uniform", draw_uniform, {"low", SCALAR}, {"high", SCALAR}),
     {.name = "random_categorical",
      .params = {{"x", PIPPIN_PARAM_FLOAT},
-                {"seed", NUMBER},
-                {"mode", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING},
-                {"size", NUMBER}},
+                {"seed", PIPPIN_INT_SETTING},
+                {"mode", PIPPIN_STRING_SETTING},
+                {"size", PIPPIN_INT_SETTING}},
      .flags = PIPPIN_OP_VOLATILE,
      .infer = categorical_infer,
      .run = categorical_run},

@@ -138,15 +138,13 @@ static pippin_status cumsum_plan(const pippin_op_call *call, pippin_lanes *out) 
     return PIPPIN_OK;
 }
 
-enum { AXIS = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING, FLAG = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING };
-
 /* clang-format off */
-#define REDUCE(name, kind)                                                                                        \
-    {name, {{"x", PIPPIN_PARAM_NUMBER}, {"axes", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL}, {"keep_dims", FLAG}}, \
+#define REDUCE(name, kind)                                                                                    \
+    {name, {{"x", PIPPIN_PARAM_NUMBER}, {"axes", PIPPIN_OPTIONAL_SIZES}, {"keep_dims", PIPPIN_BOOL_SETTING}}, \
      PIPPIN_LANE_OP(reduce_plan, reduce_results, kind)}
-#define EXTREME(name, kind)                                                  \
-    {name, {{"x", PIPPIN_PARAM_NUMBER}, {"axis", AXIS}, {"keep_dims", FLAG}, \
-            {"output_dtype", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING}},   \
+#define EXTREME(name, kind)                                                                               \
+    {name, {{"x", PIPPIN_PARAM_NUMBER}, {"axis", PIPPIN_INT_SETTING}, {"keep_dims", PIPPIN_BOOL_SETTING}, \
+            {"output_dtype", PIPPIN_STRING_SETTING}},                                                     \
      PIPPIN_LANE_OP(extreme_plan, extreme_results, kind)}
 /* clang-format on */
 
@@ -164,7 +162,10 @@ static const pippin_op_def ops[] = {
     EXTREME("reduce_argmax", MAX),
     EXTREME("reduce_argmin", MIN),
     {.name = "cumsum",
-     .params = {{"x", PIPPIN_PARAM_NUMBER}, {"axis", AXIS}, {"exclusive", FLAG}, {"reverse", FLAG}},
+     .params = {{"x", PIPPIN_PARAM_NUMBER},
+                {"axis", PIPPIN_INT_SETTING},
+                {"exclusive", PIPPIN_BOOL_SETTING},
+                {"reverse", PIPPIN_BOOL_SETTING}},
      PIPPIN_LANE_OP(cumsum_plan)},
 };
 

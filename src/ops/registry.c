@@ -1,7 +1,8 @@
 /* Finds an op by its name. */
+#include <assert.h>
 #include <pthread.h>
 
-#include "ops/registry.h"
+#include "ops/op.h"
 
 /* clang-format off */
 #define FAMILIES(X) \
@@ -71,18 +72,15 @@ static const pippin_op_def **slot_for(const char *name) {
 
 static void fill_slots(void) {
     for (size_t family = 0; family < PIPPIN_COUNT(families); family++)
-        for (size_t i = 0; i < families[family]->count; i++)
-            *slot_for(families[family]->ops[i].name) = &families[family]->ops[i];
+        for (size_t i = 0; i < families[family]->count; i++) {
+            const pippin_op_def *def = &families[family]->ops[i], **slot = slot_for(def->name);
+            assert(!*slot && def->infer);
+            *slot = def;
+        }
 }
 
 const pippin_op_def *pippin_op_find(const char *name) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, fill_slots);
     return *slot_for(name);
-}
-
-const pippin_op_def *pippin_op_at(size_t index) {
-    for (size_t family = 0; family < PIPPIN_COUNT(families); index -= families[family++]->count)
-        if (index < families[family]->count) return &families[family]->ops[index];
-    return NULL;
 }

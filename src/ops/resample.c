@@ -27,10 +27,6 @@ typedef struct {
 
 static double source_size(const sampler *s, int axis) { return (double)s->call->in[X]->shape.dims[2 + axis]; }
 
-static double number_at(const pippin_tensor *tensor, size_t index) {
-    return pippin_is_float(tensor) ? (double)pippin_floats(tensor)[index] : (double)pippin_ints(tensor)[index];
-}
-
 /* Folds a place into the span from `low` that is `span` long. */
 static double reflect(double place, double low, double span) {
     double phase = span > 0 ? fmod(fabs(place - low), 2 * span) : 0;
@@ -49,7 +45,7 @@ static double to_pixels(const sampler *s, int axis, double place) {
 
 static size_t locate_listed(const sampler *s, size_t image, const size_t pixel[2], double place[2]) {
     size_t at = 2 * ((image * s->size[0] + pixel[0]) * s->size[1] + pixel[1]);
-    for (int axis = 0; axis < 2; axis++) place[axis] = to_pixels(s, axis, number_at(s->points, at + 1 - axis));
+    for (int axis = 0; axis < 2; axis++) place[axis] = to_pixels(s, axis, pippin_number_at(s->points, at + 1 - axis));
     return image;
 }
 
@@ -68,7 +64,9 @@ static size_t locate_affine(const sampler *s, size_t image, const size_t pixel[2
 
 static double image_of_box(const sampler *s, size_t box) {
     const pippin_tensor *indices = s->call->in[BOX_INDICES];
-    return indices ? number_at(indices, box) : s->call->in[ROI] ? number_at(s->points, 5 * box) : (double)box;
+    return indices            ? pippin_number_at(indices, box)
+           : s->call->in[ROI] ? pippin_number_at(s->points, 5 * box)
+                              : (double)box;
 }
 
 static bool boxes_name_images(const sampler *s) { return !s->call->in[ROI] || s->points->shape.dims[2] == 5; }
@@ -79,7 +77,8 @@ static size_t locate_in_box(const sampler *s, size_t image, const size_t pixel[2
     size_t box = image / s->per_box, first = call->in[ROI] && boxes_name_images(s) ? 5 * box + 1 : 4 * box;
     for (int axis = 0; axis < 2; axis++) {
         size_t at = first + (size_t)(axis ^ (s->box_mode & WIDTH_FIRST));
-        double last = source_size(s, axis) - 1, a = number_at(s->points, at), b = number_at(s->points, at + 2);
+        double last = source_size(s, axis) - 1, a = pippin_number_at(s->points, at),
+               b = pippin_number_at(s->points, at + 2);
         double scale =
             pippin_float_or(call->in[SPATIAL_SCALE], 1) * (pippin_int_or(call->in[NORMALIZED], 0) ? last : 1);
         double start = scale * (s->box_mode & CENTER_SIZE ? a - b / 2 : a);
@@ -207,29 +206,29 @@ static pippin_status sample_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum {
-    FLOATS = PIPPIN_PARAM_FLOAT,
-    SCALAR = FLOATS | PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR,
-    SIZE = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING,
-    NAME = PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING,
-    SWITCH = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING
-};
+enum { FLOATS = PIPPIN_PARAM_FLOAT, SCALAR = FLOATS | PIPPIN_PARAM_OPTIONAL | PIPPIN_PARAM_SCALAR };
 
 #define SAMPLES(plan) .variant = &(const sampling_op){plan}, .infer = sample_infer, .run = sample_run
 
 /* clang-format off */
-#define MODES {"sampling_mode", NAME}, {"padding_value", SCALAR}, {"padding_mode", NAME}, {"coordinates_mode", NAME}, \
-              {"align_corners", SWITCH}
+#define MODES {"sampling_mode", PIPPIN_STRING_SETTING}, {"padding_value", SCALAR},                  \
+              {"padding_mode", PIPPIN_STRING_SETTING}, {"coordinates_mode", PIPPIN_STRING_SETTING}, \
+              {"align_corners", PIPPIN_BOOL_SETTING}
 
 static const pippin_op_def ops[] = {
-    {"resample", {{"x", FLOATS}, {"coordinates", PIPPIN_PARAM_NUMBER}, MODES}, SAMPLES(plan_resample)},
-    {"affine", {{"x", FLOATS}, {"transform_matrix", FLOATS}, MODES, {"output_height", SIZE}, {"output_width", SIZE}},
+    {.name = "resample", .params = {{"x", FLOATS}, {"coordinates", PIPPIN_PARAM_NUMBER}, MODES},
+     SAMPLES(plan_resample)},
+    {.name = "affine",
+     .params = {{"x", FLOATS}, {"transform_matrix", FLOATS}, MODES,
+                {"output_height", PIPPIN_INT_SETTING}, {"output_width", PIPPIN_INT_SETTING}},
      SAMPLES(plan_affine)},
-    {"crop_resize",
-     {{"x", FLOATS}, {"boxes", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_OPTIONAL}, {"sampling_mode", NAME},
-      {"pad_value", SCALAR}, {"roi", FLOATS | PIPPIN_PARAM_OPTIONAL},
-      {"box_indices", PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL}, {"target_height", SIZE}, {"target_width", SIZE},
-      {"normalized_coordinates", SWITCH}, {"spatial_scale", SCALAR}, {"box_coordinate_mode", NAME}},
+    {.name = "crop_resize",
+     .params = {{"x", FLOATS}, {"boxes", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_OPTIONAL},
+                {"sampling_mode", PIPPIN_STRING_SETTING}, {"pad_value", SCALAR},
+                {"roi", FLOATS | PIPPIN_PARAM_OPTIONAL}, {"box_indices", PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL},
+                {"target_height", PIPPIN_INT_SETTING}, {"target_width", PIPPIN_INT_SETTING},
+                {"normalized_coordinates", PIPPIN_BOOL_SETTING}, {"spatial_scale", SCALAR},
+                {"box_coordinate_mode", PIPPIN_STRING_SETTING}},
      SAMPLES(plan_crop_resize)},
 };
 /* clang-format on */

@@ -140,29 +140,26 @@ static pippin_status resize_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum {
-    FLOATS = PIPPIN_PARAM_FLOAT,
-    SIZE = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING,
-    FACTOR = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SETTING,
-    NAME = PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING,
-    SWITCH = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING
-};
+enum { FLOATS = PIPPIN_PARAM_FLOAT, FACTOR = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SETTING };
 
 #define RESIZES(plan, ...) .variant = &(const resize_op){plan, {__VA_ARGS__}}, .infer = resize_infer, .run = resize_run
 
 static const pippin_op_def ops[] = {
     {"resize_bilinear",
-     {{"x", FLOATS}, {"target_size_height", SIZE}, {"target_size_width", SIZE}, {"sampling_mode", NAME}},
+     {{"x", FLOATS},
+      {"target_size_height", PIPPIN_INT_SETTING},
+      {"target_size_width", PIPPIN_INT_SETTING},
+      {"sampling_mode", PIPPIN_STRING_SETTING}},
      RESIZES(plan_target, .axes = 2)},
     {"resize_nearest_neighbor",
-     {{"x", FLOATS}, {"target_size_height", SIZE}, {"target_size_width", SIZE}},
+     {{"x", FLOATS}, {"target_size_height", PIPPIN_INT_SETTING}, {"target_size_width", PIPPIN_INT_SETTING}},
      RESIZES(plan_target, .axes = 2, PIPPIN_GRID_UNALIGN_CORNERS, NEAREST)},
     {"upsample_bilinear",
      {{"x", FLOATS},
       {"scale_factor_height", FACTOR},
       {"scale_factor_width", FACTOR},
-      {"align_corners", SWITCH},
-      {"half_pixel_centers", SWITCH}},
+      {"align_corners", PIPPIN_BOOL_SETTING},
+      {"half_pixel_centers", PIPPIN_BOOL_SETTING}},
      RESIZES(plan_factor, .axes = 2)},
     {"upsample_nearest_neighbor",
      {{"x", FLOATS}, {"scale_factor_height", FACTOR}, {"scale_factor_width", FACTOR}},
@@ -170,9 +167,9 @@ static const pippin_op_def ops[] = {
     {"resize",
      {{"x", PIPPIN_PARAM_NUMBER},
       {"shape", PIPPIN_PARAM_SIZES},
-      {"resized_dims", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR},
-      {"sampling_mode", NAME},
-      {"interpolation_mode", NAME}},
+      {"resized_dims", PIPPIN_ONE_SIZE},
+      {"sampling_mode", PIPPIN_STRING_SETTING},
+      {"interpolation_mode", PIPPIN_STRING_SETTING}},
      RESIZES(plan_shape, .axes = 0)},
 };
 

@@ -51,18 +51,19 @@ static pippin_status reverse_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-enum { NUMBER = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING };
-
 static const pippin_op_def ops[] = {
     {.name = "sliding_windows",
      .params = {{"x", PIPPIN_PARAM_ANY},
-                {"axis", NUMBER},
-                {"size", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR},
-                {"stride", NUMBER}},
+                {"axis", PIPPIN_INT_SETTING},
+                {"size", PIPPIN_ONE_SIZE},
+                {"stride", PIPPIN_INT_SETTING}},
      .infer = windows_infer,
      .run = windows_run},
     {.name = "reverse_sequence",
-     .params = {{"x", PIPPIN_PARAM_ANY}, {"seq_axis", NUMBER}, {"lengths", PIPPIN_PARAM_INT}, {"batch_axis", NUMBER}},
+     .params = {{"x", PIPPIN_PARAM_ANY},
+                {"seq_axis", PIPPIN_INT_SETTING},
+                {"lengths", PIPPIN_PARAM_INT},
+                {"batch_axis", PIPPIN_INT_SETTING}},
      .infer = reverse_infer,
      .run = reverse_run},
 };

@@ -87,24 +87,14 @@ static pippin_status update_run(pippin_op_call *call) {
     return PIPPIN_OK;
 }
 
-static const slicer by_index = {resolve_by_index}, by_size = {resolve_by_size}, reversed = {resolve_reversed};
+#define READS(resolve) .variant = &(const slicer){resolve}, .infer = read_infer, .run = read_slice
 
 static const pippin_op_def ops[] = {
-    {.name = "slice_by_index",
-     .params = {{"x", PIPPIN_PARAM_ANY}, PIPPIN_SLICE_PARAMS},
-     .variant = &by_index,
-     .infer = read_infer,
-     .run = read_slice},
+    {.name = "slice_by_index", .params = {{"x", PIPPIN_PARAM_ANY}, PIPPIN_SLICE_PARAMS}, READS(resolve_by_index)},
     {.name = "slice_by_size",
      .params = {{"x", PIPPIN_PARAM_ANY}, {"begin", PIPPIN_PARAM_SIZES}, {"size", PIPPIN_PARAM_SIZES}},
-     .variant = &by_size,
-     .infer = read_infer,
-     .run = read_slice},
-    {.name = "reverse",
-     .params = {{"x", PIPPIN_PARAM_ANY}, {"axes", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL}},
-     .variant = &reversed,
-     .infer = read_infer,
-     .run = read_slice},
+     READS(resolve_by_size)},
+    {.name = "reverse", .params = {{"x", PIPPIN_PARAM_ANY}, {"axes", PIPPIN_OPTIONAL_SIZES}}, READS(resolve_reversed)},
     {.name = "slice_update",
      .params = {{"x", PIPPIN_PARAM_ANY}, {"update", PIPPIN_PARAM_ANY}, PIPPIN_SLICE_PARAMS},
      .infer = update_infer,

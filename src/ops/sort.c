@@ -87,20 +87,18 @@ static pippin_status topk_results(pippin_op_call *call, const pippin_lanes *lane
     return pippin_set_result_shape(call, &shape);
 }
 
-enum { NUMBER = PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING, FLAG = PIPPIN_PARAM_BOOL | PIPPIN_PARAM_SETTING };
-
 static const pippin_op_def ops[] = {
     {.name = "argsort",
-     .params = {{"x", PIPPIN_PARAM_NUMBER}, {"axis", NUMBER}, {"ascending", FLAG}},
+     .params = {{"x", PIPPIN_PARAM_NUMBER}, {"axis", PIPPIN_INT_SETTING}, {"ascending", PIPPIN_BOOL_SETTING}},
      PIPPIN_LANE_OP(argsort_plan, argsort_results)},
     {.name = "topk",
      .params = {{"x", PIPPIN_PARAM_NUMBER},
-                {"axis", NUMBER},
-                {"ascending", FLAG},
-                {"k", NUMBER},
-                {"sort", FLAG}, /* Without it any order will do, so the sorted one does. */
-                {"return_indices", FLAG},
-                {"output_indices_dtype", PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING}},
+                {"axis", PIPPIN_INT_SETTING},
+                {"ascending", PIPPIN_BOOL_SETTING},
+                {"k", PIPPIN_INT_SETTING},
+                {"sort", PIPPIN_BOOL_SETTING}, /* Without it any order will do, so the sorted one does. */
+                {"return_indices", PIPPIN_BOOL_SETTING},
+                {"output_indices_dtype", PIPPIN_STRING_SETTING}},
      .outputs = -1,
      PIPPIN_LANE_OP(topk_plan, topk_results)},
 };

@@ -109,8 +109,8 @@ enum { ANY = PIPPIN_PARAM_ANY, SIZES = PIPPIN_PARAM_SIZES };
 /* clang-format off */
 #define BLOCKS_OUTSIDE {BATCH, BLOCK_ROW, BLOCK_COLUMN, CHANNEL, ROW, COLUMN}
 #define BLOCKS_INSIDE {BATCH, CHANNEL, BLOCK_ROW, BLOCK_COLUMN, ROW, COLUMN}
-#define DEPTH_OP(op, block, ...)                              \
-    {op, {{"x", ANY}, {block, SIZES | PIPPIN_PARAM_SCALAR}},  \
+#define DEPTH_OP(op, block, ...)                             \
+    {op, {{"x", ANY}, {block, SIZES | PIPPIN_PARAM_SCALAR}}, \
      .variant = &(const depth_op){__VA_ARGS__}, .infer = depth_infer, .run = depth_run}
 #define BATCH_OP(op, margins, to_space)                          \
     {op, {{"x", ANY}, {"block_shape", SIZES}, {margins, SIZES}}, \

@@ -199,8 +199,7 @@ static pippin_status cast_run(pippin_op_call *call) {
 enum {
     FLOATS = PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS,
     NUMBERS = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_ROWS,
-    COEFFICIENT = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SCALAR,
-    NAME = PIPPIN_PARAM_STRING | PIPPIN_PARAM_SETTING
+    COEFFICIENT = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_SCALAR
 };
 
 /* clang-format off */
@@ -237,7 +236,10 @@ static const pippin_op_def ops[] = {
     UNARY(tan, {"x", FLOATS}),
     UNARY(tanh, {"x", FLOATS}),
     UNARY(threshold, {"x", NUMBERS}, ALPHA),
-    {"cast", {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_ROWS}, {"dtype", NAME}}, .infer = cast_infer, .run = cast_run},
+    {"cast",
+     {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_ROWS}, {"dtype", PIPPIN_STRING_SETTING}},
+     .infer = cast_infer,
+     .run = cast_run},
 
     UNARY(clamped_relu, {"x", FLOATS}, ALPHA, BETA),
     UNARY(elu, {"x", FLOATS}, ALPHA),
@@ -252,7 +254,7 @@ static const pippin_op_def ops[] = {
     UNARY(softplus, {"x", FLOATS}),
     UNARY(softsign, {"x", FLOATS}),
     UNARY(thresholded_relu, {"x", FLOATS}, ALPHA),
-    {"gelu", {{"x", FLOATS}, {"mode", NAME}}, .infer = gelu_infer, .run = gelu_run},
+    {"gelu", {{"x", FLOATS}, {"mode", PIPPIN_STRING_SETTING}}, .infer = gelu_infer, .run = gelu_run},
     {.name = "prelu",
      .params = {{"x", PIPPIN_PARAM_FLOAT}, {"alpha", PIPPIN_PARAM_FLOAT}},
      .variant = &leaky_relu_op,

@@ -131,11 +131,11 @@ static const pippin_op_def ops[] = {
      .flags = PIPPIN_OP_VIEW,
      .infer = expand_dims_infer},
     {.name = "squeeze",
-     .params = {{"x", PIPPIN_PARAM_ANY}, {"axes", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_OPTIONAL}},
+     .params = {{"x", PIPPIN_PARAM_ANY}, {"axes", PIPPIN_OPTIONAL_SIZES}},
      .flags = PIPPIN_OP_VIEW,
      .infer = squeeze_infer},
     {.name = "flatten2d",
-     .params = {{"x", PIPPIN_PARAM_ANY}, {"axis", PIPPIN_PARAM_INT | PIPPIN_PARAM_SETTING}},
+     .params = {{"x", PIPPIN_PARAM_ANY}, {"axis", PIPPIN_INT_SETTING}},
      .flags = PIPPIN_OP_VIEW,
      .infer = flatten2d_infer},
 };

@@ -1,11 +1,11 @@
 #include "ops/walk.h"
 
-enum { TASK_COST = 1 << 15 }; /* Less work than this does not repay a hand-over to another thread. */
+#include <assert.h>
 
 typedef struct {
     pippin_compute alone;
     size_t count, per_task;
-    void (*task)(const void *context, const pippin_range *range);
+    pippin_range_task *task;
     const void *context;
 } shared_loop;
 
@@ -15,10 +15,10 @@ static void run_share(void *context, size_t index, int thread) {
     loop->task(loop->context, &(pippin_range){&loop->alone, begin, end, thread});
 }
 
-void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost,
-                     void (*task)(const void *context, const pippin_range *range), const void *context) {
+void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost, pippin_range_task *task,
+                     const void *context) {
     if (!count) return;
-    size_t per_task = cost <= 1 ? TASK_COST : cost >= TASK_COST ? 1 : TASK_COST / cost;
+    size_t per_task = pippin_max(PIPPIN_PARALLEL_WORK / pippin_max(cost, 1), 1);
     if (count < 2 * per_task || count < (size_t)pippin_pool_threads(compute->pool)) {
         task(context, &(pippin_range){compute, 0, count, 0});
         return;
@@ -26,6 +26,15 @@ void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost,
     shared_loop loop = {*compute, count, per_task, task, context};
     loop.alone.pool = NULL;
     pippin_pool_run(compute->pool, run_share, &loop, pippin_divide_up(count, per_task));
+}
+
+pippin_status pippin_parallel_rows(const pippin_op_call *call, const pippin_tensor *tensor, int inner_axes,
+                                   pippin_range_task *task) {
+    enum { ELEMENT_COST = 2 };
+    size_t count = pippin_count(tensor),
+           rows = pippin_shape_product(&tensor->shape, 0, tensor->shape.rank - inner_axes);
+    if (count) pippin_parallel(call->compute, rows, count / rows * ELEMENT_COST, task, call);
+    return PIPPIN_OK;
 }
 
 pippin_strides pippin_broadcast_strides(const pippin_shape *operand, int rank) {
@@ -83,6 +92,7 @@ void pippin_walk(const pippin_compute *compute, const pippin_shape *shape, const
         if (count) visit(context, &(pippin_span){.count = 1});
         return;
     }
+    assert(operands <= PIPPIN_MAX_WALKED);
     merged_walk walk = {.visit = visit, .context = context};
     for (int axis = shape->rank; axis-- > 0;) {
         if (shape->dims[axis] == 1) continue;

@@ -9,10 +9,15 @@ typedef struct {
     size_t begin, end;
     int thread;
 } pippin_range;
+typedef void pippin_range_task(const void *context, const pippin_range *range);
 
 /* Shares out `count` items, each worth about `cost` simple operations. */
-void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost,
-                     void (*task)(const void *context, const pippin_range *range), const void *context);
+void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost, pippin_range_task *task,
+                     const void *context);
+/* The last step of a row-wise op's `run`: shares out the rows of `tensor`, each made of its last `inner_axes`. The
+ * task's context is the call. */
+pippin_status pippin_parallel_rows(const pippin_op_call *call, const pippin_tensor *tensor, int inner_axes,
+                                   pippin_range_task *task);
 
 /* Elements between neighbours along each axis. */
 typedef struct {

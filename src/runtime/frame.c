@@ -1,6 +1,7 @@
 /* Making a frame, and setting up its next call. */
 #include "runtime/frame.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/buffer.h"
@@ -88,6 +89,7 @@ pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pi
 }
 
 void pippin_frame_force_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data) {
+    assert(input < frame->program->function->inputs.count);
     frame->tensors[input].shape = *shape;
     frame->inputs[input] = data;
 }
@@ -103,6 +105,7 @@ void pippin_frame_add_masks(pippin_frame *frame) {
 }
 
 void pippin_frame_set_state(pippin_frame *frame, size_t state, const pippin_tensor *tensor) {
+    assert(state < frame->program->function->states.count);
     frame->tensors[frame->program->function->inputs.count + state] = *tensor;
 }
 
@@ -111,6 +114,7 @@ void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const 
 }
 
 const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t output) {
+    assert(output < frame->program->function->outputs.count);
     return &frame->results[output].tensor;
 }
 

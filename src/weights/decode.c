@@ -1,5 +1,7 @@
 #include "weights/decode.h"
 
+#include <assert.h>
+
 #include "base/mapping.h"
 
 enum { MAX_PALETTE = 256 };
@@ -104,6 +106,7 @@ void pippin_decode_row(const pippin_matrix_tiles *tiles, const pippin_matrix_sou
 
 void pippin_decode_panel(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row, size_t first,
                          size_t n, float *out) {
+    assert(row < source->rows && first + n <= source->columns);
     size_t channels = pippin_min(source->rows - row, PIPPIN_PANEL);
     if (source->transposed) {
         if (channels < PIPPIN_PANEL) memset(out, 0, n * PIPPIN_PANEL * sizeof *out);

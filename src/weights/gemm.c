@@ -2,10 +2,7 @@
 
 #include "weights/decode.h"
 
-enum {
-    TASK_ROWS = 96,
-    MIN_PARALLEL_WORK = 1 << 17 /* Multiplications that are worth a barrier. */
-};
+enum { TASK_ROWS = 96, PRODUCTS_PER_OPERATION = 4 }; /* A vector unit does several at once. */
 
 typedef struct {
     const pippin_matrix_tiles *tiles;
@@ -39,6 +36,20 @@ void pippin_gemm_run(const pippin_compute *compute, const pippin_gemm *gemm) {
                    .gemm = gemm,
                    .b = {gemm->columns, gemm->depth, {PIPPIN_FP32, gemm->b}, .transposed = !gemm->transpose_b},
                    .panels = pippin_divide_up(gemm->columns, PIPPIN_PANEL)};
-    pippin_pool_run(outputs < MIN_PARALLEL_WORK / gemm->depth ? NULL : compute->pool, product_task, &job,
+    bool small = outputs < (size_t)PIPPIN_PARALLEL_WORK * PRODUCTS_PER_OPERATION / gemm->depth;
+    pippin_pool_run(small ? NULL : compute->pool, product_task, &job,
                     job.panels * pippin_divide_up(gemm->rows, TASK_ROWS));
+}
+
+void pippin_gemm_integers(const pippin_gemm *gemm) {
+    const uint32_t *a = (const uint32_t *)gemm->a, *b = (const uint32_t *)gemm->b;
+    for (size_t row = 0; row < gemm->rows; row++) {
+        for (size_t column = 0; column < gemm->columns; column++) {
+            uint32_t total = 0;
+            for (size_t k = 0; k < gemm->depth; k++)
+                total += a[gemm->transpose_a ? k * gemm->rows + row : row * gemm->depth + k] *
+                         b[gemm->transpose_b ? column * gemm->depth + k : k * gemm->columns + column];
+            ((uint32_t *)gemm->out)[row * gemm->columns + column] = total;
+        }
+    }
 }

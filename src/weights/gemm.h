@@ -16,5 +16,7 @@ typedef struct {
 
 /* Uses the pool, so a task may not call it. Needs no scratch. */
 void pippin_gemm_run(const pippin_compute *compute, const pippin_gemm *gemm);
+/* The same where the memory holds 32-bit integers, which wrap. */
+void pippin_gemm_integers(const pippin_gemm *gemm);
 
 #endif

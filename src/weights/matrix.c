@@ -264,3 +264,12 @@ pippin_status pippin_matrix_row(const pippin_compute *compute, const pippin_matr
         pippin_decode_row(tiles, source, row, 0, source->columns, out);
     return PIPPIN_OK;
 }
+
+pippin_footprint pippin_matrix_footprint(const pippin_matrix *matrix) {
+    const pippin_matrix_source *source = &matrix->source;
+    const pippin_panel_layout *layout = &matrix->packed.layout;
+    if (matrix->packed.panels)
+        return (pippin_footprint){pippin_panel_count(source) * layout->panel_bytes,
+                                  layout->format == PIPPIN_PANEL_INT16 ? 16 : 8};
+    return (pippin_footprint){pippin_dtype_bytes(source->data.dtype, source->rows * source->columns), 32};
+}

@@ -29,4 +29,12 @@ const pippin_matrix_source *pippin_matrix_describe(const pippin_matrix *matrix);
 pippin_status pippin_matrix_row(const pippin_compute *compute, const pippin_matrix *matrix, size_t row, float *out,
                                 pippin_error *err);
 
+/* What a product with a matrix reads and multiplies, for profiles. */
+typedef struct {
+    size_t bytes;
+    int product_bits; /* 8 or 16 for integers; 32 for floats. */
+} pippin_footprint;
+
+pippin_footprint pippin_matrix_footprint(const pippin_matrix *matrix); /* Once it is packed. */
+
 #endif

@@ -5,20 +5,20 @@
  * over it, and between them prefetch the next. */
 #include "weights/multiply.h"
 
+#include <assert.h>
+
 #include "weights/decode.h"
 #include "weights/packed.h"
 
 /* Tuning. None of these changes a result. */
 enum {
-    STREAMS = 2,                  /* Runs of memory that a thread reads side by side. */
-    PREFETCH_BYTES = 8192,        /* Down each stream. */
-    ROW_BLOCK_BYTES = 512 << 10,  /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
-    DECODED_ROWS = 192,           /* Rows that share the decoding of a matrix that is not packed. */
-    MIN_PARALLEL_WORK = 1 << 15,  /* Work is in weights, times the rows over ROWS_PER_READ. */
-    TASK_WORK = 1 << 21,          /* A thread gets several tasks only if each is this large, */
-    MAX_TASKS_PER_THREAD = 8,     /* since streams start cold. */
-    ROWS_PER_READ = 8,            /* Multiplying this many rows takes about as long as reading the weights. */
-    MIN_PARALLEL_INPUTS = 1 << 15 /* Fewer are rounded sooner than a barrier is passed. */
+    STREAMS = 2,                 /* Runs of memory that a thread reads side by side. */
+    PREFETCH_BYTES = 8192,       /* Down each stream. */
+    ROW_BLOCK_BYTES = 512 << 10, /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
+    DECODED_ROWS = 192,          /* Rows that share the decoding of a matrix that is not packed. */
+    TASK_WORK = 1 << 21,         /* A thread gets several tasks only if each has this much work, */
+    MAX_TASKS_PER_THREAD = 8,    /* since streams start cold. */
+    ROWS_PER_READ = 8,           /* Multiplying this many rows takes about as long as reading the weights. */
 };
 
 enum { LINE = 64, MAX_SUMS = DECODED_ROWS * PIPPIN_PANEL };
@@ -54,18 +54,6 @@ struct product {
     size_t panels, groups, block_rows;
 };
 
-/* Hands out scratch; with a NULL base it only counts. */
-typedef struct {
-    uint8_t *base;
-    size_t used;
-} carver;
-
-static void *carve(carver *scratch, size_t size) {
-    size_t at = scratch->used;
-    scratch->used += pippin_round_up(size, LINE);
-    return scratch->base ? scratch->base + at : NULL;
-}
-
 static input_form form_for(const pippin_matrix *matrix) {
     if (!matrix->packed.panels) return INPUT_FLOAT;
     return matrix->packed.layout.format == PIPPIN_PANEL_INT16 ? INPUT_INT16 : INPUT_INT8;
@@ -77,14 +65,14 @@ static size_t row_bytes(const inputs *x, input_form form) {
 }
 
 static inputs plan_inputs(const pippin_compute *compute, const float *const *floats, size_t rows,
-                          const pippin_projection *projections, size_t count, carver *scratch) {
+                          const pippin_projection *projections, size_t count, pippin_carver *scratch) {
     inputs x = {.kernels = &compute->kernels, .rows = rows, .floats = floats};
     for (size_t i = 0; i < count; i++) {
         x.columns = projections[i].matrix->source.columns;
         x.needed[form_for(projections[i].matrix)] = true;
     }
     for (input_form form = 0; form < INPUT_FLOAT; form++)
-        if (x.needed[form]) x.rounded[form] = carve(scratch, rows * row_bytes(&x, form));
+        if (x.needed[form]) x.rounded[form] = pippin_carve(scratch, rows * row_bytes(&x, form));
     return x;
 }
 
@@ -112,7 +100,7 @@ static void round_task(void *context, size_t task, int thread) {
 
 static void round_inputs(pippin_pool *pool, inputs *x) {
     if (!x->needed[INPUT_INT8] && !x->needed[INPUT_INT16]) return;
-    pippin_pool_run(x->rows * x->columns < MIN_PARALLEL_INPUTS ? NULL : pool, round_task, x,
+    pippin_pool_run(x->rows * x->columns < PIPPIN_PARALLEL_WORK ? NULL : pool, round_task, x,
                     pippin_divide_up(x->rows, x->kernels->matrix.tile_rows));
 }
 
@@ -255,9 +243,10 @@ static void run_product(pippin_pool *pool, product *job) {
     if (!job->panels) return;
     job->block_rows = choose_block_rows(x);
     size_t threads = (size_t)pippin_pool_threads(pool), weights = job->panels * PIPPIN_PANEL * x->columns;
+    /* Work is in weights, times the rows over ROWS_PER_READ. */
     size_t work = (job->mlp ? 2 : 1) * weights * pippin_divide_up(pippin_min(x->rows, job->block_rows), ROWS_PER_READ);
     size_t per_thread = threads == 1 ? 1 : pippin_min(work / threads / TASK_WORK, MAX_TASKS_PER_THREAD);
-    job->groups = work < MIN_PARALLEL_WORK ? 1 : pippin_min(threads * pippin_max(per_thread, 1), job->panels);
+    job->groups = work < PIPPIN_PARALLEL_WORK ? 1 : pippin_min(threads * pippin_max(per_thread, 1), job->panels);
     pippin_pool_run(pool, product_task, job, job->groups * pippin_divide_up(x->rows, job->block_rows));
 }
 
@@ -267,15 +256,16 @@ static void project(pippin_pool *pool, const inputs *x, const pippin_projection 
 
 size_t pippin_multiply_scratch(const pippin_compute *compute, size_t rows, const pippin_projection *projections,
                                size_t count) {
-    carver counter = {0};
+    pippin_carver counter = {0};
     plan_inputs(compute, NULL, rows, projections, count, &counter);
     return counter.used;
 }
 
 void pippin_multiply(const pippin_compute *compute, const float *const *x, size_t rows,
                      const pippin_projection *projections, size_t count, void *scratch) {
+    assert(count <= PIPPIN_MAX_PROJECTIONS);
     if (!rows) return;
-    inputs rounded = plan_inputs(compute, x, rows, projections, count, &(carver){scratch});
+    inputs rounded = plan_inputs(compute, x, rows, projections, count, &(pippin_carver){scratch});
     round_inputs(compute->pool, &rounded);
     project(compute->pool, &rounded, projections, count);
 }
@@ -286,12 +276,12 @@ typedef struct {
 } mlp_plan;
 
 static mlp_plan plan_mlp(const pippin_compute *compute, const float *const *x, size_t rows, const pippin_gated_mlp *mlp,
-                         carver *scratch) {
+                         pippin_carver *scratch) {
     mlp_plan plan = {.x = plan_inputs(compute, x, rows, (pippin_projection[]){{mlp->gate}, {mlp->up}}, 2, scratch)};
     if (form_for(mlp->down) != INPUT_INT8) {
-        plan.hidden_rows = carve(scratch, rows * sizeof *plan.hidden_rows);
+        plan.hidden_rows = pippin_carve(scratch, rows * sizeof *plan.hidden_rows);
         for (size_t row = 0; row < rows; row++) {
-            float *floats = carve(scratch, mlp->gate->source.rows * sizeof *floats);
+            float *floats = pippin_carve(scratch, mlp->gate->source.rows * sizeof *floats);
             if (plan.hidden_rows) plan.hidden_rows[row] = floats;
         }
     }
@@ -301,7 +291,7 @@ static mlp_plan plan_mlp(const pippin_compute *compute, const float *const *x, s
 }
 
 size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, const pippin_gated_mlp *mlp) {
-    carver counter = {0};
+    pippin_carver counter = {0};
     plan_mlp(compute, NULL, rows, mlp, &counter);
     return counter.used;
 }
@@ -309,7 +299,7 @@ size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, cons
 void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, size_t rows,
                           const pippin_gated_mlp *mlp, float *const *out, void *scratch) {
     if (!rows) return;
-    mlp_plan plan = plan_mlp(compute, x, rows, mlp, &(carver){scratch});
+    mlp_plan plan = plan_mlp(compute, x, rows, mlp, &(pippin_carver){scratch});
     round_inputs(compute->pool, &plan.x);
     run_product(compute->pool, &(product){.x = &plan.x,
                                           .parts = 1,

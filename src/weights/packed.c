@@ -1,6 +1,7 @@
 /* Writes the packed copy, and reads rows back from it. */
 #include "weights/packed.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdatomic.h>
 
@@ -197,6 +198,7 @@ void pippin_packed_fill(const pippin_compute *compute, const pippin_matrix_sourc
 
 void pippin_packed_row(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source,
                        const pippin_packed *packed, size_t row, float *out) {
+    assert(packed->lossless && row < source->rows);
     const pippin_panel_layout *layout = &packed->layout;
     const uint8_t *block = packed->panels + row / PIPPIN_PANEL * layout->panel_bytes + layout->header_bytes;
     size_t channel = row % PIPPIN_PANEL;

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "formats/package.h"
-#include "graph/print.h"
+#include "support/print.h"
 
 int main(int argc, char **argv) {
     if (argc != 2) return 2;

@@ -5,9 +5,6 @@
 
 #include "runtime/host.h"
 
-/* A frame with this many elements keeps the threads busy alone, and fewer in all do not repay a barrier. */
-enum { PARALLEL_ELEMENTS = 32 << 10 };
-
 /* The frames that want one step. */
 typedef struct {
     size_t at, count;
@@ -56,11 +53,11 @@ static pippin_status run_group(group *g, pippin_error *err) {
     return PIPPIN_OK;
 }
 
-/* The elements of a call that could be one task among others; else 0. */
+/* The elements of a call that could be one task among others; else 0. A large one keeps the threads busy alone. */
 static size_t task_elements(const pippin_op_call *call) {
     size_t count = call->out_count ? pippin_count(call->out) : 0;
     bool plain = !call->scratch_size && !(call->def->flags & (PIPPIN_OP_VIEW | PIPPIN_OP_BLOCKS | PIPPIN_OP_VOLATILE));
-    return plain && count < PARALLEL_ELEMENTS ? count : 0;
+    return plain && count < PIPPIN_PARALLEL_WORK ? count : 0;
 }
 
 static pippin_status run_step(pippin_frame *const *frames, size_t count, size_t at, pippin_error *err) {
@@ -72,7 +69,7 @@ static pippin_status run_step(pippin_frame *const *frames, size_t count, size_t 
     group g = {.at = at};
     for (size_t i = 0; i < count; i++) {
         pippin_op_call *call = &frames[i]->calls[at];
-        bool joins = step->def->run_calls || (elements >= PARALLEL_ELEMENTS && task_elements(call));
+        bool joins = step->def->run_calls || (elements >= PIPPIN_PARALLEL_WORK && task_elements(call));
         if (joins && pippin_step_is_wanted(frames[i], at))
             g.frames[g.count] = frames[i], g.calls[g.count++] = call;
         else

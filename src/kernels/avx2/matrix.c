@@ -1,13 +1,6 @@
 #include "kernels/avx2/matrix_primitives.h"
 
-enum {
-    TILE_VECTORS = 2,
-    TILE_ROWS = 4,
-    HELD_ROWS = 2,
-    FLOAT_ROWS = 6,
-    UNSIGNED_WEIGHTS = false,
-    NARROW_NIBBLE_SUMS = true
-};
+enum { AVX2_TILE };
 
 /* Stops the compiler from regrouping a chain of additions, which would keep more products alive than fit. */
 INLINE ints settled(ints sum) {

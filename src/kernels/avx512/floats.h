@@ -2,17 +2,11 @@
 #ifndef PIPPIN_KERNELS_AVX512_FLOATS_H
 #define PIPPIN_KERNELS_AVX512_FLOATS_H
 
-#include <immintrin.h>
-
 #define LANES 16
 #define AT_LEVEL(stem) stem##_avx512
-#include "kernels/floats_template.h"
+#define MM(name) _mm512_##name
+#include "kernels/x86_floats.h"
 
-INLINE floats splat(float x) { return _mm512_set1_ps(x); }
-INLINE floats fused(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
-INLINE floats larger(floats a, floats b) { return _mm512_max_ps(a, b); }
-INLINE floats smaller(floats a, floats b) { return _mm512_min_ps(a, b); }
-INLINE words nearest_integers(floats x) { return (words)_mm512_cvtps_epi32(x); }
 INLINE unsigned lanes_at_most(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_LE_OQ); }
 INLINE unsigned lanes_equal(floats a, floats b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
 INLINE floats pick(unsigned lanes, floats set, floats clear) { return _mm512_mask_blend_ps(lanes, clear, set); }
@@ -20,18 +14,8 @@ INLINE floats load_fp16(const void *from) { return _mm512_cvtph_ps(_mm256_loadu_
 INLINE void store_fp16(void *to, floats x) { _mm256_storeu_si256(to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)); }
 
 INLINE void transpose_lanes(floats rows[LANES]) {
-    floats pairs[LANES];
-    UNROLLED for (int i = 0; i < LANES; i += 2) {
-        pairs[i] = _mm512_unpacklo_ps(rows[i], rows[i + 1]);
-        pairs[i + 1] = _mm512_unpackhi_ps(rows[i], rows[i + 1]);
-    }
     floats fours[LANES];
-    UNROLLED for (int i = 0; i < LANES; i += 4) {
-        fours[i] = _mm512_shuffle_ps(pairs[i], pairs[i + 2], 0x44);
-        fours[i + 1] = _mm512_shuffle_ps(pairs[i], pairs[i + 2], 0xee);
-        fours[i + 2] = _mm512_shuffle_ps(pairs[i + 1], pairs[i + 3], 0x44);
-        fours[i + 3] = _mm512_shuffle_ps(pairs[i + 1], pairs[i + 3], 0xee);
-    }
+    transpose_fours(rows, fours);
     UNROLLED for (int i = 0; i < 4; i++) {
         floats top_even = _mm512_shuffle_f32x4(fours[i], fours[i + 4], 0x88);
         floats top_odd = _mm512_shuffle_f32x4(fours[i], fours[i + 4], 0xdd);

@@ -2,35 +2,10 @@
 
 #define LANES 16
 #include "kernels/matrix_lanes.h"
+#include "kernels/vnni.h"
 
-enum {
-    TILE_VECTORS = 2,
-    TILE_ROWS = 6,
-    HELD_ROWS = 6,
-    FLOAT_ROWS = 8,
-    UNSIGNED_WEIGHTS = true,
-    NARROW_NIBBLE_SUMS = false
-};
+enum { AVX512_TILE };
 
-/* Given the intrinsics, GCC 12 copies each sum to another register and back. They remain for builds that emulate the
- * instructions. Volatile keeps the order as written, which fits the registers. */
-#if defined(__AVX512VNNI__)
-#define DOT(name, sum, a, b) __asm__ volatile("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b))
-#else
-#define DOT(name, sum, a, b) ((sum) = (ints)_mm512_##name##_epi32((__m512i)(sum), (__m512i)(a), (__m512i)(b)))
-#endif
-
-INLINE ints dot_bytes(ints sum, ints weights, ints x) {
-    DOT(dpbusd, sum, weights, x);
-    return sum;
-}
-
-INLINE ints dot_shorts(ints sum, ints weights, ints x) {
-    DOT(dpwssd, sum, weights, x);
-    return sum;
-}
-
-INLINE ints dot_nibbles(ints sum, ints weights, ints x) { return dot_bytes(sum, weights, x); }
 INLINE ints look_up(ints tables, ints indices) { return (ints)_mm512_shuffle_epi8((__m512i)tables, (__m512i)indices); }
 
 INLINE floats multiply_add(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }

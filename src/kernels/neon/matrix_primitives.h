@@ -7,14 +7,7 @@
 #define LANES 4
 #include "kernels/matrix_lanes.h"
 
-enum {
-    TILE_VECTORS = 4,
-    TILE_ROWS = 4,
-    HELD_ROWS = 2,
-    FLOAT_ROWS = 5,
-    UNSIGNED_WEIGHTS = false,
-    NARROW_NIBBLE_SUMS = false
-};
+enum { NEON_TILE };
 
 /* Stops the compiler from running ahead with loads and products, of which more would be alive than fit. */
 INLINE ints settled(ints sum) {

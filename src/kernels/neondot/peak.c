@@ -2,7 +2,7 @@
 
 enum { CHAINS = 16 };
 
-INLINE words dot(words sum, words a, words b) {
+INLINE ints dot_nibbles(ints sum, ints a, ints b) {
     __asm__ volatile("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
 }

@@ -2,14 +2,7 @@
 #define LANES 4
 #include "kernels/matrix_lanes.h"
 
-enum {
-    TILE_VECTORS = 4,
-    TILE_ROWS = 2,
-    HELD_ROWS = 2,
-    FLOAT_ROWS = 2,
-    UNSIGNED_WEIGHTS = false,
-    NARROW_NIBBLE_SUMS = false
-};
+enum { SCALAR_TILE };
 
 #define EACH_LANE for (int i = 0; i < LANES; i++)
 

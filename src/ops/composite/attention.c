@@ -151,7 +151,6 @@ static void demand_keys(const pippin_op_call *call, pippin_demand *demand) {
 enum {
     FLOATS = PIPPIN_PARAM_FLOAT,
     CACHE = FLOATS | PIPPIN_PARAM_STATE,
-    INDEX = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR,
     BITS = PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL
 };
 
@@ -177,9 +176,9 @@ static const pippin_op_def ops[] = {
       {"mask", FLOATS | PIPPIN_PARAM_OPTIONAL},
       {"scanned", BITS},
       {"scale", FLOATS | PIPPIN_PARAM_SCALAR},
-      {"key_layer", INDEX},
-      {"value_layer", INDEX},
-      {"length", INDEX | PIPPIN_PARAM_OPTIONAL}},
+      {"key_layer", PIPPIN_ONE_SIZE},
+      {"value_layer", PIPPIN_ONE_SIZE},
+      {"length", PIPPIN_ONE_SIZE | PIPPIN_PARAM_OPTIONAL}},
      PIPPIN_OP_COMPOSITE | PIPPIN_OP_VOLATILE | PIPPIN_OP_PAGED,
      ATTENTION_FUNCTIONS},
 };

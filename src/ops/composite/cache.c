@@ -4,9 +4,8 @@
 #include "graph/rewrite.h"
 #include "kernels/attention.h"
 #include "ops/composite/attention.h"
-#include "ops/composite/rows.h"
-#include "ops/operands.h"
 #include "ops/state.h"
+#include "ops/walk.h"
 
 enum { STATE, X, LAYER, BEGIN, END };
 
@@ -48,12 +47,13 @@ static pippin_status infer(pippin_op_call *call) {
                           pippin_shape_format(&call->in[STATE]->shape).text);
 }
 
-static void store_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void store_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     pippin_cache_layout layout;
     if (pippin_cache_locate(call, STATE, LAYER, &layout) != PIPPIN_OK) return;
     size_t first_slot = pippin_cache_bound(&layout, *pippin_ints(call->in[BEGIN]));
     pippin_tensor state = *call->in[STATE];
-    for (size_t row = begin; row < end; row++) {
+    for (size_t row = range->begin; row < range->end; row++) {
         size_t slot = first_slot + row;
         if (state.paged) {
             state.data = (char *)state.paged->pages[slot / PIPPIN_PAGE_TOKENS] + state.paged->offset;
@@ -73,8 +73,7 @@ static pippin_status run(pippin_op_call *call) {
     if (paged && rows && (begin < paged->begin || begin + rows > paged->end))
         return pippin_op_fail(call, "it writes slots %zu up to %zu for the tokens from %zu up to %zu", begin,
                               begin + rows, paged->begin, paged->end);
-    pippin_for_rows(call, call->in[X], 2, store_rows);
-    return PIPPIN_OK;
+    return pippin_parallel_rows(call, call->in[X], 2, store_rows);
 }
 
 /* Entry `index` of a vector of bounds. Exporters join it from scalars, and taking the same scalar for keys and values
@@ -204,15 +203,13 @@ static void lower(pippin_builder *builder, pippin_node *node) {
     pippin_node_remove(builder->function, node);
 }
 
-enum { INDEX = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR };
-
 static const pippin_op_def ops[] = {
     {"cache_write",
      {{"input", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STATE},
       {"x", PIPPIN_PARAM_FLOAT},
-      {"layer", INDEX},
-      {"begin", INDEX},
-      {"end", INDEX}},
+      {"layer", PIPPIN_ONE_SIZE},
+      {"begin", PIPPIN_ONE_SIZE},
+      {"end", PIPPIN_ONE_SIZE}},
      PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES | PIPPIN_OP_PAGED,
      .infer = infer,
      .run = run,

@@ -1,8 +1,7 @@
 /* columns(x, begin, end) is a slice of the last axis. Unlike MIL's slices it is row-wise, so demand passes through. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
-#include "ops/composite/rows.h"
-#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum { X, BEGIN, END };
 
@@ -16,17 +15,15 @@ static pippin_status infer(pippin_op_call *call) {
     return pippin_set_result_shape(call, &shape);
 }
 
-static void copy_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void copy_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     size_t stride = pippin_shape_from_end(&call->in[X]->shape, 1), width = pippin_shape_from_end(&call->out->shape, 1);
-    for (size_t row = begin; row < end; row++)
+    for (size_t row = range->begin; row < range->end; row++)
         pippin_copy_words(call->out->data, row * width, call->in[X]->data,
                           row * stride + (size_t)*pippin_ints(call->in[BEGIN]), width);
 }
 
-static pippin_status run(pippin_op_call *call) {
-    pippin_for_rows(call, call->out, 1, copy_rows);
-    return PIPPIN_OK;
-}
+static pippin_status run(pippin_op_call *call) { return pippin_parallel_rows(call, call->out, 1, copy_rows); }
 
 /* Only slices of a projection's heads, which is how a gated attention parts its queries from their gates. */
 static void fuse(pippin_builder *builder, pippin_node *node) {
@@ -41,11 +38,9 @@ static void fuse(pippin_builder *builder, pippin_node *node) {
     }
 }
 
-enum { BOUND = PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR };
-
 static const pippin_op_def ops[] = {
     {"columns",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"begin", BOUND}, {"end", BOUND}},
+     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"begin", PIPPIN_ONE_SIZE}, {"end", PIPPIN_ONE_SIZE}},
      PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .run = run,

@@ -136,7 +136,7 @@ static const pippin_op_def ops[] = {
       {"biases", FLOATS},
       {"gain", FLOATS},
       {"epsilon", FLOATS | PIPPIN_PARAM_SCALAR},
-      {"key_heads", PIPPIN_PARAM_SIZES | PIPPIN_PARAM_SCALAR},
+      {"key_heads", PIPPIN_ONE_SIZE},
       {"history", FLOATS | PIPPIN_PARAM_OPTIONAL},
       {"state", FLOATS | PIPPIN_PARAM_OPTIONAL},
       {"length", SELECTS | PIPPIN_PARAM_SCALAR},

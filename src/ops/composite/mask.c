@@ -5,8 +5,7 @@
 #include "graph/match.h"
 #include "kernels/attention.h"
 #include "ops/composite/attention.h"
-#include "ops/composite/rows.h"
-#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum { MASK, POSITIONS };
 
@@ -76,11 +75,12 @@ static pippin_status infer(pippin_op_call *call) {
     return pippin_set_result(call, 0, false, &PIPPIN_SHAPE((int64_t)rows, (int64_t)pippin_mask_row_size(keys) / 4));
 }
 
-static void scan_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void scan_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     const pippin_tensor *mask = call->in[MASK], *positions = call->in[POSITIONS];
     size_t keys = pippin_shape_from_end(&mask->shape, 1), size = pippin_mask_row_size(keys);
     size_t stride = pippin_count(mask) == keys ? 0 : keys;
-    for (size_t row = begin; row < end; row++) {
+    for (size_t row = range->begin; row < range->end; row++) {
         int64_t seen = positions ? (int64_t)pippin_ints(positions)[row] + 1 : (int64_t)keys;
         pippin_mask_row *out = memset((char *)call->out->data + row * size, 0, size);
         if (seen <= 0) continue;
@@ -96,8 +96,7 @@ static void scan_rows(const pippin_op_call *call, size_t begin, size_t end) {
 static pippin_status run(pippin_op_call *call) {
     /* The mask is the measure of the work, unless it is one row for all. */
     bool shared = pippin_count(call->in[MASK]) == (size_t)pippin_shape_from_end(&call->in[MASK]->shape, 1);
-    pippin_for_rows(call, shared ? call->out : call->in[MASK], 1, scan_rows);
-    return PIPPIN_OK;
+    return pippin_parallel_rows(call, shared ? call->out : call->in[MASK], 1, scan_rows);
 }
 
 static const pippin_op_def ops[] = {

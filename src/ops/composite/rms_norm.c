@@ -3,9 +3,8 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
-#include "ops/composite/rows.h"
 #include "ops/composites.h"
-#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum { X, GAIN, EPSILON };
 
@@ -23,19 +22,17 @@ static pippin_status infer(pippin_op_call *call) {
     return pippin_infer_like_first(call);
 }
 
-static void norm_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void norm_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     size_t width = pippin_shape_from_end(&call->out->shape, 1);
     const float *gain = call->in[GAIN] ? pippin_floats(call->in[GAIN]) : NULL;
-    for (size_t row = begin; row < end; row++)
+    for (size_t row = range->begin; row < range->end; row++)
         call->compute->kernels.vector.rms_norm(pippin_floats(call->in[X]) + row * width, gain,
                                                *pippin_floats(call->in[EPSILON]),
                                                pippin_floats(call->out) + row * width, width);
 }
 
-static pippin_status run(pippin_op_call *call) {
-    pippin_for_rows(call, call->out, 1, norm_rows);
-    return PIPPIN_OK;
-}
+static pippin_status run(pippin_op_call *call) { return pippin_parallel_rows(call, call->out, 1, norm_rows); }
 
 static pippin_value *match_square(const pippin_value *value) {
     double exponent;

@@ -2,9 +2,8 @@
  * of cos and sin, which broadcast over the other axes. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
-#include "ops/composite/rows.h"
 #include "ops/composites.h"
-#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum { X, COS, SIN };
 
@@ -46,13 +45,14 @@ static size_t angle_row(const pippin_shape *x, const pippin_shape *angles, size_
     return found;
 }
 
-static void rotate_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void rotate_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     const pippin_shape *shape = &call->out->shape, *angles = &call->in[COS]->shape;
     size_t width = pippin_shape_from_end(shape, 1), turned = pippin_shape_from_end(angles, 1);
     size_t sharing = pippin_shape_from_end(angles, 2) == 1 ? pippin_shape_from_end(shape, 2) : 1; /* A token's heads. */
-    for (size_t row = begin; row < end;) {
+    for (size_t row = range->begin; row < range->end;) {
         size_t at = angle_row(shape, angles, row) * turned;
-        for (size_t stop = pippin_min(end, (row / sharing + 1) * sharing); row < stop; row++) {
+        for (size_t stop = pippin_min(range->end, (row / sharing + 1) * sharing); row < stop; row++) {
             const float *x = pippin_floats(call->in[X]) + row * width;
             float *out = pippin_floats(call->out) + row * width;
             call->compute->kernels.vector.rope(x, pippin_floats(call->in[COS]) + at, pippin_floats(call->in[SIN]) + at,
@@ -62,10 +62,7 @@ static void rotate_rows(const pippin_op_call *call, size_t begin, size_t end) {
     }
 }
 
-static pippin_status rope_run(pippin_op_call *call) {
-    pippin_for_rows(call, call->out, 1, rotate_rows);
-    return PIPPIN_OK;
-}
+static pippin_status rope_run(pippin_op_call *call) { return pippin_parallel_rows(call, call->out, 1, rotate_rows); }
 
 /* The x of (-second half of x, first half of x). */
 static pippin_value *match_turned_halves(const pippin_node *joined) {

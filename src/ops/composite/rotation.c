@@ -3,9 +3,8 @@
 
 #include "graph/match.h"
 #include "graph/rewrite.h"
-#include "ops/composite/rows.h"
 #include "ops/composites.h"
-#include "ops/operands.h"
+#include "ops/walk.h"
 
 enum { POSITIONS, FREQUENCIES, LIMIT };
 
@@ -38,17 +37,15 @@ static void fill_row(int32_t position, const float *frequencies, size_t half, fl
     }
 }
 
-static void fill_rows(const pippin_op_call *call, size_t begin, size_t end) {
+static void fill_rows(const void *context, const pippin_range *range) {
+    const pippin_op_call *call = context;
     size_t half = pippin_count(call->in[FREQUENCIES]);
-    for (size_t row = begin; row < end; row++)
+    for (size_t row = range->begin; row < range->end; row++)
         fill_row(pippin_ints(call->in[POSITIONS])[row], pippin_floats(call->in[FREQUENCIES]), half,
                  pippin_floats(&call->out[0]) + 2 * half * row, pippin_floats(&call->out[1]) + 2 * half * row);
 }
 
-static pippin_status run(pippin_op_call *call) {
-    pippin_for_rows(call, call->out, 1, fill_rows);
-    return PIPPIN_OK;
-}
+static pippin_status run(pippin_op_call *call) { return pippin_parallel_rows(call, call->out, 1, fill_rows); }
 
 /* In fp16, positions merge from 2,048 on and angles are coarse long before. So the results are looked up in tables. */
 static void lower(pippin_builder *builder, pippin_node *node) {

@@ -1,7 +1,6 @@
 #include "tasks/bench/cost.h"
 
 #include "kernels/attention.h"
-#include "weights/footprint.h"
 
 static void add_product(pippin_cost *cost, const pippin_matrix *matrix, double rows) {
     const pippin_matrix_source *source = pippin_matrix_describe(matrix);

@@ -6,7 +6,6 @@
 #include "backends/cpu/cpu.h"
 #include "base/clock.h"
 #include "base/pages.h"
-#include "kernels/peak.h"
 #include "pippin/bench.h"
 #include "runtime/runtime.h"
 
@@ -58,8 +57,8 @@ static double best_rate(trial *t, pippin_task *task, int trials, size_t amount_p
 }
 
 pippin_status pippin_limits_measure(const pippin_compute *compute, pippin_limits *out, pippin_error *err) {
-    trial t = {pippin_peak_kernels_select(compute->kernels.level), compute->pool,
-               (size_t)pippin_pool_threads(compute->pool) * TASKS_PER_THREAD, pippin_pages_alloc(MEMORY_BYTES, true)};
+    trial t = {compute->kernels.peak, compute->pool, (size_t)pippin_pool_threads(compute->pool) * TASKS_PER_THREAD,
+               pippin_pages_alloc(MEMORY_BYTES, true)};
     if (!t.memory) return pippin_fail(err, PIPPIN_ERR_NOMEM, "measuring the bandwidth needs 1 GiB of free memory");
     /* An odd number of lines in a run, so that streams do not all fall into the same sets of a cache. */
     size_t lines = PIPPIN_PEAK_LINE << (PIPPIN_STREAM_TRIALS - 1);

@@ -158,7 +158,7 @@ static void a_mac_counts_all_but_its_efficiency_cores(void **state) {
 
 static size_t memory_with(const char *groups, const char *const *files) {
     char *root = system_with(groups, files);
-    size_t bytes = pippin_container_memory_under(root);
+    size_t bytes = pippin_container_memory(root);
     scratch_remove(root);
     return bytes;
 }

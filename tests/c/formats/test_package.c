@@ -2,9 +2,9 @@
 #include "base/file.h"
 #include "formats/blob.h"
 #include "formats/package.h"
-#include "graph/print.h"
 #include "support/check.h"
 #include "support/files.h"
+#include "support/print.h"
 
 #define TINY PIPPIN_TEST_DATA "/tiny.mlpackage"
 #define MANIFEST "Manifest.json"

@@ -1,5 +1,5 @@
 /* A peak loop that skipped work, or claimed more than it did, would inflate the limits. */
-#include "kernels/peak.h"
+#include "kernels/kernels.h"
 #include "support/check.h"
 
 static void every_level_does_the_work_that_it_claims(void **state) {
@@ -9,7 +9,7 @@ static void every_level_does_the_work_that_it_claims(void **state) {
     for (uint32_t i = 0; i < WORDS; i++) memory[i] = i + 1;
     for (pippin_cpu_level level = 0; level < PIPPIN_CPU_LEVEL_COUNT; level++) {
         if (!pippin_cpu_supports(level)) continue;
-        const pippin_peak_kernels *peak = pippin_peak_kernels_select(level);
+        const pippin_peak_kernels *peak = pippin_kernels_select(level).peak;
         assert_int_equal(peak->read((const uint8_t *)memory, RUN, STREAMS), WORDS * (WORDS + 1) / 2);
         /* Each product is 1, and some levels keep two 16-bit sums in a word. */
         uint32_t sums = peak->int8(ROUNDS);

@@ -3,7 +3,7 @@
 
 #include "base/dtype.h"
 #include "kernels/fixture.h"
-#include "kernels/vector.h"
+#include "kernels/kernels.h"
 
 enum { LONGEST_SHORT_ROW = 67 };
 
@@ -222,7 +222,7 @@ static int run(void) {
         cmocka_unit_test(reductions_match_double_precision),
         cmocka_unit_test(argmax_finds_the_first_largest),
     };
-    kernels = pippin_vector_kernels_select(level);
+    kernels = pippin_kernels_select(level).vector;
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
 

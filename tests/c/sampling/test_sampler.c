@@ -1,6 +1,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "kernels/kernels.h"
 #include "sampling/sampler.h"
 #include "support/check.h"
 
@@ -170,7 +171,7 @@ static void bad_logits_and_options_are_errors(void **state) {
 int main(void) {
     pippin_cpu_level level;
     if (pippin_cpu_choose(&level, NULL) != PIPPIN_OK) return 1;
-    kernels = pippin_vector_kernels_select(level);
+    kernels = pippin_kernels_select(level).vector;
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(greedy_takes_the_first_best_and_a_tiny_temperature_is_safe),
         cmocka_unit_test(filters_keep_what_they_should),

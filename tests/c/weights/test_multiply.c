@@ -1,7 +1,6 @@
 #include <math.h>
 
 #include "support/matrices.h"
-#include "weights/footprint.h"
 #include "weights/gemm.h"
 #include "weights/packed.h"
 

@@ -1,7 +1,7 @@
 /* One op of any kind, on operands of any shape, type and value. The input starts with the op's name. */
+#include "ops/op.h"
 #include "graphs.h"
 #include "ops/composite/attention.h"
-#include "ops/registry.h"
 #include "support/check.h"
 
 enum { MAX_MEMBERS = 3, MAX_RESULTS = 4, MAX_TRIED_RANK = 5 };
@@ -84,12 +84,15 @@ static void run(const uint8_t *data, size_t size) {
 
 static void seed(void) {
     uint64_t state = 1;
-    for (size_t i = 0; pippin_op_at(i / 8); i++) {
-        uint8_t bytes[128];
-        for (size_t at = 0; at < sizeof bytes; at++) bytes[at] = (uint8_t)(random_next(&state) % (i % 2 ? 256 : 12));
-        memcpy(bytes, pippin_op_at(i / 8)->name, strlen(pippin_op_at(i / 8)->name) + 1);
-        fuzz_seed(bytes, sizeof bytes);
-    }
+    const pippin_op_family *family;
+    for (size_t index = 0; (family = pippin_op_family_at(index, &(const char *){NULL})); index++)
+        for (size_t i = 0; i < 8 * family->count; i++) {
+            uint8_t bytes[128];
+            for (size_t at = 0; at < sizeof bytes; at++)
+                bytes[at] = (uint8_t)(random_next(&state) % (i % 2 ? 256 : 12));
+            memcpy(bytes, family->ops[i / 8].name, strlen(family->ops[i / 8].name) + 1);
+            fuzz_seed(bytes, sizeof bytes);
+        }
 }
 
 const fuzz_target fuzz_op = {"op", run, seed};

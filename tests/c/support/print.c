@@ -1,4 +1,4 @@
-#include "graph/print.h"
+#include "support/print.h"
 
 #include <inttypes.h>
 
@@ -58,7 +58,7 @@ static bool in_one_tuple(const pippin_node *node, size_t first) {
     return first + 1 < node->arg_count && !strcmp(node->args[first].name, node->args[first + 1].name);
 }
 
-void pippin_print_node(pippin_buffer *out, const pippin_node *node) {
+static void print_node(pippin_buffer *out, const pippin_node *node) {
     for (size_t i = 0; i < node->output_count; i++) {
         print_declaration(out, node->outputs[i]);
         pippin_buffer_add_text(out, i + 1 < node->output_count ? ", " : " = ");
@@ -92,7 +92,7 @@ void pippin_print_function(pippin_buffer *out, const pippin_function *function) 
     pippin_buffer_add_text(out, ") {\n");
     for (const pippin_node *node = function->first; node; node = node->next) {
         pippin_buffer_add_text(out, "    ");
-        pippin_print_node(out, node);
+        print_node(out, node);
         pippin_buffer_add_byte(out, '\n');
         for (size_t i = 0; i < node->block_count; i++) pippin_print_function(out, &node->blocks[i]);
     }
