@@ -43,7 +43,7 @@ bool pippin_map_put(pippin_map *map, const void *key, size_t size, void *value) 
     uint64_t hash = pippin_hash(PIPPIN_HASH_START, key, size);
     entry *slot = find(map, hash, key, size);
     map->count += !slot->value;
-    *slot = (entry){hash, key, size, value};
+    *slot = (entry){.hash = hash, .key = key, .size = size, .value = value};
     return true;
 }
 

@@ -58,7 +58,7 @@ static bool close_blocks(closure *c, pippin_node *node) {
 }
 
 pippin_status pippin_blocks_close(pippin_graph *graph, pippin_node *node, uint32_t first_inner, pippin_error *err) {
-    closure c = {graph, first_inner};
+    closure c = {.graph = graph, .first_inner = first_inner};
     bool closed = close_blocks(&c, node);
     pippin_buffer_free(&c.captured);
     pippin_map_free(&c.inner);

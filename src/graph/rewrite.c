@@ -7,7 +7,7 @@ static pippin_value *current(pippin_value *value) {
 
 pippin_status pippin_rewrite(pippin_graph *graph, pippin_function *function, pippin_rule *rule, void *context,
                              pippin_error *err) {
-    pippin_builder builder = {graph, function};
+    pippin_builder builder = {.graph = graph, .function = function};
     for (pippin_node *node = function->first, *next; node && !builder.failed; node = next) {
         next = node->next;
         for (size_t i = 0; i < node->arg_count; i++) node->args[i].value = current(node->args[i].value);

@@ -67,7 +67,7 @@ static void recur(const pippin_delta_rows *p) {
     for (; p->rows == 1 && column + wide <= width; column += wide) run_strip(p, (strip){column, WIDE, LANES}, 1);
     for (; column + narrow <= width; column += narrow) run_strip(p, (strip){column, NARROW, LANES}, p->rows);
     for (; column < width; column += LANES)
-        run_strip(p, (strip){column, 1, pippin_min(LANES, width - column)}, p->rows);
+        run_strip(p, (strip){.column = column, .registers = 1, .count = pippin_min(LANES, width - column)}, p->rows);
 }
 
 const pippin_delta_tiles AT_LEVEL(pippin_delta_tiles) = {convolve, recur};

@@ -115,7 +115,7 @@ static void binary_span(const void *context, const pippin_span *span) {
 static pippin_status binary_run(pippin_op_call *call) {
     const binary_op *op = call->def->variant;
     const pippin_vector_kernels *kernels = &call->compute->kernels.vector;
-    binary_job job = {{call->in[0]->data, call->in[1]->data}, call->out->data, op->ints};
+    binary_job job = {.operands = {call->in[0]->data, call->in[1]->data}, .out = call->out->data, .loop = op->ints};
     if (pippin_is_float(call->in[0])) {
         job.loop = op->floats;
         job.kernel = op == &add_op ? kernels->add : op == &mul_op ? kernels->mul : NULL;

@@ -56,7 +56,7 @@ static pippin_status plan_window(const pippin_op_call *call, int index, int pad_
 static pippin_status plan_shapes(const pippin_op_call *call, const pippin_shape *x, const pippin_shape *weight,
                                  int32_t groups, convolution *plan) {
     int pad_type, spatial = x->rank - 2;
-    *plan = (convolution){call, .result = *x};
+    *plan = (convolution){.call = call, .result = *x};
     PIPPIN_TRY(pippin_check_length(call, BIAS, (size_t)weight->dims[0]));
     PIPPIN_TRY(pippin_check_length(call, STRIDES, (size_t)spatial));
     PIPPIN_TRY(pippin_check_length(call, DILATIONS, (size_t)spatial));
@@ -209,7 +209,7 @@ static pippin_status plan_patches(const pippin_op_call *call, patch_job *job) {
     job->patch_bytes = pippin_round_up(plan->tile * plan->depth * sizeof(float), 64);
     job->pointer_bytes = pippin_round_up(2 * plan->tile * sizeof(float *), 64);
     size_t product_bytes =
-        pippin_multiply_scratch(call->compute, plan->tile, &(pippin_projection){call->in[WEIGHT]->matrix}, 1);
+        pippin_multiply_scratch(call->compute, plan->tile, &(pippin_projection){.matrix = call->in[WEIGHT]->matrix}, 1);
     job->bytes_per_thread = job->patch_bytes + job->pointer_bytes + pippin_round_up(product_bytes, 64);
     return PIPPIN_OK;
 }
@@ -272,10 +272,10 @@ static void multiply_patches(const void *context, const pippin_range *range) {
     char *scratch = (char *)call->scratch + job->bytes_per_thread * (size_t)range->thread;
     const float **in = (const float **)(scratch + job->patch_bytes);
     float **out = (float **)(in + plan->tile);
-    pippin_projection projection = {call->in[WEIGHT]->matrix, call->in[BIAS] ? pippin_floats(call->in[BIAS]) : NULL,
-                                    out};
+    pippin_projection projection = {
+        .matrix = call->in[WEIGHT]->matrix, .bias = call->in[BIAS] ? pippin_floats(call->in[BIAS]) : NULL, .out = out};
     for (size_t i = range->begin; i < range->end; i++) {
-        patch_tile tile = {plan, i * plan->tile, (float *)scratch};
+        patch_tile tile = {.plan = plan, .first_row = i * plan->tile, .patches = (float *)scratch};
         size_t rows = pippin_min(plan->tile, job->rows - tile.first_row);
         for (size_t row = 0; row < rows; row++) {
             in[row] = tile.patches + row * plan->depth;
@@ -292,7 +292,7 @@ static pippin_status patch_run(pippin_op_call *call) {
     if (job.shares_tiles)
         pippin_parallel(call->compute, job.plan.tiles, job.plan.tile * job.plan.depth, multiply_patches, &job);
     else
-        multiply_patches(&job, &(pippin_range){call->compute, 0, job.plan.tiles});
+        multiply_patches(&job, &(pippin_range){.compute = call->compute, .begin = 0, .end = job.plan.tiles});
     return PIPPIN_OK;
 }
 

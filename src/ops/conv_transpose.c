@@ -54,7 +54,7 @@ static pippin_status plan_transposition(const pippin_op_call *call, transpositio
     if (groups < 1 || groups > x->dims[1] || x->dims[1] % groups || x->dims[1] != weight->dims[0])
         return pippin_op_fail(call, "a weight of shape %s does not fit x of shape %s in %d groups",
                               pippin_shape_format(weight).text, pippin_shape_format(x).text, groups);
-    *plan = (transposition){call,
+    *plan = (transposition){.call = call,
                             .result = *x,
                             .groups = (size_t)groups,
                             .inputs = (size_t)(x->dims[1] / groups),

@@ -188,8 +188,8 @@ static pippin_status plan_lookup(const pippin_op_call *call, const pippin_shape 
 static pippin_status plan_dense_lookup(const pippin_op_call *call, lookup *plan) {
     if (!call->in[LISTED_SHAPE]) return plan_lookup(call, &call->in[INDICES]->shape, plan);
     size_t entries = pippin_count(call->in[LUT]);
-    *plan = (lookup){call,
-                     {pippin_palette_index_type(entries), call->in[INDICES]->data},
+    *plan = (lookup){.call = call,
+                     .indices = {pippin_palette_index_type(entries), call->in[INDICES]->data},
                      .entries = entries,
                      .width = 1,
                      .inner = 1};

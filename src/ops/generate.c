@@ -138,8 +138,8 @@ enum {
 };
 
 static const pippin_op_def ops[] = {
-    {"shape", {{"x", MEASURED}}, .infer = shape_infer, .run = shape_run},
-    {"fill", {{"shape", PIPPIN_PARAM_SIZES}, {"value", VALUE}}, .infer = fill_infer, .run = fill_run},
+    {.name = "shape", .params = {{"x", MEASURED}}, .infer = shape_infer, .run = shape_run},
+    {.name = "fill", .params = {{"shape", PIPPIN_PARAM_SIZES}, {"value", VALUE}}, .infer = fill_infer, .run = fill_run},
     {"fill_like", {{"ref_tensor", MEASURED}, {"value", VALUE}}, .infer = fill_like_infer, .run = fill_run},
     {"range_1d", {{"start", BOUND}, {"end", BOUND}, {"step", BOUND}}, .infer = range_infer, .run = range_run},
     {.name = "one_hot",

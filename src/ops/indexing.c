@@ -178,7 +178,7 @@ static void decode_rows(const void *context, const pippin_range *range) {
 static pippin_status gather_run(pippin_op_call *call) {
     const pippin_tensor *x = call->in[DATA];
     if (!pippin_count(call->out)) return PIPPIN_OK;
-    if (!x->matrix) return addressing_of(call)->visit(call, &(mover){x->data, call->out->data});
+    if (!x->matrix) return addressing_of(call)->visit(call, &(mover){.addressed = x->data, .dense = call->out->data});
     pippin_around table = pippin_around_axis(&x->shape, 0);
     size_t count = pippin_count(call->in[INDICES]), row;
     for (size_t i = 0; i < count; i++) PIPPIN_TRY(read_index(call, i, table.size, &row));
@@ -217,7 +217,7 @@ static pippin_status scatter_infer(pippin_op_call *call) {
 
 static pippin_status scatter_run(pippin_op_call *call) {
     const pippin_tensor *updates = call->in[addressing_of(call)->updates];
-    mover job = {call->out->data, updates->data, true};
+    mover job = {.addressed = call->out->data, .dense = updates->data, .scatters = true};
     PIPPIN_TRY(read_mode(call, &job.combine));
     pippin_copy_words(call->out->data, 0, call->in[DATA]->data, 0, pippin_count(call->out));
     return pippin_count(updates) ? addressing_of(call)->visit(call, &job) : PIPPIN_OK;

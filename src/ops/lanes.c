@@ -30,7 +30,7 @@ typedef struct {
 static pippin_status plan_job(const pippin_op_call *call, lane_job *job) {
     const pippin_lane_op *op = call->def->variant;
     const pippin_shape *x = &call->in[0]->shape;
-    *job = (lane_job){call};
+    *job = (lane_job){.call = call};
     PIPPIN_TRY(op->plan(call, &job->lanes));
     job->count = pippin_lane_size(x, ~job->lanes.axes);
     job->size = pippin_lane_size(x, job->lanes.axes);
@@ -69,7 +69,7 @@ static void *result_lanes(const lane_job *job, size_t result) {
 
 static void visit_lanes(const void *context, const pippin_range *range) {
     const lane_job *job = context;
-    pippin_lane lane = {job->call, .size = job->size, .result_size = job->lanes.result_size};
+    pippin_lane lane = {.call = job->call, .size = job->size, .result_size = job->lanes.result_size};
     if (job->work_bytes) lane.work = (char *)job->call->scratch + job->work_bytes * (size_t)range->thread;
     for (size_t i = range->begin; i < range->end; i++) {
         if (job->size) lane.in = (const pippin_word *)operand_lanes(job) + i * job->size;

@@ -204,7 +204,7 @@ static pippin_status tile_infer(pippin_op_call *call) {
 }
 
 static pippin_status tile_run(pippin_op_call *call) {
-    return grow(call, &(growth){&call->in[0]->shape, &call->out->shape, .fill = fill_repeats});
+    return grow(call, &(growth){.from = &call->in[0]->shape, .to = &call->out->shape, .fill = fill_repeats});
 }
 
 enum { PAD_AMOUNTS = 1, PAD_MODE, PAD_CONSTANT };
@@ -214,7 +214,7 @@ static pippin_status plan_padding(const pippin_op_call *call, growth *plan, pipp
     int mode;
     PIPPIN_TRY(pippin_read_choice(call, PAD_MODE, (const char *[]){"constant", "reflect", "replicate", NULL}, &mode));
     *shape = call->in[0]->shape;
-    *plan = (growth){&call->in[0]->shape, shape};
+    *plan = (growth){.from = &call->in[0]->shape, .to = shape};
     plan->fill = mode == CONSTANT ? fill_constant : mode == REFLECT ? fill_reflection : fill_edges;
     size_t count = pippin_count(call->in[PAD_AMOUNTS]);
     if (count % 2 || count / 2 > (size_t)shape->rank)

@@ -61,8 +61,9 @@ static pippin_status linear_run(pippin_op_call *call) {
 static void list_projections(const pippin_op_call *call, float *const *const *out, pippin_projection *projections) {
     for (size_t i = 0; i < call->out_count; i++) {
         const pippin_tensor *bias = call->in[FIRST_BIAS + 2 * i];
-        projections[i] = (pippin_projection){call->in[FIRST_WEIGHT + 2 * i]->matrix, bias ? pippin_floats(bias) : NULL,
-                                             out ? out[i] : NULL};
+        projections[i] = (pippin_projection){.matrix = call->in[FIRST_WEIGHT + 2 * i]->matrix,
+                                             .bias = bias ? pippin_floats(bias) : NULL,
+                                             .out = out ? out[i] : NULL};
     }
 }
 
@@ -90,18 +91,18 @@ enum {
     .run_batch = linear_run_batch
 
 static const pippin_op_def ops[] = {
-    {"linear", {{"x", INPUT}, {"weight", WEIGHT}, {"bias", BIAS}}, LINEAR_FUNCTIONS},
-    {"linear_group",
-     {{"x", INPUT},
-      {"weight", WEIGHT},
-      {"bias", BIAS},
-      {"weight1", MORE_WEIGHT},
-      {"bias1", BIAS},
-      {"weight2", MORE_WEIGHT},
-      {"bias2", BIAS},
-      {"weight3", MORE_WEIGHT},
-      {"bias3", BIAS}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "linear", .params = {{"x", INPUT}, {"weight", WEIGHT}, {"bias", BIAS}}, LINEAR_FUNCTIONS},
+    {.name = "linear_group",
+     .params = {{"x", INPUT},
+                {"weight", WEIGHT},
+                {"bias", BIAS},
+                {"weight1", MORE_WEIGHT},
+                {"bias1", BIAS},
+                {"weight2", MORE_WEIGHT},
+                {"bias2", BIAS},
+                {"weight3", MORE_WEIGHT},
+                {"bias3", BIAS}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .outputs = -1,
      LINEAR_FUNCTIONS},
 };

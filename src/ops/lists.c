@@ -99,8 +99,8 @@ static const pippin_op_def ops[] = {
      .infer = make_list_infer,
      .run = clear_result},
     {"list_length", {{"ls", ANY | PIPPIN_PARAM_SHAPE_ONLY}}, .infer = length_infer, .run = length_run},
-    {"list_read", {{"ls", ANY}, {"index", INTS | ONE}}, .infer = read_infer, .run = read_run},
-    {"list_gather", {{"ls", ANY}, {"indices", INTS}}, .infer = read_infer, .run = read_run},
+    {.name = "list_read", .params = {{"ls", ANY}, {"index", INTS | ONE}}, .infer = read_infer, .run = read_run},
+    {.name = "list_gather", .params = {{"ls", ANY}, {"indices", INTS}}, .infer = read_infer, .run = read_run},
     {"list_write", {{"ls", ANY}, {"index", SIZES | ONE}, {"value", ANY}}, .infer = write_infer, .run = write_run},
     {"list_scatter", {{"ls", ANY}, {"indices", SIZES}, {"value", ANY}}, .infer = write_infer, .run = write_run},
 };

@@ -52,14 +52,14 @@ static pippin_status l2_norm_plan(const pippin_op_call *call, pippin_lanes *out)
     const pippin_shape *x = &call->in[0]->shape;
     PIPPIN_TRY(pippin_check_rank(call, 0, 3, PIPPIN_MAX_RANK));
     unsigned axes = 7u << (x->rank - 3);
-    *out = (pippin_lanes){axes, pippin_lane_size(x, axes), .visit = l2_norm_lane};
+    *out = (pippin_lanes){.axes = axes, .result_size = pippin_lane_size(x, axes), .visit = l2_norm_lane};
     return PIPPIN_OK;
 }
 
 enum { FLOATS = PIPPIN_PARAM_FLOAT, OPTIONAL_FLOATS = FLOATS | PIPPIN_PARAM_OPTIONAL };
 
 static const pippin_op_def ops[] = {
-    {"softmax", {{"x", FLOATS}, {"axis", PIPPIN_INT_SETTING}}, PIPPIN_LANE_OP(softmax_plan)},
+    {.name = "softmax", .params = {{"x", FLOATS}, {"axis", PIPPIN_INT_SETTING}}, PIPPIN_LANE_OP(softmax_plan)},
     {.name = "layer_norm",
      .params = {{"x", FLOATS},
                 {"axes", PIPPIN_OPTIONAL_SIZES},

@@ -56,8 +56,9 @@ typedef struct {
 } pippin_around;
 
 static inline pippin_around pippin_around_axis(const pippin_shape *shape, int axis) {
-    return (pippin_around){pippin_shape_product(shape, 0, axis), (size_t)shape->dims[axis],
-                           pippin_shape_product(shape, axis + 1, shape->rank)};
+    return (pippin_around){.outer = pippin_shape_product(shape, 0, axis),
+                           .size = (size_t)shape->dims[axis],
+                           .inner = pippin_shape_product(shape, axis + 1, shape->rank)};
 }
 
 /* An axis that may count from the end, once it has been checked. */

@@ -20,8 +20,9 @@ typedef struct {
 } pooling;
 
 static pippin_status plan_axis(const pippin_op_call *call, int index, int pad_type, pool_axis *out) {
-    pool_axis a = {call->in[X]->shape.dims[2 + index], pippin_entry_or(call->in[KERNEL_SIZES], index, 1),
-                   pippin_entry_or(call->in[STRIDES], index, 1)};
+    pool_axis a = {.size = call->in[X]->shape.dims[2 + index],
+                   .taps = pippin_entry_or(call->in[KERNEL_SIZES], index, 1),
+                   .stride = pippin_entry_or(call->in[STRIDES], index, 1)};
     if (a.taps < 1 || a.stride < 1)
         return pippin_op_fail(call, "axis %d has a window of %" PRId64 " and a stride of %" PRId64, 2 + index, a.taps,
                               a.stride);
@@ -46,7 +47,7 @@ static pippin_status plan_axis(const pippin_op_call *call, int index, int pad_ty
 }
 
 static pippin_status plan_pooling(const pippin_op_call *call, pooling *plan) {
-    *plan = (pooling){call, .result = call->in[X]->shape};
+    *plan = (pooling){.call = call, .result = call->in[X]->shape};
     int pad_type, spatial = plan->result.rank - 2;
     PIPPIN_TRY(pippin_check_rank(call, X, 3, 2 + SPATIAL_AXES));
     for (int param = KERNEL_SIZES; param <= STRIDES; param++) PIPPIN_TRY(pippin_check_length(call, param, spatial));
@@ -55,7 +56,7 @@ static pippin_status plan_pooling(const pippin_op_call *call, pooling *plan) {
     if (pad_type == CUSTOM) PIPPIN_TRY(pippin_check_length(call, PAD, 2 * (size_t)spatial));
     for (int i = 0; i < SPATIAL_AXES; i++) {
         int index = i - (SPATIAL_AXES - spatial);
-        plan->axes[i] = (pool_axis){1, 1, 1, .result = 1};
+        plan->axes[i] = (pool_axis){.size = 1, .taps = 1, .stride = 1, .result = 1};
         if (index < 0) continue;
         PIPPIN_TRY(plan_axis(call, index, pad_type, &plan->axes[i]));
         plan->result.dims[2 + index] = plan->axes[i].result;
@@ -80,7 +81,7 @@ typedef struct {
 static inline extent extent_at(const pool_axis *axis, int64_t position, bool exclude_padding) {
     int64_t begin = position * axis->stride - axis->before, end = begin + axis->taps;
     if (end > axis->size + axis->after) end = axis->size + axis->after;
-    extent inside = {begin < 0 ? 0 : begin, end < axis->size ? end : axis->size};
+    extent inside = {.begin = begin < 0 ? 0 : begin, .end = end < axis->size ? end : axis->size};
     inside.counted = exclude_padding ? inside.end - inside.begin : end - begin;
     return inside;
 }

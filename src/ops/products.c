@@ -41,7 +41,7 @@ static pippin_status plan_matmul(const pippin_op_call *call, matmul_job *job) {
     const pippin_tensor *x = call->in[0], *y = call->in[1];
     bool flip_x = x->shape.rank > 1 && pippin_int_or(call->in[2], false);
     bool flip_y = y->shape.rank == 1 || pippin_int_or(call->in[3], false);
-    *job = (matmul_job){call, batch_of(x)};
+    *job = (matmul_job){.call = call, .batch = batch_of(x)};
     job->gemm = (pippin_gemm){.rows = flip_x ? width_of(x) : height_of(x),
                               .depth = flip_x ? height_of(x) : width_of(x),
                               .columns = flip_y ? height_of(y) : width_of(y),

@@ -17,7 +17,7 @@ static size_t channel_index(const pippin_tensor *values, size_t channel) {
 static pippin_around channels_of(const pippin_op_call *call) {
     const pippin_shape *x = &call->in[INPUT]->shape;
     return call->in[AXIS] ? pippin_around_axis(x, pippin_axis_or(call->in[AXIS], 0, x->rank))
-                          : (pippin_around){1, 1, pippin_shape_count(x)};
+                          : (pippin_around){.outer = 1, .size = 1, .inner = pippin_shape_count(x)};
 }
 
 static pippin_status affine_infer(pippin_op_call *call) {
@@ -60,8 +60,8 @@ typedef struct {
 } plain_conv;
 
 static void as_plain_conv(const pippin_op_call *call, plain_conv *conv) {
-    *conv = (plain_conv){*call, {PIPPIN_FP32, call->in[WEIGHT]->shape}};
-    if (call->in[BIAS]) conv->bias = (pippin_tensor){PIPPIN_FP32, call->in[BIAS]->shape};
+    *conv = (plain_conv){.call = *call, .weight = {PIPPIN_FP32, call->in[WEIGHT]->shape}};
+    if (call->in[BIAS]) conv->bias = (pippin_tensor){.dtype = PIPPIN_FP32, .shape = call->in[BIAS]->shape};
     conv->own_scratch = pippin_round_up((pippin_count(&conv->weight) + pippin_count(&conv->bias)) * sizeof(float), 64);
     const pippin_op_def *def = conv->call.def = pippin_op_find("conv");
     for (int i = 0; i < PIPPIN_MAX_PARAMS; i++) {

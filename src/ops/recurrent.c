@@ -209,16 +209,20 @@ enum { FLOATS = PIPPIN_PARAM_FLOAT, OPTIONAL = FLOATS | PIPPIN_PARAM_OPTIONAL };
 
 /* clang-format off */
 #define RECURRENT(op, gates, results, ...)                                                                  \
-    {op, {{"x", FLOATS}, {"initial_h", FLOATS}, {"direction", PIPPIN_STRING_SETTING}, {"output_sequence", PIPPIN_BOOL_SETTING},           \
-          {"activation", PIPPIN_STRING_SETTING}, {"weight_ih", FLOATS}, {"weight_hh", FLOATS}, {"bias", OPTIONAL}, __VA_ARGS__}, \
+    {.name = (op),                                                                                          \
+     .params = {{"x", FLOATS}, {"initial_h", FLOATS}, {"direction", PIPPIN_STRING_SETTING},                 \
+                {"output_sequence", PIPPIN_BOOL_SETTING}, {"activation", PIPPIN_STRING_SETTING},            \
+                {"weight_ih", FLOATS}, {"weight_hh", FLOATS}, {"bias", OPTIONAL}, __VA_ARGS__},             \
      .outputs = (results), .variant = &(const size_t){gates}, .infer = recurrent_infer, .run = recurrent_run}
 
 static const pippin_op_def ops[] = {
     RECURRENT("rnn", RNN_GATES, 2, {NULL}),
-    RECURRENT("gru", GRU_GATES, 2, {"input_bias", OPTIONAL}, {"recurrent_activation", PIPPIN_STRING_SETTING}, {"reset_after", PIPPIN_BOOL_SETTING}),
-    RECURRENT("lstm", LSTM_GATES, 3, {"peephole", OPTIONAL}, {"recurrent_activation", PIPPIN_STRING_SETTING}, {"cell_activation", PIPPIN_STRING_SETTING},
-              {"clip", OPTIONAL | PIPPIN_PARAM_SCALAR}, {"initial_c", FLOATS}, {"weight_ih_back", OPTIONAL},
-              {"weight_hh_back", OPTIONAL}, {"bias_back", OPTIONAL}, {"peephole_back", OPTIONAL}),
+    RECURRENT("gru", GRU_GATES, 2, {"input_bias", OPTIONAL}, {"recurrent_activation", PIPPIN_STRING_SETTING},
+              {"reset_after", PIPPIN_BOOL_SETTING}),
+    RECURRENT("lstm", LSTM_GATES, 3, {"peephole", OPTIONAL}, {"recurrent_activation", PIPPIN_STRING_SETTING},
+              {"cell_activation", PIPPIN_STRING_SETTING}, {"clip", OPTIONAL | PIPPIN_PARAM_SCALAR},
+              {"initial_c", FLOATS}, {"weight_ih_back", OPTIONAL}, {"weight_hh_back", OPTIONAL},
+              {"bias_back", OPTIONAL}, {"peephole_back", OPTIONAL}),
 };
 /* clang-format on */
 

@@ -135,7 +135,7 @@ static pippin_status plan_crop_resize(const pippin_op_call *call, sampler *s) {
 }
 
 static pippin_status plan_sampler(const pippin_op_call *call, sampler *s) {
-    *s = (sampler){call, .result = call->in[X]->shape, .points = call->in[POINTS]};
+    *s = (sampler){.call = call, .result = call->in[X]->shape, .points = call->in[POINTS]};
     PIPPIN_TRY(pippin_check_rank(call, X, 4, 4));
     PIPPIN_TRY(((const sampling_op *)call->def->variant)->plan(call, s));
     s->images = pippin_shape_product(&s->result, 0, s->result.rank - 3);

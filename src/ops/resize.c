@@ -127,7 +127,7 @@ static pippin_status resize_run(pippin_op_call *call) {
     if (!pippin_count(call->out)) return PIPPIN_OK;
     if (!plan.axes) pippin_copy_words(call->out->data, 0, call->in[X]->data, 0, pippin_count(call->out));
     pippin_shape largest = largest_shape(call, &plan);
-    resize_pass pass = {&plan, .to = *call->in[X]};
+    resize_pass pass = {.plan = &plan, .to = *call->in[X]};
     for (int done = 0; done < plan.axes; done++) {
         int axis = plan.result.rank - 1 - done;
         pass.from = pass.to;
@@ -145,31 +145,31 @@ enum { FLOATS = PIPPIN_PARAM_FLOAT, FACTOR = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_
 #define RESIZES(plan, ...) .variant = &(const resize_op){plan, {__VA_ARGS__}}, .infer = resize_infer, .run = resize_run
 
 static const pippin_op_def ops[] = {
-    {"resize_bilinear",
-     {{"x", FLOATS},
-      {"target_size_height", PIPPIN_INT_SETTING},
-      {"target_size_width", PIPPIN_INT_SETTING},
-      {"sampling_mode", PIPPIN_STRING_SETTING}},
+    {.name = "resize_bilinear",
+     .params = {{"x", FLOATS},
+                {"target_size_height", PIPPIN_INT_SETTING},
+                {"target_size_width", PIPPIN_INT_SETTING},
+                {"sampling_mode", PIPPIN_STRING_SETTING}},
      RESIZES(plan_target, .axes = 2)},
-    {"resize_nearest_neighbor",
-     {{"x", FLOATS}, {"target_size_height", PIPPIN_INT_SETTING}, {"target_size_width", PIPPIN_INT_SETTING}},
+    {.name = "resize_nearest_neighbor",
+     .params = {{"x", FLOATS}, {"target_size_height", PIPPIN_INT_SETTING}, {"target_size_width", PIPPIN_INT_SETTING}},
      RESIZES(plan_target, .axes = 2, PIPPIN_GRID_UNALIGN_CORNERS, NEAREST)},
-    {"upsample_bilinear",
-     {{"x", FLOATS},
-      {"scale_factor_height", FACTOR},
-      {"scale_factor_width", FACTOR},
-      {"align_corners", PIPPIN_BOOL_SETTING},
-      {"half_pixel_centers", PIPPIN_BOOL_SETTING}},
+    {.name = "upsample_bilinear",
+     .params = {{"x", FLOATS},
+                {"scale_factor_height", FACTOR},
+                {"scale_factor_width", FACTOR},
+                {"align_corners", PIPPIN_BOOL_SETTING},
+                {"half_pixel_centers", PIPPIN_BOOL_SETTING}},
      RESIZES(plan_factor, .axes = 2)},
-    {"upsample_nearest_neighbor",
-     {{"x", FLOATS}, {"scale_factor_height", FACTOR}, {"scale_factor_width", FACTOR}},
+    {.name = "upsample_nearest_neighbor",
+     .params = {{"x", FLOATS}, {"scale_factor_height", FACTOR}, {"scale_factor_width", FACTOR}},
      RESIZES(plan_factor, .axes = 2, PIPPIN_GRID_DEFAULT, BELOW)},
-    {"resize",
-     {{"x", PIPPIN_PARAM_NUMBER},
-      {"shape", PIPPIN_PARAM_SIZES},
-      {"resized_dims", PIPPIN_ONE_SIZE},
-      {"sampling_mode", PIPPIN_STRING_SETTING},
-      {"interpolation_mode", PIPPIN_STRING_SETTING}},
+    {.name = "resize",
+     .params = {{"x", PIPPIN_PARAM_NUMBER},
+                {"shape", PIPPIN_PARAM_SIZES},
+                {"resized_dims", PIPPIN_ONE_SIZE},
+                {"sampling_mode", PIPPIN_STRING_SETTING},
+                {"interpolation_mode", PIPPIN_STRING_SETTING}},
      RESIZES(plan_shape, .axes = 0)},
 };
 

@@ -7,7 +7,7 @@ enum { MAX_VIEWS = 8, MAX_DISTANCE = 4096 };
 
 static bool whole_state(pippin_value *state, const pippin_node *read, pippin_state_part *out) {
     if (!state || !pippin_shape_is_concrete(&state->type.shape)) return false;
-    *out = (pippin_state_part){state, 0, state->type.shape, read};
+    *out = (pippin_state_part){.state = state, .index = 0, .shape = state->type.shape, .read = read};
     return pippin_shape_count(&out->shape) > 0;
 }
 
@@ -80,7 +80,7 @@ static bool overlap(const pippin_state_part *a, const pippin_state_part *b) {
 }
 
 bool pippin_state_part_is_current(const pippin_state_part *part, const pippin_node *now) {
-    pippin_state_part whole = {part->state, 0, part->state->type.shape};
+    pippin_state_part whole = {.state = part->state, .index = 0, .shape = part->state->type.shape};
     const pippin_node *node = now->previous;
     for (int distance = 0; node && node != part->read && distance < MAX_DISTANCE; distance++, node = node->previous) {
         if (node->output_count || pippin_node_arg(node, "input") != part->state) continue;

@@ -57,7 +57,7 @@ static size_t rank_candidates(const pippin_op_call *call, size_t batch, candidat
     const pippin_tensor *scores = call->in[SCORES];
     size_t count = (size_t)scores->shape.dims[box_axis(call)];
     for (size_t i = 0; i < count; i++) {
-        list[i] = (candidate){-INFINITY, .index = (int32_t)i};
+        list[i] = (candidate){.score = -INFINITY, .index = (int32_t)i};
         for (size_t k = 0; k < 4; k++) list[i].box[k] = *field_of(call, call->in[BOXES], batch, i, k);
         for (size_t k = 0; k < (size_t)scores->shape.dims[3 - box_axis(call)]; k++) {
             float score = *field_of(call, scores, batch, i, k);

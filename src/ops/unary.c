@@ -50,7 +50,7 @@ OF_NUMBERS(exp2, exp2f(x), pippin_truncate(exp2(x)));
 OF_NUMBERS(sign, x > 0 ? 1 : x < 0 ? -1 : x, (x > 0) - (x < 0));
 OF_NUMBERS(square, (x * x), (uint32_t)x *(uint32_t)x);
 OF_NUMBERS(threshold, at_least(x, alpha), x < alpha ? alpha : x);
-EACH_INT(logical_not, !x) static const unary_op logical_not_op = {NULL, logical_not_int};
+EACH_INT(logical_not, !x) static const unary_op logical_not_op = {.floats = NULL, .ints = logical_not_int};
 WITH_EPSILON(inverse, 1e-4f, 1 / (x + alpha));
 WITH_EPSILON(log, 0x1p-149f, logf(x + alpha));
 WITH_EPSILON(rsqrt, 1e-12f, 1 / sqrtf(x + alpha));
@@ -105,7 +105,7 @@ static void float_range(const void *context, const pippin_range *range) {
 
 static pippin_status run_floats(const pippin_op_call *call, float_loop *loop, float alpha, float beta) {
     pippin_parallel(call->compute, pippin_count(call->out), ELEMENT_COST, float_range,
-                    &(float_job){call, loop, alpha, beta});
+                    &(float_job){.call = call, .loop = loop, .alpha = alpha, .beta = beta});
     return PIPPIN_OK;
 }
 
@@ -236,8 +236,8 @@ static const pippin_op_def ops[] = {
     UNARY(tan, {"x", FLOATS}),
     UNARY(tanh, {"x", FLOATS}),
     UNARY(threshold, {"x", NUMBERS}, ALPHA),
-    {"cast",
-     {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_ROWS}, {"dtype", PIPPIN_STRING_SETTING}},
+    {.name = "cast",
+     .params = {{"x", PIPPIN_PARAM_ANY | PIPPIN_PARAM_ROWS}, {"dtype", PIPPIN_STRING_SETTING}},
      .infer = cast_infer,
      .run = cast_run},
 
@@ -254,7 +254,7 @@ static const pippin_op_def ops[] = {
     UNARY(softplus, {"x", FLOATS}),
     UNARY(softsign, {"x", FLOATS}),
     UNARY(thresholded_relu, {"x", FLOATS}, ALPHA),
-    {"gelu", {{"x", FLOATS}, {"mode", PIPPIN_STRING_SETTING}}, .infer = gelu_infer, .run = gelu_run},
+    {.name = "gelu", .params = {{"x", FLOATS}, {"mode", PIPPIN_STRING_SETTING}}, .infer = gelu_infer, .run = gelu_run},
     {.name = "prelu",
      .params = {{"x", PIPPIN_PARAM_FLOAT}, {"alpha", PIPPIN_PARAM_FLOAT}},
      .variant = &leaky_relu_op,

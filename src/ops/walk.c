@@ -12,7 +12,7 @@ typedef struct {
 static void run_share(void *context, size_t index, int thread) {
     const shared_loop *loop = context;
     size_t begin = index * loop->per_task, end = pippin_min(begin + loop->per_task, loop->count);
-    loop->task(loop->context, &(pippin_range){&loop->alone, begin, end, thread});
+    loop->task(loop->context, &(pippin_range){.compute = &loop->alone, .begin = begin, .end = end, .thread = thread});
 }
 
 void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost, pippin_range_task *task,
@@ -20,10 +20,10 @@ void pippin_parallel(const pippin_compute *compute, size_t count, size_t cost, p
     if (!count) return;
     size_t per_task = pippin_max(PIPPIN_PARALLEL_WORK / pippin_max(cost, 1), 1);
     if (count < 2 * per_task || count < (size_t)pippin_pool_threads(compute->pool)) {
-        task(context, &(pippin_range){compute, 0, count, 0});
+        task(context, &(pippin_range){.compute = compute, .begin = 0, .end = count, .thread = 0});
         return;
     }
-    shared_loop loop = {*compute, count, per_task, task, context};
+    shared_loop loop = {.alone = *compute, .count = count, .per_task = per_task, .task = task, .context = context};
     loop.alone.pool = NULL;
     pippin_pool_run(compute->pool, run_share, &loop, pippin_divide_up(count, per_task));
 }
@@ -169,7 +169,7 @@ static void transpose_strips(const void *context, const pippin_range *range) {
 /* False when the innermost axis stays, or the matrices are too thin to gain from tiles. */
 static bool transpose_tiled(const pippin_compute *compute, const pippin_shape *permuted, const pippin_strides *strides,
                             const void *from, void *to) {
-    transposition job = {from, to};
+    transposition job = {.from = from, .to = to};
     for (int axis = 0; axis < permuted->rank; axis++) {
         if (permuted->dims[axis] == 1) continue;
         int last = job.strips.rank - 1;

@@ -79,7 +79,7 @@ static void replace_region(pippin_builder *builder, pippin_node *last, void *con
 
 static pippin_status lower_again(finder *f, const pippin_delta_form *form, int opset, pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(&f->graph, err));
-    pippin_builder builder = {f->graph};
+    pippin_builder builder = {.graph = f->graph};
     pippin_build_function(&builder, "form", opset);
     f->composite = pippin_delta_form_build(&builder, form);
     PIPPIN_TRY(pippin_builder_status(&builder, err));

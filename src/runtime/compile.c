@@ -75,7 +75,7 @@ static pippin_slot_id add_slot(pippin_program *program, pippin_tensor tensor) {
 }
 
 static void add_value(compiler *c, const pippin_value *value) {
-    c->bindings[value->id] = (binding){c->program, add_slot(c->program, (pippin_tensor){value->type.dtype})};
+    c->bindings[value->id] = (binding){c->program, add_slot(c->program, (pippin_tensor){.dtype = value->type.dtype})};
 }
 
 /* A constant's elements, outside the detached files. NULL when out of memory. */
@@ -108,8 +108,9 @@ static pippin_status tensor_slot(compiler *c, const pippin_value *value, pippin_
         if (!value->data)
             return pippin_fail(c->err, PIPPIN_ERR_FORMAT, "'%s' is not defined", value->name ? value->name : "a value");
         PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err)); /* Many may share one blob. */
-        pippin_tensor tensor = {value->type.dtype, value->type.shape,
-                                widened(c, value, pippin_dtype_is_float(value->type.dtype))};
+        pippin_tensor tensor = {.dtype = value->type.dtype,
+                                .shape = value->type.shape,
+                                .data = widened(c, value, pippin_dtype_is_float(value->type.dtype))};
         if (!tensor.data) return pippin_fail_nomem(c->err);
         c->bindings[value->id] = (binding){c->program, add_slot(c->program, tensor)};
     }
@@ -133,7 +134,7 @@ static pippin_status stored_slot(compiler *c, const pippin_arg *arg, pippin_slot
 static pippin_status adapted_slot(compiler *c, const pippin_value *constant, pippin_dtype dtype, pippin_slot_id *out) {
     PIPPIN_TRY(pippin_check_tensor_bytes(c->engine->constants.total, 0, c->err));
     void *data = widened(c, constant, pippin_dtype_is_float(dtype));
-    *out = add_slot(c->program, (pippin_tensor){dtype, constant->type.shape, data});
+    *out = add_slot(c->program, (pippin_tensor){.dtype = dtype, .shape = constant->type.shape, .data = data});
     return data ? PIPPIN_OK : pippin_fail_nomem(c->err);
 }
 

@@ -13,7 +13,7 @@ static uint8_t *new_flags(pippin_frame *frame, size_t rows) {
 /* The flags to set in a want, or NULL when it has become a want for everything. */
 static uint8_t *open_rows(pippin_frame *frame, pippin_want *want, size_t rows) {
     if (want->extent == PIPPIN_WANT_NOTHING && rows > 1)
-        *want = (pippin_want){PIPPIN_WANT_ROWS, rows, new_flags(frame, rows)};
+        *want = (pippin_want){.extent = PIPPIN_WANT_ROWS, .rows = rows, .flags = new_flags(frame, rows)};
     if (want->extent == PIPPIN_WANT_ROWS && want->rows == rows) return want->flags;
     want->extent = PIPPIN_WANT_ALL;
     return NULL;
@@ -77,7 +77,7 @@ static void pass_back(pippin_frame *frame, size_t at) {
         want->extent = PIPPIN_WANT_ALL;
 
     bool cut = want->extent == PIPPIN_WANT_ROWS;
-    op_demand own = {{rows_for_op}, frame, call};
+    op_demand own = {.demand = {rows_for_op}, .frame = frame, .call = call};
     call->wanted = cut && step->def->demand ? want->flags : NULL;
     if (step->def->demand) step->def->demand(call, &own.demand);
     int from_end = cut ? call->out->shape.rank - pippin_row_axis(&call->out->shape, want->rows) : 0;

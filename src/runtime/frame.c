@@ -110,7 +110,7 @@ void pippin_frame_set_state(pippin_frame *frame, size_t state, const pippin_tens
 }
 
 void pippin_frame_want_rows(pippin_frame *frame, size_t output, int axis, const int32_t *rows, size_t count) {
-    frame->results[output] = (pippin_frame_result){rows, count, axis};
+    frame->results[output] = (pippin_frame_result){.rows = rows, .count = count, .axis = axis};
 }
 
 const pippin_tensor *pippin_frame_output(const pippin_frame *frame, size_t output) {

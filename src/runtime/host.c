@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "runtime/step.h"
 
-static const pippin_want want_all = {PIPPIN_WANT_ALL};
+static const pippin_want want_all = {.extent = PIPPIN_WANT_ALL};
 
 static const pippin_want *want_at(const pippin_frame *frame, size_t at) {
     return frame->program->steps[at].early ? &want_all : &frame->step_wants[at];

@@ -6,9 +6,9 @@
 
 bool pippin_step_bind(const pippin_program *program, const pippin_step *step, pippin_tensor *tensors,
                       pippin_arena *arena, pippin_op_call *call) {
-    *call = (pippin_op_call){step->def,
-                             step->node,
-                             program->function->opset,
+    *call = (pippin_op_call){.def = step->def,
+                             .node = step->node,
+                             .opset = program->function->opset,
                              .out = &tensors[step->out],
                              .out_count = step->out_count,
                              .compute = &program->engine->compute};

@@ -136,7 +136,7 @@ pippin_status pippin_chat_template_open(const char *folder, pippin_chat_template
     if (!pippin_is_folder(folder)) return pippin_fail(err, PIPPIN_ERR_IO, "%s: no such folder", folder);
     pippin_chat_template *chat = calloc(1, sizeof *chat);
     if (!chat) return pippin_fail_nomem(err);
-    pippin_status status = load(&(loader){chat, folder, err});
+    pippin_status status = load(&(loader){.chat = chat, .folder = folder, .err = err});
     if (status == PIPPIN_OK)
         *out = chat;
     else
@@ -224,8 +224,9 @@ pippin_status pippin_chat_template_render(const pippin_chat_template *chat, cons
                                  .name = "messages", .value = input->messages, .item_origin = origin_of_message});
     add_variable(&variables, (pippin_jinja_variable){.name = "add_generation_prompt", .value = &prompt});
 
-    pippin_jinja_input context = {(const pippin_jinja_variable *)variables.data,
-                                  variables.size / sizeof(pippin_jinja_variable), input->now};
+    pippin_jinja_input context = {.variables = (const pippin_jinja_variable *)variables.data,
+                                  .variable_count = variables.size / sizeof(pippin_jinja_variable),
+                                  .now = input->now};
     pippin_status status = pippin_buffer_status(&variables, err);
     if (status == PIPPIN_OK) status = pippin_jinja_render(chosen->program, &context, text, ranges, err);
     pippin_buffer_free(&variables);

@@ -18,9 +18,10 @@ typedef struct {
 } block_cursor;
 
 static block_cursor start_cursor(const pippin_blocks *blocks, stored_run run) {
-    if (!blocks->array.data) return (block_cursor){0, SIZE_MAX, SIZE_MAX};
-    return (block_cursor){run.row / blocks->rows * (run.width / blocks->columns) + run.first / blocks->columns,
-                          blocks->columns - run.first % blocks->columns, blocks->columns};
+    if (!blocks->array.data) return (block_cursor){.index = 0, .left = SIZE_MAX, .columns = SIZE_MAX};
+    return (block_cursor){.index = run.row / blocks->rows * (run.width / blocks->columns) + run.first / blocks->columns,
+                          .left = blocks->columns - run.first % blocks->columns,
+                          .columns = blocks->columns};
 }
 
 static void advance(block_cursor *cursor, size_t count) {
@@ -85,7 +86,7 @@ static void decode_widened(const pippin_matrix_tiles *tiles, const pippin_matrix
 
 static void decode_stored(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, size_t row,
                           size_t first, size_t n, float *out) {
-    stored_run run = {row, first, n, source->transposed ? source->rows : source->columns};
+    stored_run run = {.row = row, .first = first, .n = n, .width = source->transposed ? source->rows : source->columns};
     widen(tiles, source->data, row * run.width + first, n, out);
     decode_widened(tiles, source, run, out);
 }

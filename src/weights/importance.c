@@ -16,8 +16,9 @@ static const double LEAST_PIVOT = 1e-4;
 static const float TRUST = 0.9f, FLOOR = 0.05f;
 
 bool pippin_moments_init(pippin_moments *moments, pippin_arena *arena, size_t width) {
-    pippin_importance sums = {pippin_arena_new(arena, float, width), pippin_arena_new(arena, float, width),
-                              pippin_arena_new(arena, direction_row, width)};
+    pippin_importance sums = {.squares = pippin_arena_new(arena, float, width),
+                              .own = pippin_arena_new(arena, float, width),
+                              .directions = pippin_arena_new(arena, direction_row, width)};
     *moments = (pippin_moments){width, .importance = sums, .probes = pippin_arena_new(arena, direction_row, width)};
     if (!sums.squares || !sums.own || !sums.directions || !moments->probes) return false;
     uint64_t state = width;

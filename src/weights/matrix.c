@@ -57,7 +57,7 @@ pippin_status pippin_matrix_store_create(const pippin_compute *compute, pippin_m
 static region *add_region(pippin_matrix_store *store, size_t size, bool huge) {
     region *added = pippin_arena_new(&store->arena, region, 1);
     if (!added) return NULL;
-    *added = (region){store->regions, pippin_pages_alloc(size, huge), size};
+    *added = (region){.next = store->regions, .pages = pippin_pages_alloc(size, huge), .size = size};
     store->regions = added;
     return added->pages ? added : NULL;
 }

@@ -308,5 +308,5 @@ void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, 
                                           .mlp = mlp,
                                           .hidden = &plan.hidden});
     if (plan.hidden_rows) round_inputs(compute->pool, &plan.hidden);
-    project(compute->pool, &plan.hidden, &(pippin_projection){mlp->down, NULL, out}, 1);
+    project(compute->pool, &plan.hidden, &(pippin_projection){.matrix = mlp->down, .bias = NULL, .out = out}, 1);
 }

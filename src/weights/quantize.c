@@ -40,8 +40,9 @@ pippin_quantize_plan pippin_quantize_plan_for(const pippin_matrix_source *source
         return (pippin_quantize_plan){PIPPIN_QUANTIZE_INT8, count, source->rows * half};
     if (source->quantize == PIPPIN_QUANTIZE_INT4)
         return (pippin_quantize_plan){PIPPIN_QUANTIZE_INT4, count / 2, count / PIPPIN_INT8_BLOCK * half};
-    return (pippin_quantize_plan){PIPPIN_QUANTIZE_LUT4, count / 2,
-                                  source->rows / palette_rows(source) * PIPPIN_PALETTE_SIZE * half};
+    return (pippin_quantize_plan){.format = PIPPIN_QUANTIZE_LUT4,
+                                  .data_bytes = count / 2,
+                                  .table_bytes = source->rows / palette_rows(source) * PIPPIN_PALETTE_SIZE * half};
 }
 
 pippin_matrix_source pippin_quantized_source(const pippin_matrix_source *source, const void *data, const void *table) {

@@ -71,7 +71,7 @@ pippin_status pippin_palettize_wide(const pippin_compute *compute, const pippin_
     size_t size = pippin_quantized_source(source, NULL, NULL).palette.rows * source->columns;
     uint16_t *next = table;
     for (size_t begin = 0; begin < source->rows * source->columns; begin += size) {
-        group g = {&compute->kernels.matrix, source, begin, begin + size};
+        group g = {.tiles = &compute->kernels.matrix, .source = source, .begin = begin, .end = begin + size};
         float entries[MAX_ENTRIES] = {0};
         if (!fit(&g, 1 << bits, entries))
             return pippin_fail(err, PIPPIN_ERR_NUMERIC, "%s: a weight is not finite, or too large for fp16", name);

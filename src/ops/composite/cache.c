@@ -23,8 +23,9 @@ pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int lay
     int32_t index = *pippin_ints(call->in[layer]);
     if (index < 0 || (size_t)index >= pippin_shape_product(shape, 0, shape->rank - 3))
         return pippin_op_fail(call, "a cache of shape %s has no layer %d", pippin_shape_format(shape).text, index);
-    *out = (pippin_cache_layout){pippin_shape_from_end(shape, 3), pippin_shape_from_end(shape, 2),
-                                 pippin_shape_from_end(shape, 1)};
+    *out = (pippin_cache_layout){.heads = pippin_shape_from_end(shape, 3),
+                                 .slots = pippin_shape_from_end(shape, 2),
+                                 .size = pippin_shape_from_end(shape, 1)};
     out->head_stride = (call->in[state]->paged ? PIPPIN_PAGE_TOKENS : out->slots) * out->size;
     out->first = (size_t)index * out->heads * out->head_stride;
     return PIPPIN_OK;
@@ -135,7 +136,7 @@ bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value,
 static void fuse(pippin_builder *builder, pippin_node *node) {
     if (strcmp(node->op, "state_update") != 0) return;
     pippin_value *state = pippin_node_arg(node, "input"), *update = pippin_node_arg(node, "update");
-    pippin_state_part part = {state, 0, state->type.shape};
+    pippin_state_part part = {.state = state, .index = 0, .shape = state->type.shape};
     pippin_cache_layer cache;
     pippin_axis_range slots;
     if (update->type.shape.rank != 4 || !pippin_shape_is_concrete(&part.shape) ||
@@ -204,13 +205,13 @@ static void lower(pippin_builder *builder, pippin_node *node) {
 }
 
 static const pippin_op_def ops[] = {
-    {"cache_write",
-     {{"input", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STATE},
-      {"x", PIPPIN_PARAM_FLOAT},
-      {"layer", PIPPIN_ONE_SIZE},
-      {"begin", PIPPIN_ONE_SIZE},
-      {"end", PIPPIN_ONE_SIZE}},
-     PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES | PIPPIN_OP_PAGED,
+    {.name = "cache_write",
+     .params = {{"input", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STATE},
+                {"x", PIPPIN_PARAM_FLOAT},
+                {"layer", PIPPIN_ONE_SIZE},
+                {"begin", PIPPIN_ONE_SIZE},
+                {"end", PIPPIN_ONE_SIZE}},
+     .flags = PIPPIN_OP_COMPOSITE | PIPPIN_OP_WRITES | PIPPIN_OP_PAGED,
      .infer = infer,
      .run = run,
      .fuse = fuse,

@@ -39,9 +39,9 @@ static void fuse(pippin_builder *builder, pippin_node *node) {
 }
 
 static const pippin_op_def ops[] = {
-    {"columns",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"begin", PIPPIN_ONE_SIZE}, {"end", PIPPIN_ONE_SIZE}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "columns",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"begin", PIPPIN_ONE_SIZE}, {"end", PIPPIN_ONE_SIZE}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .run = run,
      .inner_axes = 1,

@@ -272,14 +272,14 @@ static bool form_of(const pippin_node *node, pippin_delta_form *out) {
     if (!pippin_match_number(pippin_node_arg(node, "key_heads"), &key_heads) ||
         (prefix && !pippin_match_number(prefix, &prefix_rows)))
         return false;
-    *out = (pippin_delta_form){(int32_t)size_of(x, 1),
-                               (int32_t)prefix_rows,
-                               (int32_t)key_heads,
-                               (int32_t)state->dims[2],
-                               (int32_t)state->dims[1],
-                               (int32_t)state->dims[3],
-                               pippin_node_arg(node, "length") != NULL,
-                               pippin_node_arg(node, "state") != NULL};
+    *out = (pippin_delta_form){.rows = (int32_t)size_of(x, 1),
+                               .prefix = (int32_t)prefix_rows,
+                               .key_heads = (int32_t)key_heads,
+                               .key_size = (int32_t)state->dims[2],
+                               .value_heads = (int32_t)state->dims[1],
+                               .value_size = (int32_t)state->dims[3],
+                               .has_length = pippin_node_arg(node, "length") != NULL,
+                               .has_state = pippin_node_arg(node, "state") != NULL};
     return prefix_rows >= 1 && prefix_rows <= rows && rows <= PIPPIN_DELTA_MAX_LOWERED_ROWS && key_heads >= 1 &&
            out->value_heads >= out->key_heads && out->has_state == (pippin_node_arg(node, "history") != NULL) &&
            (!prefix || pippin_node_arg(node, "starts"));

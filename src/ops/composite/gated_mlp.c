@@ -73,9 +73,9 @@ static void lower(pippin_builder *builder, pippin_node *node) {
 enum { WEIGHT = PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_MATRIX };
 
 static const pippin_op_def ops[] = {
-    {"gated_mlp",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"gate", WEIGHT}, {"up", WEIGHT}, {"down", WEIGHT}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "gated_mlp",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"gate", WEIGHT}, {"up", WEIGHT}, {"down", WEIGHT}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .inner_axes = 1,
      .batch_scratch = batch_scratch,

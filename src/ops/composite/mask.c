@@ -100,9 +100,9 @@ static pippin_status run(pippin_op_call *call) {
 }
 
 static const pippin_op_def ops[] = {
-    {"scan_mask",
-     {{"mask", PIPPIN_PARAM_FLOAT}, {"positions", PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "scan_mask",
+     .params = {{"mask", PIPPIN_PARAM_FLOAT}, {"positions", PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .run = run,
      .fuse = fuse},

@@ -17,9 +17,9 @@ static pippin_status infer(pippin_op_call *call) {
 }
 
 static const pippin_op_def ops[] = {
-    {"constexpr_quantize",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STORED}, {"format", PIPPIN_PARAM_INT | PIPPIN_PARAM_SCALAR}},
-     PIPPIN_OP_COMPOSITE | PIPPIN_OP_CONSTEXPR,
+    {.name = "constexpr_quantize",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STORED}, {"format", PIPPIN_PARAM_INT | PIPPIN_PARAM_SCALAR}},
+     .flags = PIPPIN_OP_COMPOSITE | PIPPIN_OP_CONSTEXPR,
      .infer = infer},
 };
 

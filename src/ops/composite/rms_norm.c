@@ -154,11 +154,11 @@ static void lower(pippin_builder *builder, pippin_node *node) {
 }
 
 static const pippin_op_def ops[] = {
-    {"rms_norm",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
-      {"gain", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
-      {"epsilon", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_SCALAR}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "rms_norm",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
+                {"gain", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
+                {"epsilon", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_SCALAR}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .run = run,
      .inner_axes = 1,

@@ -125,11 +125,11 @@ static void rope_lower(pippin_builder *builder, pippin_node *node) {
 }
 
 static const pippin_op_def ops[] = {
-    {"rope",
-     {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
-      {"cos", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
-      {"sin", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "rope",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
+                {"cos", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
+                {"sin", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .infer = rope_infer,
      .run = rope_run,
      .inner_axes = 1,

@@ -73,11 +73,11 @@ static void lower(pippin_builder *builder, pippin_node *node) {
 }
 
 static const pippin_op_def ops[] = {
-    {"rotation",
-     {{"positions", PIPPIN_PARAM_INT},
-      {"frequencies", PIPPIN_PARAM_FLOAT},
-      {"limit", PIPPIN_PARAM_INT | PIPPIN_PARAM_SCALAR}},
-     PIPPIN_OP_COMPOSITE,
+    {.name = "rotation",
+     .params = {{"positions", PIPPIN_PARAM_INT},
+                {"frequencies", PIPPIN_PARAM_FLOAT},
+                {"limit", PIPPIN_PARAM_INT | PIPPIN_PARAM_SCALAR}},
+     .flags = PIPPIN_OP_COMPOSITE,
      .outputs = 2,
      .infer = infer,
      .run = run,

@@ -17,7 +17,7 @@ const jinja_builtin *pippin_jinja_find_test(jinja_text name) {
 
 jinja_value pippin_jinja_function(jinja_context *c, const jinja_builtin *builtin, jinja_value self, jinja_value name) {
     jinja_function *function = pippin_jinja_new(c, jinja_function);
-    *function = (jinja_function){builtin, self, name};
+    *function = (jinja_function){.builtin = builtin, .self = self, .name = name};
     return (jinja_value){JINJA_FUNCTION, .function = function};
 }
 

@@ -48,7 +48,7 @@ jinja_value pippin_jinja_evaluate_call(jinja_context *c, const jinja_scope *scop
 static jinja_value apply_builtin(jinja_context *c, const jinja_scope *scope, const jinja_node *node,
                                  jinja_value subject) {
     return pippin_jinja_invoke(c, node->kind == NODE_TEST ? "test" : "filter",
-                               (jinja_function){node->builtin, subject, node->value},
+                               (jinja_function){.builtin = node->builtin, .self = subject, .name = node->value},
                                evaluate_arguments(c, scope, node));
 }
 

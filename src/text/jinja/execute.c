@@ -52,7 +52,7 @@ static jinja_value cycle(jinja_context *c, const jinja_call *call) {
 }
 
 jinja_value pippin_jinja_loop_attribute(jinja_context *c, jinja_value object, jinja_value name) {
-    static const jinja_builtin cycle_method = {"cycle", cycle};
+    static const jinja_builtin cycle_method = {.name = "cycle", .run = cycle};
     enum { INDEX0, INDEX, FIRST, LAST, PREVIOUS, NEXT, DEPTH0, DEPTH, CYCLE, CHANGED, LENGTH, REVINDEX0, REVINDEX };
     int which = pippin_jinja_word_index(
         "index0 index first last previtem nextitem depth0 depth cycle changed length revindex0 revindex",

@@ -148,8 +148,9 @@ static jinja_value apply_named(jinja_context *c, const jinja_call *call, size_t 
     jinja_list given = call->raw.positional;
     if (index >= given.count) pippin_jinja_raise(c, "the name of a filter is missing");
     jinja_text name = pippin_jinja_as_text(c, given.items[index]);
-    jinja_function function = {test ? pippin_jinja_find_test(name) : pippin_jinja_find_filter(name), item,
-                               given.items[index]};
+    jinja_function function = {.builtin = test ? pippin_jinja_find_test(name) : pippin_jinja_find_filter(name),
+                               .self = item,
+                               .name = given.items[index]};
     return pippin_jinja_invoke(c, test ? "test" : "filter", function,
                                (jinja_arguments){{given.items + index + 1, given.count - index - 1}, call->raw.named});
 }

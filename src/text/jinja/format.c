@@ -79,7 +79,7 @@ static jinja_value take_named_field(jinja_context *c, jinja_text format, size_t 
 jinja_text pippin_jinja_format_percent(jinja_context *c, jinja_value string, jinja_value values) {
     if (string.string->markup) pippin_jinja_unsupported(c, "formatting with a string marked safe");
     jinja_text format = string.string->text;
-    jinja_list positional = values.kind == JINJA_TUPLE ? *values.list : (jinja_list){&values, 1};
+    jinja_list positional = values.kind == JINJA_TUPLE ? *values.list : (jinja_list){.items = &values, .count = 1};
     jinja_builder out = {0};
     size_t used = 0;
     for (size_t at = 0; at < format.size;) {

@@ -67,7 +67,7 @@ static bool has_affix(jinja_context *c, jinja_text text, jinja_text affix, int s
 
 static jinja_value test_affix(jinja_context *c, const jinja_call *call) {
     jinja_value given = call->at[0];
-    jinja_list affixes = given.kind == JINJA_TUPLE ? *given.list : (jinja_list){&given, 1};
+    jinja_list affixes = given.kind == JINJA_TUPLE ? *given.list : (jinja_list){.items = &given, .count = 1};
     jinja_text part;
     int64_t start;
     bool exists = searched_part(c, call, &part, &start);

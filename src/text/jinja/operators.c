@@ -25,7 +25,7 @@ static jinja_value concatenate(jinja_context *c, jinja_value a, jinja_text tail,
     }
     pippin_jinja_add(c, home, tail);
     jinja_string *string = pippin_jinja_new(c, jinja_string);
-    *string = (jinja_string){pippin_jinja_built(home), home, markup};
+    *string = (jinja_string){.text = pippin_jinja_built(home), .home = home, .markup = markup};
     return (jinja_value){JINJA_STRING, .string = string};
 }
 
@@ -48,7 +48,7 @@ static void push_all(jinja_context *c, jinja_list *to, const jinja_list *from) {
 static jinja_value add_sequences(jinja_context *c, jinja_value a, jinja_value b) {
     if (a.kind != b.kind) pippin_jinja_expected(c, pippin_jinja_type_name(a), b);
     size_t count = a.list->count + b.list->count;
-    jinja_list items = {pippin_jinja_alloc(c, count, sizeof a), 0, count};
+    jinja_list items = {.items = pippin_jinja_alloc(c, count, sizeof a), .count = 0, .capacity = count};
     push_all(c, &items, a.list);
     push_all(c, &items, b.list);
     return pippin_jinja_sequence(c, a.kind, items);

@@ -140,7 +140,7 @@ const pippin_added_token *pippin_added_find(const pippin_added_set *set, const c
         if (!set->first_bytes[(uint8_t)text[at]]) continue;
         const pippin_added_token *token = longest_at(set, text + at, size - at);
         if (!token) continue;
-        *match = (pippin_text_range){at, at + token->size};
+        *match = (pippin_text_range){.begin = at, .end = at + token->size};
         return token;
     }
     return NULL;

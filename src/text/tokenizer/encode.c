@@ -124,8 +124,9 @@ static pippin_status encode_normalized(encoder *e, marked_text *source, size_t b
     }
     normalize_until(e, source->text, &begin, end, end);
     if (e->normalized.failed || e->normalized_ranges.failed) return pippin_fail_nomem(err);
-    marked_text normal = {e->normalized.data, (const pippin_text_range *)e->normalized_ranges.data,
-                          e->normalized_ranges.size / sizeof(pippin_text_range)};
+    marked_text normal = {.text = e->normalized.data,
+                          .plain = (const pippin_text_range *)e->normalized_ranges.data,
+                          .plain_count = e->normalized_ranges.size / sizeof(pippin_text_range)};
     return encode_around(e, set, &normal, 0, e->normalized.size, encode_ordinary, err);
 }
 
@@ -145,7 +146,7 @@ pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const c
                  .room = rules.room,
                  .ids = ids};
     e.split = (pippin_split_run){.splitter = &tokenizer->splitter, .emit = encode_piece, .context = &e};
-    marked_text source = {text, rules.plain, rules.plain_count};
+    marked_text source = {.text = text, .plain = rules.plain, .plain_count = rules.plain_count};
     bool wrap = flags & PIPPIN_ENCODE_ADD_SPECIAL;
     if (wrap) pippin_buffer_add(ids, tokenizer->opening_ids.data, tokenizer->opening_ids.size);
     pippin_status status = pippin_searcher_init(&e.split.searcher, size, err);

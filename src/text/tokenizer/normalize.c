@@ -54,7 +54,7 @@ static void decompose(const pippin_normalizer *normalizer, uint32_t code, pippin
     for (utf8proc_ssize_t i = 0; i < count; i++) {
         uint32_t place = (uint32_t)(characters->size / sizeof(character));
         character *part = pippin_buffer_extend(characters, sizeof *part);
-        if (part) *part = (character){parts[i], place, combining_class(parts[i])};
+        if (part) *part = (character){.code = parts[i], .place = place, .combining_class = combining_class(parts[i])};
     }
 }
 

@@ -233,10 +233,10 @@ pippin_status pippin_pattern_find(const pippin_pattern *pattern, pippin_searcher
     if (result == PCRE2_ERROR_JIT_STACKLIMIT)
         result = pcre2_match(pattern->code, subject, size, from, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK, searcher->data,
                              searcher->limits);
-    *match = (pippin_text_range){SIZE_MAX, SIZE_MAX};
+    *match = (pippin_text_range){.begin = SIZE_MAX, .end = SIZE_MAX};
     if (result == PCRE2_ERROR_NOMATCH) return PIPPIN_OK;
     if (result < 0) return fail_pcre2(result, PIPPIN_ERR_LIMIT, "needs too much work on this text", err);
     const PCRE2_SIZE *offsets = pcre2_get_ovector_pointer(searcher->data);
-    *match = (pippin_text_range){offsets[0], offsets[1]};
+    *match = (pippin_text_range){.begin = offsets[0], .end = offsets[1]};
     return PIPPIN_OK;
 }
