@@ -7,6 +7,7 @@ file. SmolLM2-135M-Instruct is the real model. The other models are tiny, with r
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -60,8 +61,8 @@ def shell(pippin, build_dir, smollm, hub, tmp_path):
     """Runs a command, and returns what it printed. A server gets a free port, and runs until the page ends."""
     folder = tmp_path / "desk"
     small.decision_model(folder / "Decision-2.0-Kai-0.6B")
-    (folder / "HuggingFaceTB").mkdir()
-    (folder / "HuggingFaceTB/SmolLM2-135M-Instruct").symlink_to(smollm)  # A path wins over a name.
+    real = folder / "HuggingFaceTB/SmolLM2-135M-Instruct"  # A path wins over a name.
+    shutil.copytree(smollm, real, copy_function=os.symlink)
     programs = os.pathsep.join([str(build_dir), str(Path(sys.executable).parent), os.environ["PATH"]])
     paths = {"PATH": programs, "PYTHONPATH": ROOT / "python", "CPATH": ROOT / "include"}
     paths |= {"LIBRARY_PATH": build_dir, "LD_LIBRARY_PATH": build_dir, "no_proxy": "127.0.0.1"}
