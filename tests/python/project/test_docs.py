@@ -100,6 +100,8 @@ def rehearse(words):
         subprocess.run(["make", "--dry-run", *words[1:]], cwd=ROOT, check=True, capture_output=True)
         script, options = "bench/run.py", [word.removeprefix("ARGS=") for word in words if word.startswith("ARGS=")]
         options = " ".join(options).split()
+    elif words[:3] == ["PYTHONPATH=tests", "python", "-m"]:
+        script, options = f"tests/{words[3].replace('.', '/')}.py", words[4:]
     else:
         script, *options = words[words[0] == "python" :]
     source = (ROOT / script).read_text()
@@ -108,7 +110,7 @@ def rehearse(words):
 
 @pytest.mark.parametrize("script", blocks("sh"))
 def test_commands(run, script):
-    if script.startswith(("make", "python ", "scripts/")):
+    if script.startswith(("make", "python ", "PYTHONPATH=", "scripts/")):
         for line in script.splitlines():
             rehearse(shlex.split(line, comments=True))
     else:
