@@ -1,19 +1,37 @@
 #include "checkpoint/backbone.h"
 
+#include <assert.h>
 #include <math.h>
+#include <stdio.h>
 
 pippin_status pippin_backbone_status(const pippin_backbone *backbone) {
     return backbone->status != PIPPIN_OK ? backbone->status : pippin_builder_status(backbone->builder, backbone->err);
 }
 
-static int64_t width_of(const pippin_value *x) { return x ? pippin_shape_from_end(&x->type.shape, 1) : 0; }
+pippin_backbone pippin_backbone_of(pippin_builder *builder, pippin_checkpoint *checkpoint,
+                                   const pippin_model_config *config, pippin_quantize quantize, pippin_error *err) {
+    char base[128], nested[160];
+    snprintf(base, sizeof base, "%s.0.%s.weight", config->modules.layers, config->layers->modules.mlp_norm);
+    snprintf(nested, sizeof nested, "model.language_model.%s", base);
+    const char *prefix = pippin_checkpoint_has(checkpoint, nested) ? "model.language_model." : "model.";
+    if (pippin_checkpoint_has(checkpoint, base)) prefix = "";
+    return (pippin_backbone){.builder = builder,
+                             .checkpoint = checkpoint,
+                             .config = config,
+                             .prefix = prefix,
+                             .quantize = quantize,
+                             .err = err};
+}
 
-static int64_t tokens_of(const pippin_value *x) { return pippin_type_of(x).shape.dims[1]; }
+static int64_t width_of(const pippin_value *x) { return x ? pippin_shape_from_end(&x->type.shape, 1) : 0; }
 
 static void enter(pippin_backbone *backbone, const char *module) {
     pippin_builder *builder = backbone->builder;
-    builder->label =
-        pippin_arena_format(&builder->graph->arena, "%s%s", backbone->scope ? backbone->scope : "", module);
+    const pippin_model_config *config = backbone->config;
+    pippin_arena *arena = &builder->graph->arena;
+    builder->label = backbone->layer ? pippin_arena_format(arena, "%s.%td.%s", config->modules.layers,
+                                                           backbone->layer - config->layers, module)
+                                     : pippin_arena_format(arena, "%s", module);
     builder->failed |= !builder->label;
 }
 
@@ -44,11 +62,11 @@ pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *modu
 }
 
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x) {
+    if (!module) return x;
     pippin_value *gain = pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(width_of(x)));
     /* Left as an op, since fp16 holds a small weight more exactly than its sum with 1. */
-    if (backbone->config->offset_gains)
-        gain =
-            pippin_build_binary(backbone->builder, "add", pippin_build_float(backbone->builder, PIPPIN_FP16, 1), gain);
+    pippin_value *one = backbone->config->offset_gains ? pippin_build_float(backbone->builder, PIPPIN_FP16, 1) : NULL;
+    if (one) gain = pippin_build_binary(backbone->builder, "add", one, gain);
     return pippin_build_rms_norm(backbone->builder, x, gain, backbone->config->epsilon);
 }
 
@@ -64,7 +82,7 @@ void pippin_backbone_set_positions(pippin_backbone *backbone, pippin_value *posi
 }
 
 pippin_value *pippin_backbone_embed(pippin_backbone *backbone, pippin_value *table, pippin_value *ids) {
-    enter(backbone, "embed_tokens");
+    enter(backbone, backbone->config->modules.embedding);
     pippin_value *rows = pippin_build_gather(backbone->builder, table, ids, 0);
     if (rows) rows->type.dtype = PIPPIN_FP16; /* Whatever type the table is stored in. */
     return rows;
@@ -73,70 +91,67 @@ pippin_value *pippin_backbone_embed(pippin_backbone *backbone, pippin_value *tab
 /* The op is not told the number of tokens, so that a fused function can take any. */
 static pippin_value *reshape_rows(pippin_builder *builder, pippin_value *x, pippin_shape shape) {
     pippin_value *result = pippin_build_reshape(builder, x, shape);
-    if (result) result->type.shape.dims[1] = tokens_of(x);
+    if (result) result->type.shape.dims[1] = pippin_type_of(x).shape.dims[1];
     return result;
 }
 
 /* [1, tokens, heads, size] */
 static pippin_value *project_heads(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t heads,
                                    int64_t size) {
-    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * size, backbone->config->qkv_bias);
+    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * size, backbone->layer->qkv_bias);
     return reshape_rows(backbone->builder, flat, PIPPIN_SHAPE(1, PIPPIN_UNKNOWN, heads, size));
 }
 
 static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pippin_value *key, pippin_value *value) {
     pippin_builder *builder = backbone->builder;
-    float scale = (float)(1 / sqrt(backbone->config->head_size));
+    float scale = (float)(1 / sqrt(backbone->layer->head_size));
     if (!backbone->cache.keys) return pippin_build_attention(builder, query, key, value, backbone->mask, scale);
     int32_t layer = backbone->cache.layers_used++;
+    assert(builder->failed || width_of(key) == width_of(backbone->cache.keys)); /* One state holds every layer. */
     pippin_cache_layer keys = {backbone->cache.keys, layer}, values = {backbone->cache.values, layer};
     pippin_build_cache_write(builder, keys, key, backbone->cache.begin, backbone->cache.end);
     pippin_build_cache_write(builder, values, value, backbone->cache.begin, backbone->cache.end);
     return pippin_build_cached_attention(builder, query, keys, values, backbone->cache.end, backbone->mask, scale);
 }
 
-pippin_value *pippin_backbone_attention(pippin_backbone *backbone, pippin_value *x) {
-    const pippin_model_config *config = backbone->config;
+static pippin_value *attention(pippin_backbone *backbone, pippin_value *x) {
+    const pippin_layer *layer = backbone->layer;
     pippin_builder *builder = backbone->builder;
-    int32_t size = config->head_size;
+    assert(layer->type == PIPPIN_FULL_ATTENTION && layer->heads % layer->kv_heads == 0);
+    int32_t size = layer->head_size;
     pippin_value *query =
-        project_heads(backbone, "self_attn.q_proj", x, config->heads, config->gated_attention ? 2 * size : size);
-    pippin_value *gate = config->gated_attention ? pippin_build_slice(builder, query, -1, size, 2 * size) : NULL;
+        project_heads(backbone, layer->modules.query, x, layer->heads, layer->gated ? 2 * size : size);
+    pippin_value *gate = layer->gated ? pippin_build_slice(builder, query, -1, size, 2 * size) : NULL;
     if (gate) query = pippin_build_slice(builder, query, -1, 0, size);
-    pippin_value *key = project_heads(backbone, "self_attn.k_proj", x, config->kv_heads, size);
-    pippin_value *value = project_heads(backbone, "self_attn.v_proj", x, config->kv_heads, size);
-    if (config->head_norms) {
-        query = pippin_backbone_norm(backbone, "self_attn.q_norm", query);
-        key = pippin_backbone_norm(backbone, "self_attn.k_norm", key);
-    }
+    pippin_value *key = project_heads(backbone, layer->modules.key, x, layer->kv_heads, size);
+    pippin_value *value = project_heads(backbone, layer->modules.value, x, layer->kv_heads, size);
+    query = pippin_backbone_norm(backbone, layer->modules.query_norm, query);
+    key = pippin_backbone_norm(backbone, layer->modules.key_norm, key);
     enter(backbone, "self_attn");
     query = pippin_build_rope(builder, query, backbone->rotation);
     key = pippin_build_rope(builder, key, backbone->rotation);
     pippin_value *mixed = attend(backbone, query, key, value);
     if (gate) mixed = pippin_build_binary(builder, "mul", mixed, pippin_build_unary(builder, "sigmoid", gate));
-    mixed = reshape_rows(builder, mixed, PIPPIN_SHAPE(1, PIPPIN_UNKNOWN, (int64_t)config->heads * size));
-    return pippin_backbone_linear(backbone, "self_attn.o_proj", mixed, config->hidden, config->output_bias);
+    mixed = reshape_rows(builder, mixed, PIPPIN_SHAPE(1, PIPPIN_UNKNOWN, (int64_t)layer->heads * size));
+    return pippin_backbone_linear(backbone, layer->modules.output, mixed, backbone->config->hidden, layer->output_bias);
 }
 
-/* The composite takes no biases. */
-static pippin_value *mlp_with_biases(pippin_backbone *backbone, pippin_value *x) {
-    const pippin_model_config *config = backbone->config;
-    pippin_value *gate = pippin_backbone_linear(backbone, "mlp.gate_proj", x, config->mlp, true);
-    pippin_value *up = pippin_backbone_linear(backbone, "mlp.up_proj", x, config->mlp, true);
+static pippin_value *swiglu(pippin_backbone *backbone, pippin_value *x) {
+    const pippin_layer *layer = backbone->layer;
+    pippin_builder *builder = backbone->builder;
+    int32_t hidden = backbone->config->hidden;
+    if (layer->mlp_bias) { /* The composite takes none. */
+        pippin_value *gate = pippin_backbone_linear(backbone, layer->modules.gate, x, layer->mlp_width, true);
+        pippin_value *up = pippin_backbone_linear(backbone, layer->modules.up, x, layer->mlp_width, true);
+        enter(backbone, "mlp");
+        pippin_value *gated = pippin_build_binary(builder, "mul", pippin_build_unary(builder, "silu", gate), up);
+        return pippin_backbone_linear(backbone, layer->modules.down, gated, hidden, true);
+    }
+    pippin_value *gate = pippin_backbone_matrix(backbone, layer->modules.gate, layer->mlp_width, hidden);
+    pippin_value *up = pippin_backbone_matrix(backbone, layer->modules.up, layer->mlp_width, hidden);
+    pippin_value *down = pippin_backbone_matrix(backbone, layer->modules.down, hidden, layer->mlp_width);
     enter(backbone, "mlp");
-    pippin_value *gated =
-        pippin_build_binary(backbone->builder, "mul", pippin_build_unary(backbone->builder, "silu", gate), up);
-    return pippin_backbone_linear(backbone, "mlp.down_proj", gated, config->hidden, true);
-}
-
-static pippin_value *mlp(pippin_backbone *backbone, pippin_value *x) {
-    const pippin_model_config *config = backbone->config;
-    if (config->mlp_bias) return mlp_with_biases(backbone, x);
-    pippin_value *gate = pippin_backbone_matrix(backbone, "mlp.gate_proj", config->mlp, config->hidden);
-    pippin_value *up = pippin_backbone_matrix(backbone, "mlp.up_proj", config->mlp, config->hidden);
-    pippin_value *down = pippin_backbone_matrix(backbone, "mlp.down_proj", config->hidden, config->mlp);
-    enter(backbone, "mlp");
-    return pippin_build_gated_mlp(backbone->builder, x, gate, up, down);
+    return pippin_build_gated_mlp(builder, x, gate, up, down);
 }
 
 static pippin_value *add_to_stream(pippin_backbone *backbone, const char *label, pippin_value *x,
@@ -145,23 +160,23 @@ static pippin_value *add_to_stream(pippin_backbone *backbone, const char *label,
     return pippin_build_binary(backbone->builder, "add", x, change);
 }
 
-pippin_value *pippin_backbone_layer(pippin_backbone *backbone, int32_t index, pippin_mixer *mixer, pippin_value *x) {
-    backbone->layer = index;
-    backbone->scope = pippin_arena_format(&backbone->checkpoint->arena, "layers.%d.", index);
-    backbone->builder->failed |= !backbone->scope;
-    x = add_to_stream(backbone, "residual", x, mixer(backbone, pippin_backbone_norm(backbone, "input_layernorm", x)));
+pippin_value *pippin_backbone_layer(pippin_backbone *backbone, const pippin_layer *layer, pippin_mixer *mixer,
+                                    pippin_value *x) {
+    assert(!backbone->layer);
+    backbone->layer = layer;
+    pippin_value *mixed = mixer(backbone, pippin_backbone_norm(backbone, layer->modules.mixer_norm, x));
+    x = add_to_stream(backbone, "residual", x, mixed);
     x = add_to_stream(backbone, "output", x,
-                      mlp(backbone, pippin_backbone_norm(backbone, "post_attention_layernorm", x)));
-    backbone->scope = NULL;
+                      swiglu(backbone, pippin_backbone_norm(backbone, layer->modules.mlp_norm, x)));
+    backbone->layer = NULL;
     return x;
 }
 
-pippin_value *pippin_backbone_layers(pippin_backbone *backbone, pippin_value *x, pippin_value **taps) {
-    for (int32_t index = 0; index < backbone->config->layers; index++) {
-        bool recurrent = backbone->config->recurrent[index];
-        x = pippin_backbone_layer(backbone, index, recurrent ? pippin_backbone_gated_delta : pippin_backbone_attention,
-                                  x);
-        if (taps) taps[index] = x;
+pippin_value *pippin_backbone_layers(pippin_backbone *backbone, pippin_value *x) {
+    const pippin_model_config *config = backbone->config;
+    for (const pippin_layer *layer = config->layers; layer < config->layers + config->layer_count; layer++) {
+        pippin_mixer *mixer = layer->type == PIPPIN_LINEAR_ATTENTION ? pippin_backbone_gated_delta : attention;
+        x = pippin_backbone_layer(backbone, layer, mixer, x);
     }
-    return pippin_backbone_norm(backbone, "norm", x);
+    return pippin_backbone_norm(backbone, config->modules.norm, x);
 }

@@ -52,6 +52,19 @@ void pippin_checkpoint_close(pippin_checkpoint *checkpoint) {
     pippin_arena_free(&checkpoint->arena);
 }
 
+pippin_status pippin_checkpoint_finish(pippin_checkpoint *checkpoint, pippin_status status, pippin_graph **graph) {
+    pippin_checkpoint_close(checkpoint);
+    if (status == PIPPIN_OK) return PIPPIN_OK;
+    pippin_graph_destroy(*graph);
+    *graph = NULL;
+    return status;
+}
+
+pippin_status pippin_checkpoint_model(pippin_checkpoint *checkpoint, pippin_model_config *out, pippin_error *err) {
+    pippin_status status = pippin_model_config_read(&checkpoint->arena, checkpoint->config, out, err);
+    return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", checkpoint->config_path);
+}
+
 static pippin_status add_file(pippin_checkpoint *checkpoint, const char *name, pippin_error *err) {
     const char *path = path_of(checkpoint, name);
     if (!path) return pippin_fail_nomem(err);
@@ -82,13 +95,10 @@ static pippin_status add_shard(pippin_checkpoint *checkpoint, const char *index,
     size_t size = entry->value.count;
     if (strlen(shard) != size || !pippin_path_stays_inside(shard))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: the shard %.200s lies outside the checkpoint", index, shard);
-    if (!pippin_map_get(seen, shard, size)) {
-        if (seen->count == PIPPIN_MAX_SHARDS)
-            return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: there are more than %d shards", index, PIPPIN_MAX_SHARDS);
-        if (!pippin_map_put(seen, shard, size, checkpoint)) return pippin_fail_nomem(err);
-        PIPPIN_TRY(add_file(checkpoint, shard, err));
-    }
-    return PIPPIN_OK;
+    if (pippin_map_get(seen, shard, size)) return PIPPIN_OK;
+    if (seen->count == PIPPIN_MAX_SHARDS)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: there are more than %d shards", index, PIPPIN_MAX_SHARDS);
+    return pippin_map_put(seen, shard, size, checkpoint) ? add_file(checkpoint, shard, err) : pippin_fail_nomem(err);
 }
 
 static pippin_status add_shards(pippin_checkpoint *checkpoint, pippin_error *err) {
@@ -107,22 +117,19 @@ static pippin_status add_shards(pippin_checkpoint *checkpoint, pippin_error *err
     return status;
 }
 
-pippin_status pippin_checkpoint_map_file(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
-                                         pippin_error *err) {
-    checkpoint->graph = graph;
-    return add_file(checkpoint, name, err);
-}
-
-pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err) {
+pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
+                                    pippin_error *err) {
     const char *folder = checkpoint->folder;
     checkpoint->graph = graph;
-    if (!pippin_folder_has(folder, WEIGHTS_NAME)) {
+    graph->specification = PIPPIN_CHECKPOINT_SPECIFICATION;
+    if (!(graph->path = pippin_arena_format(&graph->arena, "%s", folder))) return pippin_fail_nomem(err);
+    if (!name && !pippin_folder_has(folder, WEIGHTS_NAME)) {
         if (pippin_folder_has(folder, INDEX_NAME)) return add_shards(checkpoint, err);
         if (pippin_folder_has(folder, "pytorch_model.bin") || pippin_folder_has(folder, "pytorch_model.bin.index.json"))
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
                                "%s: the weights are pickled (pytorch_model.bin); save them as " WEIGHTS_NAME, folder);
     }
-    return add_file(checkpoint, WEIGHTS_NAME, err);
+    return add_file(checkpoint, name ? name : WEIGHTS_NAME, err);
 }
 
 bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name) { return find(checkpoint, name); }

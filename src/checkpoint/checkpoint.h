@@ -2,11 +2,12 @@
 #ifndef PIPPIN_CHECKPOINT_CHECKPOINT_H
 #define PIPPIN_CHECKPOINT_CHECKPOINT_H
 
-#include "base/json.h"
 #include "base/map.h"
+#include "checkpoint/config.h"
 #include "graph/graph.h"
 
 enum { PIPPIN_MAX_SHARDS = 4096 };
+enum { PIPPIN_CHECKPOINT_OPSET = 18, PIPPIN_CHECKPOINT_SPECIFICATION = 9 }; /* The first with states and functions. */
 
 /* Whether `path` is meant as a checkpoint, sound or not: a folder with config.json, weights or an adapter. */
 bool pippin_is_checkpoint(const char *path);
@@ -26,12 +27,14 @@ typedef struct {
 /* Reads the config alone, so that an unsupported model is named before its weights are missed. The caller closes the
  * checkpoint whatever the result. `folder` is not copied. */
 pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
-/* Maps the weights for as long as `graph` lives. */
-pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, pippin_error *err);
-/* The same for one file of the folder, whatever its name. */
-pippin_status pippin_checkpoint_map_file(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
-                                         pippin_error *err);
+/* The model that the config describes. It lives as long as the checkpoint. */
+pippin_status pippin_checkpoint_model(pippin_checkpoint *checkpoint, pippin_model_config *out, pippin_error *err);
+/* Maps the weights, or else the file `name`, for as long as `graph` lives. The folder becomes the graph's path. */
+pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph *graph, const char *name,
+                                    pippin_error *err);
 void pippin_checkpoint_close(pippin_checkpoint *checkpoint);
+/* Closes the checkpoint and returns `status`. After a failure it also destroys the graph, and sets it to NULL. */
+pippin_status pippin_checkpoint_finish(pippin_checkpoint *checkpoint, pippin_status status, pippin_graph **graph);
 
 bool pippin_checkpoint_has(const pippin_checkpoint *checkpoint, const char *name);
 /* Whether both tensors exist and are the same, byte for byte. */

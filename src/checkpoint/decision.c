@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "checkpoint/decision_parts.h"
+#include "checkpoint/families/family.h"
 
-enum { OPSET = 18, SPECIFICATION = 9 }; /* The first with several functions. */
 enum { KAI_MAX_TOKENS = 8192 };
+/* The functions of the published ports. */
+#define MASKED_FUNCTIONS "L256_N32,L512_N64,L1024_N128,L2048_N256"
+#define SEGMENTED_FUNCTIONS "S128_C256_N32,S256_C512_N64,S512_C768_N96,S512_C1024_N128,S1024_C1024_N128"
 
 bool pippin_decision_sizes(const char *name, const char *letters, int32_t *sizes) {
     for (size_t i = 0; letters[i]; i++) {
@@ -21,10 +24,11 @@ bool pippin_decision_sizes(const char *name, const char *letters, int32_t *sizes
 pippin_value *pippin_decision_embed(const pippin_decision_parts *parts, pippin_value *ids) {
     pippin_backbone *backbone = parts->backbone;
     int64_t rows = backbone->config->vocabulary, columns = backbone->config->hidden;
+    const char *module = backbone->config->modules.embedding;
     /* Nothing multiplies by the table, so to run it is only read in place. */
     pippin_value *table = parts->options->fixed
-                              ? pippin_backbone_matrix(backbone, "embed_tokens", rows, columns)
-                              : pippin_backbone_tensor(backbone, "embed_tokens", "weight", PIPPIN_SHAPE(rows, columns));
+                              ? pippin_backbone_matrix(backbone, module, rows, columns)
+                              : pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(rows, columns));
     return pippin_backbone_embed(backbone, table, ids);
 }
 
@@ -52,40 +56,16 @@ static pippin_status build_masked(const pippin_decision_parts *parts, const char
             pippin_build_cast(builder, pippin_build_binary(builder, "equal", positions, prefix), PIPPIN_INT32);
     }
     pippin_backbone_set_positions(backbone, positions, sizes[0]);
-    pippin_decision_head(parts, pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids), NULL), 0, sizes[1]);
+    pippin_decision_head(parts, pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids)), 0, sizes[1]);
     return pippin_backbone_status(backbone);
 }
 
-static pippin_status build_hybrid(const pippin_decision_parts *parts, const char *name) {
-    return parts->options->fixed ? pippin_decision_build_segmented(parts, name) : build_masked(parts, name);
-}
-
-typedef struct {
-    const char *architecture;
-    const char *functions; /* Those of the published port. */
-    /* Fills the builder's current function. */
-    pippin_status (*build)(const pippin_decision_parts *parts, const char *name);
-    bool recurrent;
-} backbone_kind;
-
-static const backbone_kind kinds[] = {
-    {"qwen3-text-endpoints-global-query-shared-bilinear-mlp", "L256_N32,L512_N64,L1024_N128,L2048_N256", build_masked},
-    {"qwen3.5-text-endpoints-global-query-shared-bilinear-mlp",
-     "S128_C256_N32,S256_C512_N64,S512_C768_N96,S512_C1024_N128,S1024_C1024_N128", build_hybrid, true},
-};
-
-static pippin_status find_kind(const pippin_decision_config *config, const backbone_kind **out, pippin_error *err) {
-    for (*out = kinds; config->architecture && *out < kinds + PIPPIN_COUNT(kinds); ++*out)
-        if (!strcmp((*out)->architecture, config->architecture)) return PIPPIN_OK;
-    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: the architecture '%.200s' is not supported",
-                       config->config_path, config->architecture ? config->architecture : "");
-}
-
-static pippin_status build_functions(const pippin_decision_parts *parts, const backbone_kind *kind, pippin_error *err) {
+static pippin_status build_functions(const pippin_decision_parts *parts, bool segmented, pippin_error *err) {
     const pippin_decision_options *options = parts->options;
     pippin_builder *builder = parts->backbone->builder;
     pippin_graph *graph = builder->graph;
-    const char *list = !options->fixed ? "main" : options->functions ? options->functions : kind->functions;
+    const char *published = segmented ? SEGMENTED_FUNCTIONS : MASKED_FUNCTIONS;
+    const char *list = !options->fixed ? "main" : options->functions ? options->functions : published;
     do {
         list += strspn(list, ", ");
         size_t size = strcspn(list, ", ");
@@ -95,8 +75,8 @@ static pippin_status build_functions(const pippin_decision_parts *parts, const b
             return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the function %s is named twice", name);
         if (graph->function_count == PIPPIN_DECISION_MAX_FUNCTIONS)
             return pippin_fail(err, PIPPIN_ERR_LIMIT, "more than %d functions", PIPPIN_DECISION_MAX_FUNCTIONS);
-        pippin_build_function(builder, name, OPSET);
-        PIPPIN_TRY(kind->build(parts, name));
+        pippin_build_function(builder, name, PIPPIN_CHECKPOINT_OPSET);
+        PIPPIN_TRY(segmented ? pippin_decision_build_segmented(parts, name) : build_masked(parts, name));
         list += size;
     } while (list[strspn(list, ", ")]);
     return PIPPIN_OK;
@@ -106,30 +86,29 @@ static pippin_status build_functions(const pippin_decision_parts *parts, const b
 static pippin_status build_graph(const char *folder, const pippin_decision_options *options, pippin_graph *graph,
                                  pippin_checkpoint *weights, pippin_checkpoint *head, pippin_error *err) {
     pippin_decision_config config;
-    const backbone_kind *kind;
     PIPPIN_TRY(pippin_checkpoint_open(head, folder, err));
     PIPPIN_TRY(pippin_decision_config_read(&head->arena, folder, false, &config, err));
-    PIPPIN_TRY(find_kind(&config, &kind, err));
+    if (!config.family)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: the architecture '%.200s' is not supported",
+                           config.config_path, config.architecture ? config.architecture : "");
     PIPPIN_TRY(pippin_checkpoint_open(weights, config.backbone_folder, err));
     pippin_model_config shape;
-    pippin_status status = pippin_model_config_read(weights->config, &shape, err);
-    if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", weights->config_path);
-    if (kind->recurrent != (shape.recurrent_layers > 0))
+    PIPPIN_TRY(pippin_checkpoint_model(weights, &shape, err));
+    if (strcmp(shape.model_type, config.family->model.model_type) != 0)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: a %s backbone does not suit the architecture '%s'",
-                           weights->config_path, shape.family, kind->architecture);
-    PIPPIN_TRY(pippin_checkpoint_map(weights, graph, err));
-    PIPPIN_TRY(pippin_checkpoint_map_file(head, graph, config.head_name, err));
+                           weights->config_path, shape.model_type, config.architecture);
+    PIPPIN_TRY(pippin_checkpoint_map(weights, graph, NULL, err));
+    PIPPIN_TRY(pippin_checkpoint_map(head, graph, config.head_name, err));
 
-    graph->specification = SPECIFICATION;
-    graph->path = pippin_arena_copy(&graph->arena, folder, strlen(folder));
-    pippin_builder builder = {graph, .failed = !graph->path};
-    if (kind->recurrent && options->fixed) {
+    pippin_builder builder = {.graph = graph};
+    bool segmented = shape.recurrent_layers && options->fixed;
+    if (segmented) {
         const char *theta = pippin_arena_format(&graph->arena, "%.17g", shape.rope.theta);
         builder.failed |= !theta || !pippin_graph_set_metadata(graph, PIPPIN_ROPE_THETA_KEY, theta);
     }
-    const char *prefix = pippin_checkpoint_has(weights, "model.norm.weight") ? "model." : "";
-    pippin_backbone backbone = {&builder, weights, &shape, prefix, options->quantize, err};
-    PIPPIN_TRY(build_functions(&(pippin_decision_parts){&config, options, &backbone, head}, kind, err));
+    pippin_backbone backbone = pippin_backbone_of(&builder, weights, &shape, options->quantize, err);
+    pippin_decision_parts parts = {.config = &config, .options = options, .backbone = &backbone, .head = head};
+    PIPPIN_TRY(build_functions(&parts, segmented, err));
     PIPPIN_TRY(pippin_checkpoint_check_all_used(weights, err));
     return pippin_checkpoint_check_all_used(head, err);
 }
@@ -140,9 +119,5 @@ pippin_status pippin_decision_read(const char *folder, const pippin_decision_opt
     pippin_checkpoint weights = {0}, head = {0};
     pippin_status status = build_graph(folder, options, *out, &weights, &head, err);
     pippin_checkpoint_close(&weights);
-    pippin_checkpoint_close(&head);
-    if (status == PIPPIN_OK) return PIPPIN_OK;
-    pippin_graph_destroy(*out);
-    *out = NULL;
-    return status;
+    return pippin_checkpoint_finish(&head, status, out);
 }

@@ -1,8 +1,8 @@
-/* A Decision 2.0 checkpoint as a graph, with the interface of its Core ML port. For a Qwen3 backbone (Kai):
+/* A Decision 2.0 checkpoint as a graph, with the interface of its Core ML port. With attention only (Kai):
  *
  *   input_ids, position_ids [1, L]; mask [1, 1, L, L], additive; cand_idx, query_idx [N]; logits [N], fp32
  *
- * A Qwen3.5 backbone (Eos) adds prefix_length [1] to those when it is flexible. Its fixed functions are another matter:
+ * A hybrid backbone (Eos) adds prefix_length [1] to those when it is flexible. Its fixed functions are another matter:
  * see decision_hybrid.c. */
 #ifndef PIPPIN_CHECKPOINT_DECISION_H
 #define PIPPIN_CHECKPOINT_DECISION_H

@@ -3,6 +3,7 @@
 #define PIPPIN_CHECKPOINT_DECISION_CONFIG_H
 
 #include "base/json.h"
+#include "base/pool.h"
 
 #define PIPPIN_DECISION_MANIFEST "MODEL_MANIFEST.json"
 #define PIPPIN_DECISION_CONFIG "decision_config.json"
@@ -26,6 +27,7 @@ typedef struct {
 
     /* A checkpoint's. */
     const char *config_path, *architecture;
+    const struct pippin_family *family; /* The architecture's; NULL when that is unknown. */
     const char *backbone_folder, *head_name;
     int32_t head_size;
 
@@ -37,9 +39,11 @@ typedef struct {
 /* Whether the folder is meant as a decision checkpoint, sound or not. */
 bool pippin_is_decision_checkpoint(const char *folder);
 
-/* The result lives in `arena` and borrows `folder`. A variant that would need other prompts or another head is refused.
- */
+/* The result lives in `arena` and borrows `folder`. A variant that needs other prompts or another head is refused. */
 pippin_status pippin_decision_config_read(pippin_arena *arena, const char *folder, bool is_release,
                                           pippin_decision_config *out, pippin_error *err);
+/* Checks the hashes of the manifest's files, several at once. Downloads leave out some, such as upstream's Python
+ * code, and whatever needs a missing file reports it. `pool` may be NULL. */
+pippin_status pippin_decision_check_hashes(const pippin_decision_config *config, pippin_pool *pool, pippin_error *err);
 
 #endif

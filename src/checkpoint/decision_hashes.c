@@ -1,8 +1,8 @@
-#include "checkpoint/decision_hashes.h"
-
+/* The hashes in a decision model's manifest. */
 #include <strings.h>
 
 #include "base/file.h"
+#include "checkpoint/decision_config.h"
 #include "formats/digest.h"
 
 enum { MAX_FILES = 8192 };
@@ -39,7 +39,7 @@ static pippin_status add_check(check_list *list, const char *name, const pippin_
                            list->folder, name);
     if (!pippin_folder_has(list->folder, name)) return PIPPIN_OK;
     check *added = &list->checks[list->count++];
-    *added = (check){pippin_arena_format(&list->arena, "%s/%s", list->folder, name), hash->text};
+    *added = (check){.path = pippin_arena_format(&list->arena, "%s/%s", list->folder, name), .wanted = hash->text};
     return added->path ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
@@ -65,7 +65,7 @@ static pippin_status list_checks(check_list *list, const pippin_json *manifest, 
 
 pippin_status pippin_decision_check_hashes(const pippin_decision_config *config, pippin_pool *pool, pippin_error *err) {
     if (!config->manifest) return PIPPIN_OK;
-    check_list list = {config->folder};
+    check_list list = {.folder = config->folder};
     pippin_status status = list_checks(&list, config->manifest, err);
     if (status == PIPPIN_OK) pippin_pool_run(pool, run_check, list.checks, list.count);
     for (size_t i = 0; status == PIPPIN_OK && i < list.count; i++)

@@ -54,7 +54,8 @@ void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidd
         query_rows = pippin_build_binary(builder, "add", query_rows, pippin_build_int(builder, first_row));
     }
 
-    pippin_backbone head = {builder, parts->head, backbone->config, "", PIPPIN_QUANTIZE_NONE, backbone->err};
+    pippin_backbone head = {
+        .builder = builder, .checkpoint = parts->head, .config = backbone->config, .prefix = "", .err = backbone->err};
     pippin_value *candidates = normalised_rows(&head, "candidate_norm", hidden, candidate_rows);
     pippin_value *queries = normalised_rows(&head, "query_norm", hidden, query_rows);
     pippin_value *bilinear = bilinear_term(&head, candidates, queries, parts->config->head_size);

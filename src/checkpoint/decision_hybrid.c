@@ -88,7 +88,7 @@ pippin_status pippin_decision_build_segmented(const pippin_decision_parts *parts
 
     backbone->mask = attention_mask(builder, valid, segment, prefix, tokens);
     set_recurrence(backbone, valid, lag_keep, prefix);
-    pippin_value *hidden = pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids), NULL);
+    pippin_value *hidden = pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids));
     pippin_decision_head(parts, hidden, prefix, sizes[2]);
     return pippin_backbone_status(backbone);
 }

@@ -4,8 +4,6 @@
 
 #include "checkpoint/backbone.h"
 
-enum { OPSET = 18, SPECIFICATION = 9 };
-
 static void add_port(pippin_draft_ports *ports, const char *name, pippin_shape shape) {
     ports->items[ports->count++] = (struct pippin_draft_port){name, shape};
 }
@@ -16,7 +14,8 @@ void pippin_drafter_ports(const pippin_drafter_config *config, const pippin_bund
                                            {"key_cache_1", "value_cache_1", "mask_1", "key_1", "value_1"}};
     bool pair = component->kind == PIPPIN_LAYER_PAIR;
     int64_t rows = pair || component->kind == PIPPIN_PROJECTOR ? layout->block : layout->update;
-    int64_t width = config->model.hidden, heads = config->model.kv_heads, size = config->model.head_size;
+    int64_t width = config->model.hidden, heads = config->model.layers->kv_heads,
+            size = config->model.layers->head_size;
     int64_t slots = (int64_t)layout->sink + layout->window;
     pippin_shape stream = PIPPIN_SHAPE(1, rows, width), fresh = PIPPIN_SHAPE(1, heads, rows, size);
     inputs->count = outputs->count = 0;
@@ -58,21 +57,23 @@ static const int32_t swap_heads_and_tokens[] = {0, 2, 1, 3};
 static int32_t rows_of(const pippin_value *x) { return (int32_t)pippin_type_of(x).shape.dims[1]; }
 
 static pippin_value *as_heads(pippin_backbone *backbone, pippin_value *x, int64_t rows, int64_t heads) {
-    return pippin_build_reshape(backbone->builder, x, PIPPIN_SHAPE(1, rows, heads, backbone->config->head_size));
+    return pippin_build_reshape(backbone->builder, x,
+                                PIPPIN_SHAPE(1, rows, heads, backbone->config->layers->head_size));
 }
 
 static pippin_value *project(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t heads) {
-    const pippin_model_config *config = backbone->config;
-    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * config->head_size, config->qkv_bias);
+    const pippin_layer *layer = backbone->layer;
+    pippin_value *flat = pippin_backbone_linear(backbone, module, x, heads * layer->head_size, layer->qkv_bias);
     return as_heads(backbone, flat, rows_of(x), heads);
 }
 
 /* Head-major, as the cache is. */
 static void build_keys_and_values(pippin_backbone *backbone, pippin_value *x, pippin_value *out[2]) {
     pippin_builder *builder = backbone->builder;
-    pippin_value *key = project(backbone, "self_attn.k_proj", x, backbone->config->kv_heads);
-    pippin_value *value = project(backbone, "self_attn.v_proj", x, backbone->config->kv_heads);
-    key = pippin_build_rope(builder, pippin_backbone_norm(backbone, "self_attn.k_norm", key), backbone->rotation);
+    const pippin_layer *layer = backbone->layer;
+    pippin_value *key = project(backbone, layer->modules.key, x, layer->kv_heads);
+    pippin_value *value = project(backbone, layer->modules.value, x, layer->kv_heads);
+    key = pippin_build_rope(builder, pippin_backbone_norm(backbone, layer->modules.key_norm, key), backbone->rotation);
     out[PIPPIN_PORT_KEYS] = pippin_build_transpose(builder, key, swap_heads_and_tokens);
     out[PIPPIN_PORT_VALUES] = pippin_build_transpose(builder, value, swap_heads_and_tokens);
 }
@@ -80,12 +81,12 @@ static void build_keys_and_values(pippin_backbone *backbone, pippin_value *x, pi
 /* The block attends to the cache, the new rows of context and itself. The last two share one pass over k and v. */
 static pippin_value *attend(pippin_backbone *backbone, pippin_value *x) {
     draft_build *build = (draft_build *)backbone;
-    const pippin_model_config *config = backbone->config;
+    const pippin_layer *layer = backbone->layer;
     pippin_builder *builder = backbone->builder;
     int32_t rows = rows_of(x);
-    pippin_value *query = project(backbone, "self_attn.q_proj", x, config->heads);
-    query =
-        pippin_build_rope(builder, pippin_backbone_norm(backbone, "self_attn.q_norm", query), build->block_rotation);
+    pippin_value *query = project(backbone, layer->modules.query, x, layer->heads);
+    query = pippin_backbone_norm(backbone, layer->modules.query_norm, query);
+    query = pippin_build_rope(builder, query, build->block_rotation);
 
     pippin_value *both[] = {build->inputs[PIPPIN_PORT_CONTEXT], x}, *fresh[2], *seen[2];
     build_keys_and_values(backbone, pippin_build_concat(builder, both, PIPPIN_COUNT(both), 1), fresh);
@@ -97,15 +98,14 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *x) {
     }
     pippin_value *mixed =
         pippin_build_attention(builder, query, seen[PIPPIN_PORT_KEYS], seen[PIPPIN_PORT_VALUES],
-                               build->layer_inputs[PIPPIN_PORT_MASK], (float)(1 / sqrt(config->head_size)));
-    mixed = pippin_build_reshape(builder, mixed, PIPPIN_SHAPE(1, rows, (int64_t)config->heads * config->head_size));
-    return pippin_backbone_linear(backbone, "self_attn.o_proj", mixed, config->hidden, config->output_bias);
+                               build->layer_inputs[PIPPIN_PORT_MASK], (float)(1 / sqrt(layer->head_size)));
+    mixed = pippin_build_reshape(builder, mixed, PIPPIN_SHAPE(1, rows, (int64_t)layer->heads * layer->head_size));
+    return pippin_backbone_linear(backbone, layer->modules.output, mixed, backbone->config->hidden, layer->output_bias);
 }
 
 static void set_rotation(draft_build *build, int64_t rows) {
-    pippin_backbone *backbone = &build->backbone;
-    backbone->rotation.cos = as_heads(backbone, build->inputs[PIPPIN_PORT_COS], rows, 1);
-    backbone->rotation.sin = as_heads(backbone, build->inputs[PIPPIN_PORT_SIN], rows, 1);
+    build->backbone.rotation.cos = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_COS], rows, 1);
+    build->backbone.rotation.sin = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_SIN], rows, 1);
 }
 
 static void build_projector(draft_build *build) {
@@ -116,12 +116,9 @@ static void build_projector(draft_build *build) {
 }
 
 static void build_context_layer(draft_build *build, size_t layer) {
-    pippin_backbone *backbone = &build->backbone;
     set_rotation(build, rows_of(build->inputs[PIPPIN_PORT_CONTEXT]));
-    backbone->scope = pippin_arena_format(&backbone->checkpoint->arena, "layers.%zu.", layer);
-    backbone->builder->failed |= !backbone->scope;
-    build_keys_and_values(backbone, build->inputs[PIPPIN_PORT_CONTEXT], build->outputs);
-    backbone->scope = NULL;
+    build->backbone.layer = &build->backbone.config->layers[layer];
+    build_keys_and_values(&build->backbone, build->inputs[PIPPIN_PORT_CONTEXT], build->outputs);
 }
 
 static void build_pair(draft_build *build, const pippin_component *pair) {
@@ -133,21 +130,21 @@ static void build_pair(draft_build *build, const pippin_component *pair) {
     build->block_rotation.sin = pippin_build_slice(backbone->builder, backbone->rotation.sin, 1, rows, 2 * rows);
     for (size_t i = 0; i < pair->layer_count; i++) {
         build->layer_inputs = build->inputs + PIPPIN_PORT_LAYERS + i * PIPPIN_PORTS_A_LAYER;
-        x = pippin_backbone_layer(backbone, (int32_t)(pair->first_layer + i), attend, x);
+        x = pippin_backbone_layer(backbone, &backbone->config->layers[pair->first_layer + i], attend, x);
     }
-    bool last = pair->first_layer + pair->layer_count == (size_t)backbone->config->layers;
-    build->outputs[build->output_count] = last ? pippin_backbone_norm(backbone, "norm", x) : x;
+    bool last = pair->first_layer + pair->layer_count == (size_t)backbone->config->layer_count;
+    build->outputs[build->output_count] = last ? pippin_backbone_norm(backbone, backbone->config->modules.norm, x) : x;
 }
 
 static pippin_status build_component(const pippin_backbone *backbone, const pippin_drafter_config *config,
                                      const pippin_bundle_layout *layout, size_t index, bool alone) {
-    draft_build build = {*backbone};
+    draft_build build = {.backbone = *backbone};
     pippin_builder *builder = backbone->builder;
     pippin_component component = pippin_component_at(config->outline.layers, index);
     const char *name = alone ? "main" : pippin_arena_format(&builder->graph->arena, "%s", component.name);
     builder->failed |= !name;
     builder->label = "inputs";
-    pippin_build_function(builder, name, OPSET);
+    pippin_build_function(builder, name, PIPPIN_CHECKPOINT_OPSET);
     PIPPIN_TRY(pippin_builder_status(builder, backbone->err));
     pippin_draft_ports inputs, outputs;
     pippin_drafter_ports(config, layout, &component, &inputs, &outputs);
@@ -168,13 +165,8 @@ static pippin_status build_component(const pippin_backbone *backbone, const pipp
     return pippin_backbone_status(&build.backbone);
 }
 
-static pippin_status build_graph(const pippin_backbone *backbone, const pippin_drafter_config *config,
-                                 const pippin_bundle_layout *layout, size_t component) {
-    pippin_graph *graph = backbone->builder->graph;
-    PIPPIN_TRY(pippin_checkpoint_map(backbone->checkpoint, graph, backbone->err));
-    graph->specification = SPECIFICATION;
-    graph->path = pippin_arena_format(&graph->arena, "%s", backbone->checkpoint->folder);
-    if (!graph->path) return pippin_fail_nomem(backbone->err);
+static pippin_status build_components(const pippin_backbone *backbone, const pippin_drafter_config *config,
+                                      const pippin_bundle_layout *layout, size_t component) {
     if (component != PIPPIN_ALL_COMPONENTS) return build_component(backbone, config, layout, component, true);
     for (size_t i = 0; i < pippin_component_count(config->outline.layers); i++)
         PIPPIN_TRY(build_component(backbone, config, layout, i, false));
@@ -186,12 +178,11 @@ pippin_status pippin_drafter_read(const char *folder, const pippin_drafter_confi
                                   pippin_graph **out, pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(out, err));
     pippin_checkpoint checkpoint;
-    pippin_backbone backbone = {&(pippin_builder){*out}, &checkpoint, &config->model, "", quantize, err};
     pippin_status status = pippin_checkpoint_open(&checkpoint, folder, err);
-    if (status == PIPPIN_OK) status = build_graph(&backbone, config, layout, component);
-    pippin_checkpoint_close(&checkpoint);
-    if (status == PIPPIN_OK) return PIPPIN_OK;
-    pippin_graph_destroy(*out);
-    *out = NULL;
-    return status;
+    if (status == PIPPIN_OK) status = pippin_checkpoint_map(&checkpoint, *out, NULL, err);
+    pippin_backbone backbone =
+        pippin_backbone_of(&(pippin_builder){.graph = *out}, &checkpoint, &config->model, quantize, err);
+    backbone.prefix = "";
+    if (status == PIPPIN_OK) status = build_components(&backbone, config, layout, component);
+    return pippin_checkpoint_finish(&checkpoint, status, out);
 }

@@ -21,9 +21,9 @@ typedef struct {
 
 /* Whether a config.json is meant as a drafter's, of a supported kind or not. */
 bool pippin_is_drafter_config(const pippin_json *json);
-/* Messages start with `path`. */
-pippin_status pippin_drafter_config_read(const pippin_json *json, const char *path, pippin_drafter_config *out,
-                                         pippin_error *err);
+/* Messages start with `path`. The layers, which all have the same sizes, live in `arena`. */
+pippin_status pippin_drafter_config_read(pippin_arena *arena, const pippin_json *json, const char *path,
+                                         pippin_drafter_config *out, pippin_error *err);
 
 /* Places in the lists of ports. A pair has the last three inputs, and the last two outputs, for each of its layers. */
 enum { PIPPIN_PORT_TAPS };

@@ -1,4 +1,4 @@
-/* Qwen3.5's linear attention layer. */
+/* The mixer of linear attention: a Gated DeltaNet. */
 #include <math.h>
 
 #include "checkpoint/backbone.h"
@@ -44,23 +44,20 @@ static pippin_value *in_fp32(pippin_backbone *backbone, const char *module, cons
 static pippin_value *per_head(pippin_backbone *backbone, const char *module, pippin_value *x) {
     pippin_quantize format = backbone->quantize;
     if (format != PIPPIN_QUANTIZE_NONE) backbone->quantize = PIPPIN_QUANTIZE_FP16;
-    pippin_value *result = pippin_backbone_linear(backbone, module, x, backbone->config->delta.value_heads, false);
+    pippin_value *result = pippin_backbone_linear(backbone, module, x, backbone->layer->delta.value_heads, false);
     backbone->quantize = format;
     return result;
 }
 
 static const char *state_name(pippin_backbone *backbone, const char *stem) {
-    const char *name = pippin_arena_format(&backbone->builder->graph->arena, "%s_%d", stem, backbone->layer);
+    ptrdiff_t index = backbone->layer - backbone->config->layers;
+    const char *name = pippin_arena_format(&backbone->builder->graph->arena, "%s_%td", stem, index);
     backbone->builder->failed |= !name;
     return name;
 }
 
-static pippin_value *state_input(pippin_backbone *backbone, const char *stem, pippin_shape shape) {
-    return pippin_build_input(backbone->builder, state_name(backbone, stem), PIPPIN_FP32, shape, shape);
-}
-
 pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_value *x) {
-    const pippin_delta_config *sizes = &backbone->config->delta;
+    const struct pippin_delta_sizes *sizes = &backbone->layer->delta;
     pippin_builder *builder = backbone->builder;
     int64_t heads = sizes->value_heads, width = heads * sizes->value_size;
     int64_t channels = 2 * (int64_t)sizes->key_heads * sizes->key_size + width;
@@ -78,8 +75,10 @@ pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_valu
     in.rates = rates_of(backbone, heads);
     in.epsilon = pippin_build_float(builder, PIPPIN_FP32, backbone->config->epsilon);
     if (backbone->recurrence.carried) {
-        in.history = state_input(backbone, "conv_state", PIPPIN_SHAPE(1, PIPPIN_DELTA_HISTORY, channels));
-        in.state = state_input(backbone, "rec_state", PIPPIN_SHAPE(1, heads, sizes->key_size, sizes->value_size));
+        pippin_shape history = PIPPIN_SHAPE(1, PIPPIN_DELTA_HISTORY, channels);
+        pippin_shape state = PIPPIN_SHAPE(1, heads, sizes->key_size, sizes->value_size);
+        in.history = pippin_build_input(builder, state_name(backbone, "conv_state"), PIPPIN_FP32, history, history);
+        in.state = pippin_build_input(builder, state_name(backbone, "rec_state"), PIPPIN_FP32, state, state);
     }
     const pippin_node *node = pippin_build_gated_delta(builder, &in);
     if (!node) return NULL;

@@ -1,14 +1,11 @@
 #include "checkpoint/language_model.h"
 
-#include "conventions/table.h"
-
 #include <stdio.h>
 
 #include "checkpoint/backbone.h"
+#include "conventions/table.h"
 
-enum { OPSET = 18, SPECIFICATION = 9 }; /* The first with states. */
 #define BLOCKED (-1e4f)
-#define HEAD_TENSOR "lm_head.weight"
 
 static pippin_status choose_lengths(const pippin_model_config *config, pippin_checkpoint_options *options,
                                     pippin_error *err) {
@@ -26,7 +23,8 @@ static pippin_status choose_lengths(const pippin_model_config *config, pippin_ch
 }
 
 static pippin_shape cache_shape(const pippin_model_config *config, int32_t context) {
-    return PIPPIN_SHAPE(config->layers - config->recurrent_layers, 1, config->kv_heads, context, config->head_size);
+    const pippin_layer *layer = config->layers; /* All have the sizes of attention, whatever their mixer. */
+    return PIPPIN_SHAPE(config->layer_count - config->recurrent_layers, 1, layer->kv_heads, context, layer->head_size);
 }
 
 static pippin_value *count_up(pippin_builder *builder, pippin_value *begin, pippin_value *end, int64_t length) {
@@ -100,10 +98,10 @@ static pippin_value *stateless_inputs(pippin_backbone *backbone, int32_t context
 
 /* The head's tensor lies outside the backbone's prefix. */
 static pippin_value *head_matrix(pippin_backbone *backbone) {
+    const pippin_model_config *config = backbone->config;
     const char *prefix = backbone->prefix;
     backbone->prefix = "";
-    pippin_value *head =
-        pippin_backbone_matrix(backbone, "lm_head", backbone->config->vocabulary, backbone->config->hidden);
+    pippin_value *head = pippin_backbone_matrix(backbone, config->modules.head, config->vocabulary, config->hidden);
     backbone->prefix = prefix;
     return head;
 }
@@ -112,28 +110,26 @@ static pippin_value *head_matrix(pippin_backbone *backbone) {
 static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     const pippin_model_config *config = backbone->config;
     pippin_checkpoint *checkpoint = backbone->checkpoint;
-    char table_name[64];
-    snprintf(table_name, sizeof table_name, "%sembed_tokens.weight", backbone->prefix);
-    bool has_head = pippin_checkpoint_has(checkpoint, HEAD_TENSOR);
+    const char *embedding = config->modules.embedding;
+    char table_name[128], head_name[128];
+    snprintf(table_name, sizeof table_name, "%s%s.weight", backbone->prefix, embedding);
+    snprintf(head_name, sizeof head_name, "%s.weight", config->modules.head);
+    bool has_head = pippin_checkpoint_has(checkpoint, head_name);
     bool head_only = config->tied && has_head && !pippin_checkpoint_has(checkpoint, table_name);
-    bool tied =
-        config->tied && (!has_head || head_only || pippin_checkpoint_equal(checkpoint, table_name, HEAD_TENSOR));
-    if (tied) pippin_checkpoint_skip(checkpoint, HEAD_TENSOR, HEAD_TENSOR);
+    bool tied = config->tied && (!has_head || head_only || pippin_checkpoint_equal(checkpoint, table_name, head_name));
+    if (tied) pippin_checkpoint_skip(checkpoint, head_name, head_name);
 
-    pippin_value *table = head_only
-                              ? head_matrix(backbone)
-                              : pippin_backbone_matrix(backbone, "embed_tokens", config->vocabulary, config->hidden);
-    pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids), NULL);
+    pippin_value *table = head_only ? head_matrix(backbone)
+                                    : pippin_backbone_matrix(backbone, embedding, config->vocabulary, config->hidden);
+    pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids));
     pippin_value *head = tied ? table : head_matrix(backbone);
-    backbone->builder->label = "lm_head";
+    backbone->builder->label = config->modules.head;
     pippin_build_output(backbone->builder, "logits", pippin_build_linear(backbone->builder, hidden, head, NULL));
 }
 
-/* Qwen3.5 is published with a vision tower, and with a layer that drafts the next token. */
-static bool skip_other_models(pippin_checkpoint *checkpoint, pippin_graph *graph) {
-    static const char *const prefixes[] = {"model.visual.", "mtp."};
-    const char *list = "";
-    for (size_t i = 0; list && i < PIPPIN_COUNT(prefixes); i++) {
+static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {
+    const char *const *prefixes = config->modules.ignored, *list = "";
+    for (size_t i = 0; list && i < PIPPIN_COUNT(config->modules.ignored) && prefixes[i]; i++) {
         size_t count = pippin_checkpoint_skip(checkpoint, prefixes[i], "");
         if (count)
             list =
@@ -146,7 +142,7 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
     pippin_builder *builder = backbone->builder;
     int32_t context = options->context, query = options->max_query_length;
     if (options->stateless || !options->fixed || !backbone->config->recurrent_layers) {
-        pippin_build_function(builder, "main", OPSET);
+        pippin_build_function(builder, "main", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
         build_logits(backbone, options->stateless ? stateless_inputs(backbone, context)
                                                   : stateful_inputs(backbone, context, query, false));
@@ -154,7 +150,7 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
     }
     builder->failed |= !pippin_graph_set_metadata(builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
     for (int decode = 0; decode <= 1; decode++) {
-        pippin_build_function(builder, decode ? "decode" : "prefill", OPSET);
+        pippin_build_function(builder, decode ? "decode" : "prefill", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
         build_logits(backbone, stateful_inputs(backbone, context + query - 1, decode ? 1 : query, true));
     }
@@ -163,25 +159,17 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
 static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoint_options options, pippin_graph *graph,
                                  pippin_error *err) {
     pippin_model_config config;
-    pippin_status status = pippin_model_config_read(checkpoint->config, &config, err);
-    if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", checkpoint->config_path);
+    PIPPIN_TRY(pippin_checkpoint_model(checkpoint, &config, err));
     PIPPIN_TRY(choose_lengths(&config, &options, err));
     pippin_shape cache = cache_shape(&config, options.context);
     if (!pippin_shape_is_concrete(&cache))
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a cache of the shape %s is too large", checkpoint->config_path,
                            pippin_shape_format(&cache).text);
-    PIPPIN_TRY(pippin_checkpoint_map(checkpoint, graph, err));
+    PIPPIN_TRY(pippin_checkpoint_map(checkpoint, graph, NULL, err));
     pippin_checkpoint_skip(checkpoint, "", "rotary_emb.inv_freq"); /* Old checkpoints store it; the config decides. */
 
-    graph->specification = SPECIFICATION;
-    graph->path = pippin_arena_copy(&graph->arena, checkpoint->folder, strlen(checkpoint->folder));
-    pippin_builder builder = {graph, .failed = !graph->path};
-    if (config.offset_gains) builder.failed |= !skip_other_models(checkpoint, graph);
-    const char *prefix = pippin_checkpoint_has(checkpoint, "norm.weight") ? ""
-                         : pippin_checkpoint_has(checkpoint, "model.language_model.norm.weight")
-                             ? "model.language_model."
-                             : "model.";
-    pippin_backbone backbone = {&builder, checkpoint, &config, prefix, options.quantize, err};
+    pippin_builder builder = {.graph = graph, .failed = !skip_other_models(checkpoint, &config, graph)};
+    pippin_backbone backbone = pippin_backbone_of(&builder, checkpoint, &config, options.quantize, err);
     build_functions(&backbone, &options);
     PIPPIN_TRY(pippin_backbone_status(&backbone));
     return pippin_checkpoint_check_all_used(checkpoint, err);
@@ -193,9 +181,5 @@ pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint
     pippin_checkpoint checkpoint;
     pippin_status status = pippin_checkpoint_open(&checkpoint, folder, err);
     if (status == PIPPIN_OK) status = build_graph(&checkpoint, *options, *out, err);
-    pippin_checkpoint_close(&checkpoint);
-    if (status == PIPPIN_OK) return PIPPIN_OK;
-    pippin_graph_destroy(*out);
-    *out = NULL;
-    return status;
+    return pippin_checkpoint_finish(&checkpoint, status, out);
 }

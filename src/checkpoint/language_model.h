@@ -11,8 +11,7 @@
 
 #include "graph/graph.h"
 
-/* Metadata: the groups of tensors that were left out; and "true" when only gated_delta depends on a fixed Q. */
-#define PIPPIN_SKIPPED_KEY "pippin.skipped_tensors"
+#define PIPPIN_SKIPPED_KEY "pippin.skipped_tensors" /* Metadata: the groups of tensors that were left out. */
 
 enum {
     PIPPIN_DEFAULT_HYBRID_BLOCK = 64,

@@ -1,4 +1,4 @@
-/* The recipes of Apple's article on Llama, which Dolphin follows and checkpoints become. */
+/* The recipes of Apple's article on on-device LLMs, which Dolphin follows and checkpoints become. */
 #include "conventions/table.h"
 
 #define STATEFUL_PORTS                                                                                                 \

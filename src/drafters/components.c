@@ -64,7 +64,7 @@ static pippin_status make_parts(pippin_components *components, size_t layers, pi
 
 static pippin_status read_config_file(pippin_components *components, const char *path, pippin_error *err) {
     PIPPIN_TRY(pippin_json_read_file(&components->arena, path, &components->config_json, err));
-    return pippin_drafter_config_read(components->config_json, path, &components->config, err);
+    return pippin_drafter_config_read(&components->arena, components->config_json, path, &components->config, err);
 }
 
 pippin_status pippin_components_from_checkpoint(pippin_components *components, const char *folder, size_t block,
@@ -92,7 +92,8 @@ pippin_status pippin_components_from_checkpoint(pippin_components *components, c
 static pippin_status read_bundle_config(pippin_components *components, const pippin_bundle *bundle, size_t shown,
                                         pippin_error *err) {
     const pippin_json *json = components->config_json = pippin_json_get(bundle->manifest, "source_config");
-    if (json) return pippin_drafter_config_read(json, bundle->manifest_path, &components->config, err);
+    if (json)
+        return pippin_drafter_config_read(&components->arena, json, bundle->manifest_path, &components->config, err);
     char *folder = pippin_path_parent(bundle->manifest_path);
     const char *path = folder ? pippin_arena_format(&components->arena, "%s/config.json", folder) : NULL;
     free(folder);
@@ -108,8 +109,9 @@ static void adopt_head_size(pippin_components *components, const pippin_function
     if (!angles || pippin_json_is_set(pippin_json_get(components->config_json, "head_dim"))) return;
     const pippin_shape *shape = &angles->value->type.shape;
     int64_t size = shape->rank == 2 ? shape->dims[1] : 0;
-    if (size > 0 && size <= PIPPIN_MAX_HEAD_SIZE && size % 2 == 0)
-        components->config.model.head_size = components->config.model.rope.size = (int32_t)size;
+    if (size <= 0 || size > PIPPIN_MAX_HEAD_SIZE || size % 2) return;
+    pippin_model_config *model = &components->config.model;
+    for (int32_t i = 0; i < model->layer_count; i++) model->layers[i].head_size = model->rope.size = (int32_t)size;
 }
 
 static const char *first_difference(const pippin_drafter_config *config, const pippin_bundle *bundle) {

@@ -62,8 +62,8 @@ static pippin_status create(const pippin_drafter *drafter, size_t context, pippi
     if (!h) return pippin_fail_nomem(err);
     *h =
         (host){dflash, config, layout->block, layout->update, config->outline.tap_count * (size_t)config->model.hidden};
-    h->ring = (pippin_ring){layout->sink, layout->window, 2 * config->outline.layers, config->model.kv_heads,
-                            config->model.head_size};
+    h->ring = (pippin_ring){layout->sink, layout->window, 2 * config->outline.layers, config->model.layers->kv_heads,
+                            config->model.layers->head_size};
     for (size_t i = 0; i < h->block; i++) h->draft_rows[i] = (int32_t)i + 1; /* The anchor's row predicts nothing. */
     return allocate(h, err);
 }

@@ -57,8 +57,8 @@ pippin_status pippin_outline_read_taps(const pippin_json *list, pippin_drafter_o
     return PIPPIN_OK;
 }
 
-pippin_status pippin_outline_read_layer(const pippin_json *type, size_t layer, pippin_drafter_outline *outline,
-                                        pippin_error *err) {
+static pippin_status read_layer_type(const pippin_json *type, size_t layer, pippin_drafter_outline *outline,
+                                     pippin_error *err) {
     const char *name = pippin_json_string(type);
     outline->sliding[layer] = name && !strcmp(name, layer_types[true]);
     if (name && !strcmp(name, layer_types[outline->sliding[layer]])) return PIPPIN_OK;
@@ -107,7 +107,7 @@ static bool has_text(const pippin_json *value, const char *text) {
 static pippin_status read_layer_types(const pippin_json *entry, const pippin_component *part,
                                       pippin_drafter_outline *outline, pippin_error *err) {
     if (part->kind == PIPPIN_CONTEXT_LAYER)
-        return pippin_outline_read_layer(pippin_json_get(entry, "layer_type"), part->first_layer, outline, err);
+        return read_layer_type(pippin_json_get(entry, "layer_type"), part->first_layer, outline, err);
     const pippin_json *types = pippin_json_get(entry, "layer_types");
     for (size_t i = 0; i < part->layer_count; i++)
         if (!pippin_json_is(types, PIPPIN_JSON_ARRAY) || types->count != part->layer_count ||

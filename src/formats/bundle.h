@@ -34,8 +34,6 @@ typedef struct {
 } pippin_drafter_outline;
 
 pippin_status pippin_outline_read_taps(const pippin_json *list, pippin_drafter_outline *outline, pippin_error *err);
-pippin_status pippin_outline_read_layer(const pippin_json *type, size_t layer, pippin_drafter_outline *outline,
-                                        pippin_error *err);
 
 typedef enum {
     PIPPIN_PROJECTOR,

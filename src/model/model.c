@@ -8,7 +8,6 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "checkpoint/decision.h"
-#include "checkpoint/decision_hashes.h"
 #include "checkpoint/language_model.h"
 #include "conventions/plain_package.h"
 #include "drafters/drafter.h"

@@ -6,7 +6,7 @@
 #include "pippin/tokenizer.h"
 
 /* Who wrote a part of a prompt, which decides what it may spell. A mark is an added token that gives a prompt its
- * structure without being flagged special, as Qwen3's <think> and <tool_call> do. */
+ * structure without being flagged special, as <think> and <tool_call> do. */
 typedef enum {
     PIPPIN_FROM_TEMPLATE, /* Any token. */
     PIPPIN_FROM_AUTHOR,   /* A system prompt or the model's own words: marks, but no special token. */

@@ -3,7 +3,7 @@
 
 #include "base/file.h"
 #include "checkpoint/decision.h"
-#include "checkpoint/decision_hashes.h"
+#include "checkpoint/families/family.h"
 #include "pippin/tokenizer.h"
 #include "tasks/convert/loss.h"
 
@@ -62,10 +62,10 @@ static pippin_status find_pad_id(pippin_conversion *conversion, int32_t *out) {
 }
 
 /* A hybrid's runtime works out the rotation itself. */
-static void put_rope(pippin_json_writer *json, const pippin_graph *graph) {
+static void put_rope(pippin_json_writer *json, const pippin_family *family, const pippin_graph *graph) {
     const char *text = pippin_graph_metadata(graph, PIPPIN_ROPE_THETA_KEY);
     if (!text) return;
-    pippin_json_put_string(json, "backbone", "qwen3_5");
+    pippin_json_put_string(json, "backbone", family->model.model_type);
     pippin_json_begin_object(json, "rope");
     pippin_json_put_int(json, "rotary_dim", pippin_features_find(&graph->functions->inputs, "cos")->shape.dims[1]);
     pippin_json_put_float(json, "rope_theta", strtod(text, NULL));
@@ -83,7 +83,7 @@ static pippin_status add_release_config(pippin_conversion *conversion, const pip
     pippin_json_put_string(&json, "package", conversion->name);
     pippin_json_put_int(&json, "pad_token_id", pad_id);
     if (config->max_tokens) pippin_json_put_int(&json, "max_input_tokens", (int64_t)config->max_tokens);
-    put_rope(&json, graph);
+    put_rope(&json, config->family, graph);
     pippin_json_begin_object(&json, "functions");
     for (const pippin_function *at = graph->functions; at < graph->functions + graph->function_count; at++)
         pippin_json_put_float(&json, at->name, count_operations(at) / NOMINAL_OPERATIONS_PER_MILLISECOND);

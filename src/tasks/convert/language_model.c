@@ -1,7 +1,6 @@
 /* A decoder's checkpoint becomes one package, with its tokenizer and configs beside it. */
 #include "checkpoint/language_model.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/config.h"
 #include "graph/builder.h"
 #include "model/locate.h"
 #include "sampling/stop_ids.h"
@@ -43,8 +42,7 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and lut4, not %s",
                            options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
     PIPPIN_TRY(pippin_checkpoint_open(&lm->checkpoint, lm->conversion->source, err));
-    pippin_status status = pippin_model_config_read(lm->checkpoint.config, &lm->config, err);
-    if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", lm->checkpoint.config_path);
+    PIPPIN_TRY(pippin_checkpoint_model(&lm->checkpoint, &lm->config, err));
     size_t usual =
         pippin_min(options->stateless ? PIPPIN_DEFAULT_STATELESS_CONTEXT : DEFAULT_CONTEXT, lm->config.max_positions);
     size_t context = pippin_min(options->max_context_length ? options->max_context_length : usual, INT32_MAX);
@@ -94,7 +92,7 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(read_stop_ids(lm->conversion->source, &stops, err));
     pippin_arena *arena = &lm->conversion->arena;
     const char *const entries[][2] = {
-        {"pippin.architecture", lm->config.family},
+        {"pippin.architecture", lm->config.model_type},
         {"pippin.quantize", FORMAT_NAMES[lm->shape.quantize]},
         {"pippin.calibration", options->calibrate_self     ? "self"
                                : options->calibration_file ? "file"
@@ -119,7 +117,7 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
             return pippin_fail_nomem(err);
 
     pippin_json_writer *json = &lm->conversion->report;
-    pippin_json_put_string(json, "architecture", lm->config.family);
+    pippin_json_put_string(json, "architecture", lm->config.model_type);
     pippin_json_put_string(json, "quantize", FORMAT_NAMES[lm->shape.quantize]);
     const char *skipped = pippin_graph_metadata(lm->graph, PIPPIN_SKIPPED_KEY);
     if (skipped) pippin_json_put_string(json, "skipped_tensors", skipped);

@@ -4,9 +4,11 @@
 #include "checkpoint/config.h"
 #include "support/check.h"
 
+static pippin_arena arena; /* The layers live here. */
+
 /* Reads a small Llama's config with `members` added or replaced; their quotes are written as apostrophes. */
 static pippin_status read_with(const char *members, pippin_model_config *out, pippin_error *err) {
-    pippin_arena arena = {0};
+    pippin_arena_free(&arena);
     char *text = pippin_arena_format(&arena,
                                      "{'model_type':'llama','vocab_size':8,'num_hidden_layers':2,'hidden_size':24,"
                                      "'intermediate_size':8,'num_attention_heads':6,%s}",
@@ -15,9 +17,7 @@ static pippin_status read_with(const char *members, pippin_model_config *out, pi
     for (char *quote = text; (quote = strchr(quote, '\''));) *quote = '"';
     const pippin_json *json;
     assert_ok(pippin_json_parse(&arena, text, strlen(text), &json, err), err);
-    pippin_status status = pippin_model_config_read(json, out, err);
-    pippin_arena_free(&arena);
-    return status;
+    return pippin_model_config_read(&arena, json, out, err);
 }
 
 static pippin_model_config config_with(const char *members) {
@@ -55,23 +55,23 @@ static void llama_3_2_has_its_frequencies(void **state) {
 
 static void sizes_default_only_when_absent(void **state) {
     (void)state;
-    assert_int_equal(config_with("'head_dim':null").head_size, 4);
-    assert_int_equal(config_with("'model_type':'qwen3','head_dim':128").head_size, 128);
-    assert_int_equal(config_with("'num_key_value_heads':null").kv_heads, 6);
-    assert_int_equal(config_with("'model_type':'qwen3','num_attention_heads':64,'num_key_value_heads':null").kv_heads,
-                     64);
+    assert_int_equal(config_with("'head_dim':null").layers->head_size, 4);
+    assert_int_equal(config_with("'model_type':'qwen3','head_dim':128").layers->head_size, 128);
+    assert_int_equal(config_with("'num_key_value_heads':null").layers->kv_heads, 6);
+    assert_int_equal(
+        config_with("'model_type':'qwen3','num_attention_heads':64,'num_key_value_heads':null").layers->kv_heads, 64);
 }
 
 static void absent_keys_have_their_familys_defaults(void **state) {
     (void)state;
-    assert_int_equal(config_with("'model_type':'qwen2'").head_size, 4);
-    assert_int_equal(config_with("'model_type':'qwen3'").head_size, 128);
-    assert_int_equal(config_with("'model_type':'qwen3','num_attention_heads':64").kv_heads, 32);
+    assert_int_equal(config_with("'model_type':'qwen2'").layers->head_size, 4);
+    assert_int_equal(config_with("'model_type':'qwen3'").layers->head_size, 128);
+    assert_int_equal(config_with("'model_type':'qwen3','num_attention_heads':64").layers->kv_heads, 32);
     pippin_model_config hybrid =
         config_with("'model_type':'qwen3_5_text','num_hidden_layers':4,'num_attention_heads':8");
-    assert_int_equal(hybrid.head_size, 256);
-    assert_int_equal(hybrid.kv_heads, 4);
-    assert_int_equal(hybrid.delta.value_heads, 32);
+    assert_int_equal(hybrid.layers->head_size, 256);
+    assert_int_equal(hybrid.layers->kv_heads, 4);
+    assert_int_equal(hybrid.layers->delta.value_heads, 32);
 }
 
 static void the_original_context_is_found_where_transformers_looks(void **state) {
@@ -87,12 +87,30 @@ static void an_idle_sliding_window_is_accepted(void **state) {
     (void)state;
     assert_true(
         config_with("'model_type':'qwen2','use_sliding_window':true,'sliding_window':null,'max_window_layers':0")
-            .qkv_bias);
-    assert_false(config_with("'sliding_window':2048,'is_causal':true,'is_encoder_decoder':false").qkv_bias);
+            .layers->qkv_bias);
+    assert_false(config_with("'sliding_window':2048,'is_causal':true,'is_encoder_decoder':false").layers->qkv_bias);
     assert_true(config_with("'model_type':'qwen2','use_sliding_window':false,'sliding_window':4,'max_window_layers':0")
-                    .qkv_bias);
+                    .layers->qkv_bias);
     assert_true(config_with("'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':2")
-                    .qkv_bias);
+                    .layers->qkv_bias);
+}
+
+static void layers_have_their_types(void **state) {
+    (void)state;
+    pippin_model_config model = config_with("'model_type':'qwen3_5','num_hidden_layers':5,'full_attention_interval':2");
+    for (int32_t i = 0; i < 5; i++)
+        assert_int_equal(model.layers[i].type, i % 2 ? PIPPIN_FULL_ATTENTION : PIPPIN_LINEAR_ATTENTION);
+    assert_int_equal(model.recurrent_layers, 3);
+    model = config_with("'model_type':'qwen3_5','layer_types':['full_attention','linear_attention']");
+    assert_int_equal(model.layers[0].type, PIPPIN_FULL_ATTENTION);
+    assert_int_equal(model.layers[1].type, PIPPIN_LINEAR_ATTENTION);
+    model = config_with("'sliding_window':4,'layer_types':['full_attention','full_attention']");
+    assert_int_equal(model.layers[1].type, PIPPIN_FULL_ATTENTION);
+}
+
+static void the_class_of_the_first_conversions_is_known(void **state) {
+    (void)state;
+    assert_string_equal(config_with("'architectures':['LLaMAForCausalLM']").model_type, "llama");
 }
 
 static void what_is_not_understood_is_named(void **state) {
@@ -125,6 +143,9 @@ static void what_is_not_understood_is_named(void **state) {
         {"'quantization_config':{'quant_method':'awq'}", "quantization_config"},
         {"'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':1", "sliding window"},
         {"'layer_types':['full_attention','sliding_attention']", "layer 1 has sliding_attention"},
+        {"'layer_types':['full_attention','linear_attention']", "layer 1 has linear_attention"},
+        {"'model_type':'qwen2','architectures':['Qwen3ForCausalLM']", "Qwen3ForCausalLM"},
+        {"'hidden_size':4", "head_dim is 0"},
         {"'num_attention_heads':0", "num_attention_heads is 0"},
         {"'num_key_value_heads':4", "(6) is not a multiple of num_key_value_heads (4)"},
         {"'hidden_size':-24", "hidden_size is -24"},
@@ -149,7 +170,11 @@ int main(void) {
         cmocka_unit_test(an_idle_sliding_window_is_accepted),
         cmocka_unit_test(absent_keys_have_their_familys_defaults),
         cmocka_unit_test(the_original_context_is_found_where_transformers_looks),
+        cmocka_unit_test(layers_have_their_types),
+        cmocka_unit_test(the_class_of_the_first_conversions_is_known),
         cmocka_unit_test(what_is_not_understood_is_named),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    int failures = cmocka_run_group_tests(tests, NULL, NULL);
+    pippin_arena_free(&arena);
+    return failures;
 }

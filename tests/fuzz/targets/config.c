@@ -23,8 +23,8 @@ static void run(const uint8_t *data, size_t size) {
     pippin_settings_file file;
     pippin_generation_config config = PIPPIN_GENERATION_CONFIG_INIT;
     if (fuzz_ok(pippin_generation_settings_read(&arena, folder, &file, &fuzz_error))) {
-        fuzz_ok(pippin_model_config_read(file.json, &(pippin_model_config){0}, &fuzz_error));
-        fuzz_ok(pippin_drafter_config_read(file.json, file.path, &(pippin_drafter_config){0}, &fuzz_error));
+        fuzz_ok(pippin_model_config_read(&arena, file.json, &(pippin_model_config){0}, &fuzz_error));
+        fuzz_ok(pippin_drafter_config_read(&arena, file.json, file.path, &(pippin_drafter_config){0}, &fuzz_error));
         if (fuzz_ok(pippin_stop_ids_read(&config.stops, folder, NULL, &fuzz_error)) &&
             fuzz_ok(pippin_generation_config_read(&arena, &file, VOCABULARY, &config, &fuzz_error)))
             apply_rules(&config);
