@@ -4,16 +4,27 @@
 #include <stdio.h>
 #include <string.h>
 
-pippin_status pippin_report_show(pippin_cli *cli, char *json, pippin_report_printer *print) {
-    const pippin_json *report;
-    pippin_status status = PIPPIN_OK;
-    if (!cli->json) pippin_screen_guard_report();
-    if (cli->json)
-        puts(json);
-    else if ((status = pippin_json_parse(&cli->arena, json, strlen(json), &report, cli->err)) == PIPPIN_OK)
-        print(report);
+pippin_status pippin_report_take(pippin_arena *arena, char *json, const pippin_json **out, pippin_error *err) {
+    pippin_status status = pippin_json_parse(arena, json, strlen(json), out, err);
     pippin_free(json);
     return status;
+}
+
+pippin_status pippin_report_show(pippin_cli *cli, char *json, pippin_report_printer *print) {
+    const pippin_json *report;
+    if (cli->json) puts(json);
+    PIPPIN_TRY(pippin_report_take(&cli->arena, json, &report, cli->err));
+    if (cli->json) return PIPPIN_OK;
+    pippin_screen_guard_report();
+    print(report);
+    return PIPPIN_OK;
+}
+
+void pippin_report_put_members(pippin_json_writer *json, const pippin_json *object) {
+    for (size_t i = 0; i < object->count; i++) {
+        pippin_json_put_key(json, object->members[i].key, object->members[i].key_size);
+        pippin_json_put_value(json, NULL, &object->members[i].value);
+    }
 }
 
 double pippin_report_number(const pippin_json *object, const char *key) {

@@ -78,39 +78,18 @@ static void answer_generation(pippin_exchange *exchange) {
     if (!exchange->streaming) pippin_reply_continue(&exchange->reply, &exchange->output, &exchange->text);
 }
 
-static void refuse_first_problem(pippin_exchange *exchange, const pippin_json *answers) {
-    const char *error = NULL, *message = exchange->output.problem.message;
-    for (size_t i = 0; pippin_json_is(answers, PIPPIN_JSON_OBJECT) && i < answers->count && !error; i++)
-        error = pippin_json_string(pippin_json_get(&answers->members[i].value, "error"));
-    if (error && !strcmp(error, "invalid_question"))
-        pippin_refusal_set(&exchange->refusal, 422, "invalid_question", "questions", "%s", message);
-    else if (error && !strcmp(error, "max_length_exceeded"))
-        pippin_refusal_set(&exchange->refusal, 400, "max_length_exceeded", "questions", "%s", message);
-    else
-        pippin_refusal_set(&exchange->refusal, 500, "invalid_model_output", NULL, "%s", message);
-}
-
-static void decide(pippin_exchange *exchange, bool all_or_nothing) {
+static void answer_decisions(pippin_exchange *exchange) {
     if (!run_task(exchange)) return;
-    pippin_output *output = &exchange->output;
-    pippin_arena arena = {0};
-    const pippin_json *reply;
-    int64_t tokens;
-    if (pippin_json_parse(&arena, pippin_buffer_text(&output->content), output->content.size, &reply, NULL) !=
-        PIPPIN_OK)
-        (void)pippin_refuse_nomem(&exchange->refusal);
-    else if (all_or_nothing && *output->problem.message)
-        refuse_first_problem(exchange, pippin_json_get(reply, "answers"));
-    else if (pippin_json_int(pippin_json_get(pippin_json_get(reply, "usage"), "input_tokens"), &tokens))
-        output->prompt_tokens = (size_t)tokens;
-    pippin_arena_free(&arena);
-    exchange->text = output->content;
-    output->content = (pippin_buffer){0};
+    exchange->text = exchange->output.content;
+    exchange->output.content = (pippin_buffer){0};
 }
 
 /* TypeSafe's clients cannot read an answer that is an error. */
-static void answer_systemone(pippin_exchange *exchange) { decide(exchange, true); }
-static void answer_decisions(pippin_exchange *exchange) { decide(exchange, false); }
+static void answer_systemone(pippin_exchange *exchange) {
+    answer_decisions(exchange);
+    if (!exchange->refusal.status) exchange->refusal = exchange->output.problem;
+    if (exchange->refusal.status) exchange->output.prompt_tokens = 0;
+}
 
 static const route routes[] = {
     {"POST", "/v1/chat/completions", answer_generation, JSON, .task = PIPPIN_TASK_CHAT},

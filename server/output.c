@@ -1,5 +1,7 @@
 #include "output.h"
 
+#include <string.h>
+
 static void add_fresh(pippin_buffer *to, const pippin_text *text) {
     if (text->size > text->fresh) pippin_buffer_add(to, text->data + text->fresh, text->size - text->fresh);
 }
@@ -38,8 +40,12 @@ void pippin_output_set_decision(pippin_output *output, const pippin_decider *dec
         pippin_refusal_from(&output->refusal, status, NULL, err->message);
     } else {
         pippin_buffer_add_text(&output->content, reply);
-        const char *first = pippin_decider_problem(decider, 0);
-        if (first) pippin_error_set(&output->problem, "%s", first);
+        output->prompt_tokens = pippin_decider_input_tokens(decider);
+        const char *code = pippin_decider_error(decider, 0);
+        if (!code) return;
+        unsigned http = !strcmp(code, "invalid_question") ? 422 : !strcmp(code, "max_length_exceeded") ? 400 : 500;
+        pippin_refusal_set(&output->problem, http, code, http == 500 ? NULL : "questions", "%s",
+                           pippin_decider_problem(decider, 0));
     }
 }
 

@@ -18,7 +18,7 @@ typedef struct {
     bool started, done;
     pippin_finish finish;
     pippin_refusal refusal;
-    pippin_error problem; /* Why a decision's first unanswered question failed, or empty. */
+    pippin_refusal problem; /* Of a decision's first unanswered question, if there is one. */
 } pippin_output;
 
 /* Adds what the session's last step gave. */

@@ -74,10 +74,24 @@ static pippin_status choose_format(job *j) {
     return PIPPIN_OK;
 }
 
+static const char *spell(pippin_arena *arena, const pippin_json *value) {
+    pippin_buffer text = {0};
+    pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
+    const char *copy = pippin_cli_need(text.failed ? NULL : pippin_arena_copy(arena, text.data, text.size));
+    pippin_buffer_free(&text);
+    return copy;
+}
+
 static pippin_status plan_columns(job *j) {
     j->columns.ids = pippin_rows_id_columns(&j->batch, &j->plan);
-    j->columns.questions = j->plan.questions;
     if (j->format != FORMAT_CSV) return PIPPIN_OK;
+    if (j->plan.questions) {
+        char *json;
+        const char *questions = spell(&j->cli->arena, j->plan.questions);
+        PIPPIN_TRY(pippin_decide_columns(questions, strlen(questions), &json, j->cli->err));
+        PIPPIN_TRY(pippin_report_take(&j->cli->arena, json, &j->columns.answers, j->cli->err));
+        j->columns.answers = pippin_json_get(j->columns.answers, "columns");
+    }
     j->csv_names = pippin_result_csv_names(j->cli, &j->columns);
     const char *twice = pippin_rows_repeated(&j->cli->arena, &j->csv_names, false);
     if (!twice) return PIPPIN_OK;
@@ -116,7 +130,7 @@ static bool has_answer(const pippin_json *reply) {
 static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     pippin_batch *batch = &j->batch;
     if (j->format == FORMAT_AUTO) PIPPIN_TRY(choose_format(j));
-    pippin_result result = {batch->row.line, pippin_rows_ids(&batch->arena, &j->plan, batch->row.value)};
+    pippin_result result = {.line = batch->row.line, .ids = pippin_rows_ids(&batch->arena, &j->plan, batch->row.value)};
     result.numbered = j->plan.questions && !has_id(&result.ids);
     const pippin_json *request = pippin_rows_request(batch, &j->plan);
     if (request) PIPPIN_TRY(pippin_batch_ask(batch, j->decider, request, j->temperature, &result.reply));
@@ -135,21 +149,14 @@ static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     return pippin_buffer_status(&j->text, j->cli->err);
 }
 
-static uint64_t hash_value(uint64_t hash, const pippin_json *value) {
-    pippin_buffer text = {0};
-    pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
-    hash = pippin_hash(hash, pippin_cli_need(text.failed ? NULL : text.data), text.size);
-    pippin_buffer_free(&text);
-    return hash;
-}
-
 static uint64_t hash_text(uint64_t hash, const char *text) {
     return text ? pippin_hash(hash, text, strlen(text) + 1) : pippin_hash(hash, "", 1);
 }
 
 /* Tells a changed table where it comes through a pipe, and a change in how it is read. */
-static uint64_t hash_row(const pippin_table_row *row) {
-    return hash_value(hash_text(pippin_hash(PIPPIN_HASH_START, &row->line, sizeof row->line), row->fault), row->value);
+static uint64_t hash_row(pippin_batch *batch) {
+    uint64_t hash = pippin_hash(PIPPIN_HASH_START, &batch->row.line, sizeof batch->row.line);
+    return hash_text(hash_text(hash, batch->row.fault), spell(&batch->arena, batch->row.value));
 }
 
 static pippin_status take_fingerprint(job *j, pippin_fingerprint *out) {
@@ -159,11 +166,11 @@ static pippin_status take_fingerprint(job *j, pippin_fingerprint *out) {
                                             (long long)o->context, o->math, o->quantize, o->no_passes);
     *out = (pippin_fingerprint){
         .table = PIPPIN_HASH_START,
-        .questions = hash_value(PIPPIN_HASH_START, j->plan.questions),
+        .questions = hash_text(PIPPIN_HASH_START, spell(&j->cli->arena, j->plan.questions)),
         .options = hash_text(hash_text(PIPPIN_HASH_START, numbers), o->function),
     };
     for (size_t i = 0; i < j->plan.state.count; i++) out->options = hash_text(out->options, j->plan.state.items[i]);
-    out->options = hash_value(out->options, &j->columns.ids);
+    out->options = hash_text(out->options, spell(&j->cli->arena, &j->columns.ids));
     return pippin_batch_hash_file(&j->batch, &out->table);
 }
 
@@ -176,7 +183,7 @@ static pippin_status skip_finished_rows(job *j) {
         PIPPIN_TRY(pippin_sink_replay(&j->sink, &entry, &found));
         if (!found) return PIPPIN_OK;
         PIPPIN_TRY(pippin_batch_next(&j->batch, (uint64_t)j->from_line));
-        if (hash_row(&j->batch.row) != entry.row_hash) return pippin_sink_refuse(&j->sink, "the table has");
+        if (hash_row(&j->batch) != entry.row_hash) return pippin_sink_refuse(&j->sink, "the table has");
         if (entry.answered && !checked) {
             PIPPIN_TRY(answer_row(j, &again));
             if (pippin_hash(PIPPIN_HASH_START, j->text.data, j->text.size) != entry.text_hash)
@@ -195,7 +202,7 @@ static pippin_status answer_rows(job *j) {
     for (;;) {
         PIPPIN_TRY(pippin_batch_next(&j->batch, (uint64_t)j->from_line));
         if (!j->batch.row.line) return PIPPIN_OK;
-        pippin_journal_entry entry = {.row_hash = hash_row(&j->batch.row)};
+        pippin_journal_entry entry = {.row_hash = hash_row(&j->batch)};
         PIPPIN_TRY(answer_row(j, &entry));
         PIPPIN_TRY(pippin_sink_write(&j->sink, &j->text, entry));
         j->written_line = j->batch.row.line;

@@ -15,6 +15,7 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "decisions/printable.h"
+#include "report.h"
 #include "screen.h"
 
 enum { POLL_MILLISECONDS = 200, MAX_NOTED_ROWS = 20, MAX_FAULT_BYTES = 2048 };
@@ -94,7 +95,7 @@ pippin_status pippin_batch_open(pippin_batch *batch, pippin_cli *cli, const char
     if (batch->descriptor < 0 || fstat(batch->descriptor, &file)) return pippin_cli_fail_errno(cli, batch->name);
     if (S_ISREG(file.st_mode)) batch->size = (uint64_t)file.st_size;
     if (isatty(batch->descriptor)) pippin_cli_note("reading standard input; end it with Ctrl-D");
-    pippin_table_source source = {read_some, notice, batch};
+    pippin_table_source source = {.read = read_some, .notice = notice, .context = batch};
     pippin_status status = pippin_table_open(source, &options, &batch->table, cli->err);
     return status == PIPPIN_OK ? status : pippin_error_prefix(cli->err, status, "%s", batch->name);
 }
@@ -188,7 +189,9 @@ pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, con
     pippin_json_put_value(&writer, NULL, request);
     pippin_status status = pippin_buffer_status(&text, err);
     if (writer.non_finite) status = pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a number is too large to be finite");
-    const pippin_decide_options options = {sizeof options, .temperature = temperature, .callback = may_go_on,
+    const pippin_decide_options options = {.size = sizeof options,
+                                           .temperature = temperature,
+                                           .callback = may_go_on,
                                            .parse_special = batch->cli->parse_special};
     char *json = NULL;
     if (status == PIPPIN_OK) status = pippin_decide(decider, text.data, text.size, &options, &json, err);
@@ -201,9 +204,7 @@ pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, con
     if (status != PIPPIN_OK) return status;
     const char *problem;
     for (size_t i = 0; (problem = pippin_decider_problem(decider, i)); i++) pippin_batch_fault(batch, "%s", problem);
-    status = pippin_json_parse(&batch->arena, json, strlen(json), reply, err);
-    pippin_free(json);
-    return status;
+    return pippin_report_take(&batch->arena, json, reply, err);
 }
 
 pippin_status pippin_batch_verdict(const pippin_batch *batch) {

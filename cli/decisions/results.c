@@ -1,5 +1,6 @@
 #include "decisions/results.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "decisions/printable.h"
@@ -9,20 +10,13 @@
 
 enum { BAR_WIDTH = 24, LEGEND_BYTES = 44 };
 
-static void put_members(pippin_json_writer *json, const pippin_json *object) {
-    for (size_t i = 0; i < object->count; i++) {
-        pippin_json_put_key(json, object->members[i].key, object->members[i].key_size);
-        pippin_json_put_value(json, NULL, &object->members[i].value);
-    }
-}
-
 void pippin_result_json(pippin_buffer *out, const pippin_result *result) {
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);
-    put_members(&json, &result->ids);
+    pippin_report_put_members(&json, &result->ids);
     if (result->numbered || !result->reply) pippin_json_put_int(&json, "line", (int64_t)result->line);
     if (result->reply)
-        put_members(&json, result->reply);
+        pippin_report_put_members(&json, result->reply);
     else
         pippin_json_put_string(&json, "error", result->faults);
     pippin_json_end_object(&json);
@@ -53,8 +47,7 @@ static void put_cell(pippin_buffer *out, const pippin_json *value) {
 static void put_ids(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
     for (size_t i = 0; i < columns->ids.count; i++)
         put_cell(out, pippin_rows_member(&result->ids, &columns->ids.members[i], i));
-    if (!columns->ids.count || !columns->questions)
-        pippin_buffer_format(out, "%llu,", (unsigned long long)result->line);
+    if (!columns->ids.count || !columns->answers) pippin_buffer_format(out, "%llu,", (unsigned long long)result->line);
 }
 
 static void end_row(pippin_buffer *out, uint64_t line, const char *fault) {
@@ -67,36 +60,18 @@ static void end_row(pippin_buffer *out, uint64_t line, const char *fault) {
     pippin_buffer_add_byte(out, '\n');
 }
 
-/* A choice's options or a score's levels; none for yes/no, whose answer is its one probability. */
-static pippin_json listed_options(const pippin_json *question) {
-    const char *type = pippin_report_text(question, "type");
-    if (!strcmp(type, "choice")) return pippin_report_part(question, "criteria", PIPPIN_JSON_OBJECT);
-    return pippin_report_part(strcmp(type, "score") ? NULL : question, "criteria", PIPPIN_JSON_ARRAY);
-}
-
 static void add_name(pippin_buffer *names, const char *name) {
     pippin_buffer_add(names, &(pippin_json_member){.key = name, .key_size = strlen(name)}, sizeof(pippin_json_member));
-}
-
-static void add_question_names(pippin_cli *cli, pippin_buffer *names, const pippin_json_member *question) {
-    pippin_json options = listed_options(&question->value);
-    add_name(names, question->key);
-    if (options.count) add_name(names, pippin_cli_format(cli, "%s.confidence", question->key));
-    for (size_t i = 0; i < options.count; i++) {
-        const char *key =
-            options.kind == PIPPIN_JSON_OBJECT ? options.members[i].key : pippin_cli_format(cli, "%zu", i);
-        add_name(names, pippin_cli_format(cli, "%s.probabilities.%s", question->key, key));
-    }
 }
 
 pippin_json pippin_result_csv_names(pippin_cli *cli, const pippin_result_columns *columns) {
     static const char *const of_requests[] = {"question", "type", "answer", "confidence", "probabilities"};
     pippin_buffer names = {0};
     for (size_t i = 0; i < columns->ids.count; i++) add_name(&names, columns->ids.members[i].key);
-    if (!columns->ids.count || !columns->questions) add_name(&names, "line");
-    for (size_t i = 0; !columns->questions && i < PIPPIN_COUNT(of_requests); i++) add_name(&names, of_requests[i]);
-    for (size_t i = 0; columns->questions && i < columns->questions->count; i++)
-        add_question_names(cli, &names, &columns->questions->members[i]);
+    if (!columns->ids.count || !columns->answers) add_name(&names, "line");
+    for (size_t i = 0; !columns->answers && i < PIPPIN_COUNT(of_requests); i++) add_name(&names, of_requests[i]);
+    for (size_t i = 0; columns->answers && i < columns->answers->count; i++)
+        add_name(&names, pippin_report_text(&columns->answers->items[i], "name"));
     add_name(&names, "error");
     pippin_json all = {PIPPIN_JSON_OBJECT, names.size / sizeof(pippin_json_member)};
     all.members = pippin_cli_need(names.failed ? NULL : pippin_arena_copy(&cli->arena, names.data, names.size));
@@ -116,17 +91,20 @@ static const pippin_json *value_of(const pippin_json *answer) {
     return pippin_json_get(answer, "error") ? NULL : pippin_json_get(answer, pippin_report_text(answer, "type"));
 }
 
+/* The member of `object` whose index a column gives under `key`; `object` itself where it gives none. */
+static const pippin_json *follow(const pippin_json *object, const pippin_json *column, const char *key) {
+    int64_t index;
+    if (!object || !pippin_json_int(pippin_json_get(column, key), &index)) return object;
+    assert(object->kind == PIPPIN_JSON_OBJECT && (size_t)index < object->count);
+    return &object->members[index].value;
+}
+
 static void put_wide_row(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
-    pippin_json answers = pippin_report_part(result->reply, "answers", PIPPIN_JSON_OBJECT);
     put_ids(out, columns, result);
-    for (size_t i = 0; i < columns->questions->count; i++) {
-        const pippin_json *answer = i < answers.count ? &answers.members[i].value : NULL;
-        pippin_json probabilities = pippin_report_part(answer, "probabilities", PIPPIN_JSON_OBJECT);
-        size_t options = listed_options(&columns->questions->members[i].value).count;
-        put_cell(out, value_of(answer));
-        if (options) put_cell(out, pippin_json_get(answer, "confidence"));
-        for (size_t k = 0; k < options; k++)
-            put_cell(out, k < probabilities.count ? &probabilities.members[k].value : NULL);
+    for (size_t i = 0; i < columns->answers->count; i++) {
+        const pippin_json *column = &columns->answers->items[i];
+        const pippin_json *answer = follow(pippin_json_get(result->reply, "answers"), column, "question");
+        put_cell(out, follow(pippin_json_get(answer, pippin_report_text(column, "member")), column, "option"));
     }
     end_row(out, result->line, result->faults);
 }
@@ -143,7 +121,7 @@ static void put_long_row(pippin_buffer *out, const pippin_result_columns *column
 }
 
 void pippin_result_csv(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
-    if (columns->questions) {
+    if (columns->answers) {
         put_wide_row(out, columns, result);
         return;
     }

@@ -12,10 +12,10 @@ typedef struct {
     const char *faults;       /* Empty when all was answered. */
 } pippin_result;
 
-/* With the same `questions` for all rows, CSV has a row for each state. Without, it has one for each question. */
+/* With the same questions for all rows, CSV has a row for each state. Without, it has one for each question. */
 typedef struct {
-    pippin_json ids; /* Its keys are the id columns. Without any, rows start with their line. */
-    const pippin_json *questions;
+    pippin_json ids;            /* Its keys are the id columns. Without any, rows start with their line. */
+    const pippin_json *answers; /* The columns of pippin_decide_columns, or NULL. */
 } pippin_result_columns;
 
 void pippin_result_json(pippin_buffer *out, const pippin_result *result);

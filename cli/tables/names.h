@@ -1,10 +1,8 @@
-/* What a column's name says about it. Names match in either case, in any script. */
+/* What a column's name says about it. */
 #ifndef PIPPIN_CLI_TABLES_NAMES_H
 #define PIPPIN_CLI_TABLES_NAMES_H
 
-#include <stdbool.h>
-
-#include "base/arena.h"
+#include "base/names.h"
 
 typedef enum {
     PIPPIN_COLUMN_UNKNOWN,
@@ -15,8 +13,5 @@ typedef enum {
 } pippin_column_kind;
 
 pippin_column_kind pippin_column_kind_of(const char *name);
-bool pippin_same_name(const char *a, const char *b);
-/* The same bytes for names that match. NULL when out of memory. */
-const char *pippin_fold_name(pippin_arena *arena, const char *name);
 
 #endif

@@ -62,6 +62,26 @@ PIPPIN_API pippin_status pippin_decide(pippin_decider *decider, const char *requ
 /* Why the last reply's `error` answers failed, in order: "questions.<id>: <cause>". NULL past the last one, so index 0
  * tells whether all were answered. Valid until the decider's next request. */
 PIPPIN_API const char *pippin_decider_problem(const pippin_decider *decider, size_t index);
+PIPPIN_API const char *pippin_decider_error(const pippin_decider *decider,
+                                            size_t index);                    /* Their codes: static text. */
+PIPPIN_API size_t pippin_decider_input_tokens(const pippin_decider *decider); /* The last reply's. */
+
+/* The columns of a table that holds the answers to `questions`, which is that member of a request. A column's value is
+ * the `member` of the answer with the index `question`, or of that the `option`-th. Free `*json` with pippin_free.
+ *
+ *   {columns: [{name: "ID" | "ID.confidence" | "ID.probabilities.KEY", question, member, option: an index or null}]} */
+PIPPIN_API pippin_status pippin_decide_columns(const char *questions, size_t size, char **json, pippin_error *err);
+
+/* Counts a decider's answers against labels, and against those of a `reference`, which may be NULL. */
+typedef struct pippin_scores pippin_scores;
+PIPPIN_API pippin_status pippin_scores_create(const pippin_decider *decider, const pippin_decider *reference,
+                                              pippin_scores **out, pippin_error *err);
+PIPPIN_API void pippin_scores_destroy(pippin_scores *scores);
+/* Counts a question of the last request, which both were asked. `label` is NULL, an option's key in either case, a
+ * level's number, or true, false, yes, no, 1 or 0. False when it names no option. */
+PIPPIN_API bool pippin_scores_add(pippin_scores *scores, size_t question, const char *label);
+/* The members of `pippin eval --json` from `questions` on. Free `*json` with pippin_free. */
+PIPPIN_API pippin_status pippin_scores_report(const pippin_scores *scores, char **json, pippin_error *err);
 
 /* Asks two models the same `requests`: `size` bytes of JSON Lines, or NULL for a few built-in ones. An answer is the
  * likeliest option; a question that only one model answers differs, unless it is too long for the other. Free `*json`

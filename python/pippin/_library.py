@@ -41,6 +41,7 @@ FALLIBLE: dict[str, list[Any]] = {
     "sessions_step": [c_void_p, c_size_t, c_size_t],
     "decider_create": [c_void_p, c_void_p],
     "decide": [c_void_p, c_char_p, c_size_t, c_void_p, c_void_p],
+    "decide_columns": [c_char_p, c_size_t, c_void_p],
     "convert": [c_char_p, c_char_p, c_void_p, c_void_p],
     "validate": [c_char_p, c_void_p, c_void_p, c_void_p],
 }

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from ._library import Handle, to_json
 from .errors import ArgumentError, LimitError
 from .model import Model
 
@@ -16,22 +17,16 @@ _Questions = Mapping[str, Mapping[str, Any]]
 _ID = re.compile(r"(.*[-_ .])?[iI][dD]|.*[a-z]I[dD]")
 
 
-def _answer_columns(questions: _Questions) -> dict[str, tuple[str, ...]]:
-    """The columns of `pippin decide`'s CSV, each with the path to its value in a reply's answers."""
+def _answer_columns(questions: _Questions) -> dict[str, dict[str, Any]]:
+    """The columns of `pippin decide`'s CSV by name, as pippin_decide_columns describes them."""
     if len({name.lower() for name in questions}) < len(questions):
         raise ArgumentError("two questions have the same name but for case; rename one")
-    columns: dict[str, tuple[str, ...]] = {}
-    for name, question in questions.items():
-        kind = question["type"]
-        paths: list[tuple[str, ...]] = [(kind,)]
-        if kind != "noul":
-            keys = question["criteria"] if kind == "choice" else map(str, range(len(question["criteria"])))
-            paths += [("confidence",), *(("probabilities", key) for key in keys)]
-        for path in paths:
-            column = name if path == (kind,) else ".".join((name, *path))
-            if column in columns or column == "error":
-                raise ArgumentError(f"the results would have two columns named '{column}'; rename a question")
-            columns[column] = (name, *path)
+    text = to_json("the questions", questions)
+    columns: dict[str, dict[str, Any]] = {}
+    for column in Handle("decide_columns", "free", text, len(text)).json()["columns"]:
+        if column["name"] in columns or column["name"] == "error":
+            raise ArgumentError(f"the results would have two columns named '{column['name']}'; rename a question")
+        columns[column["name"]] = column
     return columns
 
 
@@ -57,10 +52,9 @@ def _is_blank(state: object) -> bool:
     return state is None or (isinstance(state, str) and not state.strip())
 
 
-def _follow(answers: Any, path: Sequence[str]) -> Any:
-    for key in path:
-        answers = answers and answers.get(key)
-    return answers
+def _cell(answers: Sequence[Mapping[str, Any]] | None, column: Mapping[str, Any]) -> Any:
+    value = answers and answers[column["question"]].get(column["member"])
+    return list(value.values())[column["option"]] if isinstance(value, dict) else value
 
 
 class Decide:
@@ -71,16 +65,15 @@ class Decide:
         self._model, self._questions, self._state = model, questions, state
         self._columns = _answer_columns(questions)
 
-    def _answer(self, state: object) -> tuple[dict[str, Any] | None, str | None]:
+    def _answer(self, state: object) -> tuple[list[dict[str, Any]] | None, str | None]:
         if _is_blank(state):
             return None, "the state is empty"
         try:
             answers = self._model.system_one(state, self._questions)["answers"]
         except (ArgumentError, LimitError) as error:
             return None, str(error)
-        return answers, "; ".join(
-            f"{name}: {each['error']}" for name, each in answers.items() if "error" in each
-        ) or None
+        errors = [f"{name}: {each['error']}" for name, each in answers.items() if "error" in each]
+        return list(answers.values()), "; ".join(errors) or None
 
     def __call__(self, table: pa.Table) -> pa.Table:
         names = table.column_names
@@ -94,9 +87,9 @@ class Decide:
             raise ArgumentError(f"the table already has a column '{taken[0]}'; rename it, or the question")
         results = [self._answer(state) for state in states.to_pylist()]
         # Types are given, since a batch of failed rows would otherwise have another schema than the rest.
-        for column, path in self._columns.items():
-            kind = pa.string() if path[1:] == ("choice",) else pa.float64()
-            table = table.append_column(column, pa.array([_follow(answers, path) for answers, _ in results], kind))
+        for name, column in self._columns.items():
+            kind = pa.string() if column["member"] == "choice" else pa.float64()
+            table = table.append_column(name, pa.array([_cell(answers, column) for answers, _ in results], kind))
         return table.append_column("error", pa.array([error for _, error in results], pa.string()))
 
 

@@ -23,8 +23,8 @@ void pippin_answer_settle(pippin_request *request, pippin_question *question, co
 }
 
 size_t pippin_answer_best(const pippin_question *question) {
-    size_t best = 0;
-    for (size_t i = 1; i < question->option_count; i++)
+    size_t best = question->type == PIPPIN_NOUL && !strcmp(question->options[0].key, "true");
+    for (size_t i = 0; i < question->option_count; i++)
         if (question->options[i].probability > question->options[best].probability) best = i;
     return best;
 }
@@ -78,7 +78,6 @@ static void put_answer(pippin_json_writer *json, const pippin_question *question
 
 void pippin_reply_write(pippin_buffer *out, const pippin_request *request, const char *model_name) {
     pippin_json_writer json = {.out = out};
-    int64_t tokens = 0;
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_string(&json, "model", model_name);
     pippin_json_begin_object(&json, "answers");
@@ -87,11 +86,10 @@ void pippin_reply_write(pippin_buffer *out, const pippin_request *request, const
         pippin_json_begin_object(&json, NULL);
         put_answer(&json, at);
         pippin_json_end_object(&json);
-        tokens += (int64_t)at->token_count;
     }
     pippin_json_end_object(&json);
     pippin_json_begin_object(&json, "usage");
-    pippin_json_put_int(&json, "input_tokens", tokens);
+    pippin_json_put_int(&json, "input_tokens", (int64_t)request->input_tokens);
     pippin_json_put_int(&json, "output_tokens", 0);
     pippin_json_end_object(&json);
     pippin_json_end_object(&json);

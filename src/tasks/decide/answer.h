@@ -7,7 +7,7 @@
 /* Applies offsets and the temperature (0: the config's), or rejects a question with a logit that is not finite. */
 void pippin_answer_settle(pippin_request *request, pippin_question *question, const pippin_decision_config *config,
                           double temperature);
-/* The likeliest option; the earliest on a tie. */
+/* The likeliest option; on a tie, no or the earliest. */
 size_t pippin_answer_best(const pippin_question *question);
 void pippin_reply_write(pippin_buffer *out, const pippin_request *request, const char *model_name);
 

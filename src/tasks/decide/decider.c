@@ -20,8 +20,9 @@ struct pippin_decider {
 
     /* Of the last request. */
     pippin_request request;
-    const char **problems;
-    size_t problem_count;
+    bool answered;
+    const pippin_question **failed;
+    size_t failed_count;
 };
 
 static pippin_status poll_callback(void *context, const pippin_op_call *call, double seconds) {
@@ -76,7 +77,17 @@ void pippin_decider_destroy(pippin_decider *decider) {
 const char *pippin_decider_name(const pippin_decider *decider) { return decider->config.name; }
 
 const char *pippin_decider_problem(const pippin_decider *decider, size_t index) {
-    return index < decider->problem_count ? decider->problems[index] : NULL;
+    return index < decider->failed_count ? decider->failed[index]->problem : NULL;
+}
+
+const char *pippin_decider_error(const pippin_decider *decider, size_t index) {
+    return index < decider->failed_count ? decider->failed[index]->error : NULL;
+}
+
+size_t pippin_decider_input_tokens(const pippin_decider *decider) { return decider->request.input_tokens; }
+
+const pippin_question *pippin_decider_question(const pippin_decider *decider, size_t index) {
+    return decider && decider->answered && index < decider->request.count ? &decider->request.questions[index] : NULL;
 }
 
 /* A state that is past the limit by itself is tokenised once, not once for each question. */
@@ -116,7 +127,7 @@ static pippin_status encode(pippin_decider *decider, pippin_question *question, 
         pippin_question_reject(&decider->request, question, PIPPIN_MAX_LENGTH_EXCEEDED,
                                "its prompt has %zu tokens; the limit is %zu", question->token_count,
                                decider->setup.max_tokens);
-    if (question->error) question->token_count = 0;
+    if (!question->error) decider->request.input_tokens += question->token_count;
     return PIPPIN_OK;
 }
 
@@ -143,8 +154,8 @@ static pippin_status answer_batch(pippin_decider *decider, size_t *next, pippin_
 static pippin_status answer_all(pippin_decider *decider, pippin_error *err) {
     pippin_request *request = &decider->request;
     pippin_question **batch = pippin_arena_new(&request->arena, pippin_question *, request->count);
-    decider->problems = pippin_arena_new(&request->arena, const char *, request->count);
-    if (!batch || !decider->problems) return pippin_fail_nomem(err);
+    decider->failed = pippin_arena_new(&request->arena, const pippin_question *, request->count);
+    if (!batch || !decider->failed) return pippin_fail_nomem(err);
     PIPPIN_TRY(reject_huge_state(decider, err));
     for (size_t next = 0; next < request->count;) {
         pippin_arena prompts = {0};
@@ -156,19 +167,19 @@ static pippin_status answer_all(pippin_decider *decider, pippin_error *err) {
     size_t count = 0;
     for (const pippin_question *at = request->questions; at < request->questions + request->count; at++) {
         if (at->error && !at->problem) return pippin_fail_nomem(err);
-        if (at->error) decider->problems[count++] = at->problem;
+        if (at->error) decider->failed[count++] = at;
     }
-    decider->problem_count = count;
+    decider->failed_count = count;
+    decider->answered = true;
     return PIPPIN_OK;
 }
 
 pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, size_t size,
-                                    const pippin_decide_options *options, const pippin_request **out,
-                                    pippin_error *err) {
-    *out = &decider->request;
+                                    const pippin_decide_options *options, pippin_error *err) {
     pippin_arena_free(&decider->request.arena);
     decider->request = (pippin_request){0};
-    decider->problem_count = 0;
+    decider->failed_count = 0;
+    decider->answered = false;
     decider->setup.options = (pippin_decide_options)PIPPIN_DECIDE_OPTIONS_INIT;
     PIPPIN_TRY(pippin_options_merge(&decider->setup.options, sizeof decider->setup.options, options, err));
     if (!isfinite(decider->setup.options.temperature) || decider->setup.options.temperature < 0)
@@ -182,10 +193,9 @@ pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, s
 pippin_status pippin_decide(pippin_decider *decider, const char *request, size_t size,
                             const pippin_decide_options *options, char **reply, pippin_error *err) {
     *reply = NULL;
-    const pippin_request *answered;
-    PIPPIN_TRY(pippin_decider_answer(decider, request, size, options, &answered, err));
+    PIPPIN_TRY(pippin_decider_answer(decider, request, size, options, err));
     pippin_buffer text = {0};
-    pippin_reply_write(&text, answered,
+    pippin_reply_write(&text, &decider->request,
                        decider->setup.options.model_name ? decider->setup.options.model_name : decider->config.name);
     return pippin_buffer_take(&text, reply, err);
 }

@@ -5,9 +5,10 @@
 #include "pippin/decide.h"
 #include "tasks/decide/request.h"
 
-/* pippin_decide without the reply's text. `*out` is valid until the decider's next request. */
+/* pippin_decide without the reply's text. */
 pippin_status pippin_decider_answer(pippin_decider *decider, const char *text, size_t size,
-                                    const pippin_decide_options *options, const pippin_request **out,
-                                    pippin_error *err);
+                                    const pippin_decide_options *options, pippin_error *err);
+/* Of the last request. NULL past its end, when it failed as a whole, and for no decider. */
+const pippin_question *pippin_decider_question(const pippin_decider *decider, size_t index);
 
 #endif

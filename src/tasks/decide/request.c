@@ -57,7 +57,8 @@ static const char *read_choice(const pippin_json *criteria, pippin_question *que
         if (!item->key_size) return "an option's key is empty";
         if (pippin_json_is_set(&item->value) && !is_payload(&item->value))
             return "an option's description must be text, an object, an array or null";
-        question->options[question->option_count++] = (pippin_option){item->key, item->key_size, &item->value};
+        question->options[question->option_count++] =
+            (pippin_option){.key = item->key, .key_size = item->key_size, .description = &item->value};
     }
     return NULL;
 }
@@ -65,7 +66,7 @@ static const char *read_choice(const pippin_json *criteria, pippin_question *que
 static const char *read_noul(const pippin_json *criteria, pippin_question *question) {
     static const char wrong[] =
         "a noul's criteria may only describe false and true, with text, an object, an array or null";
-    pippin_option no = {"false", 5}, yes = {"true", 4};
+    pippin_option no = {.key = "false", .key_size = 5}, yes = {.key = "true", .key_size = 4};
     bool given = pippin_json_is_set(criteria), yes_first = false;
     if (given && criteria->kind != PIPPIN_JSON_OBJECT) return wrong;
     for (size_t i = 0; given && i < criteria->count; i++) {
@@ -96,32 +97,36 @@ static const char *read_score(const pippin_json *criteria, pippin_question *ques
     return NULL;
 }
 
+pippin_question_type pippin_question_outline(const pippin_json *json, size_t *listed) {
+    const pippin_json *name = pippin_json_get(json, "type"), *criteria = pippin_json_get(json, "criteria");
+    pippin_question_type type = pippin_json_string(name) ? 0 : PIPPIN_QUESTION_TYPES;
+    while (type < PIPPIN_QUESTION_TYPES && !equals(name->text, name->count, pippin_question_type_names[type])) type++;
+    bool lists = (type == PIPPIN_CHOICE && pippin_json_is(criteria, PIPPIN_JSON_OBJECT)) ||
+                 (type == PIPPIN_SCORE && pippin_json_is(criteria, PIPPIN_JSON_ARRAY));
+    *listed = lists ? criteria->count : 0;
+    return type;
+}
+
 static const char *read_question(const pippin_json *json, pippin_question *question) {
     static const char *(*const read_options[PIPPIN_QUESTION_TYPES])(const pippin_json *, pippin_question *) = {
         [PIPPIN_CHOICE] = read_choice, [PIPPIN_NOUL] = read_noul, [PIPPIN_SCORE] = read_score};
     if (json->kind != PIPPIN_JSON_OBJECT) return "a question must be an object";
-    const pippin_json *type = pippin_json_get(json, "type");
-    for (int i = 0; pippin_json_string(type) && i < PIPPIN_QUESTION_TYPES; i++) {
-        if (!equals(type->text, type->count, pippin_question_type_names[i])) continue;
-        question->type = (pippin_question_type)i;
-        const pippin_json *instructions = pippin_json_get(json, "instructions");
-        if (pippin_json_is_set(instructions) && !is_payload(instructions))
-            return "instructions must be text, an object, an array or null";
-        if (is_payload(instructions) && (instructions->kind != PIPPIN_JSON_STRING || instructions->count))
-            question->instructions = instructions;
-        return read_options[i](pippin_json_get(json, "criteria"), question);
-    }
+    const pippin_json *type = pippin_json_get(json, "type"), *instructions = pippin_json_get(json, "instructions");
     if (pippin_json_string(type) && equals(type->text, type->count, "box"))
         return "a box is found in an image, and the model reads only text";
-    return "type must be choice, noul or score";
+    if (question->type == PIPPIN_QUESTION_TYPES) return "type must be choice, noul or score";
+    if (pippin_json_is_set(instructions) && !is_payload(instructions))
+        return "instructions must be text, an object, an array or null";
+    if (is_payload(instructions) && (instructions->kind != PIPPIN_JSON_STRING || instructions->count))
+        question->instructions = instructions;
+    return read_options[question->type](pippin_json_get(json, "criteria"), question);
 }
 
 static pippin_status add_question(pippin_request *request, const pippin_json_member *source, pippin_error *err) {
-    const pippin_json *criteria = pippin_json_get(&source->value, "criteria");
-    bool listed = pippin_json_is(criteria, PIPPIN_JSON_OBJECT) || pippin_json_is(criteria, PIPPIN_JSON_ARRAY);
-    size_t room = listed && criteria->count > 2 && criteria->count <= PIPPIN_MAX_OPTIONS ? criteria->count : 2;
+    size_t listed;
     pippin_question *question = &request->questions[request->count++];
-    question->source = source;
+    *question = (pippin_question){.source = source, .type = pippin_question_outline(&source->value, &listed)};
+    size_t room = listed > 2 && listed <= PIPPIN_MAX_OPTIONS ? listed : 2;
     question->options = pippin_arena_new(&request->arena, pippin_option, room);
     if (!question->options) return pippin_fail_nomem(err);
     const char *cause = read_question(&source->value, question);

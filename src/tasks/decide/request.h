@@ -34,7 +34,7 @@ typedef struct {
     pippin_arena arena;
     const pippin_json *state;
     pippin_question *questions;
-    size_t count;
+    size_t count, input_tokens;
 
     /* For the prompts. */
     bool parse_special;
@@ -43,6 +43,9 @@ typedef struct {
 
 /* `request` starts zeroed; the caller frees its arena whatever the result. A bad question is marked, not a failure. */
 pippin_status pippin_request_parse(pippin_request *request, const char *text, size_t size, pippin_error *err);
+
+/* A question's type, or PIPPIN_QUESTION_TYPES, and how many options or levels it lists. It need not be valid. */
+pippin_question_type pippin_question_outline(const pippin_json *json, size_t *listed);
 
 /* Gives a question an error. Its `problem` stays NULL when out of memory. */
 PIPPIN_PRINTF(4)
