@@ -4,7 +4,7 @@ file(GLOB server_sources CONFIGURE_DEPENDS server/*.c)
 file(GLOB web_files CONFIGURE_DEPENDS server/web/*)
 foreach(input ${web_files})
   get_filename_component(name ${input} NAME)
-  string(MAKE_C_IDENTIFIER pippin_asset_${name} symbol)
+  string(MAKE_C_IDENTIFIER server_asset_${name} symbol)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/assets/${symbol}.c)
   set(script ${CMAKE_CURRENT_LIST_DIR}/embed.cmake)
   add_custom_command(OUTPUT ${output} DEPENDS ${input} ${script} VERBATIM

@@ -18,7 +18,7 @@ static bool names_loopback(const char *name) {
     return !strcasecmp(name, "localhost") || !strcmp(name, "[::1]");
 }
 
-bool pippin_access_allows_host(const pippin_access *access, const char *host) {
+bool server_access_allows_host(const server_access *access, const char *host) {
     if (!host || (!access->loopback && !access->host_count)) return true;
     const char *colon = strrchr(host, ':');
     size_t size = colon && !strchr(colon, ']') ? (size_t)(colon - host) : strlen(host);
@@ -29,17 +29,17 @@ bool pippin_access_allows_host(const pippin_access *access, const char *host) {
     return names_loopback(name) || is_listed(access->hosts, access->host_count, name);
 }
 
-bool pippin_access_lists_origin(const pippin_access *access, const char *origin) {
+bool server_access_lists_origin(const server_access *access, const char *origin) {
     return origin && is_listed(access->origins, access->origin_count, origin);
 }
 
-bool pippin_access_allows_origin(const pippin_access *access, const char *origin, const char *host) {
-    if (!origin || pippin_access_lists_origin(access, origin)) return true;
+bool server_access_allows_origin(const server_access *access, const char *origin, const char *host) {
+    if (!origin || server_access_lists_origin(access, origin)) return true;
     const char *authority = strstr(origin, "://");
     return authority && host && !strcasecmp(authority + 3, host);
 }
 
-bool pippin_access_allows_key(const pippin_access *access, const char *authorization) {
+bool server_access_allows_key(const server_access *access, const char *authorization) {
     static const char scheme[] = "Bearer ";
     if (!access->key) return true;
     if (!authorization || strncasecmp(authorization, scheme, strlen(scheme)) != 0) return false;

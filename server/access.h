@@ -10,12 +10,12 @@ typedef struct {
     const char *const *hosts, *const *origins; /* Allowed besides the server's own; "*" allows all. */
     size_t host_count, origin_count;
     bool loopback; /* Set by the server, from the address that it listens on. */
-} pippin_access;
+} server_access;
 
 /* A web page can point its own name at 127.0.0.1, and is then of the same origin; only Host gives that away. */
-bool pippin_access_allows_host(const pippin_access *access, const char *host);
-bool pippin_access_lists_origin(const pippin_access *access, const char *origin);
-bool pippin_access_allows_origin(const pippin_access *access, const char *origin, const char *host);
-bool pippin_access_allows_key(const pippin_access *access, const char *authorization);
+bool server_access_allows_host(const server_access *access, const char *host);
+bool server_access_lists_origin(const server_access *access, const char *origin);
+bool server_access_allows_origin(const server_access *access, const char *origin, const char *host);
+bool server_access_allows_key(const server_access *access, const char *authorization);
 
 #endif

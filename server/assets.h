@@ -2,7 +2,7 @@
 #ifndef PIPPIN_SERVER_ASSETS_H
 #define PIPPIN_SERVER_ASSETS_H
 
-extern const char pippin_asset_index_html[], pippin_asset_app_js[], pippin_asset_style_css[];
-extern const char pippin_asset_openapi_json[];
+extern const char server_asset_index_html[], server_asset_app_js[], server_asset_style_css[];
+extern const char server_asset_openapi_json[];
 
 #endif

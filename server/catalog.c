@@ -6,16 +6,16 @@
 
 #include "base/memory.h"
 
-pippin_status pippin_catalog_add(pippin_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
-    pippin_served *served = &catalog->models[catalog->count++];
-    *served = (pippin_served){name, model, .is_decision = pippin_model_is_decision(model)};
+pippin_status server_catalog_add(server_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
+    server_served *served = &catalog->models[catalog->count++];
+    *served = (server_served){name, model, .is_decision = pippin_model_is_decision(model)};
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
     return pippin_model_chat(model, &served->chat, err);
 }
 
 /* `*bytes` is what one request can need. */
-static pippin_status prepare(const pippin_served *served, uint64_t *bytes, pippin_error *err) {
+static pippin_status prepare(const server_served *served, uint64_t *bytes, pippin_error *err) {
     pippin_decider *decider = NULL;
     pippin_session *session = NULL;
     PIPPIN_TRY(served->is_decision ? pippin_decider_create(served->model, &decider, err)
@@ -26,10 +26,10 @@ static pippin_status prepare(const pippin_served *served, uint64_t *bytes, pippi
     return PIPPIN_OK;
 }
 
-pippin_status pippin_catalog_prepare(const pippin_catalog *catalog, uint64_t cache_bytes, pippin_error *err) {
+pippin_status server_catalog_prepare(const server_catalog *catalog, uint64_t cache_bytes, pippin_error *err) {
     uint64_t most = 0, bytes;
     const char *name = NULL;
-    for (const pippin_served *at = catalog->models; at < catalog->models + catalog->count; at++) {
+    for (const server_served *at = catalog->models; at < catalog->models + catalog->count; at++) {
         PIPPIN_TRY(prepare(at, &bytes, err));
         if (bytes > most) most = bytes, name = at->name;
     }
@@ -44,17 +44,17 @@ pippin_status pippin_catalog_prepare(const pippin_catalog *catalog, uint64_t cac
                        (double)most / 1e6 + 0.5);
 }
 
-void pippin_catalog_close(pippin_catalog *catalog) {
+void server_catalog_close(server_catalog *catalog) {
     while (catalog->count) pippin_model_close(catalog->models[--catalog->count].model);
 }
 
-const pippin_served *pippin_catalog_find(const pippin_catalog *catalog, const char *name, bool want_decision) {
-    for (const pippin_served *at = catalog->models; at < catalog->models + catalog->count; at++)
+const server_served *server_catalog_find(const server_catalog *catalog, const char *name, bool want_decision) {
+    for (const server_served *at = catalog->models; at < catalog->models + catalog->count; at++)
         if (name ? !strcmp(at->name, name) : at->is_decision == want_decision) return at;
     return !name || catalog->count == 1 ? catalog->models : NULL;
 }
 
-static void put_summary(pippin_json_writer *json, const pippin_served *served) {
+static void put_summary(pippin_json_writer *json, const server_served *served) {
     size_t context = pippin_model_describe(served->model)->context;
     pippin_json_put_string(json, "id", served->name);
     pippin_json_put_string(json, "object", "model");
@@ -64,7 +64,7 @@ static void put_summary(pippin_json_writer *json, const pippin_served *served) {
     if (context) pippin_json_put_int(json, "context_length", (int64_t)context);
 }
 
-static void put_typesafe_entry(pippin_json_writer *json, const pippin_served *served) {
+static void put_typesafe_entry(pippin_json_writer *json, const server_served *served) {
     char date[32] = "1970-01-01";
     struct tm parts;
     if (gmtime_r(&(time_t){(time_t)served->created}, &parts)) strftime(date, sizeof date, "%Y-%m-%d", &parts);
@@ -76,7 +76,7 @@ static void put_typesafe_entry(pippin_json_writer *json, const pippin_served *se
     pippin_json_end_object(json);
 }
 
-void pippin_catalog_write(const pippin_catalog *catalog, pippin_buffer *out) {
+void server_catalog_write(const server_catalog *catalog, pippin_buffer *out) {
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_string(&json, "object", "list");
@@ -118,7 +118,7 @@ static void put_features(pippin_json_writer *json, const char *key, const pippin
     pippin_json_end_array(json);
 }
 
-void pippin_catalog_write_model(const pippin_served *served, pippin_buffer *out) {
+void server_catalog_write_model(const server_served *served, pippin_buffer *out) {
     const pippin_model_info *info = pippin_model_describe(served->model);
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);

@@ -12,98 +12,98 @@
 
 #define JSON "application/json"
 
-typedef struct pippin_route {
+typedef struct server_route {
     const char *method, *path; /* A path that ends in {model} matches any ending. */
-    void (*answer)(pippin_exchange *exchange);
+    void (*answer)(server_exchange *exchange);
     const char *content_type;
     const char *asset;
-    pippin_task_kind task;
+    server_task_kind task;
     bool open; /* Needs no key. */
 } route;
 
 static const char MODEL_PATH[] = "/v1/models/";
 
-static void answer_asset(pippin_exchange *exchange) { pippin_buffer_add_text(&exchange->text, exchange->route->asset); }
+static void answer_asset(server_exchange *exchange) { pippin_buffer_add_text(&exchange->text, exchange->route->asset); }
 
-static void answer_health(pippin_exchange *exchange) {
-    bool draining = pippin_jobs_read_stats(exchange->service->jobs).draining;
+static void answer_health(server_exchange *exchange) {
+    bool draining = server_jobs_read_stats(exchange->service->jobs).draining;
     if (draining) exchange->status = 503;
     pippin_buffer_format(&exchange->text, "{\"status\":\"%s\"}", draining ? "stopping" : "ok");
 }
 
-static void answer_metrics(pippin_exchange *exchange) {
-    pippin_job_stats stats = pippin_jobs_read_stats(exchange->service->jobs);
-    pippin_metrics_write(&exchange->service->metrics, &stats, &exchange->text);
+static void answer_metrics(server_exchange *exchange) {
+    server_job_stats stats = server_jobs_read_stats(exchange->service->jobs);
+    server_metrics_write(&exchange->service->metrics, &stats, &exchange->text);
 }
 
-static void answer_models(pippin_exchange *exchange) {
-    pippin_catalog_write(exchange->service->catalog, &exchange->text);
+static void answer_models(server_exchange *exchange) {
+    server_catalog_write(exchange->service->catalog, &exchange->text);
 }
 
-static void answer_model(pippin_exchange *exchange) {
+static void answer_model(server_exchange *exchange) {
     const char *name = exchange->head.path + strlen(MODEL_PATH);
-    const pippin_served *served = pippin_catalog_find(exchange->service->catalog, name, false);
+    const server_served *served = server_catalog_find(exchange->service->catalog, name, false);
     if (served)
-        pippin_catalog_write_model(served, &exchange->text);
+        server_catalog_write_model(served, &exchange->text);
     else
-        pippin_refusal_set(&exchange->refusal, 404, "model_not_found", "model", "there is no model '%.200s'", name);
+        server_refusal_set(&exchange->refusal, 404, "model_not_found", "model", "there is no model '%.200s'", name);
 }
 
-static void collect(pippin_exchange *exchange, pippin_job_event event) {
-    pippin_job_wait(exchange->job, event, &exchange->output);
+static void collect(server_exchange *exchange, server_job_event event) {
+    server_job_wait(exchange->job, event, &exchange->output);
     exchange->refusal = exchange->output.refusal;
 }
 
 /* A stream's status is sent only once the job has started, so that its refusals are still HTTP errors. */
-static bool run_task(pippin_exchange *exchange) {
-    pippin_service *service = exchange->service;
-    pippin_task_request *request = &exchange->request;
-    pippin_refusal *refusal = &exchange->refusal;
-    if (!pippin_intake_read(&service->intake, &exchange->body, exchange->route->task, request, refusal)) return false;
-    if (!pippin_cache_owner_of(exchange->head.authorization, request->cache_key, request->user, &request->owner))
-        return pippin_refuse_nomem(refusal);
-    exchange->job = pippin_job_submit(service->jobs, request, exchange->head.client, refusal);
+static bool run_task(server_exchange *exchange) {
+    server_service *service = exchange->service;
+    server_task_request *request = &exchange->request;
+    server_refusal *refusal = &exchange->refusal;
+    if (!server_intake_read(&service->intake, &exchange->body, exchange->route->task, request, refusal)) return false;
+    if (!server_cache_owner_of(exchange->head.authorization, request->cache_key, request->user, &request->owner))
+        return server_refuse_nomem(refusal);
+    exchange->job = server_job_submit(service->jobs, request, exchange->head.client, refusal);
     if (!exchange->job) return false;
     exchange->request.arena = (pippin_arena){0};
-    collect(exchange, exchange->request.stream ? PIPPIN_UNTIL_STARTED : PIPPIN_UNTIL_DONE);
+    collect(exchange, exchange->request.stream ? SERVER_UNTIL_STARTED : SERVER_UNTIL_DONE);
     return !exchange->refusal.status;
 }
 
-static void answer_generation(pippin_exchange *exchange) {
+static void answer_generation(server_exchange *exchange) {
     if (!run_task(exchange)) return;
-    exchange->reply = (pippin_reply){&exchange->request, exchange->id, time(NULL)};
+    exchange->reply = (server_reply){&exchange->request, exchange->id, time(NULL)};
     if (exchange->request.stream) exchange->content_type = "text/event-stream";
-    pippin_reply_begin(&exchange->reply, &exchange->output);
+    server_reply_begin(&exchange->reply, &exchange->output);
     exchange->streaming = exchange->request.stream || exchange->request.generate.logprobs;
-    if (!exchange->streaming) pippin_reply_continue(&exchange->reply, &exchange->output, &exchange->text);
+    if (!exchange->streaming) server_reply_continue(&exchange->reply, &exchange->output, &exchange->text);
 }
 
-static void answer_decisions(pippin_exchange *exchange) {
+static void answer_decisions(server_exchange *exchange) {
     if (!run_task(exchange)) return;
     exchange->text = exchange->output.content;
     exchange->output.content = (pippin_buffer){0};
 }
 
 /* TypeSafe's clients cannot read an answer that is an error. */
-static void answer_systemone(pippin_exchange *exchange) {
+static void answer_systemone(server_exchange *exchange) {
     answer_decisions(exchange);
     if (!exchange->refusal.status) exchange->refusal = exchange->output.problem;
     if (exchange->refusal.status) exchange->output.prompt_tokens = 0;
 }
 
 static const route routes[] = {
-    {"POST", "/v1/chat/completions", answer_generation, JSON, .task = PIPPIN_TASK_CHAT},
-    {"POST", "/v1/completions", answer_generation, JSON, .task = PIPPIN_TASK_COMPLETION},
-    {"POST", "/v1/systemone", answer_systemone, JSON, .task = PIPPIN_TASK_DECISION},
-    {"POST", "/v1/decisions", answer_decisions, JSON, .task = PIPPIN_TASK_DECISION},
+    {"POST", "/v1/chat/completions", answer_generation, JSON, .task = SERVER_TASK_CHAT},
+    {"POST", "/v1/completions", answer_generation, JSON, .task = SERVER_TASK_COMPLETION},
+    {"POST", "/v1/systemone", answer_systemone, JSON, .task = SERVER_TASK_DECISION},
+    {"POST", "/v1/decisions", answer_decisions, JSON, .task = SERVER_TASK_DECISION},
     {"GET", "/v1/models", answer_models, JSON},
     {"GET", "/v1/models/{model}", answer_model, JSON},
     {"GET", "/metrics", answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},
     {"GET", "/health", answer_health, JSON, .open = true},
-    {"GET", "/openapi.json", answer_asset, JSON, pippin_asset_openapi_json, .open = true},
-    {"GET", "/", answer_asset, "text/html; charset=utf-8", pippin_asset_index_html, .open = true},
-    {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", pippin_asset_app_js, .open = true},
-    {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", pippin_asset_style_css, .open = true},
+    {"GET", "/openapi.json", answer_asset, JSON, server_asset_openapi_json, .open = true},
+    {"GET", "/", answer_asset, "text/html; charset=utf-8", server_asset_index_html, .open = true},
+    {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", server_asset_app_js, .open = true},
+    {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", server_asset_style_css, .open = true},
 };
 
 static const route *find_route(const char *path) {
@@ -120,41 +120,41 @@ static const char *known_method(const char *method) {
     return "other";
 }
 
-static bool is_preflight(const pippin_exchange *exchange) { return !strcmp(exchange->method, "OPTIONS"); }
+static bool is_preflight(const server_exchange *exchange) { return !strcmp(exchange->method, "OPTIONS"); }
 
-static bool check_size(pippin_exchange *exchange, uint64_t size) {
-    return pippin_intake_check_size(&exchange->service->intake, size, &exchange->refusal);
+static bool check_size(server_exchange *exchange, uint64_t size) {
+    return server_intake_check_size(&exchange->service->intake, size, &exchange->refusal);
 }
 
-static bool check_head(pippin_exchange *exchange) {
-    const pippin_request_head *head = &exchange->head;
-    const pippin_access *access = &exchange->service->options.access;
-    pippin_refusal *refusal = &exchange->refusal;
+static bool check_head(server_exchange *exchange) {
+    const server_request_head *head = &exchange->head;
+    const server_access *access = &exchange->service->options.access;
+    server_refusal *refusal = &exchange->refusal;
     const route *found = exchange->route;
-    if (!pippin_access_allows_host(access, head->host))
-        return pippin_refuse(refusal, 403, "host_not_allowed", NULL, "this Host is not allowed; see --allow-host");
-    if (!pippin_access_allows_origin(access, head->origin, head->host))
-        return pippin_refuse(refusal, 403, "origin_not_allowed", NULL,
+    if (!server_access_allows_host(access, head->host))
+        return server_refuse(refusal, 403, "host_not_allowed", NULL, "this Host is not allowed; see --allow-host");
+    if (!server_access_allows_origin(access, head->origin, head->host))
+        return server_refuse(refusal, 403, "origin_not_allowed", NULL,
                              "this Origin is not allowed; see --allow-origin");
-    if (!found) return pippin_refuse(refusal, 404, "not_found", NULL, "there is no such route; see /openapi.json");
+    if (!found) return server_refuse(refusal, 404, "not_found", NULL, "there is no such route; see /openapi.json");
     if (is_preflight(exchange)) return check_size(exchange, head->content_length);
     if (strcmp(strcmp(head->method, "HEAD") ? head->method : "GET", found->method) != 0)
-        return pippin_refuse(refusal, 405, "method_not_allowed", NULL, "%s takes %s", found->path, found->method);
-    if (!found->open && !pippin_access_allows_key(access, head->authorization))
-        return pippin_refuse(refusal, 401, "invalid_api_key", NULL, "send the API key as 'Authorization: Bearer KEY'");
+        return server_refuse(refusal, 405, "method_not_allowed", NULL, "%s takes %s", found->path, found->method);
+    if (!found->open && !server_access_allows_key(access, head->authorization))
+        return server_refuse(refusal, 401, "invalid_api_key", NULL, "send the API key as 'Authorization: Bearer KEY'");
     exchange->body.zstd = head->content_encoding && !strcasecmp(head->content_encoding, "zstd");
     if (head->content_encoding && !exchange->body.zstd && strcasecmp(head->content_encoding, "identity") != 0)
-        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "the only Content-Encoding is zstd");
+        return server_refuse(refusal, 415, "unsupported_media_type", NULL, "the only Content-Encoding is zstd");
     if (head->content_type && !strncasecmp(head->content_type, "multipart/", strlen("multipart/")))
-        return pippin_refuse(refusal, 415, "unsupported_media_type", NULL, "send JSON; assets are not supported");
+        return server_refuse(refusal, 415, "unsupported_media_type", NULL, "send JSON; assets are not supported");
     return check_size(exchange, head->content_length);
 }
 
-pippin_exchange *pippin_exchange_begin(pippin_service *service, const pippin_request_head *head) {
+server_exchange *server_exchange_begin(server_service *service, const server_request_head *head) {
     static atomic_uint serial;
-    pippin_exchange *exchange = malloc(sizeof *exchange);
+    server_exchange *exchange = malloc(sizeof *exchange);
     if (!exchange) return NULL;
-    *exchange = (pippin_exchange){service, *head, find_route(head->path), known_method(head->method),
+    *exchange = (server_exchange){service, *head, find_route(head->path), known_method(head->method),
                                   .began = pippin_seconds()};
     snprintf(exchange->id, sizeof exchange->id, "req-%08" PRIx64 "%08x", (uint64_t)time(NULL), ++serial);
     if (exchange->route) exchange->allow = exchange->route->task ? "POST, OPTIONS" : "GET, HEAD, OPTIONS";
@@ -162,41 +162,41 @@ pippin_exchange *pippin_exchange_begin(pippin_service *service, const pippin_req
     return exchange;
 }
 
-void pippin_exchange_receive(pippin_exchange *exchange, const char *data, size_t size) {
+void server_exchange_receive(server_exchange *exchange, const char *data, size_t size) {
     exchange->received += size;
-    pippin_intake *intake = &exchange->service->intake;
-    if (exchange->refusal.status || !pippin_intake_receive(intake, &exchange->body, data, size, &exchange->refusal))
-        pippin_intake_release(intake, &exchange->body);
+    server_intake *intake = &exchange->service->intake;
+    if (exchange->refusal.status || !server_intake_receive(intake, &exchange->body, data, size, &exchange->refusal))
+        server_intake_release(intake, &exchange->body);
 }
 
-bool pippin_exchange_answer(pippin_exchange *exchange) {
+bool server_exchange_answer(server_exchange *exchange) {
     if (!exchange->refusal.status && is_preflight(exchange)) {
         exchange->status = 204;
     } else if (!exchange->refusal.status) {
         exchange->status = 200;
         exchange->content_type = exchange->route->content_type;
         exchange->route->answer(exchange);
-        if (exchange->text.failed) (void)pippin_refuse_nomem(&exchange->refusal);
+        if (exchange->text.failed) (void)server_refuse_nomem(&exchange->refusal);
     }
-    pippin_intake_release(&exchange->service->intake, &exchange->body);
+    server_intake_release(&exchange->service->intake, &exchange->body);
     pippin_arena_free(&exchange->request.arena);
     if (!exchange->refusal.status) return true;
     exchange->status = exchange->refusal.status;
     exchange->content_type = JSON;
     exchange->streaming = false;
     pippin_buffer_free(&exchange->text);
-    pippin_refusal_write(&exchange->refusal, &exchange->text);
+    server_refusal_write(&exchange->refusal, &exchange->text);
     return !exchange->text.failed;
 }
 
-size_t pippin_exchange_read(pippin_exchange *exchange, char *to, size_t room) {
+size_t server_exchange_read(server_exchange *exchange, char *to, size_t room) {
     pippin_buffer *text = &exchange->text;
     while (exchange->sent == text->size && !text->failed) {
         pippin_buffer_truncate(text, exchange->sent = 0);
-        pippin_reply_continue(&exchange->reply, &exchange->output, text);
+        server_reply_continue(&exchange->reply, &exchange->output, text);
         if (text->size || exchange->output.done) break;
-        collect(exchange, PIPPIN_UNTIL_NEWS);
-        pippin_reply_begin(&exchange->reply, &exchange->output);
+        collect(exchange, SERVER_UNTIL_NEWS);
+        server_reply_begin(&exchange->reply, &exchange->output);
     }
     size_t size = text->failed ? 0 : text->size - exchange->sent;
     if (size > room) size = room;
@@ -206,13 +206,13 @@ size_t pippin_exchange_read(pippin_exchange *exchange, char *to, size_t room) {
 }
 
 /* Only the server's own words and numbers: a path, a model name or a message could all quote the client. */
-static void log_line(const pippin_exchange *exchange, const char *path, unsigned status, double seconds) {
+static void log_line(const server_exchange *exchange, const char *path, unsigned status, double seconds) {
     char now[32] = "";
     struct tm parts;
     if (gmtime_r(&(time_t){time(NULL)}, &parts)) strftime(now, sizeof now, "%Y-%m-%dT%H:%M:%SZ", &parts);
     pippin_buffer line = {0};
     pippin_buffer_format(&line, "%s %s %s %s %u %.3fs", now, exchange->id, exchange->method, path, status, seconds);
-    const pippin_output *output = &exchange->output;
+    const server_output *output = &exchange->output;
     if (exchange->job)
         pippin_buffer_format(&line, " model=%s prompt=%zu cached=%zu generated=%zu", exchange->request.served->name,
                              output->prompt_tokens, output->cached_tokens, output->tokens);
@@ -221,16 +221,16 @@ static void log_line(const pippin_exchange *exchange, const char *path, unsigned
     pippin_buffer_free(&line);
 }
 
-void pippin_exchange_end(pippin_exchange *exchange, bool delivered) {
+void server_exchange_end(server_exchange *exchange, bool delivered) {
     const char *path = exchange->route ? exchange->route->path : "other";
     unsigned status = exchange->refusal.status ? exchange->refusal.status : delivered ? exchange->status : 499;
     double seconds = pippin_seconds() - exchange->began;
-    pippin_metrics_record(&exchange->service->metrics, path, status, seconds, exchange->job ? &exchange->output : NULL);
+    server_metrics_record(&exchange->service->metrics, path, status, seconds, exchange->job ? &exchange->output : NULL);
     if (!exchange->service->options.quiet) log_line(exchange, path, status, seconds);
-    pippin_job_release(exchange->job);
-    pippin_output_free(&exchange->output);
-    pippin_reply_free(&exchange->reply);
-    pippin_intake_release(&exchange->service->intake, &exchange->body);
+    server_job_release(exchange->job);
+    server_output_free(&exchange->output);
+    server_reply_free(&exchange->reply);
+    server_intake_release(&exchange->service->intake, &exchange->body);
     pippin_buffer_free(&exchange->text);
     free(exchange);
 }

@@ -5,7 +5,7 @@
 #include "request.h"
 
 enum { MAX_STOPS = 256, MAX_STOP_BYTES = 4096 };
-enum { CHAT = PIPPIN_TASK_CHAT, COMPLETION = PIPPIN_TASK_COMPLETION, DECISION = PIPPIN_TASK_DECISION };
+enum { CHAT = SERVER_TASK_CHAT, COMPLETION = SERVER_TASK_COMPLETION, DECISION = SERVER_TASK_DECISION };
 enum { TEXT = CHAT | COMPLETION, ALL = TEXT | DECISION };
 
 typedef struct field field;
@@ -13,8 +13,8 @@ typedef struct field field;
 typedef struct {
     const field *field;
     const pippin_json *value; /* Not null. */
-    pippin_task_request *request;
-    pippin_refusal *refusal;
+    server_task_request *request;
+    server_refusal *refusal;
 } reading;
 
 struct field {
@@ -27,7 +27,7 @@ struct field {
 };
 
 #define invalid(at, format, ...)                                                                                       \
-    pippin_refuse((at)->refusal, 400, "invalid_value", (at)->field->name, "%s must be " format, (at)->field->name,     \
+    server_refuse((at)->refusal, 400, "invalid_value", (at)->field->name, "%s must be " format, (at)->field->name,     \
                   ##__VA_ARGS__)
 
 static void *place(const reading *at) { return (char *)at->request + at->field->offset; }
@@ -82,13 +82,13 @@ static bool read_stop(const reading *at) {
     size_t count = is_list ? at->value->count : 1;
     if (count > MAX_STOPS) return invalid(at, "at most %d strings", MAX_STOPS);
     const char **stops = pippin_arena_new(&at->request->arena, const char *, count);
-    if (!stops) return pippin_refuse_nomem(at->refusal);
+    if (!stops) return server_refuse_nomem(at->refusal);
     for (size_t i = 0; i < count; i++) {
         const char *text = pippin_json_string(&items[i]);
         if (!text || !*text || items[i].count > MAX_STOP_BYTES || strlen(text) != items[i].count)
             return invalid(at, "a string of 1 to %d bytes without a NUL, or a list of them", MAX_STOP_BYTES);
         if (!(stops[i] = pippin_arena_copy(&at->request->arena, text, items[i].count)))
-            return pippin_refuse_nomem(at->refusal);
+            return server_refuse_nomem(at->refusal);
     }
     at->request->generate.stop = stops;
     at->request->generate.stop_count = count;
@@ -99,7 +99,7 @@ static bool read_logit_bias(const reading *at) {
     static const char expected[] = "an object from token ids to numbers from -100 to 100";
     if (at->value->kind != PIPPIN_JSON_OBJECT) return invalid(at, "%s", expected);
     pippin_token_value *biases = pippin_arena_new(&at->request->arena, pippin_token_value, at->value->count);
-    if (!biases) return pippin_refuse_nomem(at->refusal);
+    if (!biases) return server_refuse_nomem(at->refusal);
     for (size_t i = 0; i < at->value->count; i++) {
         const pippin_json_member *member = &at->value->members[i];
         bool is_id = member->key_size && member->key_size < 10 && strspn(member->key, "0123456789") == member->key_size;
@@ -129,7 +129,7 @@ static bool read_name(const reading *at) {
     const char **name = place(at);
     *name = text.failed ? NULL : pippin_arena_copy(&at->request->arena, text.data, text.size);
     pippin_buffer_free(&text);
-    return *name || pippin_refuse_nomem(at->refusal);
+    return *name || server_refuse_nomem(at->refusal);
 }
 
 /* A feature that pippin lacks, which is accepted only with a value that turns it off. */
@@ -143,11 +143,11 @@ static bool read_fixed(const reading *at) {
         found = !strncmp(choice, text.data, text.size);
     pippin_buffer_free(&text);
     return found ||
-           pippin_refuse(at->refusal, 400, "unsupported_value", at->field->name, "%s is not supported, except as %.*s",
+           server_refuse(at->refusal, 400, "unsupported_value", at->field->name, "%s is not supported, except as %.*s",
                          at->field->name, (int)strcspn(only, " "), only);
 }
 
-#define AT(member) offsetof(pippin_task_request, member)
+#define AT(member) offsetof(server_task_request, member)
 static const field fields[] = {
     {"model", ALL},
     {"messages", CHAT},
@@ -199,18 +199,18 @@ static const field fields[] = {
     {"parallel_tool_calls", CHAT},
 };
 
-static const field *find_field(const pippin_json_member *member, pippin_task_kind kind) {
+static const field *find_field(const pippin_json_member *member, server_task_kind kind) {
     for (const field *at = fields; at < fields + PIPPIN_COUNT(fields); at++)
         if (at->kinds & kind && strlen(at->name) == member->key_size && !strcmp(at->name, member->key)) return at;
     return NULL;
 }
 
-bool pippin_task_request_read_fields(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal) {
+bool server_task_request_read_fields(const pippin_json *root, server_task_request *request, server_refusal *refusal) {
     for (const pippin_json_member *member = root->members; member < root->members + root->count; member++) {
         if (!pippin_json_is_set(&member->value)) continue;
         const field *known = find_field(member, request->kind);
         if (!known)
-            return pippin_refuse(refusal, 400, "unsupported_parameter", member->key,
+            return server_refuse(refusal, 400, "unsupported_parameter", member->key,
                                  "%.200s is not supported on this route", member->key);
         if (known->read && !known->read(&(reading){known, &member->value, request, refusal})) return false;
     }

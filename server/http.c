@@ -16,13 +16,13 @@ enum {
 };
 
 struct pippin_server {
-    pippin_service service;
-    pippin_listener listener;
+    server_service service;
+    server_listener listener;
     struct MHD_Daemon *daemon;
 };
 
 typedef struct {
-    pippin_exchange *exchange;
+    server_exchange *exchange;
     struct MHD_Connection *connection;
     int socket;
 } transfer;
@@ -31,7 +31,7 @@ static const char *header(struct MHD_Connection *connection, const char *name) {
     return MHD_lookup_connection_value(connection, MHD_HEADER_KIND, name);
 }
 
-static bool client_has_left(void *context) { return pippin_socket_is_closed(((transfer *)context)->socket); }
+static bool client_has_left(void *context) { return server_socket_is_closed(((transfer *)context)->socket); }
 
 /* Time spent waiting for the model is not the client's idleness. Setting the limit again restarts its clock. */
 static void time_idleness(const transfer *at, bool on) {
@@ -43,16 +43,16 @@ static ssize_t read_stream(void *context, uint64_t position, char *to, size_t ro
     (void)position;
     transfer *at = context;
     time_idleness(at, false);
-    size_t size = pippin_exchange_read(at->exchange, to, room);
+    size_t size = server_exchange_read(at->exchange, to, room);
     time_idleness(at, true);
     if (size) return (ssize_t)size;
     return at->exchange->text.failed ? MHD_CONTENT_READER_END_WITH_ERROR : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
 static void add_headers(const transfer *at, struct MHD_Response *response) {
-    const pippin_exchange *exchange = at->exchange;
+    const server_exchange *exchange = at->exchange;
     const char *origin = exchange->head.origin;
-    bool shared = pippin_access_lists_origin(&exchange->service->options.access, origin);
+    bool shared = server_access_lists_origin(&exchange->service->options.access, origin);
     bool preflight = shared && exchange->status == MHD_HTTP_NO_CONTENT;
     const char *const headers[][2] = {
         {"Content-Type", exchange->content_type},
@@ -78,9 +78,9 @@ static void add_headers(const transfer *at, struct MHD_Response *response) {
 }
 
 static enum MHD_Result respond(transfer *at) {
-    pippin_exchange *exchange = at->exchange;
+    server_exchange *exchange = at->exchange;
     time_idleness(at, false);
-    bool answered = pippin_exchange_answer(exchange);
+    bool answered = server_exchange_answer(exchange);
     time_idleness(at, true);
     if (!answered) return MHD_NO;
     struct MHD_Response *response =
@@ -94,13 +94,13 @@ static enum MHD_Result respond(transfer *at) {
     return result;
 }
 
-static enum MHD_Result begin(pippin_service *service, struct MHD_Connection *connection, const char *method,
+static enum MHD_Result begin(server_service *service, struct MHD_Connection *connection, const char *method,
                              const char *path, void **state) {
     const union MHD_ConnectionInfo *info = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD);
     transfer *at = info ? malloc(sizeof *at) : NULL;
     if (!at) return MHD_NO;
     const char *length = header(connection, "Content-Length");
-    pippin_request_head head = {
+    server_request_head head = {
         .method = method,
         .path = path,
         .host = header(connection, "Host"),
@@ -111,7 +111,7 @@ static enum MHD_Result begin(pippin_service *service, struct MHD_Connection *con
         .content_length = length ? strtoull(length, NULL, 10) : 0,
         .client = {client_has_left, at},
     };
-    *at = (transfer){pippin_exchange_begin(service, &head), connection, info->connect_fd};
+    *at = (transfer){server_exchange_begin(service, &head), connection, info->connect_fd};
     if (!at->exchange) {
         free(at);
         return MHD_NO;
@@ -126,11 +126,11 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *connecti
                                   const char *method, const char *version, const char *data, size_t *size,
                                   void **state) {
     (void)version;
-    pippin_service *service = context;
+    server_service *service = context;
     transfer *at = *state;
     if (!at) return begin(service, connection, method, path, state);
     if (!*size) return at->exchange->status ? MHD_NO : respond(at);
-    pippin_exchange_receive(at->exchange, data, *size);
+    server_exchange_receive(at->exchange, data, *size);
     *size = 0;
     return at->exchange->received > service->options.max_body + MAX_DROPPED_BYTES ? MHD_NO : MHD_YES;
 }
@@ -141,22 +141,22 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
     (void)context, (void)connection;
     transfer *at = *state;
     if (!at) return;
-    pippin_exchange_end(at->exchange, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    server_exchange_end(at->exchange, reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     free(at);
     *state = NULL;
 }
 
 static pippin_status start(pippin_server *server, pippin_error *err) {
-    pippin_service *service = &server->service;
+    server_service *service = &server->service;
     pippin_server_options *options = &service->options;
-    PIPPIN_TRY(pippin_listener_open(options->host, options->port, &server->listener, err));
+    PIPPIN_TRY(server_listener_open(options->host, options->port, &server->listener, err));
     options->access.loopback = server->listener.loopback;
-    pippin_status status = pippin_jobs_start(service->catalog, options->limits, &service->jobs, err);
+    pippin_status status = server_jobs_start(service->catalog, options->limits, &service->jobs, err);
     if (status != PIPPIN_OK) {
         close(server->listener.socket);
         return status;
     }
-    pippin_intake_open(&service->intake, service->catalog, options->max_body);
+    server_intake_open(&service->intake, service->catalog, options->max_body);
     struct MHD_OptionItem settings[] = {
         {MHD_OPTION_LISTEN_SOCKET, server->listener.socket},
         {MHD_OPTION_CONNECTION_LIMIT, (intptr_t)(options->limits.parallel + options->limits.queue + SPARE_CONNECTIONS)},
@@ -170,12 +170,12 @@ static pippin_status start(pippin_server *server, pippin_error *err) {
     return server->daemon ? PIPPIN_OK : pippin_fail(err, PIPPIN_ERR_IO, "cannot serve at %s", server->listener.url);
 }
 
-pippin_status pippin_server_start(const pippin_catalog *catalog, const pippin_server_options *options,
+pippin_status pippin_server_start(const server_catalog *catalog, const pippin_server_options *options,
                                   pippin_server **out, pippin_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) return pippin_fail_nomem(err);
     **out =
-        (pippin_server){.service = {*options, catalog, .intake = PIPPIN_INTAKE_INIT, .metrics = PIPPIN_METRICS_INIT}};
+        (pippin_server){.service = {*options, catalog, .intake = SERVER_INTAKE_INIT, .metrics = SERVER_METRICS_INIT}};
     pippin_status status = start(*out, err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_server_stop(*out);
@@ -190,9 +190,9 @@ bool pippin_server_is_loopback(const pippin_server *server) { return server->lis
 void pippin_server_stop(pippin_server *server) {
     if (!server) return;
     if (server->daemon) {
-        pippin_jobs_drain(server->service.jobs);
+        server_jobs_drain(server->service.jobs);
         MHD_stop_daemon(server->daemon);
     }
-    pippin_jobs_destroy(server->service.jobs);
+    server_jobs_destroy(server->service.jobs);
     free(server);
 }

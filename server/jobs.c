@@ -9,53 +9,53 @@
 
 enum { MAX_UNREAD_BYTES = 64 << 20 };
 
-struct pippin_job {
-    pippin_jobs *jobs;
-    pippin_task_request request;
+struct server_job {
+    server_jobs *jobs;
+    server_task_request request;
     double submitted;
 
     /* Under the lock. The job is freed once it is both done and released. */
-    pippin_client client;
-    pippin_output output;
-    pippin_job_event awaited;
+    server_client client;
+    server_output output;
+    server_job_event awaited;
     pthread_cond_t changed;
     size_t unread_bytes; /* Once it is done. */
     bool released;
 };
 
-struct pippin_jobs {
-    pippin_job_limits limits;
+struct server_jobs {
+    server_job_limits limits;
     pippin_scheduler *scheduler;
 
     pthread_mutex_t lock; /* Never held while a model computes. */
     pthread_cond_t all_released;
     size_t unreleased;
     size_t unread_bytes, unread_limit; /* Held by jobs that are done, whose clients have not read all. */
-    pippin_job_stats stats;
+    server_job_stats stats;
 };
 
-static void lock(pippin_jobs *jobs) { pthread_mutex_lock(&jobs->lock); }
-static void unlock(pippin_jobs *jobs) { pthread_mutex_unlock(&jobs->lock); }
+static void lock(server_jobs *jobs) { pthread_mutex_lock(&jobs->lock); }
+static void unlock(server_jobs *jobs) { pthread_mutex_unlock(&jobs->lock); }
 
 /* ---- These need the lock. */
 
-static void free_job(pippin_job *job) {
+static void free_job(server_job *job) {
     job->jobs->unread_bytes -= job->unread_bytes;
-    pippin_output_free(&job->output);
+    server_output_free(&job->output);
     pthread_cond_destroy(&job->changed);
     free(job);
 }
 
-static bool has_happened(const pippin_job *job) {
-    if (job->awaited == PIPPIN_UNTIL_NEWS) return pippin_output_has_news(&job->output);
-    return job->output.done || (job->awaited == PIPPIN_UNTIL_STARTED && job->output.started);
+static bool has_happened(const server_job *job) {
+    if (job->awaited == SERVER_UNTIL_NEWS) return server_output_has_news(&job->output);
+    return job->output.done || (job->awaited == SERVER_UNTIL_STARTED && job->output.started);
 }
 
-static void notify(pippin_job *job) {
+static void notify(server_job *job) {
     if (has_happened(job)) pthread_cond_signal(&job->changed);
 }
 
-static void mark_started(pippin_job *job) {
+static void mark_started(server_job *job) {
     if (job->output.started) return;
     job->output.started = true;
     job->output.queue_seconds = pippin_seconds() - job->submitted;
@@ -63,8 +63,8 @@ static void mark_started(pippin_job *job) {
     job->jobs->stats.running++;
 }
 
-static void end_job(pippin_job *job) {
-    pippin_job_stats *stats = &job->jobs->stats;
+static void end_job(server_job *job) {
+    server_job_stats *stats = &job->jobs->stats;
     --*(job->output.started ? &stats->running : &stats->queued);
     job->output.done = true;
     pippin_arena_free(&job->request.arena);
@@ -78,37 +78,37 @@ static void end_job(pippin_job *job) {
 }
 
 /* Unread replies hold up only requests whose own may be large. */
-static bool can_start(const pippin_jobs *jobs, const pippin_task_request *request, pippin_refusal *refusal) {
-    if (jobs->stats.draining) return pippin_refuse(refusal, 503, "shutting_down", NULL, "the server is stopping");
-    bool large = request->generate.logprobs || request->body_size > PIPPIN_SMALL_BODY;
+static bool can_start(const server_jobs *jobs, const server_task_request *request, server_refusal *refusal) {
+    if (jobs->stats.draining) return server_refuse(refusal, 503, "shutting_down", NULL, "the server is stopping");
+    bool large = request->generate.logprobs || request->body_size > SERVER_SMALL_BODY;
     return !large || jobs->unread_bytes <= jobs->unread_limit ||
-           pippin_refuse(refusal, 503, "overloaded", NULL, "too many replies are unread; try again shortly");
+           server_refuse(refusal, 503, "overloaded", NULL, "too many replies are unread; try again shortly");
 }
 
-static bool goes_on(pippin_job *job) {
+static bool goes_on(server_job *job) {
     if (job->output.refusal.status || job->output.finish != PIPPIN_FINISH_NONE) return false;
     if (!job->released && !job->client.has_left(job->client.context))
         return job->output.started || can_start(job->jobs, &job->request, &job->output.refusal);
     job->jobs->stats.abandoned++;
-    return pippin_refuse(&job->output.refusal, 499, "client_closed", NULL, "the client closed the connection");
+    return server_refuse(&job->output.refusal, 499, "client_closed", NULL, "the client closed the connection");
 }
 
-static void take_progress(pippin_job *job, const pippin_progress *progress) {
-    pippin_job_stats *stats = &job->jobs->stats;
+static void take_progress(server_job *job, const pippin_progress *progress) {
+    server_job_stats *stats = &job->jobs->stats;
     stats->prompt_tokens += progress->prompt_tokens - job->output.prompt_tokens;
     stats->cached_tokens += progress->cached_tokens - job->output.cached_tokens;
     stats->generated_tokens += progress->token_count - job->output.tokens;
     if (!progress->pending_tokens && !job->output.first_token_seconds)
         job->output.first_token_seconds = pippin_seconds() - job->submitted;
     mark_started(job);
-    pippin_output_add(&job->output, progress, job->request.generate.logprobs);
+    server_output_add(&job->output, progress, job->request.generate.logprobs);
     notify(job);
 }
 
 /* ---- What the scheduler calls. */
 
 static bool on_progress(void *context, const pippin_progress *progress) {
-    pippin_job *job = context;
+    server_job *job = context;
     lock(job->jobs);
     if (progress) take_progress(job, progress);
     bool wanted = goes_on(job);
@@ -117,10 +117,10 @@ static bool on_progress(void *context, const pippin_progress *progress) {
 }
 
 static void on_end(void *context, pippin_status status, const pippin_error *err) {
-    pippin_job *job = context;
-    pippin_jobs *jobs = job->jobs;
+    server_job *job = context;
+    server_jobs *jobs = job->jobs;
     lock(jobs);
-    if (status != PIPPIN_OK) pippin_refusal_from(&job->output.refusal, status, NULL, err->message);
+    if (status != PIPPIN_OK) server_refusal_from(&job->output.refusal, status, NULL, err->message);
     end_job(job);
     unlock(jobs);
 }
@@ -129,7 +129,7 @@ static bool is_wanted(void *context) { return on_progress(context, NULL); }
 
 static bool on_pass(void *context, size_t tokens) {
     (void)tokens;
-    pippin_job *job = context;
+    server_job *job = context;
     lock(job->jobs);
     mark_started(job);
     unlock(job->jobs);
@@ -138,8 +138,8 @@ static bool on_pass(void *context, size_t tokens) {
 
 /* ---- The connections' threads. */
 
-static void generate(pippin_job *job) {
-    pippin_task_request *request = &job->request;
+static void generate(server_job *job) {
+    server_task_request *request = &job->request;
     request->generate.client = request->owner.name;
     request->generate.recompute = !request->cache_prompt;
     pippin_generation generation = {.model = request->served->model,
@@ -154,9 +154,9 @@ static void generate(pippin_job *job) {
     if (status != PIPPIN_OK) on_end(job, status, &err);
 }
 
-static void decide(pippin_job *job) {
-    pippin_jobs *jobs = job->jobs;
-    const pippin_task_request *request = &job->request;
+static void decide(server_job *job) {
+    server_jobs *jobs = job->jobs;
+    const server_task_request *request = &job->request;
     pippin_decide_options options = {.size = sizeof options,
                                      .model_name = request->served->name,
                                      .temperature = request->temperature,
@@ -172,7 +172,7 @@ static void decide(pippin_job *job) {
         status = pippin_scheduler_decide(jobs->scheduler, decider, request->body, request->body_size, &options, &reply,
                                          &err);
     /* No other thread touches a decision's output. */
-    if (!job->output.refusal.status) pippin_output_set_decision(&job->output, decider, status, reply, &err);
+    if (!job->output.refusal.status) server_output_set_decision(&job->output, decider, status, reply, &err);
     pippin_free(reply);
     pippin_decider_destroy(decider);
     lock(jobs);
@@ -181,46 +181,46 @@ static void decide(pippin_job *job) {
     unlock(jobs);
 }
 
-static bool enqueue(pippin_jobs *jobs, const pippin_task_request *request, pippin_refusal *refusal) {
+static bool enqueue(server_jobs *jobs, const server_task_request *request, server_refusal *refusal) {
     if (!can_start(jobs, request, refusal)) return false;
     /* Running jobs count too, so that a burst is not refused merely because it arrived within one step. */
     if (jobs->stats.running + jobs->stats.queued >= jobs->limits.parallel + jobs->limits.queue)
-        return pippin_refuse(refusal, 503, "overloaded", NULL, "the queue is full; try again shortly");
+        return server_refuse(refusal, 503, "overloaded", NULL, "the queue is full; try again shortly");
     jobs->stats.queued++;
     jobs->unreleased++;
     return true;
 }
 
-pippin_job *pippin_job_submit(pippin_jobs *jobs, const pippin_task_request *request, pippin_client client,
-                              pippin_refusal *refusal) {
-    pippin_job *job = malloc(sizeof *job);
+server_job *server_job_submit(server_jobs *jobs, const server_task_request *request, server_client client,
+                              server_refusal *refusal) {
+    server_job *job = malloc(sizeof *job);
     lock(jobs);
-    bool accepted = job ? enqueue(jobs, request, refusal) : pippin_refuse_nomem(refusal);
+    bool accepted = job ? enqueue(jobs, request, refusal) : server_refuse_nomem(refusal);
     unlock(jobs);
     if (!accepted) {
         free(job);
         return NULL;
     }
-    *job = (pippin_job){.jobs = jobs,
+    *job = (server_job){.jobs = jobs,
                         .request = *request,
                         .submitted = pippin_seconds(),
                         .client = client,
                         .changed = PTHREAD_COND_INITIALIZER};
-    (request->kind == PIPPIN_TASK_DECISION ? decide : generate)(job);
+    (request->kind == SERVER_TASK_DECISION ? decide : generate)(job);
     return job;
 }
 
-void pippin_job_wait(pippin_job *job, pippin_job_event event, pippin_output *output) {
+void server_job_wait(server_job *job, server_job_event event, server_output *output) {
     lock(job->jobs);
     job->awaited = event;
     while (!has_happened(job)) pthread_cond_wait(&job->changed, &job->jobs->lock);
-    pippin_output_move(output, &job->output);
+    server_output_move(output, &job->output);
     unlock(job->jobs);
 }
 
-void pippin_job_release(pippin_job *job) {
+void server_job_release(server_job *job) {
     if (!job) return;
-    pippin_jobs *jobs = job->jobs;
+    server_jobs *jobs = job->jobs;
     lock(jobs);
     job->released = true;
     if (job->output.done) free_job(job);
@@ -228,14 +228,14 @@ void pippin_job_release(pippin_job *job) {
     unlock(jobs);
 }
 
-pippin_status pippin_jobs_start(const pippin_catalog *catalog, pippin_job_limits limits, pippin_jobs **out,
+pippin_status server_jobs_start(const server_catalog *catalog, server_job_limits limits, server_jobs **out,
                                 pippin_error *err) {
     *out = NULL;
-    PIPPIN_TRY(pippin_catalog_prepare(catalog, limits.cache_bytes, err));
-    pippin_jobs *jobs = *out = malloc(sizeof *jobs);
+    PIPPIN_TRY(server_catalog_prepare(catalog, limits.cache_bytes, err));
+    server_jobs *jobs = *out = malloc(sizeof *jobs);
     if (!jobs) return pippin_fail_nomem(err);
     size_t left = pippin_container_memory_left(); /* A quarter is for requests and replies. */
-    *jobs = (pippin_jobs){.limits = limits,
+    *jobs = (server_jobs){.limits = limits,
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .all_released = PTHREAD_COND_INITIALIZER,
                           .unread_limit = pippin_min(MAX_UNREAD_BYTES, left / 16),
@@ -243,21 +243,21 @@ pippin_status pippin_jobs_start(const pippin_catalog *catalog, pippin_job_limits
     return pippin_scheduler_create(limits.parallel, jobs->stats.cache_limit, &jobs->scheduler, err);
 }
 
-void pippin_jobs_drain(pippin_jobs *jobs) {
+void server_jobs_drain(server_jobs *jobs) {
     lock(jobs);
     jobs->stats.draining = true;
     while (jobs->unreleased) pthread_cond_wait(&jobs->all_released, &jobs->lock);
     unlock(jobs);
 }
 
-void pippin_jobs_destroy(pippin_jobs *jobs) {
+void server_jobs_destroy(server_jobs *jobs) {
     if (jobs) pippin_scheduler_destroy(jobs->scheduler);
     free(jobs);
 }
 
-pippin_job_stats pippin_jobs_read_stats(pippin_jobs *jobs) {
+server_job_stats server_jobs_read_stats(server_jobs *jobs) {
     lock(jobs);
-    pippin_job_stats stats = jobs->stats;
+    server_job_stats stats = jobs->stats;
     unlock(jobs);
     stats.scheduler = pippin_scheduler_count(jobs->scheduler);
     return stats;

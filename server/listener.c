@@ -8,7 +8,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-static bool describe(pippin_listener *listener) {
+static bool describe(server_listener *listener) {
     union {
         struct sockaddr any;
         struct sockaddr_in v4;
@@ -28,7 +28,7 @@ static bool describe(pippin_listener *listener) {
 }
 
 /* Returns an errno value. */
-static int listen_at(const struct addrinfo *address, pippin_listener *out) {
+static int listen_at(const struct addrinfo *address, server_listener *out) {
     out->socket = socket(address->ai_family, SOCK_STREAM, 0);
     if (out->socket < 0) return errno;
     setsockopt(out->socket, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
@@ -39,7 +39,7 @@ static int listen_at(const struct addrinfo *address, pippin_listener *out) {
     return failure;
 }
 
-pippin_status pippin_listener_open(const char *host, unsigned port, pippin_listener *out, pippin_error *err) {
+pippin_status server_listener_open(const char *host, unsigned port, server_listener *out, pippin_error *err) {
     char service[16];
     snprintf(service, sizeof service, "%u", port);
     struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
@@ -53,7 +53,7 @@ pippin_status pippin_listener_open(const char *host, unsigned port, pippin_liste
     return pippin_fail(err, PIPPIN_ERR_IO, "cannot listen on %s, port %u: %s", host, port, strerror(failure));
 }
 
-bool pippin_socket_is_closed(int socket) {
+bool server_socket_is_closed(int socket) {
     char byte;
     ssize_t size = recv(socket, &byte, 1, MSG_PEEK | MSG_DONTWAIT);
     return !size || (size < 0 && errno != EAGAIN && errno != EINTR);

@@ -9,12 +9,12 @@ typedef struct {
     unsigned port;
     bool loopback;
     char url[128];
-} pippin_listener;
+} server_listener;
 
 /* `host` is an address or a name; of a name's addresses, one of IPv4 is preferred. */
-pippin_status pippin_listener_open(const char *host, unsigned port, pippin_listener *out, pippin_error *err);
+pippin_status server_listener_open(const char *host, unsigned port, server_listener *out, pippin_error *err);
 
 /* Whether the other end has closed the connection. Reads nothing and never blocks. */
-bool pippin_socket_is_closed(int socket);
+bool server_socket_is_closed(int socket);
 
 #endif

@@ -2,18 +2,18 @@
 
 #include <inttypes.h>
 
-static const double bounds[PIPPIN_METRICS_BUCKETS] = {0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120};
+static const double bounds[SERVER_METRICS_BUCKETS] = {0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 120};
 
 static void observe(pippin_histogram *histogram, double seconds) {
-    for (size_t i = 0; i < PIPPIN_METRICS_BUCKETS; i++) histogram->buckets[i] += seconds <= bounds[i];
+    for (size_t i = 0; i < SERVER_METRICS_BUCKETS; i++) histogram->buckets[i] += seconds <= bounds[i];
     histogram->count++;
     histogram->sum += seconds;
 }
 
-void pippin_metrics_record(pippin_metrics *metrics, const char *route, unsigned status, double seconds,
-                           const pippin_output *output) {
+void server_metrics_record(server_metrics *metrics, const char *route, unsigned status, double seconds,
+                           const server_output *output) {
     pthread_mutex_lock(&metrics->lock);
-    for (size_t i = 0; i < PIPPIN_METRICS_MAX_OUTCOMES; i++) {
+    for (size_t i = 0; i < SERVER_METRICS_MAX_OUTCOMES; i++) {
         if (metrics->outcomes[i].count &&
             (metrics->outcomes[i].route != route || metrics->outcomes[i].status != status))
             continue;
@@ -33,14 +33,14 @@ static void describe(pippin_buffer *out, const char *name, const char *type, con
 
 static void write_histogram(pippin_buffer *out, const char *name, const char *help, const pippin_histogram *histogram) {
     describe(out, name, "histogram", help);
-    for (size_t i = 0; i < PIPPIN_METRICS_BUCKETS; i++)
+    for (size_t i = 0; i < SERVER_METRICS_BUCKETS; i++)
         pippin_buffer_format(out, "pippin_%s_bucket{le=\"%g\"} %" PRIu64 "\n", name, bounds[i], histogram->buckets[i]);
     pippin_buffer_format(out, "pippin_%s_bucket{le=\"+Inf\"} %" PRIu64 "\n", name, histogram->count);
     pippin_buffer_format(out, "pippin_%s_sum %.6f\npippin_%s_count %" PRIu64 "\n", name, histogram->sum, name,
                          histogram->count);
 }
 
-void pippin_metrics_write(pippin_metrics *metrics, const pippin_job_stats *stats, pippin_buffer *out) {
+void server_metrics_write(server_metrics *metrics, const server_job_stats *stats, pippin_buffer *out) {
     const struct {
         const char *name, *type, *help;
         uint64_t value;
@@ -65,7 +65,7 @@ void pippin_metrics_write(pippin_metrics *metrics, const pippin_job_stats *stats
     }
     pthread_mutex_lock(&metrics->lock);
     describe(out, "requests_total", "counter", "Finished requests.");
-    for (size_t i = 0; i < PIPPIN_METRICS_MAX_OUTCOMES && metrics->outcomes[i].count; i++)
+    for (size_t i = 0; i < SERVER_METRICS_MAX_OUTCOMES && metrics->outcomes[i].count; i++)
         pippin_buffer_format(out, "pippin_requests_total{route=\"%s\",status=\"%u\"} %" PRIu64 "\n",
                              metrics->outcomes[i].route, metrics->outcomes[i].status, metrics->outcomes[i].count);
     write_histogram(out, "request_seconds", "Duration of generations and decisions.", &metrics->duration);

@@ -6,10 +6,10 @@
 
 #include "jobs.h"
 
-enum { PIPPIN_METRICS_BUCKETS = 12, PIPPIN_METRICS_MAX_OUTCOMES = 256 };
+enum { SERVER_METRICS_BUCKETS = 12, SERVER_METRICS_MAX_OUTCOMES = 256 };
 
 typedef struct {
-    uint64_t buckets[PIPPIN_METRICS_BUCKETS], count;
+    uint64_t buckets[SERVER_METRICS_BUCKETS], count;
     double sum;
 } pippin_histogram;
 
@@ -19,14 +19,14 @@ typedef struct {
         const char *route;
         unsigned status;
         uint64_t count;
-    } outcomes[PIPPIN_METRICS_MAX_OUTCOMES];
+    } outcomes[SERVER_METRICS_MAX_OUTCOMES];
     pippin_histogram duration, first_token;
-} pippin_metrics;
-#define PIPPIN_METRICS_INIT {PTHREAD_MUTEX_INITIALIZER}
+} server_metrics;
+#define SERVER_METRICS_INIT {PTHREAD_MUTEX_INITIALIZER}
 
 /* `route` is static text. `output` is NULL for a request that was not a job. */
-void pippin_metrics_record(pippin_metrics *metrics, const char *route, unsigned status, double seconds,
-                           const pippin_output *output);
-void pippin_metrics_write(pippin_metrics *metrics, const pippin_job_stats *stats, pippin_buffer *out);
+void server_metrics_record(server_metrics *metrics, const char *route, unsigned status, double seconds,
+                           const server_output *output);
+void server_metrics_write(server_metrics *metrics, const server_job_stats *stats, pippin_buffer *out);
 
 #endif

@@ -6,7 +6,7 @@ static void add_fresh(pippin_buffer *to, const pippin_text *text) {
     if (text->size > text->fresh) pippin_buffer_add(to, text->data + text->fresh, text->size - text->fresh);
 }
 
-void pippin_output_add(pippin_output *output, const pippin_progress *progress, bool logprobs) {
+void server_output_add(server_output *output, const pippin_progress *progress, bool logprobs) {
     add_fresh(&output->content, &progress->content);
     add_fresh(&output->reasoning, &progress->reasoning);
     size_t top = progress->top_count;
@@ -27,24 +27,24 @@ void pippin_output_add(pippin_output *output, const pippin_progress *progress, b
     output->seed = progress->seed;
     output->finish = progress->finish;
     if (progress->finish == PIPPIN_FINISH_ERROR)
-        pippin_refusal_set(&output->refusal, 500, "internal_error", NULL, "%s", progress->error);
+        server_refusal_set(&output->refusal, 500, "internal_error", NULL, "%s", progress->error);
     else if (output->content.failed || output->reasoning.failed || output->logprobs.failed)
-        (void)pippin_refuse_nomem(&output->refusal);
+        (void)server_refuse_nomem(&output->refusal);
 }
 
-void pippin_output_set_decision(pippin_output *output, const pippin_decider *decider, pippin_status status,
+void server_output_set_decision(server_output *output, const pippin_decider *decider, pippin_status status,
                                 const char *reply, const pippin_error *err) {
     if (status == PIPPIN_ERR_ARGUMENT) {
-        pippin_refusal_set(&output->refusal, 422, "invalid_request", NULL, "%s", err->message);
+        server_refusal_set(&output->refusal, 422, "invalid_request", NULL, "%s", err->message);
     } else if (status != PIPPIN_OK) {
-        pippin_refusal_from(&output->refusal, status, NULL, err->message);
+        server_refusal_from(&output->refusal, status, NULL, err->message);
     } else {
         pippin_buffer_add_text(&output->content, reply);
         output->prompt_tokens = pippin_decider_input_tokens(decider);
         const char *code = pippin_decider_error(decider, 0);
         if (!code) return;
         unsigned http = !strcmp(code, "invalid_question") ? 422 : !strcmp(code, "max_length_exceeded") ? 400 : 500;
-        pippin_refusal_set(&output->problem, http, code, http == 500 ? NULL : "questions", "%s",
+        server_refusal_set(&output->problem, http, code, http == 500 ? NULL : "questions", "%s",
                            pippin_decider_problem(decider, 0));
     }
 }
@@ -54,7 +54,7 @@ static pippin_buffer emptied(pippin_buffer buffer) {
     return buffer;
 }
 
-void pippin_output_move(pippin_output *to, pippin_output *from) {
+void server_output_move(server_output *to, server_output *from) {
     pippin_buffer content = emptied(to->content), reasoning = emptied(to->reasoning), logprobs = emptied(to->logprobs);
     *to = *from;
     from->content = content;
@@ -62,7 +62,7 @@ void pippin_output_move(pippin_output *to, pippin_output *from) {
     from->logprobs = logprobs;
 }
 
-void pippin_output_free(pippin_output *output) {
+void server_output_free(server_output *output) {
     pippin_buffer_free(&output->content);
     pippin_buffer_free(&output->reasoning);
     pippin_buffer_free(&output->logprobs);

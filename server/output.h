@@ -17,20 +17,20 @@ typedef struct {
     uint64_t seed;
     bool started, done;
     pippin_finish finish;
-    pippin_refusal refusal;
-    pippin_refusal problem; /* Of a decision's first unanswered question, if there is one. */
-} pippin_output;
+    server_refusal refusal;
+    server_refusal problem; /* Of a decision's first unanswered question, if there is one. */
+} server_output;
 
 /* Adds what the session's last step gave. */
-void pippin_output_add(pippin_output *output, const pippin_progress *progress, bool logprobs);
+void server_output_add(server_output *output, const pippin_progress *progress, bool logprobs);
 /* Takes what pippin_decide gave. */
-void pippin_output_set_decision(pippin_output *output, const pippin_decider *decider, pippin_status status,
+void server_output_set_decision(server_output *output, const pippin_decider *decider, pippin_status status,
                                 const char *reply, const pippin_error *err);
-static inline bool pippin_output_has_news(const pippin_output *output) {
+static inline bool server_output_has_news(const server_output *output) {
     return output->done || output->content.size || output->reasoning.size || output->logprobs.size;
 }
 /* `to` becomes what `from` was; `from` keeps its totals, and gets the emptied buffers of `to`. */
-void pippin_output_move(pippin_output *to, pippin_output *from);
-void pippin_output_free(pippin_output *output);
+void server_output_move(server_output *to, server_output *from);
+void server_output_free(server_output *output);
 
 #endif

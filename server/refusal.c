@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void pippin_refusal_set(pippin_refusal *out, unsigned status, const char *code, const char *field, const char *format,
+void server_refusal_set(server_refusal *out, unsigned status, const char *code, const char *field, const char *format,
                         ...) {
     out->status = status;
     out->code = code;
@@ -14,18 +14,18 @@ void pippin_refusal_set(pippin_refusal *out, unsigned status, const char *code, 
     va_end(arguments);
 }
 
-void pippin_refusal_from(pippin_refusal *out, pippin_status status, const char *field, const char *message) {
+void server_refusal_from(server_refusal *out, pippin_status status, const char *field, const char *message) {
     const char *code = status == PIPPIN_ERR_ARGUMENT      ? "invalid_value"
                        : status == PIPPIN_ERR_LIMIT       ? "limit_exceeded"
                        : status == PIPPIN_ERR_UNSUPPORTED ? "unsupported_value"
                                                           : NULL;
     if (code)
-        pippin_refusal_set(out, 400, code, field, "%s", message);
+        server_refusal_set(out, 400, code, field, "%s", message);
     else
-        pippin_refusal_set(out, 500, "internal_error", NULL, "%s", message);
+        server_refusal_set(out, 500, "internal_error", NULL, "%s", message);
 }
 
-void pippin_refusal_write(const pippin_refusal *refusal, pippin_buffer *out) {
+void server_refusal_write(const server_refusal *refusal, pippin_buffer *out) {
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);
     pippin_json_begin_object(&json, "error");

@@ -9,19 +9,19 @@ typedef struct {
     const char *code; /* Static text. */
     char field[64];   /* The request's member at fault, or empty. */
     pippin_error error;
-} pippin_refusal;
+} server_refusal;
 
 PIPPIN_PRINTF(5)
-void pippin_refusal_set(pippin_refusal *out, unsigned status, const char *code, const char *field, const char *format,
+void server_refusal_set(server_refusal *out, unsigned status, const char *code, const char *field, const char *format,
                         ...);
 /* Chooses the HTTP status for a failure of the library. `field` is blamed if the fault is the request's. */
-void pippin_refusal_from(pippin_refusal *out, pippin_status status, const char *field, const char *message);
+void server_refusal_from(server_refusal *out, pippin_status status, const char *field, const char *message);
 
 /* These evaluate to false. They are macros so that the analyser sees that. */
-#define pippin_refuse(...) (pippin_refusal_set(__VA_ARGS__), false)
-#define pippin_refuse_nomem(out) pippin_refuse((out), 500, "internal_error", NULL, "out of memory")
+#define server_refuse(...) (server_refusal_set(__VA_ARGS__), false)
+#define server_refuse_nomem(out) server_refuse((out), 500, "internal_error", NULL, "out of memory")
 
 /* OpenAI's error shape, whose message TypeSafe's clients read too. */
-void pippin_refusal_write(const pippin_refusal *refusal, pippin_buffer *out);
+void server_refusal_write(const server_refusal *refusal, pippin_buffer *out);
 
 #endif

@@ -8,14 +8,14 @@
 enum { PIECE_BYTES = 16 << 10 };
 static const double LOWEST_LOGPROB = -9999; /* OpenAI's stand-in for minus infinity, which JSON lacks. */
 
-static bool is_chat(const pippin_reply *reply) { return reply->request->kind == PIPPIN_TASK_CHAT; }
+static bool is_chat(const server_reply *reply) { return reply->request->kind == SERVER_TASK_CHAT; }
 
-static const pippin_tokenizer *tokenizer_of(const pippin_reply *reply) {
+static const pippin_tokenizer *tokenizer_of(const server_reply *reply) {
     return pippin_chat_tokenizer(reply->request->served->chat);
 }
 
 /* A part of a character is spelled as OpenAI does, so that different tokens never look the same. */
-static void put_spelling(pippin_json_writer *json, const pippin_reply *reply, int32_t id, bool as_key) {
+static void put_spelling(pippin_json_writer *json, const server_reply *reply, int32_t id, bool as_key) {
     size_t size;
     const char *bytes = pippin_tokenizer_token_bytes(tokenizer_of(reply), id, &size);
     pippin_buffer text = {0};
@@ -39,7 +39,7 @@ static void put_logprob(pippin_json_writer *json, const char *key, float value) 
     pippin_json_put_float(json, key, fmax(value, LOWEST_LOGPROB));
 }
 
-static void put_chat_token(pippin_json_writer *json, const pippin_reply *reply, pippin_token_value token) {
+static void put_chat_token(pippin_json_writer *json, const server_reply *reply, pippin_token_value token) {
     put_spelling(json, reply, token.id, false);
     put_logprob(json, "logprob", token.value);
     size_t size;
@@ -49,7 +49,7 @@ static void put_chat_token(pippin_json_writer *json, const pippin_reply *reply, 
     pippin_json_end_array(json);
 }
 
-static void put_chat_item(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values,
+static void put_chat_item(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values,
                           size_t count) {
     pippin_json_begin_object(json, NULL);
     put_chat_token(json, reply, values[0]);
@@ -70,18 +70,18 @@ static size_t characters_begun(const pippin_tokenizer *tokenizer, int32_t id) {
     return pippin_tokenizer_is_special(tokenizer, id) ? 0 : count;
 }
 
-static void put_token(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+static void put_token(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values, size_t count) {
     (void)count;
     put_spelling(json, reply, values->id, false);
 }
 
-static void put_value(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+static void put_value(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values, size_t count) {
     (void)reply, (void)count;
     put_logprob(json, NULL, values->value);
 }
 
 /* The sampled token is always there: last, unless it is among the likeliest. */
-static void put_top(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+static void put_top(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values, size_t count) {
     bool listed = false;
     for (size_t i = 1; i < count; i++) listed |= values[i].id == values->id;
     pippin_json_begin_object(json, NULL);
@@ -92,14 +92,14 @@ static void put_top(pippin_json_writer *json, pippin_reply *reply, const pippin_
     pippin_json_end_object(json);
 }
 
-static void put_offset(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values, size_t count) {
+static void put_offset(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values, size_t count) {
     (void)count;
     pippin_json_put_int(json, NULL, (int64_t)reply->text_offset);
     reply->text_offset += characters_begun(tokenizer_of(reply), values->id);
 }
 
-static void put_list(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output, const char *key,
-                     pippin_item_writer *put) {
+static void put_list(pippin_json_writer *json, server_reply *reply, const server_output *output, const char *key,
+                     server_item_writer *put) {
     pippin_json_begin_array(json, key);
     if (output->logprobs.size) {
         assert(reply->list_count < PIPPIN_COUNT(reply->lists)); /* Only one event has tokens. */
@@ -109,7 +109,7 @@ static void put_list(pippin_json_writer *json, pippin_reply *reply, const pippin
     pippin_json_end_array(json);
 }
 
-static void put_logprobs(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output) {
+static void put_logprobs(pippin_json_writer *json, server_reply *reply, const server_output *output) {
     if (!reply->request->generate.logprobs) {
         pippin_json_put_null(json, "logprobs");
         return;
@@ -130,7 +130,7 @@ static void put_buffer(pippin_json_writer *json, const char *key, const pippin_b
     pippin_json_put_text(json, key, pippin_buffer_text(text), text->size);
 }
 
-static void put_choice(pippin_json_writer *json, pippin_reply *reply, const pippin_output *output) {
+static void put_choice(pippin_json_writer *json, server_reply *reply, const server_output *output) {
     pippin_json_begin_object(json, NULL);
     pippin_json_put_int(json, "index", 0);
     if (is_chat(reply)) {
@@ -148,7 +148,7 @@ static void put_choice(pippin_json_writer *json, pippin_reply *reply, const pipp
     reply->opened = true;
 }
 
-static void put_usage(pippin_json_writer *json, const pippin_output *output) {
+static void put_usage(pippin_json_writer *json, const server_output *output) {
     pippin_json_begin_object(json, "usage");
     pippin_json_put_int(json, "prompt_tokens", (int64_t)output->prompt_tokens);
     pippin_json_put_int(json, "completion_tokens", (int64_t)output->tokens);
@@ -172,7 +172,7 @@ static void put_usage(pippin_json_writer *json, const pippin_output *output) {
 
 enum { WITH_CHOICE = 1, WITH_USAGE = 2 };
 
-static void write_object(pippin_reply *reply, const pippin_output *output, unsigned parts, pippin_buffer *out) {
+static void write_object(server_reply *reply, const server_output *output, unsigned parts, pippin_buffer *out) {
     const char *chat_object = reply->request->stream ? "chat.completion.chunk" : "chat.completion";
     pippin_json_writer json = {.out = out};
     pippin_json_begin_object(&json, NULL);
@@ -190,27 +190,27 @@ static void write_object(pippin_reply *reply, const pippin_output *output, unsig
     pippin_json_end_object(&json);
 }
 
-static void write_event(pippin_reply *reply, const pippin_output *output, unsigned parts, pippin_buffer *out) {
+static void write_event(server_reply *reply, const server_output *output, unsigned parts, pippin_buffer *out) {
     pippin_buffer_add_text(out, "data: ");
     if (output->refusal.status)
-        pippin_refusal_write(&output->refusal, out);
+        server_refusal_write(&output->refusal, out);
     else
         write_object(reply, output, parts, out);
     pippin_buffer_add_text(out, "\n\n");
 }
 
-static void write_events(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+static void write_events(server_reply *reply, const server_output *output, pippin_buffer *out) {
     /* Some clients stop reading at the finish reason, so it never shares an event with text. */
-    pippin_output text = *output;
+    server_output text = *output;
     text.done = false;
-    if (output->refusal.status || pippin_output_has_news(&text)) write_event(reply, &text, WITH_CHOICE, out);
+    if (output->refusal.status || server_output_has_news(&text)) write_event(reply, &text, WITH_CHOICE, out);
     if (!output->done || output->refusal.status) return;
-    write_event(reply, &(pippin_output){.done = true, .finish = output->finish}, WITH_CHOICE, out);
+    write_event(reply, &(server_output){.done = true, .finish = output->finish}, WITH_CHOICE, out);
     if (reply->request->stream_usage) write_event(reply, output, WITH_USAGE, out);
     pippin_buffer_add_text(out, "data: [DONE]\n\n");
 }
 
-void pippin_reply_begin(pippin_reply *reply, const pippin_output *output) {
+void server_reply_begin(server_reply *reply, const server_output *output) {
     pippin_buffer_truncate(&reply->outline, 0);
     reply->list_count = reply->written = reply->list = reply->item = 0;
     if (reply->request->stream)
@@ -219,12 +219,12 @@ void pippin_reply_begin(pippin_reply *reply, const pippin_output *output) {
         write_object(reply, output, WITH_CHOICE | WITH_USAGE, &reply->outline);
 }
 
-static void copy_outline(pippin_reply *reply, size_t end, pippin_buffer *out) {
+static void copy_outline(server_reply *reply, size_t end, pippin_buffer *out) {
     pippin_buffer_add(out, pippin_buffer_text(&reply->outline) + reply->written, end - reply->written);
     reply->written = end;
 }
 
-void pippin_reply_continue(pippin_reply *reply, const pippin_output *output, pippin_buffer *out) {
+void server_reply_continue(server_reply *reply, const server_output *output, pippin_buffer *out) {
     const pippin_token_value *values = (const void *)output->logprobs.data;
     size_t stride = output->top_count + 1, items = output->logprobs.size / sizeof *values / stride;
     out->failed |= reply->outline.failed;
@@ -240,4 +240,4 @@ void pippin_reply_continue(pippin_reply *reply, const pippin_output *output, pip
     copy_outline(reply, reply->outline.size, out);
 }
 
-void pippin_reply_free(pippin_reply *reply) { pippin_buffer_free(&reply->outline); }
+void server_reply_free(server_reply *reply) { pippin_buffer_free(&reply->outline); }

@@ -6,14 +6,14 @@
 #include "output.h"
 #include "request.h"
 
-typedef struct pippin_reply pippin_reply;
+typedef struct server_reply server_reply;
 
 /* Writes a list's item for one token. `values` is the token and its alternatives. */
-typedef void pippin_item_writer(pippin_json_writer *json, pippin_reply *reply, const pippin_token_value *values,
+typedef void server_item_writer(pippin_json_writer *json, server_reply *reply, const pippin_token_value *values,
                                 size_t count);
 
-struct pippin_reply {
-    const pippin_task_request *request;
+struct server_reply {
+    const server_task_request *request;
     const char *id;
     int64_t created;
     bool opened;        /* The stream's first event has been written. */
@@ -22,7 +22,7 @@ struct pippin_reply {
     pippin_buffer outline; /* The text, but for the items of these lists. */
     struct {
         size_t offset;
-        pippin_item_writer *put;
+        server_item_writer *put;
     } lists[4];
     size_t list_count;
     size_t written, list, item; /* How far it has come. */
@@ -30,9 +30,9 @@ struct pippin_reply {
 
 /* Begins the whole reply. In a stream: the server-sent events for what `output` holds, and the closing ones once it is
  * done. */
-void pippin_reply_begin(pippin_reply *reply, const pippin_output *output);
+void server_reply_begin(server_reply *reply, const server_output *output);
 /* Adds the next piece for the same `output`, or nothing after the last. Only log-probabilities make several. */
-void pippin_reply_continue(pippin_reply *reply, const pippin_output *output, pippin_buffer *out);
-void pippin_reply_free(pippin_reply *reply);
+void server_reply_continue(server_reply *reply, const server_output *output, pippin_buffer *out);
+void server_reply_free(server_reply *reply);
 
 #endif

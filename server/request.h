@@ -6,14 +6,14 @@
 #include "refusal.h"
 #include "sharing.h"
 
-typedef enum { PIPPIN_TASK_CHAT = 1, PIPPIN_TASK_COMPLETION = 2, PIPPIN_TASK_DECISION = 4 } pippin_task_kind;
+typedef enum { SERVER_TASK_CHAT = 1, SERVER_TASK_COMPLETION = 2, SERVER_TASK_DECISION = 4 } server_task_kind;
 
 typedef struct {
     pippin_arena arena; /* Holds all that the fields point to. */
-    pippin_task_kind kind;
-    const pippin_served *served;
+    server_task_kind kind;
+    const server_served *served;
     const char *cache_key, *user; /* As JSON, or NULL. */
-    pippin_cache_owner owner;     /* The caller sets this. */
+    server_cache_owner owner;     /* The caller sets this. */
 
     const int32_t *prompt;
     size_t prompt_count;
@@ -23,14 +23,14 @@ typedef struct {
     const char *body; /* Of a decision. */
     size_t body_size;
     double temperature;
-} pippin_task_request;
+} server_task_request;
 
 /* Free `out->arena`, whatever the result. */
-bool pippin_task_request_read(const pippin_catalog *catalog, pippin_task_kind kind, const char *body, size_t size,
-                              pippin_task_request *out, pippin_refusal *refusal);
+bool server_task_request_read(const server_catalog *catalog, server_task_kind kind, const char *body, size_t size,
+                              server_task_request *out, server_refusal *refusal);
 
 /* The parts of that: `root` is the body's object. */
-bool pippin_task_request_read_fields(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal);
-bool pippin_task_request_read_prompt(const pippin_json *root, pippin_task_request *request, pippin_refusal *refusal);
+bool server_task_request_read_fields(const pippin_json *root, server_task_request *request, server_refusal *refusal);
+bool server_task_request_read_prompt(const pippin_json *root, server_task_request *request, server_refusal *refusal);
 
 #endif

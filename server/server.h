@@ -15,15 +15,15 @@ typedef struct pippin_server pippin_server;
 typedef struct {
     const char *host;
     unsigned port; /* 0: any free one. */
-    pippin_access access;
-    pippin_job_limits limits;
+    server_access access;
+    server_job_limits limits;
     size_t max_body;
     unsigned idle_seconds;
     bool quiet;
 } pippin_server_options;
 
 /* The catalog, and the text in `options`, outlive the server. The caller ignores SIGPIPE. */
-pippin_status pippin_server_start(const pippin_catalog *catalog, const pippin_server_options *options,
+pippin_status pippin_server_start(const server_catalog *catalog, const pippin_server_options *options,
                                   pippin_server **out, pippin_error *err);
 const char *pippin_server_url(const pippin_server *server);
 unsigned pippin_server_port(const pippin_server *server);

@@ -5,8 +5,8 @@
 
 #include "base/buffer.h"
 
-bool pippin_cache_owner_of(const char *authorization, const char *cache_key, const char *user,
-                           pippin_cache_owner *out) {
+bool server_cache_owner_of(const char *authorization, const char *cache_key, const char *user,
+                           server_cache_owner *out) {
     pippin_buffer text = {0};
     pippin_buffer_format(&text, "%s\n", authorization ? authorization : ""); /* A header has no line break. */
     if (cache_key || user) pippin_buffer_format(&text, cache_key ? "key %s" : "user %s", cache_key ? cache_key : user);

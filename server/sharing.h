@@ -7,9 +7,9 @@
 /* A digest in hex, so that no secret is kept or compared. */
 typedef struct {
     char name[65];
-} pippin_cache_owner;
+} server_cache_owner;
 
 /* Each text is NULL when absent. `user` counts only without a `cache_key`. False when out of memory. */
-bool pippin_cache_owner_of(const char *authorization, const char *cache_key, const char *user, pippin_cache_owner *out);
+bool server_cache_owner_of(const char *authorization, const char *cache_key, const char *user, server_cache_owner *out);
 
 #endif

@@ -43,14 +43,14 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
         PIPPIN_CLI_MODEL_OPTIONS(&serve->opening),
         {0},
     };
-    serve->models = pippin_cli_parse(cli, options, 1, PIPPIN_CATALOG_MAX_MODELS);
+    serve->models = pippin_cli_parse(cli, options, 1, SERVER_CATALOG_MAX_MODELS);
     if (serve->names.count && serve->names.count != serve->models.count)
         pippin_cli_wrong_usage(cli, "give --name once for each MODEL, or not at all");
     /* Most likely a variable that was meant to be set, so not a wish for no key. */
     if (key && !*key) pippin_cli_wrong_usage(cli, "the API key is empty");
     server->port = (unsigned)port;
-    server->access = (pippin_access){key, hosts.items, origins.items, hosts.count, origins.count};
-    server->limits = (pippin_job_limits){(size_t)parallel, (size_t)queue, (uint64_t)cache * MEGABYTE};
+    server->access = (server_access){key, hosts.items, origins.items, hosts.count, origins.count};
+    server->limits = (server_job_limits){(size_t)parallel, (size_t)queue, (uint64_t)cache * MEGABYTE};
     server->max_body = (size_t)body;
     server->idle_seconds = (unsigned)idle;
 }
@@ -87,18 +87,18 @@ static pippin_status open_model(pippin_cli *cli, const char *name, const pippin_
     return pippin_cli_open_text_model(cli, name, options, out);
 }
 
-static pippin_status open_models(pippin_cli *cli, const serve_request *serve, pippin_catalog *catalog) {
-    const char *names[PIPPIN_CATALOG_MAX_MODELS];
+static pippin_status open_models(pippin_cli *cli, const serve_request *serve, server_catalog *catalog) {
+    const char *names[SERVER_CATALOG_MAX_MODELS];
     name_models(cli, serve, names);
     for (size_t i = 0; i < serve->models.count; i++) {
         pippin_model *model;
         PIPPIN_TRY(open_model(cli, serve->models.items[i], &serve->opening, &model));
-        PIPPIN_TRY(pippin_catalog_add(catalog, names[i], model, cli->err));
+        PIPPIN_TRY(server_catalog_add(catalog, names[i], model, cli->err));
     }
     return PIPPIN_OK;
 }
 
-static pippin_status announce(pippin_cli *cli, const pippin_catalog *catalog, const pippin_server *server) {
+static pippin_status announce(pippin_cli *cli, const server_catalog *catalog, const pippin_server *server) {
     pippin_buffer text = {0};
     if (cli->json) {
         pippin_json_writer json = {.out = &text};
@@ -118,7 +118,7 @@ static pippin_status announce(pippin_cli *cli, const pippin_catalog *catalog, co
     return fflush(stdout) ? pippin_cli_fail_errno(cli, "standard output") : PIPPIN_OK;
 }
 
-static pippin_status serve_until_signal(pippin_cli *cli, const serve_request *serve, const pippin_catalog *catalog) {
+static pippin_status serve_until_signal(pippin_cli *cli, const serve_request *serve, const server_catalog *catalog) {
     sigset_t signals; /* Blocked before any thread starts, so that all inherit that. */
     sigemptyset(&signals);
     sigaddset(&signals, SIGTERM);
@@ -142,9 +142,9 @@ static pippin_status serve_until_signal(pippin_cli *cli, const serve_request *se
 pippin_status pippin_command_serve(pippin_cli *cli) {
     serve_request serve = {0};
     parse_arguments(cli, &serve);
-    pippin_catalog catalog = {0};
+    server_catalog catalog = {0};
     pippin_status status = open_models(cli, &serve, &catalog);
     if (status == PIPPIN_OK) status = serve_until_signal(cli, &serve, &catalog);
-    pippin_catalog_close(&catalog);
+    server_catalog_close(&catalog);
     return status;
 }

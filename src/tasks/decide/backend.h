@@ -13,11 +13,11 @@ typedef struct {
     const pippin_decision_config *config;
     pippin_decide_options options; /* Of the request under way. */
     size_t max_tokens;             /* In one prompt. `open` lowers it to what the model holds. */
-} pippin_backend_setup;
+} pippin_decide_setup;
 
 typedef struct {
     /* The caller closes `*state` whatever the result. */
-    pippin_status (*open)(pippin_backend_setup *setup, void **state, pippin_error *err);
+    pippin_status (*open)(pippin_decide_setup *setup, void **state, pippin_error *err);
     void (*close)(void *state); /* Accepts NULL. */
     /* Sets the prompt of a valid question, in `arena`, or rejects the question. PIPPIN_ERR_LIMIT means
      * that the prompt is far too long. */
@@ -29,7 +29,7 @@ typedef struct {
 } pippin_decide_backend;
 
 /* Before each call of the model. The frame's observer is how a request is cancelled. */
-pippin_status pippin_backend_begin_pass(const pippin_backend_setup *setup, pippin_frame *frame, size_t tokens);
+pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *frame, size_t tokens);
 
 extern const pippin_decide_backend pippin_packed_backend, pippin_label_backend;
 

@@ -14,7 +14,7 @@ enum { BATCH_BYTES = 16 << 20 };
 struct pippin_decider {
     pippin_arena arena;
     pippin_decision_config config;
-    pippin_backend_setup setup;
+    pippin_decide_setup setup;
     const pippin_decide_backend *backend;
     void *state; /* The backend's. */
 
@@ -31,7 +31,7 @@ static pippin_status poll_callback(void *context, const pippin_op_call *call, do
     return !options->callback || options->callback(options->context) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
 }
 
-pippin_status pippin_backend_begin_pass(const pippin_backend_setup *setup, pippin_frame *frame, size_t tokens) {
+pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *frame, size_t tokens) {
     const pippin_decide_options *options = &setup->options;
     pippin_frame_observe(frame, poll_callback, (void *)options);
     return !options->before_pass || options->before_pass(options->context, tokens) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
@@ -39,7 +39,7 @@ pippin_status pippin_backend_begin_pass(const pippin_backend_setup *setup, pippi
 
 static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_error *err) {
     pippin_decision_config *config = &decider->config;
-    pippin_backend_setup *setup = &decider->setup;
+    pippin_decide_setup *setup = &decider->setup;
     bool has_head = pippin_model_is_decision(model);
     decider->backend = has_head ? &pippin_packed_backend : &pippin_label_backend;
     if (has_head) PIPPIN_TRY(pippin_model_decision_config(model, config, err));
@@ -49,7 +49,7 @@ static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_e
         config->name = origin.repository ? origin.repository : origin.name;
     }
 
-    *setup = (pippin_backend_setup){.model = model, .config = config, .max_tokens = SIZE_MAX};
+    *setup = (pippin_decide_setup){.model = model, .config = config, .max_tokens = SIZE_MAX};
     if (config->max_tokens) setup->max_tokens = config->max_tokens;
     if (model->options.context) setup->max_tokens = pippin_min(setup->max_tokens, model->options.context);
     PIPPIN_TRY(pippin_model_chat(model, &setup->chat, err));

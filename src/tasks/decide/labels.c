@@ -23,7 +23,7 @@ typedef struct {
 } label_list;
 
 typedef struct {
-    const pippin_backend_setup *setup;
+    const pippin_decide_setup *setup;
     const pippin_decoder *decoder;
     pippin_sequence *lanes[LANES]; /* The questions of one pass. The first keeps its prompt for the next request. */
     label_list letters, digits;
@@ -108,7 +108,7 @@ static pippin_status make_prompt(const labels *self, const pippin_request *reque
     return status == PIPPIN_ERR_ARGUMENT ? PIPPIN_ERR_UNSUPPORTED : status;
 }
 
-static pippin_status open_labels(pippin_backend_setup *setup, void **state, pippin_error *err) {
+static pippin_status open_labels(pippin_decide_setup *setup, void **state, pippin_error *err) {
     labels *self = *state = calloc(1, sizeof *self);
     if (!self) return pippin_fail_nomem(err);
     self->setup = setup;
@@ -168,7 +168,7 @@ static pippin_status score_pass(labels *self, pippin_question *const *questions,
                                      .wanted = 1};
         rows += feeds[count].count;
     }
-    PIPPIN_TRY(pippin_backend_begin_pass(self->setup, pippin_sequence_frame(self->lanes[0]), held + rows));
+    PIPPIN_TRY(pippin_decide_begin_pass(self->setup, pippin_sequence_frame(self->lanes[0]), held + rows));
     PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
     for (size_t i = 0; i < count; i++)
         for (size_t n = 0; n < questions[i]->option_count; n++)

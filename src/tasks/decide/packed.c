@@ -20,7 +20,7 @@ typedef struct {
 } entry;
 
 typedef struct {
-    const pippin_backend_setup *setup;
+    const pippin_decide_setup *setup;
     entry entries[PIPPIN_DECISION_MAX_FUNCTIONS]; /* By ascending size. */
     pippin_capacity capacities[PIPPIN_DECISION_MAX_FUNCTIONS];
     pippin_frame *frames[PIPPIN_DECISION_MAX_FUNCTIONS]; /* Made when first used. */
@@ -73,7 +73,7 @@ static pippin_status add_function(packed *self, const pippin_function *function,
     return PIPPIN_OK;
 }
 
-static pippin_status open_packed(pippin_backend_setup *setup, void **state, pippin_error *err) {
+static pippin_status open_packed(pippin_decide_setup *setup, void **state, pippin_error *err) {
     packed *self = *state = calloc(1, sizeof *self);
     if (!self) return pippin_fail_nomem(err);
     self->setup = setup;
@@ -132,7 +132,7 @@ static pippin_status score_group(packed *self, size_t index, const pippin_group 
     size_t tokens = group->prefix;
     for (size_t i = 0; i < group->count; i++) tokens += group->questions[i]->token_count - group->prefix;
     if (self->memory.failed || self->memory.capacity > MAX_KEPT_BYTES) pippin_buffer_free(&self->memory);
-    PIPPIN_TRY(pippin_backend_begin_pass(self->setup, self->frames[index], tokens));
+    PIPPIN_TRY(pippin_decide_begin_pass(self->setup, self->frames[index], tokens));
     pippin_buffer_truncate(&self->memory, 0);
     const pippin_packed_call call = {chosen->function, &self->capacities[index], self->setup->config,
                                      self->frames[index], &self->memory};

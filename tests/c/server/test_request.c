@@ -7,16 +7,16 @@
 #include "request.h"
 
 static const struct {
-    pippin_task_kind kind;
+    server_task_kind kind;
     const char *body;
 } samples[] = {
-    {PIPPIN_TASK_CHAT, "{\"model\":\"m\",\"messages\":[{\"role\":\"developer\",\"content\":\"a\",\"name\":\"n\"},"
+    {SERVER_TASK_CHAT, "{\"model\":\"m\",\"messages\":[{\"role\":\"developer\",\"content\":\"a\",\"name\":\"n\"},"
                        "{\"role\":\"user\",\"content\":[{\"type\":\"text\",\"text\":\"\\ud83d\\ude00\"}]}],"
                        "\"stop\":[\"x\",\"y\"],\"logit_bias\":{\"7\":1},\"top_logprobs\":2,\"n\":1,\"seed\":-1,"
                        "\"stream_options\":{\"include_usage\":true},\"chat_template_kwargs\":{\"a\":1},\"top_k\":5}"},
-    {PIPPIN_TASK_COMPLETION, "{\"prompt\":[[1,2,3]],\"logprobs\":3,\"stop\":\"x\",\"max_tokens\":9,\"top_p\":0.5}"},
-    {PIPPIN_TASK_COMPLETION, "{\"prompt\":[\"text\"],\"response_format\":{\"type\":\"text\"},\"temperature\":1}"},
-    {PIPPIN_TASK_DECISION, "{\"state\":\"s\",\"questions\":{\"q\":{\"type\":\"noul\"}},\"temperature\":2}"},
+    {SERVER_TASK_COMPLETION, "{\"prompt\":[[1,2,3]],\"logprobs\":3,\"stop\":\"x\",\"max_tokens\":9,\"top_p\":0.5}"},
+    {SERVER_TASK_COMPLETION, "{\"prompt\":[\"text\"],\"response_format\":{\"type\":\"text\"},\"temperature\":1}"},
+    {SERVER_TASK_DECISION, "{\"state\":\"s\",\"questions\":{\"q\":{\"type\":\"noul\"}},\"temperature\":2}"},
 };
 
 /* Puts another value in the place of one that follows a colon or opens a list. */
@@ -36,10 +36,10 @@ static void swap_value(const char *body, uint64_t *seed, pippin_buffer *out) {
 static void damaged_bodies_are_read_or_refused(void **state) {
     (void)state;
     pippin_error err;
-    pippin_catalog catalog = {0};
+    server_catalog catalog = {0};
     pippin_session *session;
     char *folder = tiny_model_create((tiny_model_options){.seed = 1});
-    assert_ok(pippin_catalog_add(&catalog, "m", tiny_model_open(folder, NULL), &err), &err);
+    assert_ok(server_catalog_add(&catalog, "m", tiny_model_open(folder, NULL), &err), &err);
     assert_ok(pippin_session_create(catalog.models->model, &session, &err), &err);
     uint64_t seed = 1;
     size_t accepted = 0, rounds = 8000;
@@ -54,12 +54,12 @@ static void damaged_bodies_are_read_or_refused(void **state) {
         require(body.size);
         if (!intact && round % 3 == 0) body.data[random_next(&seed) % body.size] = (char)random_next(&seed);
 
-        pippin_task_request request;
-        pippin_refusal refusal = {0};
-        bool good = pippin_task_request_read(&catalog, samples[which].kind, body.data, body.size, &request, &refusal);
+        server_task_request request;
+        server_refusal refusal = {0};
+        bool good = server_task_request_read(&catalog, samples[which].kind, body.data, body.size, &request, &refusal);
         if (good ? refusal.status : intact || refusal.status != 400 || !*refusal.error.message)
             fail_msg("%s: %u %s", body.data, refusal.status, refusal.error.message);
-        if (good && request.kind != PIPPIN_TASK_DECISION)
+        if (good && request.kind != SERVER_TASK_DECISION)
             assert_ok(pippin_session_start(session, request.prompt, request.prompt_count, &request.generate, &err),
                       &err);
         accepted += good;
@@ -68,7 +68,7 @@ static void damaged_bodies_are_read_or_refused(void **state) {
     }
     assert_in_range(accepted, rounds / 20, rounds / 2);
     pippin_session_destroy(session);
-    pippin_catalog_close(&catalog);
+    server_catalog_close(&catalog);
     scratch_remove(folder);
 }
 

@@ -3,24 +3,24 @@
 #include "request.h"
 
 static void run(const uint8_t *data, size_t size) {
-    static const pippin_task_kind kinds[] = {PIPPIN_TASK_CHAT, PIPPIN_TASK_COMPLETION, PIPPIN_TASK_DECISION};
-    static pippin_catalog catalog;
+    static const server_task_kind kinds[] = {SERVER_TASK_CHAT, SERVER_TASK_COMPLETION, SERVER_TASK_DECISION};
+    static server_catalog catalog;
     static pippin_session *session;
     if (!session) {
         pippin_model *model;
         pippin_model_options options = {sizeof options, .threads = 1};
         fuzz_check(pippin_model_open(FUZZ_RELEASE, &options, &model, &fuzz_error) == PIPPIN_OK &&
-                   pippin_catalog_add(&catalog, "m", model, &fuzz_error) == PIPPIN_OK &&
+                   server_catalog_add(&catalog, "m", model, &fuzz_error) == PIPPIN_OK &&
                    pippin_session_create(model, &session, &fuzz_error) == PIPPIN_OK);
     }
     for (size_t i = 0; i < PIPPIN_COUNT(kinds); i++) {
-        pippin_task_request request;
-        pippin_refusal refusal = {0};
-        if (pippin_task_request_read(&catalog, kinds[i], (const char *)data, size, &request, &refusal) &&
-            kinds[i] != PIPPIN_TASK_DECISION) {
+        server_task_request request;
+        server_refusal refusal = {0};
+        if (server_task_request_read(&catalog, kinds[i], (const char *)data, size, &request, &refusal) &&
+            kinds[i] != SERVER_TASK_DECISION) {
             pippin_status status =
                 pippin_session_start(session, request.prompt, request.prompt_count, &request.generate, &fuzz_error);
-            if (status != PIPPIN_OK) pippin_refusal_from(&refusal, status, NULL, fuzz_error.message);
+            if (status != PIPPIN_OK) server_refusal_from(&refusal, status, NULL, fuzz_error.message);
         }
         fuzz_check(!refusal.status || (refusal.status / 100 == 4 && *refusal.error.message));
         pippin_arena_free(&request.arena);
