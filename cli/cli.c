@@ -14,6 +14,12 @@ void *pippin_cli_need(void *memory) {
     exit(PIPPIN_EXIT_FAILED);
 }
 
+const char *pippin_cli_keep(pippin_arena *arena, pippin_buffer *text) {
+    const char *kept = pippin_cli_need(text->failed ? NULL : pippin_arena_copy(arena, text->data, text->size));
+    pippin_buffer_free(text);
+    return kept;
+}
+
 static void print_line(const char *format, va_list arguments) {
     fputs("pippin: ", stderr);
     vfprintf(stderr, format, arguments);
@@ -44,6 +50,17 @@ pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path) {
     return pippin_fail(cli->err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
 }
 
+atomic_int pippin_cli_signal;
+
+static void on_signal(int number) { pippin_cli_signal = number; }
+
+void pippin_cli_catch_signals(void) {
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_RESETHAND}, before;
+    for (size_t i = 0; i < PIPPIN_COUNT(signals); i++)
+        if (!sigaction(signals[i], NULL, &before) && before.sa_handler != SIG_IGN) sigaction(signals[i], &action, NULL);
+}
+
 static pippin_status read_stream(pippin_cli *cli, FILE *file, const char *name, pippin_buffer *content) {
     char block[1 << 16];
     while (!feof(file) && !content->failed) {
@@ -55,31 +72,23 @@ static pippin_status read_stream(pippin_cli *cli, FILE *file, const char *name, 
     return pippin_buffer_status(content, cli->err);
 }
 
-pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size) {
-    bool standard = !strcmp(path, "-");
-    FILE *file = standard ? stdin : fopen(path, "rb");
-    if (!file) return pippin_cli_fail_errno(cli, path);
-    pippin_buffer content = {0};
-    pippin_status status = read_stream(cli, file, standard ? "standard input" : path, &content);
-    if (!standard) fclose(file);
-    if (status == PIPPIN_OK) {
-        *text = pippin_cli_need(pippin_arena_copy(&cli->arena, pippin_buffer_text(&content), content.size));
-        *size = content.size;
-    }
-    pippin_buffer_free(&content);
-    return status;
-}
-
 pippin_status pippin_cli_read_encoded(pippin_cli *cli, const char *path, pippin_encoding encoding, bool exact,
                                       const char **text, size_t *size) {
-    PIPPIN_TRY(pippin_cli_read(cli, path, text, size));
-    pippin_buffer decoded = {0};
-    pippin_status status = pippin_decode_text(encoding, exact, *text, *size, &decoded, cli->err);
-    *text = pippin_cli_need(pippin_arena_copy(&cli->arena, pippin_buffer_text(&decoded), decoded.size));
+    bool standard = !strcmp(path, "-");
+    const char *name = standard ? "standard input" : path;
+    FILE *file = standard ? stdin : fopen(path, "rb");
+    if (!file) return pippin_cli_fail_errno(cli, path);
+    pippin_buffer raw = {0}, decoded = {0};
+    pippin_status status = read_stream(cli, file, name, &raw);
+    if (!standard) fclose(file);
+    if (status == PIPPIN_OK) {
+        status = pippin_decode_text(encoding, exact, pippin_buffer_text(&raw), raw.size, &decoded, cli->err);
+        if (status != PIPPIN_OK) status = pippin_error_prefix(cli->err, status, "%s", name);
+    }
+    pippin_buffer_free(&raw);
     *size = decoded.size;
-    pippin_buffer_free(&decoded);
-    if (status == PIPPIN_OK) return PIPPIN_OK;
-    return pippin_error_prefix(cli->err, status, "%s", strcmp(path, "-") != 0 ? path : "standard input");
+    *text = pippin_cli_keep(&cli->arena, &decoded);
+    return status;
 }
 
 pippin_status pippin_cli_read_text(pippin_cli *cli, const char *path, const char **text, size_t *size) {

@@ -3,6 +3,8 @@
 #define PIPPIN_CLI_CLI_H
 
 #include <pippin.h>
+#include <signal.h>
+#include <stdatomic.h>
 
 #include "base/encoding.h"
 #include "base/json.h"
@@ -35,6 +37,8 @@ struct pippin_cli {
 
 /* Returns `memory`, or exits when it is NULL. */
 __attribute__((returns_nonnull)) void *pippin_cli_need(void *memory);
+/* Moves `text` into the arena, with a NUL after it. */
+const char *pippin_cli_keep(pippin_arena *arena, pippin_buffer *text);
 /* Text that lasts until the command returns; never NULL. */
 #define pippin_cli_format(cli, ...) ((char *)pippin_cli_need(pippin_arena_format(&(cli)->arena, __VA_ARGS__)))
 
@@ -44,9 +48,13 @@ PIPPIN_PRINTF(2) _Noreturn void pippin_cli_wrong_usage(const pippin_cli *cli, co
 /* Fails with "<path>: <what errno says>". */
 pippin_status pippin_cli_fail_errno(pippin_cli *cli, const char *path);
 
-/* All of a file or pipe, or of standard input for "-", followed by a NUL. It lasts until the command returns. */
-pippin_status pippin_cli_read(pippin_cli *cli, const char *path, const char **text, size_t *size);
-/* The same as UTF-8; see pippin_decode_text. */
+/* From here on, SIGINT, SIGTERM and SIGHUP only set `pippin_cli_signal`, so that the work can stop cleanly. A second
+ * one kills. One that is ignored, as under nohup, stays so. */
+void pippin_cli_catch_signals(void);
+extern atomic_int pippin_cli_signal;
+
+/* All of a file or pipe, or of standard input for "-", as pippin_decode_text gives it, followed by a NUL. It lasts
+ * until the command returns. */
 pippin_status pippin_cli_read_encoded(pippin_cli *cli, const char *path, pippin_encoding encoding, bool exact,
                                       const char **text, size_t *size);
 /* The same from --encoding. The first turns CRLF and CR into LF, and the second drops only a byte-order mark. */

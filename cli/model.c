@@ -2,12 +2,20 @@
 
 #include <string.h>
 
+pippin_status pippin_cli_locate(pippin_cli *cli, const char *name, pippin_hub_want want, const char **path) {
+    pippin_hub_result found;
+    if (!name) return PIPPIN_OK;
+    PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){.name = name, .want = want}, &found));
+    *path = found.path;
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                     pippin_model **out) {
     *out = NULL;
     if (options->draft_block && !options->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
     pippin_hub_request request = {.name = name, .package = options->package, .want = options->want};
-    pippin_hub_result model, other;
+    pippin_hub_result model;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &model));
     pippin_model_options opening = {
         .size = sizeof opening,
@@ -21,16 +29,9 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         .draft = options->draft,
         .draft_block = (size_t)options->draft_block,
     };
-    if (options->draft && strcmp(options->draft, "lookup") != 0) {
-        request = (pippin_hub_request){.name = options->draft, .want = PIPPIN_WANT_EVERYTHING};
-        PIPPIN_TRY(pippin_hub_locate(cli, &request, &other));
-        opening.draft = other.path;
-    }
-    if (options->tokenizer) {
-        request = (pippin_hub_request){.name = options->tokenizer, .want = PIPPIN_WANT_TOKENIZER};
-        PIPPIN_TRY(pippin_hub_locate(cli, &request, &other));
-        opening.tokenizer = other.path;
-    }
+    if (options->draft && strcmp(options->draft, "lookup") != 0)
+        PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_EVERYTHING, &opening.draft));
+    PIPPIN_TRY(pippin_cli_locate(cli, options->tokenizer, PIPPIN_WANT_TOKENIZER, &opening.tokenizer));
     return pippin_model_open(model.path, &opening, out, cli->err);
 }
 

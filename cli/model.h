@@ -44,5 +44,7 @@ pippin_status pippin_cli_open_text_model(pippin_cli *cli, const char *name, cons
                                          pippin_model **out);
 /* Closes a model that has computed, and names the first op that overflowed under --math fp16. Accepts NULL. */
 void pippin_cli_close_model(pippin_model *model);
+/* Sets `*path` to the files of a path or hub name, unless `name` is NULL. */
+pippin_status pippin_cli_locate(pippin_cli *cli, const char *name, pippin_hub_want want, const char **path);
 
 #endif

@@ -35,13 +35,15 @@ static void parse_number(const pippin_cli *cli, const pippin_cli_option *option,
     char *end;
     double number;
     errno = 0;
-    if (option->integer)
+    if (option->size)
+        number = (double)(*option->size = (size_t)strtoll(value, &end, 10)); /* A negative one is then too large. */
+    else if (option->integer)
         number = (double)(*option->integer = strtoll(value, &end, 10));
     else
         number = *option->real = strtod(value, &end);
     if (errno || end == value || *end || !(number >= option->min && number <= option->max))
         pippin_cli_wrong_usage(cli, "--%s takes a %snumber from %.10g to %.10g, not '%s'", option->name,
-                               option->integer ? "whole " : "", option->min, option->max, value);
+                               option->real ? "" : "whole ", option->min, option->max, value);
 }
 
 static void append(pippin_cli *cli, pippin_cli_list *list, const char *item) {

@@ -19,6 +19,7 @@ typedef struct {
     pippin_cli_list *list; /* Text, and the option may repeat. */
     int *choice;           /* `min` plus the place of the name in `value`. */
     int64_t *integer;
+    size_t *size;
     double *real;
     double min, max; /* Bounds of a number, both included. */
 } pippin_cli_option;

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 
+#include "base/buffer.h"
+
 #define PIPPIN_CLEAR_LINE "\r\033[K"
 
 /* Guards stderr, and stdout if it is a terminal. Call it before anything is printed. */
@@ -16,5 +18,10 @@ void pippin_screen_guard_report(void);
 FILE *pippin_screen_raw(FILE *stream);
 /* Sends one of pippin's own control sequences, if `stream` leads to a terminal. */
 void pippin_screen_control(FILE *stream, const char *sequence);
+
+void pippin_add_printable(pippin_buffer *out, const char *text, size_t size, bool keep_newlines);
+/* One such line on standard error, in place of any progress that is showing there. */
+PIPPIN_PRINTF(1) void pippin_note_printable(const char *format, ...);
+void pippin_make_printable(pippin_error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* Who may ask. Header values are NULL when absent. */
+/* Who may ask, and who is asking. Header values are NULL when absent. */
 #ifndef PIPPIN_SERVER_ACCESS_H
 #define PIPPIN_SERVER_ACCESS_H
 
@@ -17,5 +17,12 @@ bool server_access_allows_host(const server_access *access, const char *host);
 bool server_access_lists_origin(const server_access *access, const char *origin);
 bool server_access_allows_origin(const server_access *access, const char *origin, const char *host);
 bool server_access_allows_key(const server_access *access, const char *authorization);
+
+/* Whose cached prompts a request may reuse: see pippin/cache.h. A digest in hex, so that no secret is kept. */
+typedef struct {
+    char name[65];
+} server_cache_owner;
+/* Each text is NULL when absent. `user` counts only without a `cache_key`. False when out of memory. */
+bool server_cache_owner_of(const char *authorization, const char *cache_key, const char *user, server_cache_owner *out);
 
 #endif

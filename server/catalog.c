@@ -1,5 +1,6 @@
 #include "catalog.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -7,8 +8,9 @@
 #include "base/memory.h"
 
 pippin_status server_catalog_add(server_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
+    assert(catalog->count < SERVER_CATALOG_MAX_MODELS);
     server_served *served = &catalog->models[catalog->count++];
-    *served = (server_served){name, model, .is_decision = pippin_model_is_decision(model)};
+    *served = (server_served){.name = name, .model = model, .is_decision = pippin_model_is_decision(model)};
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
     return pippin_model_chat(model, &served->chat, err);

@@ -71,7 +71,7 @@ static bool run_task(server_exchange *exchange) {
 
 static void answer_generation(server_exchange *exchange) {
     if (!run_task(exchange)) return;
-    exchange->reply = (server_reply){&exchange->request, exchange->id, time(NULL)};
+    exchange->reply = (server_reply){.request = &exchange->request, .id = exchange->id, .created = time(NULL)};
     if (exchange->request.stream) exchange->content_type = "text/event-stream";
     server_reply_begin(&exchange->reply, &exchange->output);
     exchange->streaming = exchange->request.stream || exchange->request.generate.logprobs;
@@ -88,7 +88,7 @@ static void answer_decisions(server_exchange *exchange) {
 static void answer_systemone(server_exchange *exchange) {
     answer_decisions(exchange);
     if (!exchange->refusal.status) exchange->refusal = exchange->output.problem;
-    if (exchange->refusal.status) exchange->output.prompt_tokens = 0;
+    if (exchange->refusal.status) exchange->output.counts.prompt_tokens = 0;
 }
 
 static const route routes[] = {
@@ -154,7 +154,10 @@ server_exchange *server_exchange_begin(server_service *service, const server_req
     static atomic_uint serial;
     server_exchange *exchange = malloc(sizeof *exchange);
     if (!exchange) return NULL;
-    *exchange = (server_exchange){service, *head, find_route(head->path), known_method(head->method),
+    *exchange = (server_exchange){.service = service,
+                                  .head = *head,
+                                  .route = find_route(head->path),
+                                  .method = known_method(head->method),
                                   .began = pippin_seconds()};
     snprintf(exchange->id, sizeof exchange->id, "req-%08" PRIx64 "%08x", (uint64_t)time(NULL), ++serial);
     if (exchange->route) exchange->allow = exchange->route->task ? "POST, OPTIONS" : "GET, HEAD, OPTIONS";
@@ -215,7 +218,7 @@ static void log_line(const server_exchange *exchange, const char *path, unsigned
     const server_output *output = &exchange->output;
     if (exchange->job)
         pippin_buffer_format(&line, " model=%s prompt=%zu cached=%zu generated=%zu", exchange->request.served->name,
-                             output->prompt_tokens, output->cached_tokens, output->tokens);
+                             output->counts.prompt_tokens, output->counts.cached_tokens, output->counts.token_count);
     if (exchange->refusal.status) pippin_buffer_format(&line, " error=%s", exchange->refusal.code);
     fprintf(stderr, "%s\n", pippin_buffer_text(&line));
     pippin_buffer_free(&line);

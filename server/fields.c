@@ -212,7 +212,8 @@ bool server_task_request_read_fields(const pippin_json *root, server_task_reques
         if (!known)
             return server_refuse(refusal, 400, "unsupported_parameter", member->key,
                                  "%.200s is not supported on this route", member->key);
-        if (known->read && !known->read(&(reading){known, &member->value, request, refusal})) return false;
+        reading at = {.field = known, .value = &member->value, .request = request, .refusal = refusal};
+        if (known->read && !known->read(&at)) return false;
     }
     int64_t newer; /* It wins over max_tokens, in either order. */
     if (pippin_json_int(pippin_json_get(root, "max_completion_tokens"), &newer))

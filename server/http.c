@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "exchange.h"
-#include "listener.h"
 
 enum { STACK_BYTES = 8 << 20 }; /* Templates and JSON recurse, and some systems give threads little. */
 enum {
@@ -111,7 +110,8 @@ static enum MHD_Result begin(server_service *service, struct MHD_Connection *con
         .content_length = length ? strtoull(length, NULL, 10) : 0,
         .client = {client_has_left, at},
     };
-    *at = (transfer){server_exchange_begin(service, &head), connection, info->connect_fd};
+    *at = (transfer){
+        .exchange = server_exchange_begin(service, &head), .connection = connection, .socket = info->connect_fd};
     if (!at->exchange) {
         free(at);
         return MHD_NO;
@@ -174,8 +174,9 @@ pippin_status pippin_server_start(const server_catalog *catalog, const pippin_se
                                   pippin_server **out, pippin_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) return pippin_fail_nomem(err);
-    **out =
-        (pippin_server){.service = {*options, catalog, .intake = SERVER_INTAKE_INIT, .metrics = SERVER_METRICS_INIT}};
+    **out = (pippin_server){
+        .service = {
+            .options = *options, .catalog = catalog, .intake = SERVER_INTAKE_INIT, .metrics = SERVER_METRICS_INIT}};
     pippin_status status = start(*out, err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_server_stop(*out);
@@ -183,9 +184,7 @@ pippin_status pippin_server_start(const server_catalog *catalog, const pippin_se
     return status;
 }
 
-const char *pippin_server_url(const pippin_server *server) { return server->listener.url; }
-unsigned pippin_server_port(const pippin_server *server) { return server->listener.port; }
-bool pippin_server_is_loopback(const pippin_server *server) { return server->listener.loopback; }
+const server_listener *pippin_server_listener(const pippin_server *server) { return &server->listener; }
 
 void pippin_server_stop(pippin_server *server) {
     if (!server) return;

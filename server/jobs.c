@@ -68,7 +68,8 @@ static void end_job(server_job *job) {
     --*(job->output.started ? &stats->running : &stats->queued);
     job->output.done = true;
     pippin_arena_free(&job->request.arena);
-    size_t values = job->request.generate.logprobs ? job->output.tokens * (job->output.top_count + 1) : 0;
+    size_t values =
+        job->request.generate.logprobs ? job->output.counts.token_count * (job->output.counts.top_count + 1) : 0;
     job->unread_bytes = values * sizeof(pippin_token_value) + job->output.content.size + job->output.reasoning.size;
     job->jobs->unread_bytes += job->unread_bytes;
     if (job->released)
@@ -86,7 +87,7 @@ static bool can_start(const server_jobs *jobs, const server_task_request *reques
 }
 
 static bool goes_on(server_job *job) {
-    if (job->output.refusal.status || job->output.finish != PIPPIN_FINISH_NONE) return false;
+    if (job->output.refusal.status || job->output.counts.finish != PIPPIN_FINISH_NONE) return false;
     if (!job->released && !job->client.has_left(job->client.context))
         return job->output.started || can_start(job->jobs, &job->request, &job->output.refusal);
     job->jobs->stats.abandoned++;
@@ -95,9 +96,9 @@ static bool goes_on(server_job *job) {
 
 static void take_progress(server_job *job, const pippin_progress *progress) {
     server_job_stats *stats = &job->jobs->stats;
-    stats->prompt_tokens += progress->prompt_tokens - job->output.prompt_tokens;
-    stats->cached_tokens += progress->cached_tokens - job->output.cached_tokens;
-    stats->generated_tokens += progress->token_count - job->output.tokens;
+    stats->prompt_tokens += progress->prompt_tokens - job->output.counts.prompt_tokens;
+    stats->cached_tokens += progress->cached_tokens - job->output.counts.cached_tokens;
+    stats->generated_tokens += progress->token_count - job->output.counts.token_count;
     if (!progress->pending_tokens && !job->output.first_token_seconds)
         job->output.first_token_seconds = pippin_seconds() - job->submitted;
     mark_started(job);

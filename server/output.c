@@ -15,17 +15,7 @@ void server_output_add(server_output *output, const pippin_progress *progress, b
         pippin_buffer_add(&output->logprobs, &chosen, sizeof chosen);
         if (top) pippin_buffer_add(&output->logprobs, progress->top_logprobs + i * top, top * sizeof chosen);
     }
-    output->top_count = top;
-    output->prompt_tokens = progress->prompt_tokens;
-    output->cached_tokens = progress->cached_tokens;
-    output->tokens = progress->token_count;
-    output->decode_passes = progress->decode_passes;
-    output->drafted_tokens = progress->drafted_tokens;
-    output->accepted_tokens = progress->accepted_tokens;
-    output->prefill_seconds = progress->prefill_seconds;
-    output->decode_seconds = progress->decode_seconds;
-    output->seed = progress->seed;
-    output->finish = progress->finish;
+    output->counts = *progress;
     if (progress->finish == PIPPIN_FINISH_ERROR)
         server_refusal_set(&output->refusal, 500, "internal_error", NULL, "%s", progress->error);
     else if (output->content.failed || output->reasoning.failed || output->logprobs.failed)
@@ -40,7 +30,7 @@ void server_output_set_decision(server_output *output, const pippin_decider *dec
         server_refusal_from(&output->refusal, status, NULL, err->message);
     } else {
         pippin_buffer_add_text(&output->content, reply);
-        output->prompt_tokens = pippin_decider_input_tokens(decider);
+        output->counts.prompt_tokens = pippin_decider_input_tokens(decider);
         const char *code = pippin_decider_error(decider, 0);
         if (!code) return;
         unsigned http = !strcmp(code, "invalid_question") ? 422 : !strcmp(code, "max_length_exceeded") ? 400 : 500;

@@ -12,11 +12,9 @@ typedef struct {
     pippin_buffer logprobs; /* Of pippin_token_value: each token, followed by its `top_count` alternatives. */
 
     /* Since the start. */
-    size_t top_count, prompt_tokens, cached_tokens, tokens, decode_passes, drafted_tokens, accepted_tokens;
-    double queue_seconds, prefill_seconds, decode_seconds, first_token_seconds;
-    uint64_t seed;
+    pippin_progress counts; /* Only its numbers: what it pointed to is the session's. */
+    double queue_seconds, first_token_seconds;
     bool started, done;
-    pippin_finish finish;
     server_refusal refusal;
     server_refusal problem; /* Of a decision's first unanswered question, if there is one. */
 } server_output;

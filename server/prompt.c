@@ -102,7 +102,8 @@ static bool keep_ids(server_task_request *request, const char *field, const int3
 static bool encode_messages(const pippin_buffer *messages, const pippin_buffer *variables, server_task_request *request,
                             server_refusal *refusal) {
     if (messages->failed || variables->failed) return server_refuse_nomem(refusal);
-    pippin_chat_options options = {sizeof options, .variables = variables->data, .max_tokens = context_of(request)};
+    pippin_chat_options options = {
+        .size = sizeof options, .variables = variables->data, .max_tokens = context_of(request)};
     pippin_prompt *prompt;
     pippin_error err;
     pippin_status status =

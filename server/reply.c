@@ -143,30 +143,30 @@ static void put_choice(pippin_json_writer *json, server_reply *reply, const serv
         put_buffer(json, "text", &output->content);
     }
     put_logprobs(json, reply, output);
-    pippin_json_put_string(json, "finish_reason", output->done ? pippin_finish_name(output->finish) : NULL);
+    pippin_json_put_string(json, "finish_reason", output->done ? pippin_finish_name(output->counts.finish) : NULL);
     pippin_json_end_object(json);
     reply->opened = true;
 }
 
 static void put_usage(pippin_json_writer *json, const server_output *output) {
     pippin_json_begin_object(json, "usage");
-    pippin_json_put_int(json, "prompt_tokens", (int64_t)output->prompt_tokens);
-    pippin_json_put_int(json, "completion_tokens", (int64_t)output->tokens);
-    pippin_json_put_int(json, "total_tokens", (int64_t)(output->prompt_tokens + output->tokens));
+    pippin_json_put_int(json, "prompt_tokens", (int64_t)output->counts.prompt_tokens);
+    pippin_json_put_int(json, "completion_tokens", (int64_t)output->counts.token_count);
+    pippin_json_put_int(json, "total_tokens", (int64_t)(output->counts.prompt_tokens + output->counts.token_count));
     pippin_json_begin_object(json, "prompt_tokens_details");
-    pippin_json_put_int(json, "cached_tokens", (int64_t)output->cached_tokens);
+    pippin_json_put_int(json, "cached_tokens", (int64_t)output->counts.cached_tokens);
     pippin_json_end_object(json);
     pippin_json_end_object(json);
 
-    pippin_json_put_int(json, "seed", (int64_t)output->seed);
+    pippin_json_put_int(json, "seed", (int64_t)output->counts.seed);
     pippin_json_begin_object(json, "timings");
     pippin_json_put_float(json, "queue_seconds", output->queue_seconds);
     pippin_json_put_float(json, "first_token_seconds", output->first_token_seconds);
-    pippin_json_put_float(json, "prefill_seconds", output->prefill_seconds);
-    pippin_json_put_float(json, "decode_seconds", output->decode_seconds);
-    pippin_json_put_int(json, "decode_passes", (int64_t)output->decode_passes);
-    pippin_json_put_int(json, "drafted_tokens", (int64_t)output->drafted_tokens);
-    pippin_json_put_int(json, "accepted_tokens", (int64_t)output->accepted_tokens);
+    pippin_json_put_float(json, "prefill_seconds", output->counts.prefill_seconds);
+    pippin_json_put_float(json, "decode_seconds", output->counts.decode_seconds);
+    pippin_json_put_int(json, "decode_passes", (int64_t)output->counts.decode_passes);
+    pippin_json_put_int(json, "drafted_tokens", (int64_t)output->counts.drafted_tokens);
+    pippin_json_put_int(json, "accepted_tokens", (int64_t)output->counts.accepted_tokens);
     pippin_json_end_object(json);
 }
 
@@ -205,7 +205,7 @@ static void write_events(server_reply *reply, const server_output *output, pippi
     text.done = false;
     if (output->refusal.status || server_output_has_news(&text)) write_event(reply, &text, WITH_CHOICE, out);
     if (!output->done || output->refusal.status) return;
-    write_event(reply, &(server_output){.done = true, .finish = output->finish}, WITH_CHOICE, out);
+    write_event(reply, &(server_output){.done = true, .counts.finish = output->counts.finish}, WITH_CHOICE, out);
     if (reply->request->stream_usage) write_event(reply, output, WITH_USAGE, out);
     pippin_buffer_add_text(out, "data: [DONE]\n\n");
 }
@@ -226,7 +226,7 @@ static void copy_outline(server_reply *reply, size_t end, pippin_buffer *out) {
 
 void server_reply_continue(server_reply *reply, const server_output *output, pippin_buffer *out) {
     const pippin_token_value *values = (const void *)output->logprobs.data;
-    size_t stride = output->top_count + 1, items = output->logprobs.size / sizeof *values / stride;
+    size_t stride = output->counts.top_count + 1, items = output->logprobs.size / sizeof *values / stride;
     out->failed |= reply->outline.failed;
     for (; reply->list < reply->list_count; reply->list++, reply->item = 0) {
         copy_outline(reply, reply->lists[reply->list].offset, out);

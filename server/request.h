@@ -2,9 +2,9 @@
 #ifndef PIPPIN_SERVER_REQUEST_H
 #define PIPPIN_SERVER_REQUEST_H
 
+#include "access.h"
 #include "catalog.h"
 #include "refusal.h"
-#include "sharing.h"
 
 typedef enum { SERVER_TASK_CHAT = 1, SERVER_TASK_COMPLETION = 2, SERVER_TASK_DECISION = 4 } server_task_kind;
 

@@ -9,6 +9,7 @@
 #include "access.h"
 #include "catalog.h"
 #include "jobs.h"
+#include "listener.h"
 
 typedef struct pippin_server pippin_server;
 
@@ -25,9 +26,7 @@ typedef struct {
 /* The catalog, and the text in `options`, outlive the server. The caller ignores SIGPIPE. */
 pippin_status pippin_server_start(const server_catalog *catalog, const pippin_server_options *options,
                                   pippin_server **out, pippin_error *err);
-const char *pippin_server_url(const pippin_server *server);
-unsigned pippin_server_port(const pippin_server *server);
-bool pippin_server_is_loopback(const pippin_server *server);
+const server_listener *pippin_server_listener(const pippin_server *server);
 /* Refuses new work, waits until running requests have been answered, and frees the server. Accepts NULL. */
 void pippin_server_stop(pippin_server *server);
 

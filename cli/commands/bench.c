@@ -98,8 +98,7 @@ static size_t token_count(int64_t given, size_t usual, size_t context, size_t de
 pippin_status pippin_command_bench(pippin_cli *cli) {
     pippin_cli_model_options opening = {0};
     pippin_bench_options bench = PIPPIN_BENCH_OPTIONS_INIT;
-    int64_t prompt_tokens = NOT_GIVEN, new_tokens = NOT_GIVEN, depth = 0;
-    int64_t warmups = (int64_t)bench.warmups, repeats = (int64_t)bench.repeats;
+    int64_t prompt_tokens = NOT_GIVEN, new_tokens = NOT_GIVEN;
     const char *phase_list = "prefill,block,decode";
     const pippin_cli_option options[] = {
         {"phases", "LIST", "Which to run (default: prefill,block,decode)", .text = &phase_list},
@@ -107,9 +106,9 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
          .max = INT32_MAX},
         {"new-tokens", "N", "Tokens to decode; 0 skips (default: 128, or what fits)", .integer = &new_tokens,
          .max = INT32_MAX},
-        {"depth", "N", "Tokens already in the cache (default: 0)", .integer = &depth, .max = INT32_MAX},
-        {"warmups", "N", "Short untimed runs (default: 1)", .integer = &warmups, .max = 1000},
-        {"repeats", "N", "Timed runs; the median counts (default: 3)", .integer = &repeats, .min = 1, .max = 1000},
+        {"depth", "N", "Tokens already in the cache (default: 0)", .size = &bench.depth, .max = INT32_MAX},
+        {"warmups", "N", "Short untimed runs (default: 1)", .size = &bench.warmups, .max = 1000},
+        {"repeats", "N", "Timed runs; the median counts (default: 3)", .size = &bench.repeats, .min = 1, .max = 1000},
         {"profile", NULL, "Also time every kind of op, against the limits", .flag = &bench.profile},
         {"limits", NULL, "Measure this machine's limits; needs no MODEL", .flag = &bench.limits},
         PIPPIN_CLI_DRAFT_OPTIONS(&opening),
@@ -126,9 +125,6 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
     }
     bench.limits |= bench.profile;
     bench.skip_block = !(phases & BLOCK);
-    bench.depth = (size_t)depth;
-    bench.warmups = (size_t)warmups;
-    bench.repeats = (size_t)repeats;
     pippin_model *model;
     PIPPIN_TRY(pippin_cli_open_model(cli, names.items[0], &opening, &model));
     size_t context = pippin_model_describe(model)->context;

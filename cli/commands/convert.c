@@ -1,6 +1,5 @@
 #include <float.h>
 #include <math.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -11,31 +10,16 @@
 #include "progress.h"
 #include "report.h"
 
-static volatile sig_atomic_t stop_signal;
-
-static void note_signal(int number) { stop_signal = number; }
-
-/* The conversion gets to remove what it staged. A second signal ends the process at once. */
-static void catch_signals(void) {
-    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP};
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESETHAND | SA_RESTART}, before;
-    for (size_t i = 0; i < PIPPIN_COUNT(numbers); i++) {
-        bool under_nohup = numbers[i] == SIGHUP && !sigaction(SIGHUP, NULL, &before) && before.sa_handler == SIG_IGN;
-        if (!under_nohup) sigaction(numbers[i], &action, NULL);
-    }
-    signal(SIGXFSZ, SIG_IGN); /* Then a limit on file sizes is an error like a full disk. */
-}
-
 static bool show_progress(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total) {
     static const char *const labels[] = {"measuring the loss", "writing calibration text", "calibrating",
                                          "writing weights"};
     pippin_bar *bar = user;
     if (bar->label != labels[stage] || bar->total != total) {
         pippin_bar_end(bar);
-        *bar = (pippin_bar){labels[stage], total, stage == PIPPIN_STAGE_WRITE};
+        *bar = (pippin_bar){.label = labels[stage], .total = total, .bytes = stage == PIPPIN_STAGE_WRITE};
     }
     pippin_bar_set(bar, done);
-    return !stop_signal;
+    return !pippin_cli_signal;
 }
 
 static void print_package(const pippin_json *report) {
@@ -95,14 +79,15 @@ static pippin_status convert(pippin_cli *cli, const char *source, const char *ou
     pippin_bar bar = {0};
     options->progress = show_progress;
     options->user = &bar;
-    catch_signals();
+    pippin_cli_catch_signals(); /* The conversion gets to remove what it staged. */
+    signal(SIGXFSZ, SIG_IGN);   /* Then a limit on file sizes is an error like a full disk. */
     char *json;
     double start = pippin_seconds();
     pippin_status status = pippin_convert(source, output, options, &json, cli->err);
     pippin_bar_end(&bar);
     if (status == PIPPIN_ERR_CANCELLED) {
         pippin_cli_note("%s", cli->err->message);
-        raise(stop_signal); /* So that a calling script stops too. */
+        raise(pippin_cli_signal); /* So that a calling script stops too. */
     }
     PIPPIN_TRY(status);
     pippin_cli_note("converted in %.1f s", pippin_seconds() - start);
@@ -113,8 +98,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     pippin_convert_options chosen = PIPPIN_CONVERT_OPTIONS_INIT;
     pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
     const char *output = NULL, *calibrate = NULL;
-    int64_t context = 0, query = 0, calibration_tokens = 0, threads = 0;
-    int64_t block_size = 0, sink = -1, window = 0, lut_bits = 0;
+    int64_t threads = 0, sink = -1;
     double max_kl = -1;
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
     const pippin_cli_option options[] = {
@@ -128,20 +112,21 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
         {"calibrate", "FILE|self", "Round int4 (the default then) or lut4 to suit this text, or the model's own",
          .text = &calibrate},
         PIPPIN_CLI_ENCODING_OPTION(cli, "the --calibrate text"),
-        {"calibration-tokens", "N", "How much of it (default: 8192)", .integer = &calibration_tokens, .min = 1,
+        {"calibration-tokens", "N", "How much of it (default: 8192)", .size = &chosen.calibration_tokens, .min = 1,
          .max = INT32_MAX},
-        {"max-context-length", "N", "Tokens in all (default: 2048; stateless: 256)", .integer = &context, .min = 1,
+        {"max-context-length", "N", "Tokens in all (default: 2048; stateless: 256)", .size = &chosen.max_context_length,
+         .min = 1, .max = INT32_MAX},
+        {"max-query-length", "N", "Tokens in one call (default: 512)", .size = &chosen.max_query_length, .min = 1,
          .max = INT32_MAX},
-        {"max-query-length", "N", "Tokens in one call (default: 512)", .integer = &query, .min = 1, .max = INT32_MAX},
         {"stateless", NULL, "No cache: every call takes the whole context", .flag = &chosen.stateless},
         {"functions", "LIST", "A decision model's functions, such as L256_N32,L512_N64", .text = &chosen.functions},
-        {"block-size", "N", "A drafter's rows: the last token and its drafts (default: 8)", .integer = &block_size,
+        {"block-size", "N", "A drafter's rows: the last token and its drafts (default: 8)", .size = &chosen.block_size,
          .min = 2, .max = PIPPIN_MAX_DRAFT_BLOCK},
         {"sink", "N", "The first positions that a drafter's cache keeps (default: 64)", .integer = &sink,
          .max = INT32_MAX},
-        {"window", "N", "The last positions that it keeps (default: 1024)", .integer = &window, .min = 1,
+        {"window", "N", "The last positions that it keeps (default: 1024)", .size = &chosen.window, .min = 1,
          .max = INT32_MAX},
-        {"lut-bits", "N", "A drafter's palettes: 4, 6 or 8 bits (default: 0, plain fp16)", .integer = &lut_bits,
+        {"lut-bits", "N", "A drafter's palettes: 4, 6 or 8 bits (default: 0, plain fp16)", .size = &chosen.lut_bits,
          .max = 8},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
         {"force", NULL, "Replace what an earlier conversion wrote for this output", .flag = &chosen.force},
@@ -151,22 +136,16 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     };
     request.name = pippin_cli_parse(cli, options, 1, 1).items[0];
     if (!output) pippin_cli_wrong_usage(cli, "--output is missing");
-    if (calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
+    if (chosen.calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
     chosen.quantize = quantize;
     chosen.math = math;
     chosen.max_kl = max_kl < 0 ? 0 : fmax(max_kl, DBL_MIN); /* To the library, 0 means the default. */
-    chosen.block_size = (size_t)block_size;
     chosen.sink = sink > 0 ? (size_t)sink : 0;
     chosen.no_sink = !sink;
-    chosen.window = (size_t)window;
-    chosen.lut_bits = (size_t)lut_bits;
     chosen.threads = (int)threads;
-    chosen.max_context_length = (size_t)context;
-    chosen.max_query_length = (size_t)query;
     chosen.calibrate_self = calibrate && !strcmp(calibrate, "self");
     chosen.calibration_file = chosen.calibrate_self ? NULL : calibrate;
     chosen.calibration_encoding = cli->encoding;
-    chosen.calibration_tokens = (size_t)calibration_tokens;
 
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));

@@ -4,13 +4,13 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "commands/commands.h"
-#include "decisions/printable.h"
 #include "decisions/results.h"
 #include "decisions/rows.h"
 #include "decisions/sink.h"
 #include "model.h"
 #include "model_files.h"
 #include "report.h"
+#include "screen.h"
 
 enum { FORMAT_AUTO, FORMAT_JSONL, FORMAT_CSV, FORMAT_BARS };
 
@@ -77,9 +77,7 @@ static pippin_status choose_format(job *j) {
 static const char *spell(pippin_arena *arena, const pippin_json *value) {
     pippin_buffer text = {0};
     pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
-    const char *copy = pippin_cli_need(text.failed ? NULL : pippin_arena_copy(arena, text.data, text.size));
-    pippin_buffer_free(&text);
-    return copy;
+    return pippin_cli_keep(arena, &text);
 }
 
 static pippin_status plan_columns(job *j) {
@@ -119,13 +117,6 @@ static void add_csv(job *j, pippin_result *result) {
     pippin_result_csv(&j->text, &j->columns, result);
 }
 
-static bool has_answer(const pippin_json *reply) {
-    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
-    for (size_t i = 0; i < answers.count; i++)
-        if (!pippin_json_get(&answers.members[i].value, "error")) return true;
-    return false;
-}
-
 /* Puts the row's result in `text`. */
 static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     pippin_batch *batch = &j->batch;
@@ -144,7 +135,8 @@ static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
         pippin_result_json(&j->text, &result);
     else
         pippin_result_bars(&j->text, &result);
-    entry->answered = has_answer(result.reply);
+    entry->answered =
+        result.reply && !pippin_decider_error(j->decider, pippin_json_get(result.reply, "answers")->count - 1);
     entry->bad = batch->faults.size > 0;
     return pippin_buffer_status(&j->text, j->cli->err);
 }

@@ -3,10 +3,10 @@
 
 #include "base/output.h"
 #include "commands/commands.h"
-#include "decisions/printable.h"
 #include "decisions/rows.h"
 #include "model.h"
 #include "report.h"
+#include "screen.h"
 
 typedef struct {
     const char *name;

@@ -30,14 +30,14 @@ static bool looks_like_prompt(const char *text) {
 static void parse_arguments(pippin_cli *cli, run_request *run) {
     pippin_generate_options *generate = &run->generate;
     pippin_conversation_options *chat = &run->conversation.options;
-    int64_t max_tokens = 0, top_k = PIPPIN_MODEL_DEFAULT, seed = -1;
+    int64_t top_k = PIPPIN_MODEL_DEFAULT, seed = -1;
     pippin_cli_list stops = {0};
     const pippin_cli_option options[] = {
         {"raw", NULL, "Continue the prompt as it is, without the chat template", .flag = &run->raw},
         PIPPIN_CLI_CONVERSATION_OPTIONS(chat),
         {"truncate", NULL, "Leave out the oldest turns when the context is too short", .flag = &chat->truncate},
         {"max-new-tokens", "N", "The longest answer (default: the model's limit, or a full context)",
-         .integer = &max_tokens, .min = 1, .max = INT32_MAX},
+         .size = &generate->max_tokens, .min = 1, .max = INT32_MAX},
         {"stop", "TEXT", "End the answer before this text; may repeat", .list = &stops},
         {"temperature", "T", "0 is greedy. This and the next four default to the model's own",
          .real = &generate->temperature, .max = 1000},
@@ -60,7 +60,6 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
     run->model_name = has_model ? operands.items[next++] : DEFAULT_MODEL;
     if (next < operands.count) run->prompt = operands.items[next];
 
-    generate->max_tokens = (size_t)max_tokens;
     generate->top_k = (int32_t)top_k;
     generate->seeded = seed >= 0;
     generate->seed = (uint64_t)seed;
@@ -125,7 +124,9 @@ static pippin_status continue_text(const pippin_answerer *answerer, const char *
 }
 
 static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *model) {
-    pippin_answerer answerer = {cli, .context = pippin_model_describe(model)->context, .options = run->generate,
+    pippin_answerer answerer = {.cli = cli,
+                                .context = pippin_model_describe(model)->context,
+                                .options = run->generate,
                                 .drafts = run->model.draft};
     PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
     PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));

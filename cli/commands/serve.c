@@ -18,10 +18,10 @@ typedef struct {
 
 static void parse_arguments(pippin_cli *cli, serve_request *serve) {
     pippin_server_options *server = &serve->server;
-    int64_t port = 8080, parallel = 8, queue = 64, cache = 4000, body = 8 * MEGABYTE, idle = 60;
+    int64_t port = 8080, cache = 4000, idle = 60;
     pippin_cli_list hosts = {0}, origins = {0};
     const char *key = getenv("PIPPIN_API_KEY");
-    server->host = "127.0.0.1";
+    *server = (pippin_server_options){.host = "127.0.0.1", .limits = {.parallel = 8, .queue = 64}, .max_body = 8000000};
     const pippin_cli_option options[] = {
         {"host", "ADDRESS", "Where to listen (default: 127.0.0.1)", .text = &server->host},
         {"port", "N", "The port; 0 takes a free one (default: 8080)", .integer = &port, .max = UINT16_MAX},
@@ -29,13 +29,14 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
         {"api-key", "KEY", "Clients must send this bearer token (default: $PIPPIN_API_KEY)", .text = &key},
         {"allow-origin", "ORIGIN", "Let web pages of this origin, or *, call the server; may repeat", .list = &origins},
         {"allow-host", "NAME", "Answer to this Host, or *, besides loopback's; may repeat", .list = &hosts},
-        {"parallel", "N", "Generations at once (default: 8)", .integer = &parallel, .min = 1,
+        {"parallel", "N", "Generations at once (default: 8)", .size = &server->limits.parallel, .min = 1,
          .max = PIPPIN_MAX_PARALLEL},
-        {"queue", "N", "Further requests that may wait (default: 64)", .integer = &queue, .max = 4096},
+        {"queue", "N", "Further requests that may wait (default: 64)", .size = &server->limits.queue, .max = 4096},
         {"cache-memory", "MB",
          "Bound on all sessions' caches and working memory (default: 4000, or less in a container)", .integer = &cache,
          .min = 1, .max = INT32_MAX},
-        {"max-body", "BYTES", "The largest request (default: 8000000)", .integer = &body, .min = 1, .max = 1 << 30},
+        {"max-body", "BYTES", "The largest request (default: 8000000)", .size = &server->max_body, .min = 1,
+         .max = 1 << 30},
         {"idle-timeout", "SECONDS", "Close a connection whose client is silent so long (default: 60)", .integer = &idle,
          .min = 1, .max = 86400},
         {"quiet", NULL, "Do not log requests", .flag = &server->quiet},
@@ -49,9 +50,12 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
     /* Most likely a variable that was meant to be set, so not a wish for no key. */
     if (key && !*key) pippin_cli_wrong_usage(cli, "the API key is empty");
     server->port = (unsigned)port;
-    server->access = (server_access){key, hosts.items, origins.items, hosts.count, origins.count};
-    server->limits = (server_job_limits){(size_t)parallel, (size_t)queue, (uint64_t)cache * MEGABYTE};
-    server->max_body = (size_t)body;
+    server->access = (server_access){.key = key,
+                                     .hosts = hosts.items,
+                                     .host_count = hosts.count,
+                                     .origins = origins.items,
+                                     .origin_count = origins.count};
+    server->limits.cache_bytes = (uint64_t)cache * MEGABYTE;
     server->idle_seconds = (unsigned)idle;
 }
 
@@ -98,13 +102,13 @@ static pippin_status open_models(pippin_cli *cli, const serve_request *serve, se
     return PIPPIN_OK;
 }
 
-static pippin_status announce(pippin_cli *cli, const server_catalog *catalog, const pippin_server *server) {
+static pippin_status announce(pippin_cli *cli, const server_catalog *catalog, const server_listener *listener) {
     pippin_buffer text = {0};
     if (cli->json) {
         pippin_json_writer json = {.out = &text};
         pippin_json_begin_object(&json, NULL);
-        pippin_json_put_string(&json, "url", pippin_server_url(server));
-        pippin_json_put_int(&json, "port", pippin_server_port(server));
+        pippin_json_put_string(&json, "url", listener->url);
+        pippin_json_put_int(&json, "port", listener->port);
         pippin_json_begin_array(&json, "models");
         for (size_t i = 0; i < catalog->count; i++) pippin_json_put_string(&json, NULL, catalog->models[i].name);
         pippin_json_end_array(&json);
@@ -112,10 +116,9 @@ static pippin_status announce(pippin_cli *cli, const server_catalog *catalog, co
     } else {
         for (size_t i = 0; i < catalog->count; i++)
             pippin_buffer_format(&text, "%s%s", i ? ", " : "Serving ", catalog->models[i].name);
-        pippin_buffer_format(&text, " at %s", pippin_server_url(server));
+        pippin_buffer_format(&text, " at %s", listener->url);
     }
-    PIPPIN_TRY(pippin_cli_print_buffer(cli, &text));
-    return fflush(stdout) ? pippin_cli_fail_errno(cli, "standard output") : PIPPIN_OK;
+    return pippin_cli_print_buffer(cli, &text);
 }
 
 static pippin_status serve_until_signal(pippin_cli *cli, const serve_request *serve, const server_catalog *catalog) {
@@ -128,9 +131,9 @@ static pippin_status serve_until_signal(pippin_cli *cli, const serve_request *se
 
     pippin_server *server;
     PIPPIN_TRY(pippin_server_start(catalog, &serve->server, &server, cli->err));
-    if (!pippin_server_is_loopback(server) && !serve->server.access.key)
+    if (!pippin_server_listener(server)->loopback && !serve->server.access.key)
         pippin_cli_note("other machines can use this server, and it has no --api-key");
-    pippin_status status = announce(cli, catalog, server);
+    pippin_status status = announce(cli, catalog, pippin_server_listener(server));
     int received;
     if (status == PIPPIN_OK && !sigwait(&signals, &received) && !serve->server.quiet)
         pippin_cli_note("finishing the running requests; a second signal stops at once");

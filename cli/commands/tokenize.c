@@ -54,22 +54,21 @@ pippin_status pippin_command_tokenize(pippin_cli *cli) {
         PIPPIN_CLI_ENCODING_OPTION(cli, "the input"),
         {0},
     };
-    pippin_hub_request request = {pippin_cli_parse(cli, options, 1, 1).items[0], .want = PIPPIN_WANT_TOKENIZER};
+    const char *name = pippin_cli_parse(cli, options, 1, 1).items[0], *path = NULL;
     if (!messages->file && (messages->system || messages->variables || messages->no_generation_prompt))
         pippin_cli_wrong_usage(cli, "--system, --template-kwargs and --no-generation-prompt need --messages");
-    pippin_hub_result found;
-    PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
+    PIPPIN_TRY(pippin_cli_locate(cli, name, PIPPIN_WANT_TOKENIZER, &path));
 
     pippin_model *model = NULL;
     pippin_chat *opened = NULL;
     const pippin_chat *chat = NULL;
     pippin_status status;
-    if (pippin_hub_is_package(found.path) && !pippin_folder_has(found.path, "../tokenizer.json")) {
+    if (pippin_hub_is_package(path) && !pippin_folder_has(path, "../tokenizer.json")) {
         /* Its metadata may name one. */
-        status = pippin_cli_open_text_model(cli, found.path, &(pippin_cli_model_options){0}, &model);
+        status = pippin_cli_open_text_model(cli, path, &(pippin_cli_model_options){0}, &model);
         if (status == PIPPIN_OK) status = pippin_model_chat(model, &chat, cli->err);
     } else {
-        status = pippin_chat_open(found.path, &opened, cli->err);
+        status = pippin_chat_open(path, &opened, cli->err);
         chat = opened;
     }
     unsigned flags = (bare ? 0 : PIPPIN_ENCODE_ADD_SPECIAL) | (literal ? 0 : PIPPIN_ENCODE_PARSE_SPECIAL);

@@ -1,4 +1,3 @@
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,10 +11,6 @@
 
 enum { DETAIL_COLUMN = 26, LINE_WIDTH = 120 };
 
-static volatile sig_atomic_t interrupted;
-
-static void interrupt(int number) { interrupted = number; }
-
 static bool show_progress(void *user, const char *package, const char *check) {
     (void)package;
     const char **shown = user;
@@ -24,7 +19,7 @@ static bool show_progress(void *user, const char *package, const char *check) {
         fprintf(stderr, "checking: %s", check);
     }
     *shown = check;
-    return !interrupted;
+    return !pippin_cli_signal;
 }
 
 /* Breaks the line between the detail's clauses. */
@@ -94,26 +89,18 @@ static void read_skips(pippin_cli *cli, const pippin_cli_list *lists, pippin_val
     }
 }
 
-static pippin_status locate(pippin_cli *cli, const char *name, pippin_hub_want want, const char **path) {
-    pippin_hub_result found;
-    if (!name) return PIPPIN_OK;
-    PIPPIN_TRY(pippin_hub_locate(cli, &(pippin_hub_request){name, .want = want}, &found));
-    *path = found.path;
-    return PIPPIN_OK;
-}
-
 pippin_status pippin_command_validate(pippin_cli *cli) {
     pippin_validate_options validate = PIPPIN_VALIDATE_OPTIONS_INIT;
     pippin_cli_model_options opening = {.math = PIPPIN_MATH_EXACT};
     pippin_cli_list skips = {0};
     const char *against = NULL, *text = NULL, *shown = NULL;
-    int64_t tokens = 0, window = 0;
     const pippin_cli_option options[] = {
         {"against", "MODEL", "Compare logits, weights and tokenizer with this source", .text = &against},
         {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
         PIPPIN_CLI_ENCODING_OPTION(cli, "--text"),
-        {"tokens", "N", "How much of the text to use (default: 2048)", .integer = &tokens, .min = 1, .max = 1 << 24},
-        {"window", "N", "Tokens in one run from an empty cache (default: 512)", .integer = &window, .min = 1,
+        {"tokens", "N", "How much of the text to use (default: 2048)", .size = &validate.max_tokens, .min = 1,
+         .max = 1 << 24},
+        {"window", "N", "Tokens in one run from an empty cache (default: 512)", .size = &validate.window, .min = 1,
          .max = INT32_MAX},
         {"max-kl", "X", "The highest mean KL divergence. This and the next four default by weight format",
          .real = &validate.max_kl, .max = 1e9},
@@ -139,24 +126,21 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     if (text) PIPPIN_TRY(pippin_cli_read_text(cli, text, &validate.text, &validate.text_size));
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(
-        cli, &(pippin_hub_request){name, .package = opening.package, .want = PIPPIN_WANT_RELEASE}, &found));
+        cli, &(pippin_hub_request){.name = name, .package = opening.package, .want = PIPPIN_WANT_RELEASE}, &found));
     validate.tokenizer = found.tokenizer;
-    PIPPIN_TRY(locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
-    PIPPIN_TRY(locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));
-    validate.max_tokens = (size_t)tokens;
-    validate.window = (size_t)window;
+    PIPPIN_TRY(pippin_cli_locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
+    PIPPIN_TRY(pippin_cli_locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));
     validate.threads = (int)opening.threads;
     validate.math = (pippin_math)opening.math;
     validate.progress = show_progress;
     validate.user = &shown;
 
-    /* The first Ctrl-C lets the compiler's scratch folder be removed; a second one does not wait. */
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = interrupt, .sa_flags = SA_RESETHAND | SA_RESTART}, NULL);
+    pippin_cli_catch_signals(); /* So that the compiler's scratch folder is removed. */
     bool ok;
     char *json;
     pippin_status status = pippin_validate(found.path, &validate, &ok, &json, cli->err);
     if (shown) pippin_screen_control(stderr, PIPPIN_CLEAR_LINE);
-    if (interrupted) raise(SIGINT);
+    if (pippin_cli_signal) raise(pippin_cli_signal);
     PIPPIN_TRY(status);
     PIPPIN_TRY(pippin_report_show(cli, json, print_report));
     fflush(stdout);

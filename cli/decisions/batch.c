@@ -3,9 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
-#include <signal.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -14,23 +12,15 @@
 
 #include "base/bytes.h"
 #include "base/clock.h"
-#include "decisions/printable.h"
 #include "report.h"
 #include "screen.h"
 
 enum { POLL_MILLISECONDS = 200, MAX_NOTED_ROWS = 20, MAX_FAULT_BYTES = 2048 };
 static const double TERMINAL_SECONDS = 0.1, LOG_SECONDS = 30;
 
-static atomic_bool interrupted;
-
-static void on_signal(int number) {
-    (void)number;
-    interrupted = true;
-}
-
 static bool may_go_on(void *context) {
     (void)context;
-    return !interrupted;
+    return !pippin_cli_signal;
 }
 
 static pippin_status fail_interrupted(pippin_error *err) {
@@ -39,7 +29,7 @@ static pippin_status fail_interrupted(pippin_error *err) {
 
 static pippin_status read_some(void *context, char *data, size_t capacity, size_t *size, pippin_error *err) {
     const pippin_batch *batch = context;
-    while (!interrupted) {
+    while (!pippin_cli_signal) {
         /* Any thread may take the signal, so a blocked read cannot count on being woken by it. */
         int ready = poll(&(struct pollfd){batch->descriptor, POLLIN}, 1, POLL_MILLISECONDS);
         if (!ready) continue;
@@ -121,13 +111,7 @@ void pippin_batch_close(pippin_batch *batch) {
 }
 
 void pippin_batch_start(pippin_batch *batch) {
-    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
-    const struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART | SA_RESETHAND};
-    for (size_t i = 0; i < PIPPIN_COUNT(signals); i++) {
-        struct sigaction previous;
-        if (!sigaction(signals[i], NULL, &previous) && previous.sa_handler != SIG_IGN) /* As under nohup. */
-            sigaction(signals[i], &action, NULL);
-    }
+    pippin_cli_catch_signals();
     batch->started_at = batch->shown_at = pippin_seconds();
 }
 
@@ -154,7 +138,8 @@ pippin_status pippin_batch_next(pippin_batch *batch, uint64_t from_line) {
     pippin_arena_free(&batch->arena);
     pippin_buffer_truncate(&batch->faults, 0);
     do {
-        pippin_status status = interrupted ? fail_interrupted(err) : pippin_table_next(batch->table, &batch->row, err);
+        pippin_status status =
+            pippin_cli_signal ? fail_interrupted(err) : pippin_table_next(batch->table, &batch->row, err);
         if (status == PIPPIN_ERR_CANCELLED) return status;
         if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "%s", batch->name);
     } while (batch->row.line && batch->row.line < from_line);

@@ -3,9 +3,9 @@
 #include <assert.h>
 #include <string.h>
 
-#include "decisions/printable.h"
 #include "decisions/rows.h"
 #include "report.h"
+#include "screen.h"
 #include "tables/csv.h"
 
 enum { BAR_WIDTH = 24, LEGEND_BYTES = 44 };
@@ -24,24 +24,16 @@ void pippin_result_json(pippin_buffer *out, const pippin_result *result) {
 }
 
 /* Every cell but a row's last, the error, is followed by its comma. */
-static void put_text(pippin_buffer *out, const char *text, size_t size) {
-    pippin_csv_put_text(out, text, size);
-    pippin_buffer_add_byte(out, ',');
-}
-
-static void put_and_free(pippin_buffer *out, pippin_buffer *text) {
-    put_text(out, pippin_buffer_text(text), text->size);
-    out->failed |= text->failed;
-    pippin_buffer_free(text);
-}
-
 static void put_cell(pippin_buffer *out, const pippin_json *value) {
-    pippin_buffer text = {0};
-    if (pippin_json_is(value, PIPPIN_JSON_STRING))
-        pippin_buffer_add(&text, value->text, value->count);
-    else if (pippin_json_is_set(value))
+    if (pippin_json_string(value)) {
+        pippin_csv_put_text(out, value->text, value->count);
+    } else if (pippin_json_is_set(value)) {
+        pippin_buffer text = {0};
         pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, value);
-    put_and_free(out, &text);
+        pippin_csv_put_text(out, pippin_cli_need(text.failed ? NULL : text.data), text.size);
+        pippin_buffer_free(&text);
+    }
+    pippin_buffer_add_byte(out, ',');
 }
 
 static void put_ids(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result) {
@@ -51,12 +43,11 @@ static void put_ids(pippin_buffer *out, const pippin_result_columns *columns, co
 }
 
 static void end_row(pippin_buffer *out, uint64_t line, const char *fault) {
-    if (*fault) {
-        pippin_buffer text = {0};
-        pippin_buffer_format(&text, "line %llu: %s", (unsigned long long)line, fault);
-        put_and_free(out, &text);
-        if (!out->failed) pippin_buffer_truncate(out, out->size - 1);
-    }
+    pippin_buffer text = {0};
+    if (*fault) pippin_buffer_format(&text, "line %llu: %s", (unsigned long long)line, fault);
+    pippin_csv_put_text(out, pippin_buffer_text(&text), text.size);
+    out->failed |= text.failed;
+    pippin_buffer_free(&text);
     pippin_buffer_add_byte(out, '\n');
 }
 
@@ -112,7 +103,7 @@ static void put_wide_row(pippin_buffer *out, const pippin_result_columns *column
 static void put_long_row(pippin_buffer *out, const pippin_result_columns *columns, const pippin_result *result,
                          const pippin_json_member *answer) {
     put_ids(out, columns, result);
-    put_text(out, answer->key, answer->key_size);
+    put_cell(out, &(pippin_json){.kind = PIPPIN_JSON_STRING, .count = answer->key_size, .text = answer->key});
     put_cell(out, pippin_json_get(&answer->value, "type"));
     put_cell(out, value_of(&answer->value));
     put_cell(out, pippin_json_get(&answer->value, "confidence"));

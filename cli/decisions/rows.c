@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "decisions/printable.h"
 #include "report.h"
+#include "screen.h"
 #include "tables/names.h"
 
 enum { LISTED_BYTES = 120, MAX_LABEL_BYTES = 255 };
@@ -105,7 +105,7 @@ static pippin_json pick(pippin_arena *arena, const pippin_row_plan *plan, const 
         unsigned roles = roles_of(arena, plan, row->members[i].key, unnamed);
         if (wanted ? roles & wanted : !roles) picked[count++] = row->members[i];
     }
-    return (pippin_json){PIPPIN_JSON_OBJECT, count, .members = picked};
+    return (pippin_json){.kind = PIPPIN_JSON_OBJECT, .count = count, .members = picked};
 }
 
 static bool is_option(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *cell) {
@@ -234,7 +234,7 @@ const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key) { re
 static const pippin_json *make_request(pippin_batch *batch, const pippin_json *state, const pippin_json *questions) {
     pippin_json_member *members = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json_member, 2));
     pippin_json *request = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json, 1));
-    *request = (pippin_json){PIPPIN_JSON_OBJECT, .members = members};
+    *request = (pippin_json){.kind = PIPPIN_JSON_OBJECT, .members = members};
     if (state) members[request->count++] = (pippin_json_member){"state", strlen("state"), *state};
     if (questions) members[request->count++] = (pippin_json_member){"questions", strlen("questions"), *questions};
     return request;

@@ -6,7 +6,7 @@
 
 #include "base/file.h"
 #include "decisions/batch.h"
-#include "decisions/printable.h"
+#include "screen.h"
 
 static const char *const SUFFIXES[] = {".partial", ".journal"};
 

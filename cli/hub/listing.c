@@ -142,7 +142,9 @@ static pippin_status ask_files(pippin_hub_repository *repository, pippin_buffer 
 static const char *cached_commit(const pippin_hub_repository *repository) {
     const char *text;
     size_t size;
-    if (pippin_cli_read(repository->cli, ref_path(repository), &text, &size) != PIPPIN_OK) return NULL;
+    if (pippin_cli_read_encoded(repository->cli, ref_path(repository), (pippin_encoding){0}, true, &text, &size) !=
+        PIPPIN_OK)
+        return NULL;
     text = pippin_cli_format(repository->cli, "%.*s", (int)strcspn(text, "\r\n"), text);
     return is_git_hash(text) ? text : NULL;
 }

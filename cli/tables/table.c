@@ -57,9 +57,9 @@ static pippin_status read_header(pippin_table *table, pippin_error *err) {
                                                    : pippin_arena_format(&table->arena, "column_%zu", i + 1);
         if (!columns[i].key) return pippin_fail_nomem(err);
         columns[i].key_size = strlen(columns[i].key);
-        if (size || !table->has_header) columns[i].value = (pippin_json){PIPPIN_JSON_STRING, .text = ""};
+        if (size || !table->has_header) columns[i].value = (pippin_json){.kind = PIPPIN_JSON_STRING, .text = ""};
     }
-    table->columns = (pippin_json){PIPPIN_JSON_OBJECT, count, .members = columns};
+    table->columns = (pippin_json){.kind = PIPPIN_JSON_OBJECT, .count = count, .members = columns};
     table->csv.columns = count;
     if (table->has_header) pippin_lines_drop(&table->lines, record.lines);
     return PIPPIN_OK;
@@ -121,7 +121,7 @@ static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, 
                            "line %llu: a quote encloses lines that read as rows; give --quotes none if it is a stray "
                            "one, and else --quotes csv",
                            (unsigned long long)record.number);
-    *out = (pippin_table_row){record.number, .fault = record.fault};
+    *out = (pippin_table_row){.line = record.number, .fault = record.fault};
     *lines = record.lines;
     if (!record.width) return PIPPIN_OK;
 
@@ -133,10 +133,10 @@ static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, 
     for (size_t i = 0; i < count; i++) {
         const char *cell = i < record.count ? next : ""; /* Spreadsheets leave out a row's last empty cells. */
         cells[i] = table->columns.members[i];
-        cells[i].value = (pippin_json){PIPPIN_JSON_STRING, strlen(cell), .text = cell};
+        cells[i].value = (pippin_json){.kind = PIPPIN_JSON_STRING, .count = strlen(cell), .text = cell};
         if (i < record.count) next += cells[i].value.count + 1;
     }
-    *row = (pippin_json){PIPPIN_JSON_OBJECT, count, .members = cells};
+    *row = (pippin_json){.kind = PIPPIN_JSON_OBJECT, .count = count, .members = cells};
     out->value = row;
     if (out->fault) return PIPPIN_OK;
     if (record.padded && !table->saw_padding)

@@ -209,4 +209,5 @@ static pippin_status score(void *state, pippin_question *const *questions, size_
     return status;
 }
 
-const pippin_decide_backend pippin_label_backend = {open_labels, close_labels, encode, score, PIPPIN_PAYLOAD_SPACED};
+const pippin_decide_backend pippin_label_backend = {
+    .open = open_labels, .close = close_labels, .encode = encode, .score = score, .style = PIPPIN_PAYLOAD_SPACED};

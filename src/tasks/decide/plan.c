@@ -9,13 +9,14 @@ size_t pippin_common_tokens(const pippin_question *a, const pippin_question *b, 
 }
 
 pippin_group pippin_plan_group(const pippin_capacity *capacity, pippin_question *const *questions, size_t count) {
-    pippin_group group = {questions, .prefix = SIZE_MAX};
+    pippin_group group = {.questions = questions, .prefix = SIZE_MAX};
     size_t room = capacity->tokens, all_tokens = 0;
     if (capacity->flexible)
         room = pippin_min(room, pippin_max(PIPPIN_FLEXIBLE_CALL_TOKENS, 2 * questions[0]->token_count));
     while (group.count < count) {
         const pippin_question *next = questions[group.count];
-        pippin_group grown = {questions, group.count + 1, .slots = group.slots + next->option_count};
+        pippin_group grown = {
+            .questions = questions, .count = group.count + 1, .slots = group.slots + next->option_count};
         grown.prefix = pippin_common_tokens(questions[0], next, pippin_min(group.prefix, (size_t)next->candidates[0]));
         all_tokens += next->token_count;
         grown.rest = all_tokens - grown.count * grown.prefix;
