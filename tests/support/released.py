@@ -1,4 +1,4 @@
-"""What has been released, and must therefore keep working: the C ABI, the flags, the JSON fields and stored files.
+"""What a release's manual promised: the C ABI, the flags, the JSON fields that it names, and stored files.
 
     PYTHONPATH=tests python -m support.released
 
@@ -26,7 +26,7 @@ GREEDY = ["--temperature", 0, "--max-new-tokens", 8, "--threads", 1, "--math", "
 # The library allocates these, so they may grow, as may any struct that starts with its size.
 LIBRARY_OWNED = {"pippin_prompt", "pippin_progress", "pippin_model_info", "pippin_feature_info", "pippin_ndarrays"}
 # The keys under these are data, not fields.
-MAPS = {"ops_before", "ops_after", "metadata", "files", "formats", "probabilities", "legend", "artifacts"}
+MAPS = {"ops_before", "ops_after", "metadata", "files", "formats", "answers", "probabilities", "legend", "artifacts"}
 
 ABI_HEAD = """\
 // clang-format off
@@ -165,6 +165,13 @@ def probability_of_yes(pippin):
     return pippin.json("decide", DECISION, "--math", "exact", input=request)["answers"]["urgent"]["noul"]
 
 
+def documented(paths):
+    """Those of the fields whose every key is in the manual, which includes the public headers and the OpenAPI file."""
+    pages = [ROOT / "README.md", ROOT / "server/web/openapi.json", *ROOT.glob("docs/**/*.md")]
+    words = {word for page in [*pages, *ROOT.glob("include/**/*.h")] for word in re.findall(r"\w+", page.read_text())}
+    return {path for path in paths if set(re.findall(r"\w+", path.split()[0].partition(".")[2])) <= words}
+
+
 def lost(name, lines):
     """The lines of a record that are not among `lines`."""
     path = FOLDER / name
@@ -172,7 +179,7 @@ def lost(name, lines):
 
 
 def record(pippin, scratch):
-    lists = {"flags.txt": flags(pippin), "fields.txt": fields(pippin, scratch)}
+    lists = {"flags.txt": flags(pippin), "fields.txt": documented(fields(pippin, scratch))}
     broken = [line for name, lines in lists.items() for line in lost(name, lines)]
     if (FOLDER / "abi.h").exists() and (faults := abi_faults()):
         broken.append(faults)

@@ -1,4 +1,4 @@
-"""Programs and scripts written for an earlier release keep working, and files that it wrote keep opening."""
+"""A program that follows the released manual keeps working, and stored releases open: docs/compatibility.md."""
 
 import ctypes
 import json
@@ -45,13 +45,18 @@ def test_the_library_exports_every_function(build_dir):
     assert "pippin_model_open" in names and [name for name in names if not hasattr(library, name)] == []
 
 
-def test_no_flag_is_lost(pippin):
+def test_no_documented_flag_is_lost(pippin):
     assert (released.FOLDER / "flags.txt").stat().st_size and released.lost("flags.txt", released.flags(pippin)) == []
 
 
-def test_no_json_field_is_lost(pippin, tmp_path):
+def test_no_documented_json_field_is_lost(pippin, tmp_path):
     assert (released.FOLDER / "fields.txt").stat().st_size
     assert released.lost("fields.txt", released.fields(pippin, tmp_path)) == []
+
+
+def test_only_documented_fields_are_recorded():
+    named = {"run.finish_reason string", "decide.answers.*.probabilities.* number"}
+    assert released.documented(named | {"run.unheard_of number", "run.unheard_of.text string"}) == named
 
 
 @pytest.mark.parametrize("name", ["model", "hybrid", "decision", "drafter"])
