@@ -1,5 +1,6 @@
 #include "jobs.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -64,6 +65,7 @@ static void mark_started(server_job *job) {
 }
 
 static void end_job(server_job *job) {
+    assert(!job->output.done);
     server_job_stats *stats = &job->jobs->stats;
     --*(job->output.started ? &stats->running : &stats->queued);
     job->output.done = true;

@@ -1,5 +1,6 @@
 #include "base/gate.h"
 
+#include <assert.h>
 #include <time.h>
 
 enum { PATIENCE_NS = 50000000, SECOND_NS = 1000000000 };
@@ -34,6 +35,7 @@ bool pippin_gate_enter(pippin_gate *gate, bool (*wanted)(void *context), void *c
         pthread_mutex_lock(&gate->lock);
     }
     *link_to(gate, &self) = self.next;
+    assert(!stays || gate->room);
     gate->room -= stays;
     if (gate->room) pthread_cond_broadcast(&gate->changed);
     pthread_mutex_unlock(&gate->lock);

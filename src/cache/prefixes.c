@@ -44,6 +44,7 @@ static void touch_path(pippin_cache *cache, node *n) {
 }
 
 static void remove_leaf(pippin_cache *cache, node *leaf) {
+    assert(!leaf->child && cache->nodes);
     node **link = &leaf->parent->child;
     while (*link != leaf) link = &(*link)->sibling;
     *link = leaf->sibling;
@@ -202,7 +203,7 @@ static void fill_node(node *n, pippin_kv *kv, size_t first, size_t count, const 
         pippin_kv_set_page(kv, index, n->page);
     else
         pippin_page_hold(&n->page, kv->pages[index]);
-    pippin_page_hold(&n->draft, what->draft);
+    if (what->draft) pippin_page_hold(&n->draft, what->draft); /* A decision has none to give. */
     set_tokens(n, kv->tokens + first, count);
 }
 

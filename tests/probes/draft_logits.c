@@ -1,23 +1,27 @@
-/* probe_draft_logits MODEL DRAFTER BLOCK PASSES PROMPT_LENGTH...
+/* probe_draft_logits MODEL DRAFTER BLOCK PASSES copy|share PROMPT_LENGTH...
  *
  * Runs a request for each length, on prefixes of one made-up prompt, with exact arithmetic. Each request after the
- * first has a new session with a copy of the last one's cache. For each draft it writes 4-byte words: the number of
- * tokens so far, the number drafted, those tokens, and the drafter's logits. */
+ * first has a new session, with a copy of the last one's cache or a prefix from a shared one. For each draft it writes
+ * 4-byte words: the number of tokens so far, the number drafted, those tokens, and the drafter's logits. Each
+ * request's cached tokens go to standard error. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "drafters/dflash.h"
 #include "pippin.h"
 #include "tasks/generate/session.h"
 
-enum { LONGEST_PROMPT = 2000, FIRST_LENGTH = 5 };
+enum { LONGEST_PROMPT = 2000, FIRST_LENGTH = 6 };
 
-static pippin_status dump_request(pippin_session *session, size_t length, size_t passes, pippin_error *err) {
+static pippin_status dump_request(pippin_session *session, pippin_cache *cache, size_t length, size_t passes,
+                                  pippin_error *err) {
     int32_t prompt[LONGEST_PROMPT];
     for (size_t i = 0; i < LONGEST_PROMPT; i++)
         prompt[i] = (int32_t)(pippin_hash(PIPPIN_HASH_START, &i, sizeof i) % session->decoder->vocab_size);
     pippin_generate_options options = PIPPIN_GENERATE_OPTIONS_INIT;
     options.temperature = 0;
+    options.cache = cache;
     options.ignore_eos = options.no_text = true;
     PIPPIN_TRY(pippin_session_start(session, prompt, pippin_min(length, LONGEST_PROMPT), &options, err));
     const pippin_progress *progress = pippin_session_progress(session);
@@ -42,16 +46,21 @@ int main(int argc, char **argv) {
     pippin_session *last = NULL;
     pippin_error err;
     pippin_status status = pippin_model_open(argv[1], &options, &model, &err);
+    pippin_cache *cache = NULL;
+    if (status == PIPPIN_OK && !strcmp(argv[5], "share")) status = pippin_cache_create(SIZE_MAX, &cache, &err);
     for (int i = FIRST_LENGTH; status == PIPPIN_OK && i < argc; i++) {
         pippin_session *session;
         status = pippin_session_create(model, &session, &err);
-        if (status == PIPPIN_OK && last) status = pippin_session_copy_cache(session, last, &err);
+        if (status == PIPPIN_OK && last && !cache) status = pippin_session_copy_cache(session, last, &err);
         if (status == PIPPIN_OK)
-            status = dump_request(session, strtoul(argv[i], NULL, 10), strtoul(argv[4], NULL, 10), &err);
+            status = dump_request(session, cache, strtoul(argv[i], NULL, 10), strtoul(argv[4], NULL, 10), &err);
+        if (status == PIPPIN_OK) fprintf(stderr, "%zu\n", session->progress.cached_tokens);
+        if (status == PIPPIN_OK) pippin_session_cancel(session);
         pippin_session_destroy(last);
         last = session;
     }
     pippin_session_destroy(last);
+    pippin_cache_destroy(cache);
     pippin_model_close(model);
     if (status != PIPPIN_OK) fprintf(stderr, "%s\n", err.message);
     return status != PIPPIN_OK;

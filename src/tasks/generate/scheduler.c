@@ -137,7 +137,6 @@ static void admit(pippin_scheduler *s) {
         else if (oldest_left)
             oldest_left->overtaken++;
     }
-    s->may_admit = false;
 }
 
 static void pause_youngest(pippin_scheduler *s) {
@@ -177,7 +176,7 @@ static void step_model(pippin_scheduler *s, const pippin_model *model) {
     for (const job *at = s->jobs; at; at = at->next) {
         if (!at->running || at->given.model != model) continue;
         sessions[count++] = at->session;
-        s->may_admit |= pending(at->session) != 0; /* Its prompt may serve one that waits. */
+        if (pending(at->session)) s->may_admit = true; /* Its prompt may serve one that waits. */
     }
     size_t slice = choose_slice(s, sessions, count);
     (void)pippin_sessions_step(sessions, count, slice, NULL); /* A failure shows in its session's progress. */
@@ -195,7 +194,7 @@ static void run_round(pippin_scheduler *s) {
         next = at->next;
         if (!at->running) report(s, at);
     }
-    if (s->may_admit) admit(s);
+    if (atomic_exchange(&s->may_admit, false)) admit(s);
     while (!pages_fit(s, LARGE_SLICE) && count_jobs(s, false) > 1) pause_youngest(s);
     const pippin_model *models[PIPPIN_MAX_PARALLEL];
     size_t count = 0;
@@ -212,7 +211,7 @@ static void run_round(pippin_scheduler *s) {
 static bool take_arrivals(pippin_scheduler *s, bool wait) {
     pthread_mutex_lock(&s->lock);
     while (wait && !s->arrivals && !s->exiting) pthread_cond_wait(&s->work, &s->lock);
-    s->may_admit |= s->arrivals != NULL;
+    if (s->arrivals) s->may_admit = true;
     *link_to(&s->jobs, NULL) = s->arrivals;
     s->arrivals = NULL;
     pthread_mutex_unlock(&s->lock);

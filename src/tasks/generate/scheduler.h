@@ -19,12 +19,12 @@ struct pippin_scheduler {
     pippin_turns turns;
     pthread_t thread;
     atomic_size_t sessions, working_bytes, steps, pauses;
+    atomic_bool may_admit; /* Something has changed since the last try. */
 
     /* For its own thread. */
     struct pippin_scheduled *jobs; /* Oldest first. */
     pippin_session *idle[PIPPIN_MAX_PARALLEL];
     size_t idle_count, rounds;
-    bool may_admit; /* Something has changed since the last try. */
 
     pthread_mutex_t lock; /* For the rest. */
     pthread_cond_t work;

@@ -86,6 +86,7 @@ pippin_status pippin_scheduler_decide(pippin_scheduler *scheduler, pippin_decide
     while (left && pippin_gate_enter(gates[left - 1], is_wanted, &d)) left--;
     pippin_status status = left ? pippin_fail(err, PIPPIN_ERR_CANCELLED, "cancelled")
                                 : pippin_decide(decider, request, size, &own, reply, err);
+    scheduler->may_admit = true; /* Its pages may be what a waiting generation lacked. */
     stand_aside(&d);
     while (left < needed) pippin_gate_leave(gates[left++]);
     return status;

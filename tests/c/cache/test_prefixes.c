@@ -1,8 +1,10 @@
 /* The shared cache, through the public functions. */
 #include <string.h>
 
+#include "cache/prefixes.h"
 #include "support/check.h"
 #include "support/requests.h"
+#include "tasks/generate/session.h"
 
 static void any_history_of_a_cache_gives_the_cold_answers(void **state) {
     (void)state;
@@ -66,11 +68,34 @@ static void what_was_used_last_is_kept(void **state) {
     pippin_cache_destroy(cache);
 }
 
+static void a_request_without_a_drafter_leaves_its_state_in_the_cache(void **state) {
+    (void)state;
+    pippin_cache *cache = new_cache(PLENTY);
+    pippin_session *session;
+    make(requests, 2 * PAGE, 0, 0, 1)->options.cache = cache;
+    assert_ok(pippin_session_create(models[PAGED], &session, &err), &err);
+    assert_ok(pippin_session_start(session, text, 2 * PAGE, &requests->options, &err), &err);
+    assert_ok(pippin_sessions_step(&session, 1, PAGE, &err), &err);
+    pippin_kv *kv = pippin_sequence_kv(session->sequence);
+    pippin_page *draft, *adopted = NULL;
+    assert_ok(pippin_page_create(&pippin_host_pages, 1, true, NULL, &draft, &err), &err);
+    pippin_cache_publish(kv, &(pippin_publication){.length = PAGE, .draft = draft});
+    pippin_cache_publish(kv, &(pippin_publication){.length = PAGE});
+    pippin_kv_truncate(kv, 0);
+    pippin_cache_adopt(kv, text, 2 * PAGE, &adopted);
+    assert_ptr_equal(adopted, draft);
+    pippin_page_pin(&adopted, NULL);
+    pippin_page_pin(&draft, NULL);
+    pippin_session_destroy(session);
+    pippin_cache_destroy(cache);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(any_history_of_a_cache_gives_the_cold_answers),
         cmocka_unit_test(a_client_learns_only_whole_messages_and_pages),
         cmocka_unit_test(what_was_used_last_is_kept),
+        cmocka_unit_test(a_request_without_a_drafter_leaves_its_state_in_the_cache),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

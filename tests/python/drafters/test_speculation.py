@@ -57,12 +57,19 @@ def read_drafts(data):
 def worst_kl(probe, cached, target):
     """The largest KL of any draft from the oracle's, when that is given the sink and the window."""
 
-    def measure(name, lengths, *, variant="mixed", through=None, block=8, passes=4, sink=64, window=1024):
+    def measure(name, lengths, *, variant="mixed", through=None, block=8, passes=4, sink=64, window=1024, shared=None):
         model, source = target(name)
         drafter = drafter_models.checkpoint(cached, source, variant)
         output = probe("draft_logits")(
-            model, through(drafter) if through else drafter, block, passes, *lengths, input=b""
+            model,
+            through(drafter) if through else drafter,
+            block,
+            passes,
+            "share" if shared else "copy",
+            *lengths,
+            input=b"",
         )
+        assert not shared or list(map(int, output.stderr.split())) == shared
         drafts = list(read_drafts(output.stdout))
         assert len(drafts) == passes * len(lengths)
         lm = models.load_oracle(source, traced=name in models.EXPORTS)
@@ -94,6 +101,14 @@ def test_drafts_match_the_oracle_from_a_checkpoint_and_a_bundle(worst_kl, bundle
     """The later requests go back in a copied cache, and then on."""
     through = bundle_of if bundled else None
     assert worst_kl("qwen3", [150, 100, 133], variant=variant, through=through, block=block) <= MAX_KL
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths", "shared"), [("qwen3", [150, 100, 200], [0, 99, 150]), ("hybrid", [150, 200], [0, 118])]
+)
+def test_drafts_survive_a_prefix_from_a_shared_cache(worst_kl, name, lengths, shared):
+    """The new session never sees the prefix's taps. It drafts as the oracle does with them, so as many are accepted."""
+    assert worst_kl(name, lengths, shared=shared) <= MAX_KL
 
 
 @pytest.mark.parametrize("bundled", [False, True])

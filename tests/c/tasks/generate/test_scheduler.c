@@ -125,6 +125,7 @@ static void a_sessions_memory_does_not_depend_on_the_threads(void **state) {
 typedef struct {
     pippin_scheduler *scheduler;
     size_t questions;
+    int state_bytes;
     atomic_bool began, unwanted;
     pippin_status status;
 } decision;
@@ -142,9 +143,10 @@ static bool on_pass(void *context, size_t tokens) {
 static void *decide(void *context) {
     decision *d = context;
     pippin_buffer body = {0};
+    pippin_buffer_format(&body, "{\"state\":\"%0*d\",\"questions\":{", d->state_bytes, 0);
     for (size_t i = 0; i < d->questions; i++)
-        pippin_buffer_format(&body, "%s\"q%zu\":{\"type\":\"noul\",\"instructions\":\"Item %zu?\"}",
-                             i ? "," : "{\"state\":\"x\",\"questions\":{", i, i);
+        pippin_buffer_format(&body, "%s\"q%zu\":{\"type\":\"noul\",\"instructions\":\"Item %zu?\"}", i ? "," : "", i,
+                             i);
     pippin_buffer_add_text(&body, "}}");
     pippin_decide_options options = {
         .size = sizeof options, .callback = is_wanted, .before_pass = on_pass, .context = d};
@@ -183,6 +185,49 @@ static void short_requests_pass_long_decisions(void **state) {
     pippin_scheduler_destroy(scheduler);
 }
 
+static atomic_bool waiter_refused, waiter_started;
+
+static bool note_waiter(void *context, const pippin_progress *progress) {
+    (void)context;
+    static int rounds; /* In the first few, the runner's prompt also brings a new try. */
+    if (!progress && ++rounds > 4) waiter_refused = true;
+    if (progress) waiter_started = true;
+    return true;
+}
+
+/* Goes on slowly until the waiter starts, and then gives up. */
+static bool note_runner(void *context, const pippin_progress *progress) {
+    usleep(20000);
+    return note(context, progress) && !waiter_started;
+}
+
+static void the_pages_of_an_ended_decision_admit_a_waiting_request(void **state) {
+    (void)state;
+    request *runner = &requests[1], *waiter = &requests[2];
+    uint64_t bound = 2 * session_bytes(PAGED) + 30 * page_bytes();
+    pippin_scheduler *scheduler;
+    assert_ok(pippin_scheduler_create(8, bound, &scheduler, &err), &err);
+    decision d = {.scheduler = scheduler, .questions = 1000, .state_bytes = 1300};
+    pthread_t thread;
+    require(!pthread_create(&thread, NULL, decide, &d));
+    while (pippin_scheduler_count(scheduler).bytes < 20 * page_bytes()) usleep(1000);
+    pippin_generation generation = {.model = models[PAGED], .ended = ended};
+    for (request *r = runner; r <= waiter; r++) {
+        make(r, 0, r == waiter, r == waiter ? 22 * PAGE : 1, MAX_ANSWER);
+        generation.prompt = r->prompt, generation.count = r->count, generation.options = &r->options;
+        generation.callback = r == waiter ? note_waiter : note_runner, generation.context = r;
+        unfinished++;
+        assert_ok(pippin_scheduler_submit(scheduler, &generation, &err), &err);
+    }
+    while (!waiter_refused && !waiter_started) usleep(1000);
+    bool waited = !waiter_started;
+    d.unwanted = true;
+    pthread_join(thread, NULL);
+    pippin_scheduler_destroy(scheduler);
+    assert_true(waited && waiter_started);
+    assert_int_equal(runner->finish, PIPPIN_FINISH_NONE); /* It had not run to its end. */
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_shared_system_prompt_is_held_and_computed_once),
@@ -190,6 +235,7 @@ int main(void) {
         cmocka_unit_test(requests_fail_alone_and_stay_within_the_bound),
         cmocka_unit_test(a_sessions_memory_does_not_depend_on_the_threads),
         cmocka_unit_test(short_requests_pass_long_decisions),
+        cmocka_unit_test(the_pages_of_an_ended_decision_admit_a_waiting_request),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
