@@ -9,16 +9,9 @@ enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
 
 /* Patterns for the files beside the weights, each list ending in NULL. Every file that can change an answer is needed,
  * also one that pippin would only refuse: "*config.json" takes in an adapter's. */
-static const char *const NEEDED[] = {"*config.json",
-                                     "tokenizer.json",
-                                     "special_tokens_map.json",
-                                     "added_tokens.json",
-                                     "chat_template.j*",
-                                     "additional_chat_templates/*.jinja",
-                                     "score_bias.json",
-                                     "manifest.json",
-                                     "meta.yaml",
-                                     NULL};
+static const char *const NEEDED[] = {"*config.json",      "tokenizer.json",   "special_tokens_map.json",
+                                     "added_tokens.json", "chat_template.j*", "additional_chat_templates/*.jinja",
+                                     "score_bias.json",   "manifest.json",    NULL};
 static const char *const DISPENSABLE[] = {
     "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
 
@@ -38,6 +31,12 @@ static bool matches(const char *const *patterns, const char *name, int flags) {
 bool pippin_hub_is_package(const char *path) {
     static const char *const patterns[] = {"*.mlpackage", "*.mlpackage/", "*.mlmodelc", "*.mlmodelc/", NULL};
     return matches(patterns, path, 0);
+}
+
+bool pippin_hub_is_manifest(const char *name) {
+    for (size_t i = 0; pippin_model_manifest_name(i); i++)
+        if (!strcasecmp(name, pippin_model_manifest_name(i))) return true;
+    return false;
 }
 
 static bool is_inside(const char *path, const char *folder) {
@@ -123,7 +122,7 @@ static void want_companions(pippin_hub_repository *repository, const char *prefi
         pippin_hub_file *file = &repository->files[i];
         if (strncmp(file->path, prefix, strlen(prefix)) != 0) continue;
         const char *name = file->path + strlen(prefix);
-        bool needed = matches(NEEDED, name, FNM_PATHNAME);
+        bool needed = matches(NEEDED, name, FNM_PATHNAME) || pippin_hub_is_manifest(name);
         file->dispensable |= !needed && matches(DISPENSABLE, name, FNM_PATHNAME);
         file->wanted |= needed || file->dispensable ||
                         (decides && !strchr(name, '/') && pippin_ends_with(name, ".json") &&
@@ -157,8 +156,9 @@ static pippin_status pick_package(const pippin_hub_repository *repository, packa
                                   const char **package) {
     pippin_cli *cli = repository->cli;
     if (name) return pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package);
-    if (!has_file(repository, "", "manifest.json") && !has_file(repository, "", "meta.yaml"))
-        *package = best_package(repository, packages);
+    bool joined = has_file(repository, "", "manifest.json");
+    for (size_t i = 0; i < repository->file_count; i++) joined |= pippin_hub_is_manifest(repository->files[i].path);
+    if (!joined) *package = best_package(repository, packages);
     return PIPPIN_OK;
 }
 

@@ -168,7 +168,7 @@ static pippin_status link_into_snapshot(const pippin_hub_repository *repository,
                                         const char *blob, bool fresh) {
     pippin_cli *cli = repository->cli;
     const char *path = pippin_cli_format(cli, "%s/%s", repository->snapshot, file->path);
-    PIPPIN_TRY(pippin_make_folders(pippin_cli_format(cli, "%.*s", (int)(strrchr(path, '/') - path), path), cli->err));
+    PIPPIN_TRY(pippin_make_parent(path, cli->err));
     const char *target = pippin_cli_format(cli, "../../blobs/%s", blob_name(file));
     for (const char *slash = file->path; (slash = strchr(slash, '/')); slash++)
         target = pippin_cli_format(cli, "../%s", target);

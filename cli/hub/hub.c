@@ -96,7 +96,10 @@ pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request
     pippin_status status = pull(&repository, request, &package);
     pippin_http_close(&repository.http);
     if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", request->name);
-    *out = (pippin_hub_result){repository.snapshot, repository.snapshot, NULL, repository.name, repository.commit};
+    *out = (pippin_hub_result){.path = repository.snapshot,
+                               .folder = repository.snapshot,
+                               .repository = repository.name,
+                               .commit = repository.commit};
     if (package) point_at_package(cli, package, request->want, out);
     return PIPPIN_OK;
 }

@@ -33,7 +33,8 @@ pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request
 /* A path that exists wins; anything else of the form owner/name is pulled. */
 pippin_status pippin_hub_locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out);
 
-/* By its name alone. */
+/* By the name alone. */
 bool pippin_hub_is_package(const char *path);
+bool pippin_hub_is_manifest(const char *name); /* Of a model in parts. */
 
 #endif

@@ -51,10 +51,8 @@ static const char *ref_path(const pippin_hub_repository *repository) {
 }
 
 static pippin_status write_with_folders(pippin_cli *cli, const char *path, const char *data, size_t size) {
-    char *parent = pippin_cli_need(pippin_path_parent(path));
-    pippin_status status = pippin_make_folders(parent, cli->err);
-    free(parent);
-    return status == PIPPIN_OK ? pippin_write_file(path, data, size, cli->err) : status;
+    PIPPIN_TRY(pippin_make_parent(path, cli->err));
+    return pippin_write_file(path, data, size, cli->err);
 }
 
 /* From the hub */
@@ -125,8 +123,10 @@ static pippin_status ask_files(pippin_hub_repository *repository, pippin_buffer 
             const pippin_json *entry = &page->items[i];
             const char *type = text_of(entry, "type");
             if (!type || strcmp(type, "file") != 0) continue;
-            pippin_hub_file file = {text_of(entry, "path"), 0, text_of(entry, "oid"),
-                                    text_of(pippin_json_get(entry, "lfs"), "oid"), text_of(entry, "xetHash")};
+            pippin_hub_file file = {.path = text_of(entry, "path"),
+                                    .git_hash = text_of(entry, "oid"),
+                                    .sha256 = text_of(pippin_json_get(entry, "lfs"), "oid"),
+                                    .xet_hash = text_of(entry, "xetHash")};
             if (file.sha256 && file.sha256[0] == '*') { /* How the hub shows a gated file. */
                 repository->setback = PIPPIN_SETBACK_REFUSED;
                 return pippin_fail(cli->err, PIPPIN_ERR_IO, "no access to its weights; " PIPPIN_HUB_ACCESS_HINT);
@@ -159,7 +159,9 @@ static bool load_tree(const pippin_hub_repository *repository, pippin_buffer *fi
     bool valid = format == TREE_FORMAT && pippin_json_is(entries, PIPPIN_JSON_OBJECT);
     for (size_t i = 0; valid && i < entries->count; i++) {
         const pippin_json *entry = &entries->members[i].value;
-        pippin_hub_file file = {entries->members[i].key, 0, text_of(entry, "blob_id"), text_of(entry, "lfs_sha256")};
+        pippin_hub_file file = {.path = entries->members[i].key,
+                                .git_hash = text_of(entry, "blob_id"),
+                                .sha256 = text_of(entry, "lfs_sha256")};
         valid = add_file(files, file, pippin_json_get(entry, "size"), NULL) == PIPPIN_OK;
     }
     if (!valid) pippin_buffer_free(files);

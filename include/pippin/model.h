@@ -53,6 +53,9 @@ typedef struct {
 
 PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *model);
 
+/* The names of the files that make one model of all the packages in their folder. NULL past the last index. */
+PIPPIN_API const char *pippin_model_manifest_name(size_t index);
+
 /* For a model that found no tokenizer: gives it one, as the `tokenizer` option would have. Sessions that exist keep
  * the stop ids and sampling defaults that they were made with. Other threads may be predicting or generating, but none
  * may be reading `tokenizer_folder` or inspecting the model. */

@@ -12,6 +12,8 @@
 
 #include "base/buffer.h"
 
+enum { MAX_TREE_LEVELS = 8, MAX_TREE_ENTRIES = 1 << 16 }; /* They also end a walk through links that form a loop. */
+
 pippin_status pippin_fail_errno(const char *path, pippin_error *err) {
     if (errno == ENOMEM) return pippin_fail(err, PIPPIN_ERR_NOMEM, "%s: out of memory", path);
     return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", path, strerror(errno));
@@ -31,6 +33,13 @@ pippin_status pippin_make_folders(const char *path, pippin_error *err) {
         prefix[end] = path[end];
     }
     free(prefix);
+    return status;
+}
+
+pippin_status pippin_make_parent(const char *path, pippin_error *err) {
+    char *parent = pippin_path_parent(path);
+    pippin_status status = parent ? pippin_make_folders(parent, err) : pippin_fail_nomem(err);
+    free(parent);
     return status;
 }
 
@@ -71,6 +80,30 @@ pippin_status pippin_list_folder(pippin_arena *arena, const char *path, const ch
     pippin_buffer_free(&found);
     if (!*names) return pippin_fail_nomem(err);
     qsort(*names, *count, sizeof **names, compare_names);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_list_files(pippin_arena *arena, const char *path, const char ***files, size_t *count,
+                                pippin_error *err) {
+    const char **found = *files = pippin_arena_new(arena, const char *, MAX_TREE_ENTRIES), **names;
+    if (!found) return pippin_fail_nomem(err);
+    found[0] = path;
+    *count = 0;
+    for (size_t at = 0, end = 1, level = 0, level_end = 1, more; at < end; at++) { /* Breadth first. */
+        if (at == level_end) level++, level_end = end;
+        if (at && !pippin_is_folder(found[at])) {
+            found[(*count)++] = found[at];
+            continue;
+        }
+        PIPPIN_TRY(pippin_list_folder(arena, found[at], &names, &more, err));
+        if (more && (level == MAX_TREE_LEVELS || end + more > MAX_TREE_ENTRIES))
+            return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: holds more than %d entries, or %d levels of folders", path,
+                               MAX_TREE_ENTRIES, MAX_TREE_LEVELS);
+        for (size_t i = 0; i < more; i++)
+            if (!(found[end++] = pippin_arena_format(arena, "%s/%s", found[at], names[i])))
+                return pippin_fail_nomem(err);
+    }
+    qsort(found, *count, sizeof *found, compare_names);
     return PIPPIN_OK;
 }
 
@@ -120,4 +153,18 @@ char *pippin_path_parent(const char *path) {
         return pippin_path_join(path, "..");
     while (end > 1 && path[end - 1] == '/') end--;
     return end ? strndup(path, end) : strdup(".");
+}
+
+static const char *adopt(pippin_arena *arena, char *text) {
+    const char *copy = text ? pippin_arena_copy(arena, text, strlen(text)) : NULL;
+    free(text);
+    return copy;
+}
+
+const char *pippin_arena_join(pippin_arena *arena, const char *folder, const char *name) {
+    return adopt(arena, pippin_path_join(folder, name));
+}
+
+const char *pippin_arena_parent(pippin_arena *arena, const char *path) {
+    return adopt(arena, pippin_path_parent(path));
 }

@@ -4,6 +4,7 @@
 
 #include "checkpoint/decision_parts.h"
 #include "checkpoint/families/family.h"
+#include "conventions/decision.h"
 
 enum { KAI_MAX_TOKENS = 8192 };
 /* The functions of the published ports. */
@@ -44,13 +45,13 @@ static pippin_status build_masked(const pippin_decision_parts *parts, const char
                            limit, PIPPIN_DECISION_MAX_SLOTS);
     int64_t most = sizes[0], least = parts->options->fixed ? most : 1;
     pippin_shape lower = PIPPIN_SHAPE(1, least), upper = PIPPIN_SHAPE(1, most);
-    pippin_value *ids = pippin_build_input(builder, "input_ids", PIPPIN_INT32, lower, upper);
-    pippin_value *positions = pippin_build_input(builder, "position_ids", PIPPIN_INT32, lower, upper);
-    backbone->mask = pippin_build_input(builder, "mask", PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
+    pippin_value *ids = pippin_build_input(builder, PIPPIN_MASKED_TOKENS, PIPPIN_INT32, lower, upper);
+    pippin_value *positions = pippin_build_input(builder, PIPPIN_MASKED_POSITIONS, PIPPIN_INT32, lower, upper);
+    backbone->mask = pippin_build_input(builder, PIPPIN_MASKED_MASK, PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
                                         PIPPIN_SHAPE(1, 1, most, most));
     if (backbone->config->recurrent_layers) {
         pippin_value *prefix =
-            pippin_build_input(builder, "prefix_length", PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
+            pippin_build_input(builder, PIPPIN_MASKED_PREFIX_LENGTH, PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
         backbone->recurrence.prefix = prefix;
         backbone->recurrence.starts =
             pippin_build_cast(builder, pippin_build_binary(builder, "equal", positions, prefix), PIPPIN_INT32);

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "checkpoint/decision_parts.h"
+#include "conventions/decision.h"
 
 #define EPSILON 1e-5f
 
@@ -47,8 +48,8 @@ void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidd
     if (builder->failed) return;
     pippin_shape lower = PIPPIN_SHAPE(slots ? slots : 1),
                  upper = PIPPIN_SHAPE(slots ? slots : PIPPIN_DECISION_MAX_SLOTS);
-    pippin_value *candidate_rows = pippin_build_input(builder, "cand_idx", PIPPIN_INT32, lower, upper);
-    pippin_value *query_rows = pippin_build_input(builder, "query_idx", PIPPIN_INT32, lower, upper);
+    pippin_value *candidate_rows = pippin_build_input(builder, PIPPIN_DECISION_CANDIDATES, PIPPIN_INT32, lower, upper);
+    pippin_value *query_rows = pippin_build_input(builder, PIPPIN_DECISION_QUERIES, PIPPIN_INT32, lower, upper);
     if (first_row) {
         candidate_rows = pippin_build_binary(builder, "add", candidate_rows, pippin_build_int(builder, first_row));
         query_rows = pippin_build_binary(builder, "add", query_rows, pippin_build_int(builder, first_row));
@@ -61,6 +62,7 @@ void pippin_decision_head(const pippin_decision_parts *parts, pippin_value *hidd
     pippin_value *bilinear = bilinear_term(&head, candidates, queries, parts->config->head_size);
     pippin_value *logits =
         pippin_build_binary(builder, "add", bilinear, mlp_term(&head, candidates, queries, parts->config->head_size));
-    pippin_build_output(builder, "logits", pippin_build_reshape(builder, logits, pippin_type_of(query_rows).shape));
+    pippin_build_output(builder, PIPPIN_LOGITS,
+                        pippin_build_reshape(builder, logits, pippin_type_of(query_rows).shape));
     backbone->status = head.status;
 }

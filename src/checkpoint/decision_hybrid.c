@@ -3,17 +3,18 @@
  * The port hands over the layout of the questions several times, in the forms that its own chunks need. This graph
  * reads `valid`, `segment` and `lag_keep`, which say it all, and only declares the others. */
 #include "checkpoint/decision_parts.h"
+#include "conventions/decision.h"
 #include "kernels/delta.h"
 
 #define BLOCKED (-1e4f)
 
-static pippin_value *add_input(pippin_builder *builder, const char *name, pippin_shape shape) {
-    return pippin_build_input(builder, name, PIPPIN_FP16, shape, shape);
+static pippin_value *add_input(pippin_builder *builder, pippin_segmented_input input, pippin_shape shape) {
+    return pippin_build_input(builder, pippin_segmented_names[input], PIPPIN_FP16, shape, shape);
 }
 
-static pippin_value *add_angles(pippin_backbone *backbone, const char *name, int64_t tokens) {
+static pippin_value *add_angles(pippin_backbone *backbone, pippin_segmented_input input, int64_t tokens) {
     int64_t size = backbone->config->rope.size;
-    return pippin_build_reshape(backbone->builder, add_input(backbone->builder, name, PIPPIN_SHAPE(tokens, size)),
+    return pippin_build_reshape(backbone->builder, add_input(backbone->builder, input, PIPPIN_SHAPE(tokens, size)),
                                 PIPPIN_SHAPE(1, tokens, 1, size));
 }
 
@@ -74,17 +75,18 @@ pippin_status pippin_decision_build_segmented(const pippin_decision_parts *parts
     int32_t prefix = sizes[0], rest = sizes[1], tokens = prefix + rest, blocks = rest / PIPPIN_DECISION_BLOCK;
     builder->label = "layout";
     pippin_shape row = PIPPIN_SHAPE(1, tokens);
-    pippin_value *ids = pippin_build_input(builder, "input_ids", PIPPIN_INT32, row, row);
-    backbone->rotation.cos = add_angles(backbone, "cos", tokens);
-    backbone->rotation.sin = add_angles(backbone, "sin", tokens);
-    pippin_value *valid = add_input(builder, "valid", PIPPIN_SHAPE(prefix));
-    add_input(builder, "tail_onehot", PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, prefix));
-    pippin_value *segment = add_input(builder, "segment", PIPPIN_SHAPE(rest, rest));
-    pippin_value *lag_keep = add_input(builder, "lag_keep", PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, rest));
-    add_input(builder, "lag_tail", PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, rest, PIPPIN_DELTA_HISTORY));
-    add_input(builder, "seg_chunks", PIPPIN_SHAPE(blocks, PIPPIN_DECISION_BLOCK, PIPPIN_DECISION_BLOCK));
-    add_input(builder, "cont", PIPPIN_SHAPE(rest));
-    add_input(builder, "last_seg", PIPPIN_SHAPE(blocks, PIPPIN_DECISION_BLOCK));
+    pippin_value *ids =
+        pippin_build_input(builder, pippin_segmented_names[PIPPIN_SEGMENTED_TOKENS], PIPPIN_INT32, row, row);
+    backbone->rotation.cos = add_angles(backbone, PIPPIN_SEGMENTED_COS, tokens);
+    backbone->rotation.sin = add_angles(backbone, PIPPIN_SEGMENTED_SIN, tokens);
+    pippin_value *valid = add_input(builder, PIPPIN_SEGMENTED_VALID, PIPPIN_SHAPE(prefix));
+    add_input(builder, PIPPIN_SEGMENTED_TAIL_ONEHOT, PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, prefix));
+    pippin_value *segment = add_input(builder, PIPPIN_SEGMENTED_SEGMENT, PIPPIN_SHAPE(rest, rest));
+    pippin_value *lag_keep = add_input(builder, PIPPIN_SEGMENTED_LAG_KEEP, PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, rest));
+    add_input(builder, PIPPIN_SEGMENTED_LAG_TAIL, PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, rest, PIPPIN_DELTA_HISTORY));
+    add_input(builder, PIPPIN_SEGMENTED_SEG_CHUNKS, PIPPIN_SHAPE(blocks, PIPPIN_DECISION_BLOCK, PIPPIN_DECISION_BLOCK));
+    add_input(builder, PIPPIN_SEGMENTED_CONT, PIPPIN_SHAPE(rest));
+    add_input(builder, PIPPIN_SEGMENTED_LAST_SEG, PIPPIN_SHAPE(blocks, PIPPIN_DECISION_BLOCK));
 
     backbone->mask = attention_mask(builder, valid, segment, prefix, tokens);
     set_recurrence(backbone, valid, lag_keep, prefix);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "checkpoint/backbone.h"
+#include "conventions/convention.h"
 #include "kernels/delta.h"
 
 /* An fp32 constant whose `values` were made from a tensor, and which is named after that. */
@@ -83,8 +84,8 @@ pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_valu
     const pippin_node *node = pippin_build_gated_delta(builder, &in);
     if (!node) return NULL;
     if (backbone->recurrence.carried) {
-        pippin_build_output(builder, state_name(backbone, "new_conv_state"), node->outputs[1]);
-        pippin_build_output(builder, state_name(backbone, "new_rec_state"), node->outputs[2]);
+        pippin_build_output(builder, state_name(backbone, PIPPIN_RECURRENT_PREFIX "conv_state"), node->outputs[1]);
+        pippin_build_output(builder, state_name(backbone, PIPPIN_RECURRENT_PREFIX "rec_state"), node->outputs[2]);
     }
     return pippin_backbone_linear(backbone, "linear_attn.out_proj", node->outputs[0], backbone->config->hidden, false);
 }

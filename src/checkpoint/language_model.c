@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "checkpoint/backbone.h"
-#include "conventions/table.h"
+#include "conventions/convention.h"
 
 #define BLOCKED (-1e4f)
 
@@ -45,7 +45,7 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
 /* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
 static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context, int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
-    const pippin_port *ports = pippin_hybrid_convention.ports; /* The stateful ones, and more. */
+    const pippin_port *ports = pippin_convention_for(true, backbone->config->recurrent_layers)->ports;
     int32_t least = fixed ? query : 1;
     pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32,
                                            PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
@@ -77,7 +77,7 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context,
 
 static pippin_value *stateless_inputs(pippin_backbone *backbone, int32_t context) {
     pippin_builder *builder = backbone->builder;
-    const pippin_port *ports = pippin_stateless_convention.ports;
+    const pippin_port *ports = pippin_convention_for(false, false)->ports;
     pippin_shape row = PIPPIN_SHAPE(1, context), flat = PIPPIN_SHAPE(context), keys = PIPPIN_SHAPE(1, 1, 1, context);
     pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32, row, row);
     pippin_value *present = pippin_build_input(builder, ports[PIPPIN_ROLE_PADDING_MASK].name, PIPPIN_INT32, row, row);
@@ -124,7 +124,7 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids));
     pippin_value *head = tied ? table : head_matrix(backbone);
     backbone->builder->label = config->modules.head;
-    pippin_build_output(backbone->builder, "logits", pippin_build_linear(backbone->builder, hidden, head, NULL));
+    pippin_build_output(backbone->builder, PIPPIN_LOGITS, pippin_build_linear(backbone->builder, hidden, head, NULL));
 }
 
 static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {

@@ -1,7 +1,7 @@
 /* ANEMLL's convention, once its parts are linked. Both functions have fixed shapes and a mask over the whole cache. */
 #include <math.h>
 
-#include "conventions/split.h"
+#include "conventions/anemll.h"
 #include "conventions/table.h"
 
 enum { MAX_BATCH = 4096 };
@@ -25,10 +25,10 @@ const pippin_convention pippin_anemll_convention = {
               [PIPPIN_ROLE_FIRST_SLOT] = {.name = "current_pos"},
               [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causal_mask"},
               [PIPPIN_ROLE_KV] = {.name = "kv_cache"},
-              [PIPPIN_ROLE_LOGITS] = {.name = "logits"}},
+              [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}},
     .blocked = -INFINITY,
-    .prefill = PIPPIN_SPLIT_PREFILL,
+    .prefill = PIPPIN_ANEMLL_PREFILL,
     .check = has_fixed_shapes,
-    .manifest = PIPPIN_SPLIT_META,
-    .link = pippin_split_read,
+    .manifest = PIPPIN_ANEMLL_META,
+    .link = pippin_anemll_link,
 };

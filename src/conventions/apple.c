@@ -5,10 +5,13 @@
     [PIPPIN_ROLE_TOKENS] = {.name = "inputIds", .alias = "input_ids"},                                                 \
     [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causalMask", .alias = "causal_mask"},                                        \
     [PIPPIN_ROLE_KEYS] = {.name = "keyCache", .alias = "key_cache"},                                                   \
-    [PIPPIN_ROLE_VALUES] = {.name = "valueCache", .alias = "value_cache"}, [PIPPIN_ROLE_LOGITS] = {.name = "logits"}
+    [PIPPIN_ROLE_VALUES] = {.name = "valueCache", .alias = "value_cache"},                                             \
+    [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}
 
 const pippin_convention pippin_stateful_convention = {
     .name = "stateful",
+    .contract = "causalMask is [1, 1, Q, E], where E counts all tokens so far. Row r is 0 up to column "
+                "E - Q + r and -65504 after it. A new conversation takes a new state.",
     .ports = {STATEFUL_PORTS},
     .blocked = -PIPPIN_FP16_MAX,
 };
@@ -16,7 +19,10 @@ const pippin_convention pippin_stateful_convention = {
 /* With recurrent layers beside it. A function of fixed size is told how many of its rows are real. */
 const pippin_convention pippin_hybrid_convention = {
     .name = "hybrid",
-    .ports = {STATEFUL_PORTS, [PIPPIN_ROLE_RECURRENT] = {.name = "new_"},
+    .contract = "Pad inputIds on the right to the function's Q; valid_length counts its real tokens. causalMask is "
+                "[1, 1, Q, E], where E is Q plus the real tokens before. Row r is 0 up to column E - Q + r and -65504 "
+                "after it. Pass each output new_NAME as the input NAME of the next call, and zeros at first.",
+    .ports = {STATEFUL_PORTS, [PIPPIN_ROLE_RECURRENT] = {.name = PIPPIN_RECURRENT_PREFIX},
               [PIPPIN_ROLE_VALID_LENGTH] = {.name = "valid_length", .optional = true}},
     .blocked = -PIPPIN_FP16_MAX,
 };
@@ -24,8 +30,10 @@ const pippin_convention pippin_hybrid_convention = {
 /* The article's baseline, and Dolphin's legacy function. */
 const pippin_convention pippin_stateless_convention = {
     .name = "stateless",
+    .contract = "Pass the whole prefix, padded on the right. attention_mask is 1 for a token and 0 for "
+                "padding; cache_position counts from 0.",
     .ports = {[PIPPIN_ROLE_TOKENS] = {.name = "input_ids", .alias = "inputIds"},
               [PIPPIN_ROLE_POSITIONS] = {.name = "cache_position", .alias = "position_ids", .optional = true},
               [PIPPIN_ROLE_PADDING_MASK] = {.name = "attention_mask", .alias = "attentionMask", .optional = true},
-              [PIPPIN_ROLE_LOGITS] = {.name = "logits"}},
+              [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}},
 };

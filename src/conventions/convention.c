@@ -2,13 +2,33 @@
 
 #include "base/buffer.h"
 #include "base/bytes.h"
+#include "base/file.h"
 #include "conventions/table.h"
+#include "formats/package.h"
+#include "pippin/model.h"
 
 static const pippin_convention *const conventions[] = {&pippin_stateful_convention, &pippin_hybrid_convention,
                                                        &pippin_stateless_convention, &pippin_anemll_convention};
 
 const pippin_convention *pippin_convention_at(size_t index) {
     return index < PIPPIN_COUNT(conventions) ? conventions[index] : NULL;
+}
+
+const pippin_convention *pippin_convention_for(bool caches, bool recurs) {
+    return !caches ? &pippin_stateless_convention : recurs ? &pippin_hybrid_convention : &pippin_stateful_convention;
+}
+
+const pippin_convention *pippin_convention_of_folder(const char *folder) {
+    for (size_t i = 0; i < PIPPIN_COUNT(conventions); i++)
+        if (conventions[i]->manifest && pippin_folder_has(folder, conventions[i]->manifest))
+            return pippin_is_package(folder) ? NULL : conventions[i];
+    return NULL;
+}
+
+const char *pippin_model_manifest_name(size_t index) {
+    for (size_t i = 0; i < PIPPIN_COUNT(conventions); i++)
+        if (conventions[i]->manifest && !index--) return conventions[i]->manifest;
+    return NULL;
 }
 
 const pippin_feature *pippin_ports_recurrent_output(const pippin_ports *ports, const pippin_feature *input) {

@@ -5,6 +5,13 @@
 
 #include "graph/graph.h"
 
+/* Metadata: the function depends on its number of tokens only inside the lowered delta rule. Once that has been fused
+ * it takes any number, and nothing is padded. */
+#define PIPPIN_ANY_LENGTH_KEY "pippin.any_length_when_fused"
+/* The name of every convention's PIPPIN_ROLE_LOGITS, and of a decision model's output. */
+#define PIPPIN_LOGITS "logits"
+#define PIPPIN_RECURRENT_PREFIX "new_" /* Likewise, of PIPPIN_ROLE_RECURRENT. */
+
 /* A call has Q rows, of which the last may be padding. */
 typedef enum {
     /* Inputs. */
@@ -40,16 +47,21 @@ typedef struct {
 
 struct pippin_convention {
     const char *name;
+    const char *contract; /* How an app drives a package that pippin writes in it; NULL if it writes none. */
     pippin_port ports[PIPPIN_ROLE_COUNT];
     float blocked;                            /* The causal mask's entry for a key that is not seen. */
     const char *prefill;                      /* A second function, which only fills the cache. May be NULL. */
     bool (*check)(const pippin_ports *ports); /* Whatever else it demands of a function. May be NULL. */
     /* For a folder of parts: the file that lists them, and what joins them into one graph. NULL for one package. */
     const char *manifest;
-    pippin_status (*link)(const char *folder, pippin_graph **out, pippin_error *err);
+    pippin_status (*link)(pippin_graph *graph, const char *folder, pippin_error *err);
 };
 
 const pippin_convention *pippin_convention_at(size_t index); /* NULL past the last. */
+/* The one that a checkpoint's graph takes: with a KV cache or without, and then with recurrent layers or without. */
+const pippin_convention *pippin_convention_for(bool caches, bool recurs);
+/* The one whose manifest the folder holds; NULL for a package, or any other folder. */
+const pippin_convention *pippin_convention_of_folder(const char *folder);
 
 /* Whether the function has every port that is not optional, and no other input or state. One that only fills the cache
  * needs no logits. */

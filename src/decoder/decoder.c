@@ -1,7 +1,6 @@
 /* What a function's ports say about it: its limits, and the layout of its pages. */
 #include <assert.h>
 
-#include "conventions/table.h"
 #include "decoder/sequence.h"
 #include "kernels/attention.h"
 

@@ -51,7 +51,7 @@ pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream
 
 /* The stream after the final norm. */
 static pippin_value *head_input(const pippin_function *function, size_t width) {
-    const pippin_feature *logits = pippin_features_find(&function->outputs, "logits");
+    const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
     const pippin_value *product = logits ? before_casts(logits->value) : NULL;
     if (!pippin_match(product, "linear") && !pippin_match(product, "matmul")) return NULL;
     pippin_value *input = pippin_node_arg(product->producer, "x");
@@ -80,7 +80,7 @@ pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, co
 pippin_status pippin_taps_find_ends(const pippin_function *function, pippin_matrix_source *table,
                                     pippin_matrix_source *head, pippin_error *err) {
     if (!find_embedding(function, table)) return refuse("embedding table", err);
-    const pippin_feature *logits = pippin_features_find(&function->outputs, "logits");
+    const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
     const pippin_node *last = logits ? pippin_match(before_casts(logits->value), "linear") : NULL;
     if (last && pippin_matrix_source_of(pippin_node_arg(last, "weight"), head) && head->rows == table->rows &&
         head->columns == table->columns)

@@ -1,10 +1,9 @@
 #include "drafters/components.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
-#include "conventions/plain_package.h"
+#include "conventions/packages.h"
 
 enum { LARGEST_DEFAULT_BLOCK = 16 };
 
@@ -94,9 +93,8 @@ static pippin_status read_bundle_config(pippin_components *components, const pip
     const pippin_json *json = components->config_json = pippin_json_get(bundle->manifest, "source_config");
     if (json)
         return pippin_drafter_config_read(&components->arena, json, bundle->manifest_path, &components->config, err);
-    char *folder = pippin_path_parent(bundle->manifest_path);
+    const char *folder = pippin_arena_parent(&components->arena, bundle->manifest_path);
     const char *path = folder ? pippin_arena_format(&components->arena, "%s/config.json", folder) : NULL;
-    free(folder);
     if (!path) return pippin_fail_nomem(err);
     if (pippin_is_file(path)) return read_config_file(components, path, err);
     return refuse(&components->parts[shown], bundle->packages[shown].path,
@@ -131,7 +129,7 @@ pippin_status pippin_components_from_bundle(pippin_components *components, const
            end = only == PIPPIN_ALL_COMPONENTS ? components->count : only + 1;
     for (size_t i = begin; i < end; i++) {
         pippin_draft_part *part = &components->parts[i];
-        PIPPIN_TRY(pippin_plain_package_read(bundle->packages[i].path, &part->graph, err));
+        PIPPIN_TRY(pippin_packages_read(bundle->packages[i].path, &part->graph, err));
         part->function = pippin_graph_function(part->graph, NULL);
     }
     PIPPIN_TRY(read_bundle_config(components, bundle, begin, err));

@@ -1,5 +1,7 @@
 #include "export/export.h"
 
+#include <assert.h>
+
 #include "export/plain.h"
 #include "export/stream.h"
 #include "graph/rewrite.h"
@@ -103,7 +105,7 @@ static pippin_status write_pending(void *context, const pippin_value *constant, 
 
 static pippin_status export_graph(exporter *e, pippin_graph *graph, const char *path, pippin_error *err) {
     for (size_t i = 0; i < graph->function_count; i++) {
-        PIPPIN_TRY(pippin_make_plain(graph, &graph->functions[i], err));
+        PIPPIN_TRY(e->stream.options->lower(graph, &graph->functions[i], err));
         PIPPIN_TRY(pippin_rewrite(graph, &graph->functions[i], spell_weight, e, err));
         PIPPIN_TRY(pippin_remove_dead(graph, &graph->functions[i], err));
         PIPPIN_TRY(pippin_read_every_input(graph, &graph->functions[i], err));
@@ -124,7 +126,8 @@ pippin_status pippin_export_package(pippin_graph *graph, const char *path, const
     unsigned bits = options->palette_bits;
     if (bits && bits != 4 && bits != 6 && bits != 8)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a palette has 4, 6 or 8 bits, not %u", bits);
-    exporter e = {{options}, out};
+    assert(options->lower);
+    exporter e = {.stream.options = options, .result = out};
     pippin_status status = export_graph(&e, graph, path, err);
     pippin_weight_stream_free(&e.stream);
     pippin_map_free(&e.by_identity);

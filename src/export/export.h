@@ -18,8 +18,12 @@ static inline pippin_status pippin_report_progress(pippin_reporter progress, pip
     return pippin_fail(err, PIPPIN_ERR_CANCELLED, "cancelled; nothing was written");
 }
 
+/* Rewrites composites as MIL's own ops. Every lowering ends with pippin_make_plain. */
+typedef pippin_status pippin_lowering(pippin_graph *graph, pippin_function *function, pippin_error *err);
+
 typedef struct {
     const pippin_compute *compute;
+    pippin_lowering *lower;
     const pippin_map *importance; /* From a matrix's name to its pippin_importance; may be NULL. */
     unsigned palette_bits;        /* 6 or 8 widens the palettes of matrices marked PIPPIN_QUANTIZE_LUT4; 0 means 4. */
     pippin_reporter progress;

@@ -54,8 +54,7 @@ typedef pippin_status file_reader(pippin_graph *graph, pippin_bytes file, const 
 
 static pippin_status read_file(pippin_graph *graph, const char *folder, const char *name, file_reader *reader,
                                pippin_error *err) {
-    const char *path =
-        pippin_arena_format(&graph->arena, "%s%s%s", folder, pippin_ends_with(folder, "/") ? "" : "/", name);
+    const char *path = pippin_arena_join(&graph->arena, folder, name);
     if (!path) return pippin_fail_nomem(err);
     pippin_bytes file;
     PIPPIN_TRY(pippin_map_file(path, &file, err));

@@ -6,13 +6,6 @@
 
 enum { PIECE = 1 << 20 }; /* Hashed and then copied while it is in the cache. */
 
-static EVP_MD_CTX *start_hash(void) {
-    EVP_MD_CTX *hasher = EVP_MD_CTX_new();
-    if (hasher && EVP_DigestInit_ex(hasher, EVP_sha256(), NULL)) return hasher;
-    EVP_MD_CTX_free(hasher);
-    return NULL;
-}
-
 static bool end_hash(EVP_MD_CTX *hasher, pippin_sha256 *out) {
     unsigned char bytes[EVP_MAX_MD_SIZE];
     if (!EVP_DigestFinal_ex(hasher, bytes, NULL)) return false;
@@ -23,8 +16,8 @@ static bool end_hash(EVP_MD_CTX *hasher, pippin_sha256 *out) {
 }
 
 pippin_hasher pippin_hasher_start(void) {
-    EVP_MD_CTX *context = start_hash();
-    return (pippin_hasher){context, !context};
+    EVP_MD_CTX *context = EVP_MD_CTX_new();
+    return (pippin_hasher){.context = context, .failed = !context || !EVP_DigestInit_ex(context, EVP_sha256(), NULL)};
 }
 
 void pippin_hasher_add(pippin_hasher *hasher, pippin_bytes bytes, bool mapped) {
@@ -38,6 +31,7 @@ void pippin_hasher_add(pippin_hasher *hasher, pippin_bytes bytes, bool mapped) {
 pippin_status pippin_hasher_finish(pippin_hasher *hasher, pippin_sha256 *out, pippin_error *err) {
     bool ok = !hasher->failed && end_hash(hasher->context, out);
     EVP_MD_CTX_free(hasher->context);
+    hasher->context = NULL;
     return ok ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
@@ -61,28 +55,28 @@ pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, p
 }
 
 pippin_status pippin_output_open(pippin_output *output, const char *path, pippin_error *err) {
-    *output = (pippin_output){.record = {.path = path}, .hasher = start_hash()};
-    return output->hasher ? pippin_outfile_create(&output->file, path, err) : pippin_fail_nomem(err);
+    *output = (pippin_output){.record = {.path = path}, .hasher = pippin_hasher_start()};
+    return pippin_outfile_create(&output->file, path, err);
 }
 
 pippin_status pippin_output_write(pippin_output *output, const void *data, size_t size, pippin_error *err) {
     for (pippin_bytes rest = {data, size}, piece;
          rest.size && pippin_take_bytes(&rest, pippin_min(rest.size, PIECE), &piece);) {
         PIPPIN_TRY(pippin_outfile_write(&output->file, piece.data, piece.size, err));
-        if (!EVP_DigestUpdate(output->hasher, piece.data, piece.size)) return pippin_fail_nomem(err);
+        pippin_hasher_add(&output->hasher, piece, false);
         output->record.bytes += piece.size;
     }
     return PIPPIN_OK;
 }
 
 pippin_status pippin_output_finish(pippin_output *output, pippin_error *err) {
-    return end_hash(output->hasher, &output->record.sha256) ? PIPPIN_OK : pippin_fail_nomem(err);
+    return pippin_hasher_finish(&output->hasher, &output->record.sha256, err);
 }
 
 void pippin_output_close(pippin_output *output) {
     pippin_outfile_close(&output->file, false);
-    EVP_MD_CTX_free(output->hasher);
-    output->hasher = NULL;
+    EVP_MD_CTX_free(output->hasher.context);
+    output->hasher.context = NULL;
 }
 
 pippin_status pippin_output_save(const char *path, const void *data, size_t size, pippin_file_record *out,

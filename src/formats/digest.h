@@ -36,7 +36,7 @@ pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, p
 typedef struct {
     pippin_file_record record; /* Its hash is set by pippin_output_finish. */
     pippin_outfile file;
-    void *hasher;
+    pippin_hasher hasher;
 } pippin_output;
 
 /* `path` is not copied. The caller closes the output whatever the result. */

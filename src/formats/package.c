@@ -1,7 +1,5 @@
 #include "formats/package.h"
 
-#include <stdlib.h>
-
 #include "base/file.h"
 #include "formats/compiled.h"
 #include "formats/description.h"
@@ -40,14 +38,13 @@ static pippin_status read_model_file(pippin_graph *graph, const char *path, pipp
     pippin_bytes file;
     PIPPIN_TRY(pippin_map_file(path, &file, err));
     const uint8_t *damage = NULL;
-    char *folder = pippin_path_parent(path);
+    const char *folder = pippin_arena_parent(&graph->arena, path);
     pippin_status status =
         folder ? read_model(graph, (pippin_proto){file, &damage}, folder, err) : pippin_fail_nomem(err);
     /* Whatever else went wrong followed from the damage. */
     if (damage)
         status = pippin_fail(err, PIPPIN_ERR_FORMAT, "the protobuf field at byte %td of %zu is damaged or cut off",
                              damage - file.data, file.size);
-    free(folder);
     pippin_unmap_file(&file);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
 }
@@ -62,10 +59,11 @@ pippin_status pippin_package_read_into(pippin_graph *graph, const char *path, pi
     return read_model_file(graph, model, err);
 }
 
-pippin_status pippin_package_read(const char *path, pippin_graph **out, pippin_error *err) {
+pippin_status pippin_package_read_with(pippin_package_reader *reader, const char *path, pippin_graph **out,
+                                       pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(out, err));
     (*out)->path = pippin_arena_copy(&(*out)->arena, path, strlen(path));
-    pippin_status status = (*out)->path ? pippin_package_read_into(*out, path, err) : pippin_fail_nomem(err);
+    pippin_status status = (*out)->path ? reader(*out, path, err) : pippin_fail_nomem(err);
     if (status == PIPPIN_OK) return PIPPIN_OK;
     pippin_graph_destroy(*out);
     *out = NULL;

@@ -75,8 +75,7 @@ static pippin_status write_files(package *p, const char *folder, pippin_pending_
     for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++)
         if (!(paths[i] = pippin_arena_format(&p->blobs.arena, "%s/%s", folder, PIPPIN_PACKAGE_FILE_NAMES[i])))
             return pippin_fail_nomem(err);
-    const char *deepest = pippin_arena_format(&p->blobs.arena, "%s/Data/" AUTHOR "/weights", folder);
-    PIPPIN_TRY(deepest ? pippin_make_folders(deepest, err) : pippin_fail_nomem(err));
+    PIPPIN_TRY(pippin_make_parent(paths[WEIGHTS], err));
     PIPPIN_TRY(pippin_output_save(paths[MODEL], p->model.data, p->model.size, &p->files[MODEL], err));
 
     PIPPIN_TRY(pippin_output_open(&p->weights, paths[WEIGHTS], err));

@@ -7,18 +7,12 @@
 #include "base/buffer.h"
 #include "base/file.h"
 #include "checkpoint/checkpoint.h"
-#include "conventions/split.h"
+#include "conventions/convention.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
 
-static const char *adopt(pippin_arena *arena, char *text) {
-    const char *copy = text ? pippin_arena_copy(arena, text, strlen(text)) : NULL;
-    free(text);
-    return copy;
-}
-
 const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
-    if (pippin_is_file(path) || pippin_is_package(path)) return adopt(arena, pippin_path_parent(path));
+    if (pippin_is_file(path) || pippin_is_package(path)) return pippin_arena_parent(arena, path);
     return pippin_arena_copy(arena, path, strlen(path));
 }
 
@@ -59,7 +53,7 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     if (pippin_folder_has(path, "model.safetensors") || pippin_folder_has(path, "model.safetensors.index.json"))
         return PIPPIN_OK;
 
-    out->is_package = pippin_is_split_model(path);
+    out->is_package = pippin_convention_of_folder(path) != NULL;
     if (out->is_package) return PIPPIN_OK;
 
     const char **names, *package = NULL;
@@ -70,7 +64,7 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
         if (is_named(names[i], extension) && !packages++) package = names[i];
     if (packages > 1) return refuse_several(path, names, count, extension, err);
     if (package) {
-        *out = (pippin_location){adopt(arena, pippin_path_join(path, package)), true};
+        *out = (pippin_location){pippin_arena_join(arena, path, package), true};
         return out->path ? PIPPIN_OK : pippin_fail_nomem(err);
     }
     if (pippin_is_checkpoint(path)) return PIPPIN_OK;

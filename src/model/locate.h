@@ -5,7 +5,7 @@
 #include "base/arena.h"
 
 typedef struct {
-    const char *path; /* The package, or the folder of a split model or a checkpoint. */
+    const char *path; /* The package, or the folder of a model in parts or a checkpoint. */
     bool is_package;
 } pippin_location;
 

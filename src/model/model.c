@@ -2,14 +2,15 @@
 
 #include <stdlib.h>
 
-#include "backends/cpu/cpu.h"
+#include "backends/backends.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/map.h"
 #include "checkpoint/decision.h"
 #include "checkpoint/language_model.h"
-#include "conventions/plain_package.h"
+#include "conventions/decision.h"
+#include "conventions/packages.h"
 #include "drafters/drafter.h"
 #include "model/locate.h"
 #include "pippin/decide.h"
@@ -29,7 +30,7 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 }
 
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
-    if (model->info.is_package) return pippin_plain_package_read(model->info.path, out, err);
+    if (model->info.is_package) return pippin_packages_read(model->info.path, out, err);
     if (pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
@@ -37,9 +38,8 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
     return pippin_checkpoint_read(model->info.path, &options, out, err);
 }
 
-pippin_passes pippin_model_passes(const pippin_model *model) {
-    if (model->options.no_passes) return PIPPIN_PASSES_NONE;
-    return model->options.math == PIPPIN_MATH_FP16 ? PIPPIN_PASSES_UNFUSED : PIPPIN_PASSES_ALL;
+pippin_status pippin_engine_open(int threads, pippin_math math, pippin_engine **out, pippin_error *err) {
+    return pippin_engine_create(pippin_backends[0], threads, math, out, err);
 }
 
 static pippin_status check_options(const pippin_model_options *options, pippin_error *err) {
@@ -116,7 +116,8 @@ static pippin_status describe_functions(pippin_model *model, pippin_error *err) 
 
 bool pippin_model_is_decision(const pippin_model *model) {
     const pippin_features *inputs = &model->function->inputs;
-    return pippin_features_find(inputs, "cand_idx") && pippin_features_find(inputs, "query_idx");
+    return pippin_features_find(inputs, PIPPIN_DECISION_CANDIDATES) &&
+           pippin_features_find(inputs, PIPPIN_DECISION_QUERIES);
 }
 
 static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pippin_error *err) {
@@ -136,7 +137,7 @@ static pippin_draft_target as_target(pippin_model *model) {
                                  .graph = model->graph,
                                  .function = model->function,
                                  .engine = model->engine,
-                                 .passes = pippin_model_passes(model),
+                                 .passes = model->passes,
                                  .decoder = &model->decoder};
 }
 
@@ -148,6 +149,9 @@ static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
 
 static pippin_status load(pippin_model *model, const char *path, pippin_error *err) {
     PIPPIN_TRY(check_options(&model->options, err));
+    model->passes = model->options.no_passes                  ? PIPPIN_PASSES_NONE
+                    : model->options.math == PIPPIN_MATH_FP16 ? PIPPIN_PASSES_UNFUSED
+                                                              : PIPPIN_PASSES_ALL;
     PIPPIN_TRY(locate(model, path, err));
     PIPPIN_TRY(pippin_model_read_graph(model, &model->graph, err));
     PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
@@ -155,8 +159,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
-    PIPPIN_TRY(
-        pippin_engine_create(&pippin_cpu_backend, model->options.threads, model->options.math, &model->engine, err));
+    PIPPIN_TRY(pippin_engine_open(model->options.threads, model->options.math, &model->engine, err));
     pippin_engine_detach(model->engine, true);
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);
@@ -242,7 +245,7 @@ static function_slot *slot_of(const pippin_model *model, const pippin_function *
 }
 
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
-    PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, pippin_model_passes(model), out, err));
+    PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, model->passes, out, err));
     if (function == model->function && model->decoder.context) {
         const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
         PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,

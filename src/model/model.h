@@ -19,6 +19,7 @@ struct pippin_model {
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;
+    pippin_passes passes;           /* A task may change them until something has been compiled. */
     struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
 
     pthread_mutex_t lock; /* For the rest. */
@@ -36,7 +37,8 @@ struct pippin_model {
 
 /* A fresh copy of the model's graph, untouched by passes, which the caller owns. */
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err);
-pippin_passes pippin_model_passes(const pippin_model *model);
+/* An engine on the back end that models use. 0 threads means as many as the machine allows. */
+pippin_status pippin_engine_open(int threads, pippin_math math, pippin_engine **out, pippin_error *err);
 /* Puts the model's path before the message of a failure that lacks it, and returns `status`. */
 pippin_status pippin_model_blame(const pippin_model *model, pippin_status status, pippin_error *err);
 

@@ -18,48 +18,58 @@ typedef struct {
 
 struct pippin_chat_template {
     pippin_arena arena;
+    const char *folder;     /* While it is being opened. */
     pippin_buffer variants; /* Of variant; the last of a name wins. */
     pippin_buffer tokens;   /* Of pippin_jinja_variable; likewise. */
     pippin_buffer literals;
 };
 
 typedef struct {
-    pippin_chat_template *chat;
+    pippin_arena *arena;
     const char *folder;
+    pippin_template_visitor *visit;
+    void *context;
+    size_t count;
     pippin_error *err;
 } loader;
 
-static pippin_status compile(const loader *l, const char *name, const char *file, const char *source, size_t size) {
-    pippin_chat_template *chat = l->chat;
+static pippin_status compile(void *context, const char *name, const char *file, const char *source, size_t size,
+                             pippin_error *err) {
+    pippin_chat_template *chat = context;
     variant added = {.name = name, .file = file};
     pippin_error cause;
     added.status = pippin_jinja_compile(&chat->arena, source, size, &added.program, &chat->literals, &cause);
     if (added.status != PIPPIN_OK) {
         if (added.status == PIPPIN_ERR_NOMEM || !strcmp(name, "default"))
-            return pippin_fail(l->err, added.status, "%s/%s: chat template: %s", l->folder, file, cause.message);
+            return pippin_fail(err, added.status, "%s/%s: chat template: %s", chat->folder, file, cause.message);
         added.problem = pippin_arena_format(&chat->arena, "%s", cause.message);
-        if (!added.problem) return pippin_fail_nomem(l->err);
+        if (!added.problem) return pippin_fail_nomem(err);
     }
     pippin_buffer_add(&chat->variants, &added, sizeof added);
-    return pippin_buffer_status(&chat->variants, l->err);
+    return pippin_buffer_status(&chat->variants, err);
 }
 
-static pippin_status load_template_file(const loader *l, const char *name, const char *file) {
-    const char *path = name && file ? pippin_arena_format(&l->chat->arena, "%s/%s", l->folder, file) : NULL;
+static pippin_status found(loader *l, const char *name, const char *file, const char *source, size_t size) {
+    l->count++;
+    return l->visit(l->context, name, file, source, size, l->err);
+}
+
+static pippin_status load_template_file(loader *l, const char *name, const char *file) {
+    const char *path = name && file ? pippin_arena_format(l->arena, "%s/%s", l->folder, file) : NULL;
     if (!path) return pippin_fail_nomem(l->err);
     if (!pippin_is_file(path)) return PIPPIN_OK;
     pippin_buffer source = {0};
     pippin_status status = pippin_read_text_file(path, &source, l->err);
     if (status == PIPPIN_OK && !source.size)
         status = pippin_fail(l->err, PIPPIN_ERR_FORMAT, "%s: the file is empty", path);
-    if (status == PIPPIN_OK) status = compile(l, name, file, source.data, source.size);
+    if (status == PIPPIN_OK) status = found(l, name, file, source.data, source.size);
     pippin_buffer_free(&source);
     return status;
 }
 
-static pippin_status load_template_folder(const loader *l, const char *name) {
+static pippin_status load_template_folder(loader *l, const char *name) {
     static const char extension[] = ".jinja";
-    pippin_arena *arena = &l->chat->arena;
+    pippin_arena *arena = l->arena;
     const char *path = pippin_arena_format(arena, "%s/%s", l->folder, name), **files;
     if (!path) return pippin_fail_nomem(l->err);
     size_t count = 0;
@@ -71,15 +81,15 @@ static pippin_status load_template_folder(const loader *l, const char *name) {
     return PIPPIN_OK;
 }
 
-static pippin_status load_named(const loader *l, const char *file, const char *name, const pippin_json *source) {
+static pippin_status load_named(loader *l, const char *file, const char *name, const pippin_json *source) {
     if (!name || !pippin_json_string(source))
         return pippin_fail(l->err, PIPPIN_ERR_FORMAT,
                            "%s/%s: chat_template must be a string, or a list of objects with a name and a template",
                            l->folder, file);
-    return source->count ? compile(l, name, file, source->text, source->count) : PIPPIN_OK;
+    return source->count ? found(l, name, file, source->text, source->count) : PIPPIN_OK;
 }
 
-static pippin_status load_from_config(const loader *l, const char *file, const pippin_json *config) {
+static pippin_status load_from_config(loader *l, const char *file, const pippin_json *config) {
     const pippin_json *entry = pippin_json_get(config, "chat_template");
     if (!pippin_json_is_set(entry)) return PIPPIN_OK;
     if (entry->kind != PIPPIN_JSON_ARRAY && entry->kind != PIPPIN_JSON_OBJECT)
@@ -90,6 +100,20 @@ static pippin_status load_from_config(const loader *l, const char *file, const p
             keyed ? entry->members[i].key : pippin_json_string(pippin_json_get(&entry->items[i], "name"));
         PIPPIN_TRY(load_named(l, file, name,
                               keyed ? &entry->members[i].value : pippin_json_get(&entry->items[i], "template")));
+    }
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_chat_templates_visit(pippin_arena *arena, const char *folder, pippin_template_visitor *visit,
+                                          void *context, pippin_error *err) {
+    static const char *const configs[] = {"tokenizer_config.json", "chat_template.json"};
+    loader l = {.arena = arena, .folder = folder, .visit = visit, .context = context, .err = err};
+    PIPPIN_TRY(load_template_file(&l, "default", "chat_template.jinja"));
+    PIPPIN_TRY(load_template_folder(&l, "additional_chat_templates"));
+    for (size_t i = 0; i < PIPPIN_COUNT(configs) && !l.count; i++) {
+        const pippin_json *config;
+        PIPPIN_TRY(pippin_side_file_read(arena, folder, configs[i], &config, err));
+        PIPPIN_TRY(load_from_config(&l, configs[i], config));
     }
     return PIPPIN_OK;
 }
@@ -109,26 +133,19 @@ static void add_tokens(pippin_chat_template *chat, const pippin_json *config) {
     }
 }
 
-static pippin_status load(const loader *l) {
-    pippin_chat_template *chat = l->chat;
+static pippin_status load(pippin_chat_template *chat, const char *folder, pippin_error *err) {
+    chat->folder = folder;
     pippin_side_files files;
-    PIPPIN_TRY(pippin_side_files_read(&chat->arena, l->folder, &files, l->err));
+    PIPPIN_TRY(pippin_side_files_read(&chat->arena, folder, &files, err));
     add_tokens(chat, files.config);
     add_tokens(chat, files.special_tokens);
     add_tokens(chat, pippin_json_get(files.config, "extra_special_tokens"));
     add_tokens(chat, pippin_json_get(files.config, "model_specific_special_tokens"));
-    PIPPIN_TRY(load_template_file(l, "default", "chat_template.jinja"));
-    PIPPIN_TRY(load_template_folder(l, "additional_chat_templates"));
-    if (!chat->variants.size) PIPPIN_TRY(load_from_config(l, "tokenizer_config.json", files.config));
-    if (!chat->variants.size) {
-        const pippin_json *older;
-        PIPPIN_TRY(pippin_side_file_read(&chat->arena, l->folder, "chat_template.json", &older, l->err));
-        PIPPIN_TRY(load_from_config(l, "chat_template.json", older));
-    }
-    if (chat->tokens.failed || chat->literals.failed) return pippin_fail_nomem(l->err);
+    PIPPIN_TRY(pippin_chat_templates_visit(&chat->arena, folder, compile, chat, err));
+    if (chat->tokens.failed || chat->literals.failed) return pippin_fail_nomem(err);
     if (chat->variants.size) return PIPPIN_OK;
-    return pippin_fail(l->err, PIPPIN_ERR_UNSUPPORTED,
-                       "%s: no chat template in chat_template.jinja or tokenizer_config.json", l->folder);
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                       "%s: no chat template in chat_template.jinja or tokenizer_config.json", folder);
 }
 
 pippin_status pippin_chat_template_open(const char *folder, pippin_chat_template **out, pippin_error *err) {
@@ -136,7 +153,7 @@ pippin_status pippin_chat_template_open(const char *folder, pippin_chat_template
     if (!pippin_is_folder(folder)) return pippin_fail(err, PIPPIN_ERR_IO, "%s: no such folder", folder);
     pippin_chat_template *chat = calloc(1, sizeof *chat);
     if (!chat) return pippin_fail_nomem(err);
-    pippin_status status = load(&(loader){.chat = chat, .folder = folder, .err = err});
+    pippin_status status = load(chat, folder, err);
     if (status == PIPPIN_OK)
         *out = chat;
     else

@@ -3,20 +3,8 @@
 #define PIPPIN_TEXT_TOKENIZER_H
 
 #include "base/buffer.h"
+#include "base/text_range.h"
 #include "pippin/tokenizer.h"
-
-/* Who wrote a part of a prompt, which decides what it may spell. A mark is an added token that gives a prompt its
- * structure without being flagged special, as <think> and <tool_call> do. */
-typedef enum {
-    PIPPIN_FROM_TEMPLATE, /* Any token. */
-    PIPPIN_FROM_AUTHOR,   /* A system prompt or the model's own words: marks, but no special token. */
-    PIPPIN_FROM_STRANGER  /* A user, a tool or a document: neither. */
-} pippin_text_origin;
-
-typedef struct {
-    size_t begin, end; /* Byte offsets; `end` is exclusive. */
-    pippin_text_origin origin;
-} pippin_text_range;
 
 typedef struct {
     unsigned flags; /* PIPPIN_ENCODE_* */

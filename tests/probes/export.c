@@ -5,6 +5,7 @@
 
 #include "backends/cpu/cpu.h"
 #include "export/export.h"
+#include "export/plain.h"
 #include "ops/composites.h"
 #include "runtime/runtime.h"
 
@@ -44,7 +45,8 @@ static pippin_status export_functions(char **argv, pippin_graph **graph, pippin_
     (*graph)->specification = 9;
     (*graph)->default_function = 1;
     PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 2, PIPPIN_MATH_EXACT, engine, err));
-    pippin_export_options options = {pippin_engine_compute(*engine),
+    pippin_export_options options = {.compute = pippin_engine_compute(*engine),
+                                     .lower = pippin_make_plain,
                                      .palette_bits = (unsigned)strtoul(argv[3], NULL, 10)};
     return pippin_export_package(*graph, argv[2], &options, &(pippin_export_result){0}, err);
 }

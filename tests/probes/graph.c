@@ -8,7 +8,7 @@ int main(int argc, char **argv) {
     if (argc != 2) return 2;
     pippin_error err;
     pippin_graph *graph;
-    pippin_status status = pippin_package_read(argv[1], &graph, &err);
+    pippin_status status = pippin_package_read_with(pippin_package_read_into, argv[1], &graph, &err);
     pippin_buffer text = {0};
     for (size_t i = 0; status == PIPPIN_OK && i < graph->function_count; i++) {
         pippin_print_function(&text, &graph->functions[i]);

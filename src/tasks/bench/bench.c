@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "drafters/speculator.h"
-#include "model/model.h"
+#include "model/divergence.h"
 #include "tasks/bench/profile.h"
 
 enum { BLOCK_ROWS = 8, BLOCKS_PER_REPEAT = 5, WARMUP_PROMPT = 32, WARMUP_STEPS = 4, MAX_REPEATS = 10000 };
@@ -32,7 +32,7 @@ typedef struct {
 
 static pippin_status feed(bench *work, const int32_t *tokens, size_t count, size_t wanted, int32_t *best,
                           pippin_error *err) {
-    pippin_feed item = {work->sequence, tokens, count, wanted};
+    pippin_feed item = {.sequence = work->sequence, .tokens = tokens, .count = count, .wanted = wanted};
     PIPPIN_TRY(pippin_decoder_feed(&item, 1, err));
     for (size_t row = 0, width = work->decoder->vocab_size; row < wanted; row++) {
         size_t index = work->compute->kernels.vector.argmax(item.logits + row * width, width);
@@ -181,8 +181,7 @@ static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err)
     work->tokens = calloc(count, sizeof *work->tokens);
     work->times = calloc(options->repeats * BLOCKS_PER_REPEAT, sizeof *work->times);
     if (!work->tokens || !work->times) return pippin_fail_nomem(err);
-    for (size_t i = 0; i < count; i++)
-        work->tokens[i] = (int32_t)(pippin_hash(PIPPIN_HASH_START, &i, sizeof i) % work->decoder->vocab_size);
+    for (size_t i = 0; i < count; i++) work->tokens[i] = pippin_arbitrary_id(i, work->decoder->vocab_size);
     return pippin_sequence_create(work->decoder, &work->sequence, err);
 }
 

@@ -3,11 +3,10 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "backends/cpu/cpu.h"
 #include "base/clock.h"
 #include "base/pages.h"
+#include "model/model.h"
 #include "pippin/bench.h"
-#include "runtime/runtime.h"
 
 /* The best trial counts, since a disturbance only ever slows one down. */
 enum { READ_TRIALS = 4, ARITHMETIC_TRIALS = 8, ROUNDS = 1 << 19, TASKS_PER_THREAD = 8 };
@@ -94,7 +93,7 @@ void pippin_limits_put(pippin_json_writer *json, const pippin_compute *compute, 
 pippin_status pippin_bench_limits(int threads, char **json, pippin_error *err) {
     *json = NULL;
     pippin_engine *engine;
-    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, threads, PIPPIN_MATH_FAST, &engine, err));
+    PIPPIN_TRY(pippin_engine_open(threads, PIPPIN_MATH_FAST, &engine, err));
     const pippin_compute *compute = pippin_engine_compute(engine);
     pippin_limits limits;
     pippin_buffer text = {0};

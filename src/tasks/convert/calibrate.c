@@ -1,7 +1,6 @@
 #include "tasks/convert/calibrate.h"
 
 #include "tasks/convert/calibration_text.h"
-#include "tasks/convert/runner.h"
 #include "weights/importance.h"
 
 enum {
@@ -18,7 +17,8 @@ typedef struct {
 
 typedef struct {
     pippin_conversion *conversion;
-    pippin_runner runner;
+    pippin_model *model;
+    pippin_sequence *sequence;
     input *inputs; /* By the value's id. */
     pippin_buffer scratch;
 } calibration;
@@ -42,8 +42,8 @@ static pippin_status observe(void *context, const pippin_op_call *call, double s
 
 static pippin_status find_inputs(calibration *c, pippin_error *err) {
     pippin_arena *arena = &c->conversion->arena;
-    if (!(c->inputs = pippin_arena_new(arena, input, c->runner.graph->value_count))) return pippin_fail_nomem(err);
-    for (const pippin_node *node = c->runner.graph->functions->first; node; node = node->next) {
+    if (!(c->inputs = pippin_arena_new(arena, input, c->model->graph->value_count))) return pippin_fail_nomem(err);
+    for (const pippin_node *node = c->model->graph->functions->first; node; node = node->next) {
         if (!is_linear(node) || input_of(c, node)->first_reader) continue;
         input_of(c, node)->first_reader = node;
         size_t width = (size_t)pippin_node_arg(node, "weight")->type.shape.dims[1];
@@ -53,13 +53,13 @@ static pippin_status find_inputs(calibration *c, pippin_error *err) {
 }
 
 static void for_each_input(calibration *c, void (*change)(pippin_moments *moments)) {
-    for (size_t id = 0; id < c->runner.graph->value_count; id++)
+    for (size_t id = 0; id < c->model->graph->value_count; id++)
         if (c->inputs[id].first_reader) change(&c->inputs[id].moments);
 }
 
 /* Every row's logits are asked for, since only what they need is computed. */
 static pippin_status run_text(calibration *c, const pippin_calibration_text *text, pippin_error *err) {
-    pippin_sequence *sequence = c->runner.sequences[0];
+    pippin_sequence *sequence = c->sequence;
     pippin_frame_observe(pippin_sequence_frame(sequence), observe, c);
     for (size_t done = 0, turns = 0; done < text->count;) {
         size_t position = done % text->length;
@@ -80,11 +80,13 @@ static pippin_status run_text(calibration *c, const pippin_calibration_text *tex
 
 static pippin_status measure(calibration *c, const pippin_calibration_text *text, pippin_map *importance,
                              pippin_error *err) {
-    PIPPIN_TRY(pippin_runner_open(&c->runner, c->conversion));
+    /* Fusion would hide the input of each MLP's last matrix. */
+    PIPPIN_TRY(pippin_calibration_model_open(c->conversion, text->length, PIPPIN_PASSES_UNFUSED, &c->model));
+    PIPPIN_TRY(pippin_sequence_create(&c->model->decoder, &c->sequence, err));
     PIPPIN_TRY(find_inputs(c, err));
     PIPPIN_TRY(run_text(c, text, err));
     for_each_input(c, pippin_moments_finish);
-    for (const pippin_node *node = c->runner.graph->functions->first; node; node = node->next) {
+    for (const pippin_node *node = c->model->graph->functions->first; node; node = node->next) {
         if (!is_linear(node)) continue;
         const char *name = pippin_arena_format(&c->conversion->arena, "%s", pippin_node_arg(node, "weight")->name);
         if (!name || !pippin_map_put(importance, name, strlen(name), &input_of(c, node)->moments.importance))
@@ -105,10 +107,10 @@ pippin_status pippin_calibrate(pippin_conversion *conversion, size_t max_positio
     pippin_json_put_int(&conversion->report, "tokens", (int64_t)text.count);
     pippin_json_end_object(&conversion->report);
 
-    /* Fusion would hide the input of each MLP's last matrix. */
-    calibration c = {conversion, {conversion->options.math, PIPPIN_PASSES_UNFUSED, text.length, 1}};
+    calibration c = {.conversion = conversion};
     pippin_status status = measure(&c, &text, importance, conversion->err);
-    pippin_runner_close(&c.runner);
+    pippin_sequence_destroy(c.sequence);
+    pippin_model_close(c.model);
     pippin_buffer_free(&c.scratch);
     return status;
 }

@@ -3,7 +3,6 @@
 #include "base/encoding.h"
 #include "pippin/tokenizer.h"
 #include "sampling/sampler.h"
-#include "tasks/convert/runner.h"
 
 enum {
     SEED = 20240229,
@@ -19,9 +18,22 @@ typedef struct {
     size_t opening_count;
     pippin_buffer file;
     int32_t *file_tokens;
-    pippin_runner runner;
+    pippin_model *model;
+    pippin_sequence *sequences[BATCH];
     pippin_sampler sampler;
 } author;
+
+pippin_status pippin_calibration_model_open(const pippin_conversion *conversion, size_t context, pippin_passes passes,
+                                            pippin_model **out) {
+    pippin_model_options options = {.size = sizeof options,
+                                    .threads = conversion->options.threads,
+                                    .math = conversion->options.math,
+                                    .context = context};
+    PIPPIN_TRY(pippin_model_open(conversion->source, &options, out, conversion->err));
+    (*out)->passes = passes;
+    pippin_engine_detach((*out)->engine, false);
+    return pippin_model_prepare(*out, conversion->err);
+}
 
 static size_t run_count(const pippin_calibration_text *text) { return pippin_divide_up(text->count, text->length); }
 
@@ -51,14 +63,14 @@ static pippin_status read_file(author *a, pippin_error *err) {
 /* Samples from the model's own distribution, through any stop token. A draw depends on its place in the text alone. */
 static pippin_status write_runs(author *a, size_t first, size_t count, pippin_error *err) {
     const pippin_calibration_text *text = a->text;
-    size_t given = a->opening_count + 1, common = pippin_min(a->runner.decoder.vocab_size, COMMON_TOKENS);
+    size_t given = a->opening_count + 1, common = pippin_min(a->model->decoder.vocab_size, COMMON_TOKENS);
     pippin_feed feeds[BATCH];
     for (size_t i = 0; i < count; i++) {
         size_t run = first + i;
         int32_t *tokens = text->tokens + run * text->length;
         tokens[given - 1] = (int32_t)((pippin_hash(PIPPIN_HASH_START, &run, sizeof run) >> 8) % common);
-        pippin_sequence_rewind(a->runner.sequences[i], 0);
-        feeds[i] = (pippin_feed){a->runner.sequences[i], tokens, given, 1};
+        pippin_sequence_rewind(a->sequences[i], 0);
+        feeds[i] = (pippin_feed){a->sequences[i], tokens, given, 1};
     }
     for (size_t position = given; position < text->length; position++) {
         PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
@@ -77,11 +89,11 @@ static pippin_status write_runs(author *a, size_t first, size_t count, pippin_er
 
 static pippin_status write_text(author *a, pippin_error *err) {
     size_t runs = run_count(a->text);
-    a->runner =
-        (pippin_runner){a->conversion->options.math, PIPPIN_PASSES_ALL, a->text->length, pippin_min(runs, BATCH)};
-    PIPPIN_TRY(pippin_runner_open(&a->runner, a->conversion));
+    PIPPIN_TRY(pippin_calibration_model_open(a->conversion, a->text->length, PIPPIN_PASSES_ALL, &a->model));
+    for (size_t i = 0; i < pippin_min(runs, BATCH); i++)
+        PIPPIN_TRY(pippin_sequence_create(&a->model->decoder, &a->sequences[i], err));
     a->sampler =
-        (pippin_sampler){&pippin_engine_compute(a->runner.engine)->kernels.vector, a->runner.decoder.vocab_size};
+        (pippin_sampler){&pippin_engine_compute(a->model->engine)->kernels.vector, a->model->decoder.vocab_size};
     pippin_generate_options options = {sizeof options,          .temperature = 1, .top_p = 1,
                                        .repetition_penalty = 1, .seeded = true,   .seed = SEED};
     PIPPIN_TRY(pippin_sampler_start(&a->sampler, &options, NULL, 0, err));
@@ -110,7 +122,8 @@ pippin_status pippin_calibration_text_make(pippin_conversion *conversion, pippin
     author a = {conversion, text};
     pippin_status status = make_text(&a, conversion->err);
     pippin_sampler_free(&a.sampler);
-    pippin_runner_close(&a.runner);
+    for (size_t i = 0; i < BATCH; i++) pippin_sequence_destroy(a.sequences[i]);
+    pippin_model_close(a.model);
     pippin_free(a.file_tokens);
     pippin_buffer_free(&a.file);
     pippin_free(a.opening);

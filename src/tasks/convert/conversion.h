@@ -2,7 +2,7 @@
 #ifndef PIPPIN_TASKS_CONVERT_CONVERSION_H
 #define PIPPIN_TASKS_CONVERT_CONVERSION_H
 
-#include "export/export.h"
+#include "export/targets/target.h"
 #include "tasks/convert/companions.h"
 #include "tasks/convert/release.h"
 
@@ -10,6 +10,7 @@ typedef struct {
     const char *source; /* The folder. */
     const char *name;   /* The last part of the output's path: its name in the release. */
     pippin_convert_options options;
+    const pippin_export_target *target;
     pippin_export_options export;
     pippin_release release;
     pippin_json_writer report; /* Inside the top object, between "source" and "files". */
@@ -31,9 +32,8 @@ extern const pippin_source_kind pippin_language_model_source;
 extern const pippin_source_kind pippin_decision_source;
 extern const pippin_source_kind pippin_drafter_source;
 
-/* Puts the source in the graph's metadata, exports it to `path`, which is `name` in the release, and adds "package",
- * "specification", "functions" and "weights" to the report's current object. The graph is used up. */
-pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pippin_graph *graph, const char *name,
-                                              const char *path);
+/* Its context is the conversion. Puts the source in the graph's metadata, exports it, and adds "package",
+ * "specification", "functions" and "weights" to the report's current object. */
+pippin_package_sink pippin_conversion_write_package;
 
 #endif

@@ -1,10 +1,8 @@
 #include <stdlib.h>
 
-#include "backends/cpu/cpu.h"
 #include "base/file.h"
-#include "model/features.h"
 #include "model/locate.h"
-#include "runtime/runtime.h"
+#include "model/model.h"
 #include "tasks/convert/conversion.h"
 
 /* The first that accepts a source converts it. */
@@ -62,10 +60,14 @@ static void put_weights(pippin_json_writer *json, const pippin_export_result *re
     pippin_json_end_object(json);
 }
 
-pippin_status pippin_conversion_write_package(pippin_conversion *conversion, pippin_graph *graph, const char *name,
-                                              const char *path) {
+pippin_status pippin_conversion_write_package(void *context, pippin_graph *graph, const char *part) {
+    pippin_conversion *conversion = context;
     pippin_error *err = conversion->err;
-    if (!put_source_metadata(conversion, graph)) return pippin_fail_nomem(err);
+    const char *name =
+        part ? pippin_arena_format(&conversion->arena, "%s/%s", conversion->name, part) : conversion->name;
+    const char *path =
+        name ? pippin_arena_format(&conversion->arena, "%s/%s", conversion->release.stage.fresh, name) : NULL;
+    if (!path || !put_source_metadata(conversion, graph)) return pippin_fail_nomem(err);
     pippin_export_result result;
     PIPPIN_TRY(pippin_export_package(graph, path, &conversion->export, &result, err));
     uint64_t bytes = 0;
@@ -118,8 +120,9 @@ static pippin_status choose_names(pippin_conversion *conversion, const pippin_so
     conversion->source_name = name_source(conversion);
     const char *name = conversion->name;
     if (!name || !conversion->source_name) return pippin_fail_nomem(conversion->err);
-    if (!kind->bundle && !pippin_ends_with(name, ".mlpackage"))
-        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: a package's name must end in .mlpackage", output);
+    if (!kind->bundle && !pippin_ends_with(name, conversion->target->extension))
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: a package's name must end in %s", output,
+                           conversion->target->extension);
     if (!*name || !strcmp(name, ".") || !strcmp(name, ".."))
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "'%s': the output needs a name of its own", output);
     return PIPPIN_OK;
@@ -134,21 +137,19 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
     if (!given) return pippin_fail_nomem(conversion->err);
     if (pippin_same_file(given, conversion->source))
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is the source itself", given);
-    char *real, *from = NULL, *to = NULL;
-    pippin_status status = pippin_follow_links(given, &real, conversion->err);
-    if (status == PIPPIN_OK) {
-        /* What a killed conversion left is no link of the user's. */
-        const char *chosen = strstr(real, PIPPIN_STAGE_PREFIX) ? given : real;
-        *output = pippin_arena_copy(arena, chosen, strlen(chosen));
-        from = pippin_path_parent(given), to = pippin_path_parent(chosen);
-        if (!*output || !from || !to) status = pippin_fail_nomem(conversion->err);
-    }
+    char *followed;
+    pippin_status status = pippin_follow_links(given, &followed, conversion->err);
+    const char *real = status == PIPPIN_OK ? pippin_arena_copy(arena, followed, strlen(followed)) : NULL;
+    free(followed);
+    PIPPIN_TRY(status);
+    if (!real) return pippin_fail_nomem(conversion->err);
+    *output = strstr(real, PIPPIN_STAGE_PREFIX) ? given : real; /* What a killed conversion left is no user's link. */
+    const char *from = pippin_arena_parent(arena, given), *to = pippin_arena_parent(arena, *output);
+    if (!from || !to) return pippin_fail_nomem(conversion->err);
     /* Whoever opens the link would get the old tokenizer with the new weights. */
-    if (status == PIPPIN_OK && !pippin_same_file(from, to) && pippin_folder_has(from, "tokenizer.json"))
-        status = pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
-                             "%s: is a link to %s, which has another folder's tokenizer; name that path", given, real);
-    free(real), free(from), free(to);
-    return status;
+    if (pippin_same_file(from, to) || !pippin_folder_has(from, "tokenizer.json")) return PIPPIN_OK;
+    return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
+                       "%s: is a link to %s, which has another folder's tokenizer; name that path", given, real);
 }
 
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
@@ -181,10 +182,8 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
                                            .calibration_file = options->calibration_file,
                                            .reads = kind->reads,
                                            .force = options->force};
-    char *folder = pippin_path_parent(output);
-    pippin_status status = folder ? pippin_release_open(&conversion->release, folder, err) : pippin_fail_nomem(err);
-    free(folder);
-    PIPPIN_TRY(status);
+    const char *folder = pippin_arena_parent(&conversion->arena, output);
+    PIPPIN_TRY(folder ? pippin_release_open(&conversion->release, folder, err) : pippin_fail_nomem(err));
 
     pippin_json_writer *json = &conversion->report;
     pippin_json_begin_object(json, NULL);
@@ -202,13 +201,17 @@ pippin_status pippin_convert(const char *source, const char *output, const pippi
                              pippin_error *err) {
     *json = NULL;
     pippin_buffer report = {0};
-    pippin_conversion conversion = {source, .options = PIPPIN_CONVERT_OPTIONS_INIT, .report = {&report, .indent = 2},
+    pippin_conversion conversion = {.source = source,
+                                    .target = pippin_export_targets[0],
+                                    .options = PIPPIN_CONVERT_OPTIONS_INIT,
+                                    .report = {.out = &report, .indent = 2},
                                     .err = err};
     PIPPIN_TRY(pippin_options_merge(&conversion.options, sizeof conversion.options, options, err));
     PIPPIN_TRY(check_options(&conversion.options, err));
     pippin_engine *engine;
-    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
-    conversion.export = (pippin_export_options){pippin_engine_compute(engine),
+    PIPPIN_TRY(pippin_engine_open(conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
+    conversion.export = (pippin_export_options){.compute = pippin_engine_compute(engine),
+                                                .lower = conversion.target->lower,
                                                 .progress = {conversion.options.progress, conversion.options.user}};
     pippin_status status = convert(&conversion, output);
     if (status == PIPPIN_OK) status = pippin_buffer_take(&report, json, err);

@@ -1,11 +1,12 @@
 /* A decision checkpoint to a release like the published ports': one package of several functions, and its settings. */
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "checkpoint/decision.h"
 #include "checkpoint/families/family.h"
+#include "conventions/decision.h"
 #include "pippin/tokenizer.h"
 #include "tasks/convert/loss.h"
+#include "text/side_files.h"
 
 /* Runtimes only compare costs. This rate gives about the milliseconds published for Kai. */
 #define NOMINAL_OPERATIONS_PER_MILLISECOND 1.8e10
@@ -39,23 +40,18 @@ static double count_operations(const pippin_function *function) {
     return total;
 }
 
-static const char *source_file(pippin_conversion *conversion, const char *name) {
-    return pippin_arena_format(&conversion->arena, "%s/%s", conversion->source, name);
-}
-
 /* The tokenizer's pad token, else its EOS, else 0. No result depends on it. */
 static pippin_status find_pad_id(pippin_conversion *conversion, int32_t *out) {
-    const pippin_json *config = NULL;
-    const char *path = source_file(conversion, "tokenizer_config.json");
-    if (!path) return pippin_fail_nomem(conversion->err);
-    if (pippin_is_file(path)) PIPPIN_TRY(pippin_json_read_file(&conversion->arena, path, &config, conversion->err));
+    const pippin_json *config;
+    PIPPIN_TRY(pippin_side_file_read(&conversion->arena, conversion->source, "tokenizer_config.json", &config,
+                                     conversion->err));
     const pippin_json *token = pippin_json_get(config, "pad_token");
     if (!pippin_json_is_set(token)) token = pippin_json_get(config, "eos_token");
-    if (pippin_json_is(token, PIPPIN_JSON_OBJECT)) token = pippin_json_get(token, "content");
+    token = pippin_token_content(token);
 
     pippin_tokenizer *tokenizer;
     PIPPIN_TRY(pippin_tokenizer_open(conversion->source, &tokenizer, conversion->err));
-    int32_t id = pippin_json_string(token) ? pippin_tokenizer_token_id(tokenizer, token->text, token->count) : -1;
+    int32_t id = token ? pippin_tokenizer_token_id(tokenizer, token->text, token->count) : -1;
     pippin_tokenizer_close(tokenizer);
     *out = id < 0 ? 0 : id;
     return PIPPIN_OK;
@@ -67,7 +63,9 @@ static void put_rope(pippin_json_writer *json, const pippin_family *family, cons
     if (!text) return;
     pippin_json_put_string(json, "backbone", family->model.model_type);
     pippin_json_begin_object(json, "rope");
-    pippin_json_put_int(json, "rotary_dim", pippin_features_find(&graph->functions->inputs, "cos")->shape.dims[1]);
+    pippin_json_put_int(
+        json, "rotary_dim",
+        pippin_features_find(&graph->functions->inputs, pippin_segmented_names[PIPPIN_SEGMENTED_COS])->shape.dims[1]);
     pippin_json_put_float(json, "rope_theta", strtod(text, NULL));
     pippin_json_end_object(json);
 }
@@ -97,12 +95,7 @@ static pippin_status add_release_config(pippin_conversion *conversion, const pip
     }
     pippin_json_end_object(&json);
     pippin_buffer_add_byte(&text, '\n');
-    pippin_status status = pippin_buffer_status(&text, conversion->err);
-    if (status == PIPPIN_OK)
-        status = pippin_release_add(&conversion->release, PIPPIN_DECISION_RELEASE_CONFIG, text.data, text.size,
-                                    conversion->err);
-    pippin_buffer_free(&text);
-    return status;
+    return pippin_release_add_text(&conversion->release, PIPPIN_DECISION_RELEASE_CONFIG, &text, conversion->err);
 }
 
 /* Not config.json or the manifest, which point at weights that a release lacks. */
@@ -120,14 +113,14 @@ static pippin_status stage(pippin_conversion *conversion, pippin_graph *graph) {
     PIPPIN_TRY(add_release_config(conversion, &config, graph));
     PIPPIN_TRY(copy_settings(conversion, &config));
     PIPPIN_TRY(pippin_release_check(&conversion->release, conversion->err));
-    return pippin_conversion_write_package(conversion, graph, conversion->name, conversion->release.path);
+    return pippin_conversion_write_package(conversion, graph, NULL);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {
     PIPPIN_TRY(check_options(conversion));
     pippin_quantize asked = conversion->options.quantize;
-    pippin_decision_options options = {asked == PIPPIN_QUANTIZE_NONE ? PIPPIN_QUANTIZE_FP16 : asked, true,
-                                       conversion->options.functions};
+    pippin_decision_options options = {
+        .quantize = asked ? asked : PIPPIN_QUANTIZE_FP16, .fixed = true, .functions = conversion->options.functions};
     pippin_graph *graph;
     PIPPIN_TRY(pippin_decision_read(conversion->source, &options, &graph, conversion->err));
     pippin_status status = stage(conversion, graph);

@@ -46,30 +46,21 @@ static pippin_status choose_weights(const pippin_convert_options *options, pippi
 
 static pippin_status write_component(pippin_conversion *conversion, pippin_graph *graph, const char *folder,
                                      const pippin_component *component, pippin_sha256 *hash) {
-    const char *name = pippin_arena_format(&conversion->arena, "%s/%s", conversion->name, component->artifact);
     const char *path = pippin_arena_format(&conversion->arena, "%s/%s", folder, component->artifact);
-    if (!name || !path) return pippin_fail_nomem(conversion->err);
+    if (!path) return pippin_fail_nomem(conversion->err);
     pippin_json_begin_object(&conversion->report, NULL);
     pippin_json_put_string(&conversion->report, "name", component->name);
-    PIPPIN_TRY(pippin_conversion_write_package(conversion, graph, name, path));
+    PIPPIN_TRY(pippin_conversion_write_package(conversion, graph, component->artifact));
     pippin_json_end_object(&conversion->report);
     return pippin_package_hash(path, hash, conversion->err);
 }
 
-static pippin_status write_manifest(pippin_conversion *conversion, const char *folder,
-                                    const pippin_bundle_description *bundle) {
-    pippin_error *err = conversion->err;
-    const char *path = pippin_arena_format(&conversion->arena, "%s/%s", folder, PIPPIN_BUNDLE_MANIFEST);
-    if (!path || !bundle->target) return pippin_fail_nomem(err);
+static pippin_status write_manifest(pippin_conversion *conversion, const pippin_bundle_description *bundle) {
+    const char *name = pippin_arena_format(&conversion->arena, "%s/%s", conversion->name, PIPPIN_BUNDLE_MANIFEST);
+    if (!name || !bundle->target) return pippin_fail_nomem(conversion->err);
     pippin_buffer text = {0};
-    pippin_file_record record;
     pippin_bundle_write_manifest(bundle, &text);
-    pippin_status status = pippin_buffer_status(&text, err);
-    if (status == PIPPIN_OK) status = pippin_output_save(path, text.data, text.size, &record, err);
-    pippin_buffer_free(&text);
-    PIPPIN_TRY(status);
-    record.path = PIPPIN_BUNDLE_MANIFEST;
-    return pippin_release_list(&conversion->release, conversion->name, record, err);
+    return pippin_release_add_text(&conversion->release, name, &text, conversion->err);
 }
 
 /* `source` holds all components at once, which has shown that every tensor is there and is used. */
@@ -78,8 +69,10 @@ static pippin_status write_bundle(pippin_conversion *conversion, const pippin_co
     const pippin_drafter_config *config = &source->config;
     pippin_sha256 hashes[PIPPIN_BUNDLE_MAX_COMPONENTS];
     pippin_bundle_description bundle = {
-        pippin_arena_format(&conversion->arena, "the target of %s", conversion->source_name),
-        .outline = &config->outline, .rope_theta = config->model.rope.theta, .hashes = hashes,
+        .target = pippin_arena_format(&conversion->arena, "the target of %s", conversion->source_name),
+        .outline = &config->outline,
+        .rope_theta = config->model.rope.theta,
+        .hashes = hashes,
         .source_config = source->config_json};
     pippin_quantize quantize;
     PIPPIN_TRY(choose_layout(&conversion->options, &bundle.layout, err));
@@ -88,7 +81,6 @@ static pippin_status write_bundle(pippin_conversion *conversion, const pippin_co
 
     const char *folder = conversion->release.path;
     PIPPIN_TRY(pippin_release_check(&conversion->release, err));
-    PIPPIN_TRY(pippin_make_folders(folder, err));
     pippin_json_put_string(&conversion->report, "bundle", conversion->name);
     pippin_json_begin_array(&conversion->report, "components");
     for (size_t i = 0; i < source->count; i++) {
@@ -99,7 +91,7 @@ static pippin_status write_bundle(pippin_conversion *conversion, const pippin_co
         PIPPIN_TRY(status);
     }
     pippin_json_end_array(&conversion->report);
-    return write_manifest(conversion, folder, &bundle);
+    return write_manifest(conversion, &bundle);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {

@@ -7,14 +7,13 @@
 #include "tasks/convert/calibrate.h"
 #include "tasks/convert/loss.h"
 
-enum { DEFAULT_CONTEXT = 2048 };
-
 static const char *const FORMAT_NAMES[] = {[PIPPIN_QUANTIZE_FP16] = "fp16", "int8", "int4", "lut4"};
 
 typedef struct {
     pippin_conversion *conversion;
     pippin_checkpoint checkpoint;
     pippin_model_config config;
+    const pippin_convention *convention;
     pippin_checkpoint_options shape;
     pippin_graph *graph;
     pippin_map importance;
@@ -43,18 +42,8 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
                            options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
     PIPPIN_TRY(pippin_checkpoint_open(&lm->checkpoint, lm->conversion->source, err));
     PIPPIN_TRY(pippin_checkpoint_model(&lm->checkpoint, &lm->config, err));
-    size_t usual =
-        pippin_min(options->stateless ? PIPPIN_DEFAULT_STATELESS_CONTEXT : DEFAULT_CONTEXT, lm->config.max_positions);
-    size_t context = pippin_min(options->max_context_length ? options->max_context_length : usual, INT32_MAX);
-    size_t query = options->max_query_length     ? options->max_query_length
-                   : lm->config.recurrent_layers ? PIPPIN_DEFAULT_HYBRID_BLOCK
-                                                 : PIPPIN_DEFAULT_QUERY_LENGTH;
-    lm->shape = (pippin_checkpoint_options){.quantize = format,
-                                            .context = (int32_t)context,
-                                            .max_query_length =
-                                                (int32_t)(options->stateless ? context : pippin_min(query, context)),
-                                            .stateless = options->stateless,
-                                            .fixed = true};
+    lm->shape.quantize = format;
+    lm->convention = lm->conversion->target->plan(&lm->config, options, &lm->shape);
     return PIPPIN_OK;
 }
 
@@ -97,21 +86,11 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
         {"pippin.calibration", options->calibrate_self     ? "self"
                                : options->calibration_file ? "file"
                                                            : "none"},
-        {"pippin.convention", options->stateless            ? "stateless"
-                              : lm->config.recurrent_layers ? "hybrid"
-                                                            : "stateful"},
+        {"pippin.convention", lm->convention->name},
         {"pippin.max_context_length", pippin_arena_format(arena, "%d", lm->shape.context)},
         {"pippin.max_query_length", pippin_arena_format(arena, "%d", lm->shape.max_query_length)},
         {"pippin.stop_ids", list_stop_ids(arena, &stops)},
-        {"pippin.contract",
-         options->stateless ? "Pass the whole prefix, padded on the right. attention_mask is 1 for a token and 0 for "
-                              "padding; cache_position counts from 0."
-         : lm->config.recurrent_layers
-             ? "Pad inputIds on the right to the function's Q; valid_length counts its real tokens. causalMask is [1, "
-               "1, Q, E], where E is Q plus the real tokens before. Row r is 0 up to column E - Q + r and -65504 after "
-               "it. Pass each output new_NAME as the input NAME of the next call, and zeros at first."
-             : "causalMask is [1, 1, Q, E], where E counts all tokens so far. Row r is 0 up to column "
-               "E - Q + r and -65504 after it. A new conversation takes a new state."}};
+        {"pippin.contract", lm->convention->contract}};
     for (size_t i = 0; i < PIPPIN_COUNT(entries); i++)
         if (!entries[i][1] || !pippin_graph_set_metadata(lm->graph, entries[i][0], entries[i][1]))
             return pippin_fail_nomem(err);
@@ -140,7 +119,7 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
     } else {
         pippin_json_put_null(&conversion->report, "calibration");
     }
-    return pippin_conversion_write_package(conversion, lm->graph, conversion->name, conversion->release.path);
+    return conversion->target->partition(lm->graph, pippin_conversion_write_package, conversion);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {

@@ -1,7 +1,5 @@
 #include "tasks/convert/release.h"
 
-#include <stdlib.h>
-
 #include "base/file.h"
 #include "tasks/convert/changes.h"
 #include "tasks/convert/companions.h"
@@ -49,26 +47,28 @@ pippin_status pippin_release_list(pippin_release *release, const char *name, pip
 static pippin_status save(pippin_release *release, const char *name, const void *data, size_t size,
                           pippin_file_record *record, pippin_error *err) {
     const char *path = pippin_arena_format(&release->stage.arena, "%s/%s", release->stage.fresh, name);
-    char *parent = path ? pippin_path_parent(path) : NULL;
-    if (!parent) return pippin_fail_nomem(err);
-    pippin_status status = pippin_make_folders(parent, err);
-    free(parent);
-    PIPPIN_TRY(status);
+    PIPPIN_TRY(path ? pippin_make_parent(path, err) : pippin_fail_nomem(err));
     return pippin_output_save(path, data, size, record, err);
 }
 
-pippin_status pippin_release_add(pippin_release *release, const char *name, const void *data, size_t size,
-                                 pippin_error *err) {
+static pippin_status add(pippin_release *release, const char *name, const void *data, size_t size, pippin_error *err) {
     pippin_file_record record;
     PIPPIN_TRY(save(release, name, data, size, &record, err));
     record.path = pippin_arena_copy(&release->stage.arena, name, strlen(name));
     return list_file(release, record, err);
 }
 
+pippin_status pippin_release_add_text(pippin_release *release, const char *name, pippin_buffer *text,
+                                      pippin_error *err) {
+    pippin_status status = text->failed ? pippin_fail_nomem(err) : add(release, name, text->data, text->size, err);
+    pippin_buffer_free(text);
+    return status;
+}
+
 pippin_status pippin_release_copy(pippin_release *release, const char *name, const char *from, pippin_error *err) {
     pippin_bytes content;
     PIPPIN_TRY(pippin_map_file(from, &content, err));
-    pippin_status status = pippin_release_add(release, name, content.data, content.size, err);
+    pippin_status status = add(release, name, content.data, content.size, err);
     pippin_unmap_file(&content);
     return status;
 }

@@ -28,9 +28,9 @@ void pippin_release_close(pippin_release *release);
 /* Lists a file that the caller wrote inside the staged folder `name`. */
 pippin_status pippin_release_list(pippin_release *release, const char *name, pippin_file_record inner,
                                   pippin_error *err);
-/* Further companions. */
-pippin_status pippin_release_add(pippin_release *release, const char *name, const void *data, size_t size,
-                                 pippin_error *err);
+/* Further files. The first frees `text` whatever the result. */
+pippin_status pippin_release_add_text(pippin_release *release, const char *name, pippin_buffer *text,
+                                      pippin_error *err);
 pippin_status pippin_release_copy(pippin_release *release, const char *name, const char *from, pippin_error *err);
 /* With the companions staged: refuses now what would be refused after the work of making the package. */
 pippin_status pippin_release_check(pippin_release *release, pippin_error *err);

@@ -1,14 +1,15 @@
 /* Kai's layout: the prefix, the remainders back to back, then padding. Positions restart after the prefix, and the mask
  * shows each token the prefix and its own question only. A hybrid checkpoint takes the same, and is also told
  * where the prefix ends, since its recurrent layers branch there. */
+#include "conventions/decision.h"
 #include "tasks/decide/layout.h"
 
 #define BLOCKED (-1e4f)
 
 static bool bind_inputs(const pippin_function *function, size_t count, pippin_capacity *out) {
-    const pippin_feature *ids = pippin_features_find(&function->inputs, "input_ids");
-    const pippin_feature *positions = pippin_features_find(&function->inputs, "position_ids");
-    const pippin_feature *mask = pippin_features_find(&function->inputs, "mask");
+    const pippin_feature *ids = pippin_features_find(&function->inputs, PIPPIN_MASKED_TOKENS);
+    const pippin_feature *positions = pippin_features_find(&function->inputs, PIPPIN_MASKED_POSITIONS);
+    const pippin_feature *mask = pippin_features_find(&function->inputs, PIPPIN_MASKED_MASK);
     if (function->inputs.count != count || !ids || !positions || !mask || !pippin_dtype_is_int(ids->dtype) ||
         !pippin_dtype_is_int(positions->dtype) || !pippin_dtype_is_float(mask->dtype) || ids->upper.rank != 2)
         return false;
@@ -23,7 +24,7 @@ static bool bind_inputs(const pippin_function *function, size_t count, pippin_ca
 static bool bind(const pippin_function *function, pippin_capacity *out) { return bind_inputs(function, 5, out); }
 
 static bool bind_branched(const pippin_function *function, pippin_capacity *out) {
-    const pippin_feature *prefix = pippin_features_find(&function->inputs, "prefix_length");
+    const pippin_feature *prefix = pippin_features_find(&function->inputs, PIPPIN_MASKED_PREFIX_LENGTH);
     return prefix && pippin_dtype_is_int(prefix->dtype) && bind_inputs(function, 6, out);
 }
 
@@ -59,11 +60,11 @@ static pippin_status fill(const pippin_packed_call *call, const pippin_group *gr
     int64_t size = (int64_t)length;
     int32_t *prefix = positions + length + length * length;
     *prefix = (int32_t)group->prefix;
-    if (pippin_features_find(&call->function->inputs, "prefix_length"))
-        PIPPIN_TRY(pippin_packed_set_input(call, "prefix_length", PIPPIN_SHAPE(1), prefix, err));
-    PIPPIN_TRY(pippin_packed_set_input(call, "input_ids", PIPPIN_SHAPE(1, size), ids, err));
-    PIPPIN_TRY(pippin_packed_set_input(call, "position_ids", PIPPIN_SHAPE(1, size), positions, err));
-    return pippin_packed_set_input(call, "mask", PIPPIN_SHAPE(1, 1, size, size), mask, err);
+    if (pippin_features_find(&call->function->inputs, PIPPIN_MASKED_PREFIX_LENGTH))
+        PIPPIN_TRY(pippin_packed_set_input(call, PIPPIN_MASKED_PREFIX_LENGTH, PIPPIN_SHAPE(1), prefix, err));
+    PIPPIN_TRY(pippin_packed_set_input(call, PIPPIN_MASKED_TOKENS, PIPPIN_SHAPE(1, size), ids, err));
+    PIPPIN_TRY(pippin_packed_set_input(call, PIPPIN_MASKED_POSITIONS, PIPPIN_SHAPE(1, size), positions, err));
+    return pippin_packed_set_input(call, PIPPIN_MASKED_MASK, PIPPIN_SHAPE(1, 1, size, size), mask, err);
 }
 
 const pippin_packed_layout pippin_masked_layout = {bind, fill}, pippin_branched_layout = {bind_branched, fill};

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "checkpoint/decision.h"
+#include "conventions/decision.h"
 #include "tasks/decide/backend.h"
 #include "tasks/decide/layout.h"
 #include "tasks/decide/prompt.h"
@@ -34,9 +35,10 @@ static bool is_index_list(const pippin_feature *feature) {
 }
 
 static bool bind(const pippin_function *function, entry *out, pippin_capacity *capacity) {
-    const pippin_feature *candidates = pippin_features_find(&function->inputs, "cand_idx");
-    const pippin_feature *logits = pippin_features_find(&function->outputs, "logits");
-    if (!is_index_list(candidates) || !is_index_list(pippin_features_find(&function->inputs, "query_idx")) || !logits ||
+    const pippin_feature *candidates = pippin_features_find(&function->inputs, PIPPIN_DECISION_CANDIDATES);
+    const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
+    if (!is_index_list(candidates) ||
+        !is_index_list(pippin_features_find(&function->inputs, PIPPIN_DECISION_QUERIES)) || !logits ||
         !pippin_dtype_is_float(logits->dtype) || function->states.count)
         return false;
     *out = (entry){function, .logits = (size_t)(logits - function->outputs.items),
@@ -122,8 +124,9 @@ static pippin_status set_slots(packed *self, const pippin_packed_call *call, con
         row += own;
     }
     for (; slot < slots; slot++) self->candidates[slot] = self->queries[slot] = 0;
-    PIPPIN_TRY(pippin_packed_set_input(call, "cand_idx", PIPPIN_SHAPE((int64_t)slots), self->candidates, err));
-    return pippin_packed_set_input(call, "query_idx", PIPPIN_SHAPE((int64_t)slots), self->queries, err);
+    PIPPIN_TRY(
+        pippin_packed_set_input(call, PIPPIN_DECISION_CANDIDATES, PIPPIN_SHAPE((int64_t)slots), self->candidates, err));
+    return pippin_packed_set_input(call, PIPPIN_DECISION_QUERIES, PIPPIN_SHAPE((int64_t)slots), self->queries, err);
 }
 
 static pippin_status score_group(packed *self, size_t index, const pippin_group *group, pippin_error *err) {

@@ -1,7 +1,6 @@
 /* A model's report. It works on its own copy of the graph, so it shows the same whether or not the model has run. */
 #include <stdlib.h>
 
-#include "backends/cpu/cpu.h"
 #include "model/model.h"
 #include "tasks/inspect/weights.h"
 
@@ -109,8 +108,7 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
     pippin_features_put(json, "outputs", &function->outputs);
     PIPPIN_TRY(put_op_counts(json, "ops_before", function, err));
     pippin_program *program; /* Only for the passes and the compiler's checks. */
-    PIPPIN_TRY(
-        pippin_program_compile(work->engine, work->graph, function, pippin_model_passes(work->model), &program, err));
+    PIPPIN_TRY(pippin_program_compile(work->engine, work->graph, function, work->model->passes, &program, err));
     pippin_program_destroy(program);
     PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));
     put_unfused(json, function);
@@ -121,7 +119,7 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
 static pippin_status put_model(inspection *work, pippin_error *err) {
     const pippin_model_info *info = &work->model->info;
     PIPPIN_TRY(pippin_model_read_graph(work->model, &work->graph, err));
-    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 1, work->model->options.math, &work->engine, err));
+    PIPPIN_TRY(pippin_engine_open(1, work->model->options.math, &work->engine, err));
     pippin_graph *graph = work->graph;
     pippin_json_writer *json = &work->json;
     pippin_json_begin_object(json, NULL);

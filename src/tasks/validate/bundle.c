@@ -1,22 +1,17 @@
 /* A package as a component of a drafter's bundle: the manifest lists it, with its hash, and the bundle can be bound. */
-#include <stdlib.h>
 
 #include "base/file.h"
 #include "drafters/components.h"
 #include "tasks/validate/validation.h"
 
 bool pippin_validation_in_bundle(const pippin_validation *v) {
-    char *folder = pippin_path_parent(v->path);
-    bool inside = folder && pippin_holds_bundle(folder);
-    free(folder);
-    return inside;
+    const char *folder = pippin_arena_parent(v->arena, v->path);
+    return folder && pippin_holds_bundle(folder);
 }
 
 static pippin_status read_manifest(pippin_validation *v, pippin_bundle *bundle, pippin_error *err) {
-    char *folder = pippin_path_parent(v->path);
-    pippin_status status = folder ? pippin_bundle_read(v->arena, folder, bundle, err) : pippin_fail_nomem(err);
-    free(folder);
-    return status;
+    const char *folder = pippin_arena_parent(v->arena, v->path);
+    return folder ? pippin_bundle_read(v->arena, folder, bundle, err) : pippin_fail_nomem(err);
 }
 
 static const char *last_part(const char *path) { return strrchr(path, '/') + 1; }

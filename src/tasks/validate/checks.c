@@ -7,7 +7,7 @@
 #include "pippin/decide.h"
 #include "tasks/validate/validation.h"
 
-enum { MAX_FAULTS_SHOWN = 24, MAX_REMARK = 2048 };
+enum { MAX_REMARK = 2048 };
 
 enum {
     NEEDS_GRAPH = 1 << 0, /* `model` and `graph`. */
@@ -45,36 +45,15 @@ const char *pippin_validate_check_name(size_t index) {
     return index < PIPPIN_COUNT(checks) ? checks[index].name : NULL;
 }
 
-static void remark(pippin_buffer *to, const char *format, va_list arguments) {
+void pippin_check_remark(pippin_buffer *to, const char *format, ...) {
     char text[MAX_REMARK];
+    va_list arguments;
+    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
     for (char *at = text; *at; at++) /* Names come from strangers' files, and a detail is one line for a terminal. */
         if ((unsigned char)*at < ' ' || *at == 0x7f) *at = ' ';
     pippin_buffer_format(to, "%s%s", to->size ? "; " : "", text);
-}
-
-void pippin_check_fault(pippin_validation *v, const char *format, ...) {
-    if (v->fault_count++ >= MAX_FAULTS_SHOWN) return;
-    va_list arguments;
-    va_start(arguments, format);
-    remark(&v->faults, format, arguments);
-    va_end(arguments);
-}
-
-void pippin_check_note(pippin_validation *v, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    remark(&v->notes, format, arguments);
-    va_end(arguments);
-}
-
-pippin_status pippin_check_skip(pippin_validation *v, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    remark(&v->notes, format, arguments);
-    va_end(arguments);
-    v->skipped = true;
-    return PIPPIN_OK;
 }
 
 pippin_status pippin_check_tick(const pippin_validation *v, pippin_error *err) {
@@ -91,7 +70,8 @@ bool pippin_validation_wants(const pippin_validate_options *options, const char 
 
 pippin_status pippin_validation_open(const pippin_validation *v, pippin_math math, pippin_model **out,
                                      pippin_error *err) {
-    pippin_model_options options = {sizeof options, v->options->threads, math, .tokenizer = v->options->tokenizer};
+    pippin_model_options options = {
+        .size = sizeof options, .threads = v->options->threads, .math = math, .tokenizer = v->options->tokenizer};
     PIPPIN_TRY(pippin_model_open(v->path, &options, out, err));
     if ((*out)->info.tokenizer_folder) return PIPPIN_OK;
     if (pippin_folder_has(v->release->folder, "tokenizer.json"))
@@ -111,7 +91,7 @@ typedef struct {
 } standing;
 
 static pippin_status load(pippin_validation *v, pippin_error *err) {
-    PIPPIN_TRY(pippin_package_read(v->path, &v->graph, err));
+    PIPPIN_TRY(pippin_package_read_with(pippin_package_read_into, v->path, &v->graph, err));
     return pippin_validation_open(v, v->options->math, &v->model, err);
 }
 
@@ -134,8 +114,8 @@ static pippin_status run_check(pippin_validation *v, size_t index, standing *so_
 }
 
 static pippin_status conclude(pippin_validation *v, pippin_check_result *out, pippin_error *err) {
-    if (v->fault_count > MAX_FAULTS_SHOWN)
-        pippin_buffer_format(&v->faults, "; and %zu more", v->fault_count - MAX_FAULTS_SHOWN);
+    if (v->fault_count > PIPPIN_MAX_FAULTS_SHOWN)
+        pippin_buffer_format(&v->faults, "; and %zu more", v->fault_count - PIPPIN_MAX_FAULTS_SHOWN);
     const char *detail =
         pippin_arena_format(v->arena, "%s%s%s", pippin_buffer_text(&v->faults),
                             v->faults.size && v->notes.size ? "; " : "", pippin_buffer_text(&v->notes));

@@ -1,6 +1,6 @@
-#include "tasks/validate/decisions.h"
-
+/* The checks that run the model, for one with a decision head. */
 #include "pippin/decide.h"
+#include "tasks/validate/validation.h"
 
 #define MAX_FP16_DIFFERENCE 0.05
 #define NO_TOKENIZER "there is no tokenizer to ask questions with (--tokenizer)"

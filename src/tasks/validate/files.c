@@ -5,8 +5,6 @@
 #include "base/file.h"
 #include "tasks/validate/validation.h"
 
-enum { MAX_FOLDER_DEPTH = 8, MAX_PACKAGE_ENTRIES = 1 << 16 };
-
 typedef struct {
     const char *path; /* As it is opened. */
     pippin_file_record record;
@@ -14,29 +12,13 @@ typedef struct {
     char *why; /* A failure's message, until it is moved to the arena. */
 } hashed_file;
 
-static pippin_status list_under(pippin_validation *v, const char *name, int depth, size_t *seen, pippin_buffer *paths,
-                                pippin_error *err) {
-    const char *path = pippin_arena_format(v->arena, "%s/%s", v->release->folder, name), **entries;
-    if (!path) return pippin_fail_nomem(err);
-    if (depth > MAX_FOLDER_DEPTH || ++*seen > MAX_PACKAGE_ENTRIES)
-        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: holds more than %d entries, or %d levels of folders", v->path,
-                           MAX_PACKAGE_ENTRIES, MAX_FOLDER_DEPTH);
-    if (!pippin_is_folder(path)) {
-        if (depth) pippin_buffer_add(paths, &name, sizeof name);
-        return pippin_buffer_status(paths, err);
-    }
-    size_t count;
-    PIPPIN_TRY(pippin_list_folder(v->arena, path, &entries, &count, err));
-    for (size_t i = 0; i < count; i++) {
-        if (!strcmp(entries[i], ".DS_Store")) continue;
-        const char *inner = pippin_arena_format(v->arena, "%s/%s", name, entries[i]);
-        PIPPIN_TRY(inner ? list_under(v, inner, depth + 1, seen, paths, err) : pippin_fail_nomem(err));
-    }
+pippin_status pippin_validation_list_files(pippin_validation *v, const char ***paths, size_t *count,
+                                           pippin_error *err) {
+    size_t all = *count = 0;
+    if (pippin_is_folder(v->path)) PIPPIN_TRY(pippin_list_files(v->arena, v->path, paths, &all, err));
+    for (size_t i = 0; i < all; i++)
+        if (!pippin_ends_with((*paths)[i], "/.DS_Store")) (*paths)[(*count)++] = (*paths)[i];
     return PIPPIN_OK;
-}
-
-pippin_status pippin_validation_list_files(pippin_validation *v, pippin_buffer *paths, pippin_error *err) {
-    return list_under(v, v->name, 0, &(size_t){0}, paths, err);
 }
 
 /* The package's own files, and those that all packages share, such as the tokenizer. */
@@ -109,17 +91,17 @@ static pippin_status compare_list(pippin_validation *v, const pippin_inventory *
         compare_file(v, file);
         compared++;
     }
-    pippin_buffer present = {0};
-    pippin_status status = pippin_validation_list_files(v, &present, err);
-    const char **paths = (void *)present.data;
-    for (size_t i = 0; status == PIPPIN_OK && i < present.size / sizeof *paths; i++)
-        if (!bsearch(paths[i], list->files, list->count, sizeof *list->files, compare_path))
-            pippin_check_fault(v, "%s is not listed", paths[i]);
-    pippin_buffer_free(&present);
+    const char **paths;
+    size_t count;
+    PIPPIN_TRY(pippin_validation_list_files(v, &paths, &count, err));
+    for (size_t i = 0; i < count; i++) {
+        const char *name = paths[i] + strlen(v->path) - strlen(v->name);
+        if (!bsearch(name, list->files, list->count, sizeof *list->files, compare_path))
+            pippin_check_fault(v, "%s is not listed", name);
+    }
     const char *title = list->path + strlen(v->release->folder) + 1;
-    if (status == PIPPIN_OK)
-        pippin_check_note(v, "%zu files %s %s", compared, v->fault_count ? "were compared with" : "match", title);
-    return status;
+    pippin_check_note(v, "%zu files %s %s", compared, v->fault_count ? "were compared with" : "match", title);
+    return PIPPIN_OK;
 }
 
 pippin_status pippin_check_inventory(pippin_validation *v, pippin_error *err) {

@@ -1,8 +1,8 @@
 /* The inputs, states and outputs: against each other, the export report, and the config and tokenizer beside them. */
 #include <inttypes.h>
 
-#include "base/file.h"
 #include "tasks/validate/validation.h"
+#include "text/side_files.h"
 
 static const char *const kind_keys[PIPPIN_FEATURE_KINDS] = {"inputs", "states", "outputs"};
 
@@ -101,10 +101,8 @@ static void check_caches(pippin_validation *v, const pippin_decoder *decoder, co
 }
 
 static pippin_status check_language_model(pippin_validation *v, pippin_error *err) {
-    const pippin_json *config = NULL;
-    const char *path = pippin_arena_format(v->arena, "%s/config.json", v->release->folder);
-    if (!path) return pippin_fail_nomem(err);
-    if (pippin_is_file(path)) PIPPIN_TRY(pippin_json_read_file(v->arena, path, &config, err));
+    const pippin_json *config;
+    PIPPIN_TRY(pippin_side_file_read(v->arena, v->release->folder, "config.json", &config, err));
     if (pippin_json_get(config, "text_config")) config = pippin_json_get(config, "text_config");
     for (size_t i = 0; i < v->graph->function_count; i++) {
         pippin_decoder decoder;

@@ -2,7 +2,6 @@
 #include <inttypes.h>
 #include <sys/stat.h>
 
-#include "backends/cpu/cpu.h"
 #include "formats/schema.h"
 #include "tasks/validate/validation.h"
 
@@ -27,20 +26,16 @@ static void report_size(pippin_validation *v, const char *key, const char *what,
 
 /* That it loads has been found by now. */
 pippin_status pippin_check_package(pippin_validation *v, pippin_error *err) {
-    pippin_buffer list = {0};
-    pippin_status status = pippin_validation_list_files(v, &list, err);
-    const char **names = (void *)list.data;
+    const char **paths;
+    size_t count;
+    PIPPIN_TRY(pippin_validation_list_files(v, &paths, &count, err));
     uint64_t total = 0, weights = 0;
-    for (size_t i = 0; status == PIPPIN_OK && i < list.size / sizeof *names; i++) {
-        const char *path = pippin_arena_format(v->arena, "%s/%s", v->release->folder, names[i]);
+    for (size_t i = 0; i < count; i++) {
         struct stat file;
-        if (!path) status = pippin_fail_nomem(err);
-        if (!path || stat(path, &file)) continue;
+        if (stat(paths[i], &file)) continue;
         total += (uint64_t)file.st_size;
-        if (strstr(names[i] + strlen(v->name), "/weights/")) weights += (uint64_t)file.st_size;
+        if (strstr(paths[i] + strlen(v->path), "/weights/")) weights += (uint64_t)file.st_size;
     }
-    pippin_buffer_free(&list);
-    PIPPIN_TRY(status);
     report_size(v, "package_bytes", "in all", total);
     report_size(v, "weight_bytes", "weights", weights);
     report_size(v, "state_bytes", "state", v->model->info.state_bytes);
@@ -123,7 +118,7 @@ static pippin_status compile_functions(pippin_validation *v, pippin_engine *engi
 
 pippin_status pippin_check_graph(pippin_validation *v, pippin_error *err) {
     pippin_engine *engine;
-    PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 1, PIPPIN_MATH_EXACT, &engine, err));
+    PIPPIN_TRY(pippin_engine_open(1, PIPPIN_MATH_EXACT, &engine, err));
     pippin_status status = compile_functions(v, engine, err);
     pippin_engine_destroy(engine);
     return status;

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "pippin/decide.h"
-#include "tasks/validate/decisions.h"
 #include "tasks/validate/sweep.h"
 
 enum { CACHE_PREFIX = 16, CACHE_BLOCK = 4, CACHE_SINGLES = 4 };
@@ -18,7 +17,7 @@ enum { CACHE_PREFIX = 16, CACHE_BLOCK = 4, CACHE_SINGLES = 4 };
 static bool package_ran(pippin_validation *v, const pippin_sweep *sweep) {
     if (!sweep->lanes[PIPPIN_LANE_PACKAGE].failed) return true;
     if (strcmp(v->check, "logits") != 0 && pippin_validation_wants(v->options, "logits"))
-        pippin_check_skip(v, "the package gives no usable logits");
+        (void)pippin_check_skip(v, "the package gives no usable logits");
     else
         pippin_check_fault(v, "%s", sweep->lanes[PIPPIN_LANE_PACKAGE].why.message);
     return false;
@@ -55,7 +54,8 @@ static pippin_status try_cache(pippin_validation *v, cache_trial *trial, pippin_
     PIPPIN_TRY(pippin_sequence_create(decoder, &trial->whole, err));
     PIPPIN_TRY(pippin_sequence_create(decoder, &trial->stepwise, err));
 
-    pippin_feed whole = {trial->whole, tokens, count, rows}, start = {trial->stepwise, tokens, prefix};
+    pippin_feed whole = {.sequence = trial->whole, .tokens = tokens, .count = count, .wanted = rows};
+    pippin_feed start = {.sequence = trial->stepwise, .tokens = tokens, .count = prefix};
     PIPPIN_TRY(pippin_decoder_feed(&whole, 1, err));
     PIPPIN_TRY(pippin_decoder_feed(&start, 1, err));
     PIPPIN_TRY(pippin_check_tick(v, err));

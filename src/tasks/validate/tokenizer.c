@@ -1,14 +1,11 @@
 /* A release's tokenizer and chat templates against its source's. The other checks give both models the same ids, so
  * they cannot see a prompt go wrong. */
-#include "base/encoding.h"
 #include "base/file.h"
 #include "base/utf8.h"
 #include "model/locate.h"
 #include "pippin/decide.h"
 #include "tasks/validate/validation.h"
-
-#define NAMED_TEMPLATES "additional_chat_templates"
-#define TEMPLATE_SUFFIX ".jinja"
+#include "text/chat.h"
 
 typedef struct {
     const char *name, *text;
@@ -16,6 +13,7 @@ typedef struct {
 
 /* The source or the release. */
 typedef struct {
+    pippin_arena *arena;
     const char *folder;
     pippin_chat *chat;
     pippin_buffer templates; /* Of chat_template. */
@@ -42,60 +40,21 @@ static const char *find_template(const side *s, const char *name) {
     return NULL;
 }
 
-static void add_template(side *s, const char *name, const char *text) {
-    if (name && text)
-        pippin_buffer_add(&s->templates, &(chat_template){.name = name, .text = text}, sizeof(chat_template));
+static pippin_status add_template(void *context, const char *name, const char *file, const char *source, size_t size,
+                                  pippin_error *err) {
+    (void)file;
+    side *s = context;
+    chat_template added = {.name = name, .text = pippin_arena_copy(s->arena, source, size)};
+    pippin_buffer_add(&s->templates, &added, sizeof added);
+    return added.text ? pippin_buffer_status(&s->templates, err) : pippin_fail_nomem(err);
 }
 
-static pippin_status add_file(pippin_arena *arena, side *s, const char *name, const char *path, pippin_error *err) {
-    if (!name || !path) return pippin_fail_nomem(err);
-    if (!pippin_is_file(path)) return PIPPIN_OK;
-    pippin_buffer content = {0};
-    pippin_status status = pippin_read_text_file(path, &content, err);
-    const char *text = pippin_arena_copy(arena, pippin_buffer_text(&content), content.size);
-    pippin_buffer_free(&content);
-    add_template(s, name, text);
-    return status != PIPPIN_OK || text ? status : pippin_fail_nomem(err);
-}
-
-static pippin_status add_from_config(pippin_arena *arena, side *s, const char *file, pippin_error *err) {
-    const char *path = pippin_arena_format(arena, "%s/%s", s->folder, file);
-    if (!path) return pippin_fail_nomem(err);
-    if (template_count(s) || !pippin_is_file(path)) return PIPPIN_OK;
-    const pippin_json *config;
-    PIPPIN_TRY(pippin_json_read_file(arena, path, &config, err));
-    const pippin_json *entry = pippin_json_get(config, "chat_template");
-    add_template(s, "default", pippin_json_string(entry));
-    for (size_t i = 0; pippin_json_is(entry, PIPPIN_JSON_OBJECT) && i < entry->count; i++)
-        add_template(s, entry->members[i].key, pippin_json_string(&entry->members[i].value));
-    for (size_t i = 0; pippin_json_is(entry, PIPPIN_JSON_ARRAY) && i < entry->count; i++)
-        add_template(s, pippin_json_string(pippin_json_get(&entry->items[i], "name")),
-                     pippin_json_string(pippin_json_get(&entry->items[i], "template")));
-    return PIPPIN_OK;
-}
-
-/* All of them, also those that pippin never renders. As in transformers, files of their own come before a config. */
-static pippin_status list_templates(pippin_arena *arena, side *s, pippin_error *err) {
-    PIPPIN_TRY(add_file(arena, s, "default", pippin_arena_format(arena, "%s/chat_template.jinja", s->folder), err));
-    const char *folder = pippin_arena_format(arena, "%s/" NAMED_TEMPLATES, s->folder), **files = NULL;
-    if (!folder) return pippin_fail_nomem(err);
-    size_t count = 0;
-    if (pippin_is_folder(folder)) PIPPIN_TRY(pippin_list_folder(arena, folder, &files, &count, err));
-    for (size_t i = 0; i < count; i++) {
-        if (files[i][0] == '.' || !pippin_ends_with(files[i], TEMPLATE_SUFFIX)) continue;
-        const char *name = pippin_arena_copy(arena, files[i], strlen(files[i]) - strlen(TEMPLATE_SUFFIX));
-        PIPPIN_TRY(add_file(arena, s, name, pippin_arena_format(arena, "%s/%s", folder, files[i]), err));
-    }
-    PIPPIN_TRY(add_from_config(arena, s, "tokenizer_config.json", err));
-    PIPPIN_TRY(add_from_config(arena, s, "chat_template.json", err));
-    return pippin_buffer_status(&s->templates, err);
-}
-
+/* All of them, also those that pippin never renders. */
 static pippin_status compare_templates(comparison *work, pippin_error *err) {
     side *source = &work->source, *own = &work->own;
-    PIPPIN_TRY(list_templates(work->v->arena, source, err));
+    PIPPIN_TRY(pippin_chat_templates_visit(source->arena, source->folder, add_template, source, err));
     if (!template_count(source)) return PIPPIN_OK;
-    PIPPIN_TRY(list_templates(work->v->arena, own, err));
+    PIPPIN_TRY(pippin_chat_templates_visit(own->arena, own->folder, add_template, own, err));
     for (size_t i = 0; i < template_count(source); i++) {
         const chat_template *wanted = template_at(source, i);
         const char *found = find_template(own, wanted->name);
@@ -200,6 +159,8 @@ static void close_side(side *s) {
 
 pippin_status pippin_check_tokenizer(pippin_validation *v, pippin_error *err) {
     comparison work = {.v = v,
+                       .source.arena = v->arena,
+                       .own.arena = v->arena,
                        .source.folder = pippin_locate_companions(v->arena, v->release->source->info.path),
                        .own.folder = pippin_locate_companions(v->arena, v->path)};
     if (!work.source.folder || !work.own.folder) return pippin_fail_nomem(err);

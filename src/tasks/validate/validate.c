@@ -8,7 +8,7 @@
 #include "base/utf8.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
-#include "tasks/validate/reference.h"
+#include "model/reference.h"
 #include "tasks/validate/validation.h"
 
 enum { MAX_PACKAGES = 256, DEFAULT_TOKENS = 2048, DEFAULT_WINDOW = 512, MAX_TOKENS = 1 << 24 };
@@ -130,9 +130,12 @@ static pippin_status find_packages(job *work, const char *path, pippin_error *er
 
 static pippin_status validate_package(pippin_release_validation *release, outcome *package, pippin_error *err) {
     pippin_buffer figures = {0};
-    pippin_validation v = {release, &release->options, &release->arena, package->name, .figures = {.out = &figures}};
-    v.path = pippin_arena_format(v.arena, "%s%s%s", release->folder, pippin_ends_with(release->folder, "/") ? "" : "/",
-                                 v.name);
+    pippin_validation v = {.release = release,
+                           .options = &release->options,
+                           .arena = &release->arena,
+                           .name = package->name,
+                           .figures.out = &figures};
+    v.path = pippin_arena_join(v.arena, release->folder, v.name);
     if (!v.path) return pippin_fail_nomem(err);
     pippin_json_begin_object(&v.figures, NULL);
     pippin_status status = pippin_validation_run(&v, &package->checks, &package->ok, err);
@@ -185,16 +188,13 @@ static void put_report(pippin_json_writer *json, const char *path, const outcome
 
 static pippin_status keep_report(pippin_release_validation *release, const outcome *package, pippin_error *err) {
     const char *name = pippin_report_name(&release->arena, package->name, "validation");
-    char *path = name ? pippin_path_join(release->folder, name) : NULL;
-    char *parent = path ? pippin_path_parent(path) : NULL;
+    const char *path = name ? pippin_arena_join(&release->arena, release->folder, name) : NULL;
     pippin_buffer text = {0};
     put_report(&(pippin_json_writer){&text, .indent = 2}, package->name, package, 1);
     pippin_buffer_add_byte(&text, '\n');
-    pippin_status status = parent && !text.failed ? pippin_make_folders(parent, err) : pippin_fail_nomem(err);
+    pippin_status status = path && !text.failed ? pippin_make_parent(path, err) : pippin_fail_nomem(err);
     if (status == PIPPIN_OK) status = pippin_write_file(path, text.data, text.size, err);
     pippin_buffer_free(&text);
-    free(parent);
-    free(path);
     return status;
 }
 

@@ -41,10 +41,14 @@ typedef struct {
  * PIPPIN_ERR_NOMEM and PIPPIN_ERR_CANCELLED end the validation. */
 typedef pippin_status pippin_check(pippin_validation *v, pippin_error *err);
 
-PIPPIN_PRINTF(2) void pippin_check_fault(pippin_validation *v, const char *format, ...);
-PIPPIN_PRINTF(2) void pippin_check_note(pippin_validation *v, const char *format, ...);
-/* Returns PIPPIN_OK. A check with a fault has failed all the same. */
-PIPPIN_PRINTF(2) pippin_status pippin_check_skip(pippin_validation *v, const char *format, ...);
+enum { PIPPIN_MAX_FAULTS_SHOWN = 24 };
+
+PIPPIN_PRINTF(2) void pippin_check_remark(pippin_buffer *to, const char *format, ...);
+#define pippin_check_note(v, ...) pippin_check_remark(&(v)->notes, __VA_ARGS__)
+#define pippin_check_fault(v, ...)                                                                                     \
+    ((v)->fault_count++ < PIPPIN_MAX_FAULTS_SHOWN ? pippin_check_remark(&(v)->faults, __VA_ARGS__) : (void)0)
+/* Evaluates to PIPPIN_OK. A check with a fault has failed all the same. */
+#define pippin_check_skip(v, ...) (pippin_check_note((v), __VA_ARGS__), (v)->skipped = true, PIPPIN_OK)
 /* Tells the caller that work goes on; PIPPIN_ERR_CANCELLED when it should not. */
 pippin_status pippin_check_tick(const pippin_validation *v, pippin_error *err);
 
@@ -81,12 +85,13 @@ pippin_check pippin_check_weights;                                              
 pippin_check pippin_check_tokenizer;                                                          /* tokenizer.c */
 pippin_check pippin_check_compile;                                                            /* apple.c */
 pippin_check pippin_check_bundle, pippin_check_bundle_hash;                                   /* bundle.c */
+pippin_check pippin_check_decision_logits, pippin_check_decision_fp16, pippin_check_decision_parity; /* decisions.c */
 
 /* bundle.c. Whether the package lies in a drafter's bundle. */
 bool pippin_validation_in_bundle(const pippin_validation *v);
 
-/* files.c. Adds the paths, from the release folder, of the package's files to `paths`, as `const char *`. */
-pippin_status pippin_validation_list_files(pippin_validation *v, pippin_buffer *paths, pippin_error *err);
+/* files.c. The package's files, as they are opened. */
+pippin_status pippin_validation_list_files(pippin_validation *v, const char ***paths, size_t *count, pippin_error *err);
 
 /* package.c. The first releases that run a package; NULL for a specification that is not known. */
 typedef struct {

@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "base/json.h"
-#include "text/tokenizer.h"
+#include "base/text_range.h"
 
 enum {
     PIPPIN_JINJA_MAX_SOURCE = 1 << 20,   /* Bytes of a template. */

@@ -8,13 +8,13 @@ static void any_allocation_may_fail(void **state) {
     pippin_error err;
     pippin_graph *graph;
     allocations_reset(0);
-    assert_ok(pippin_package_read(path, &graph, &err), &err);
+    assert_ok(pippin_package_read_with(pippin_package_read_into, path, &graph, &err), &err);
     pippin_graph_destroy(graph);
     size_t total = allocations_made();
     assert_true(total > 0);
     for (size_t failing = 1; failing <= total; failing++) {
         allocations_reset(failing);
-        pippin_status status = pippin_package_read(path, &graph, &err);
+        pippin_status status = pippin_package_read_with(pippin_package_read_into, path, &graph, &err);
         allocations_reset(0);
         assert_fails(status, &err, "out of memory");
         assert_int_equal(status, PIPPIN_ERR_NOMEM);

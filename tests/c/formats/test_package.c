@@ -35,7 +35,7 @@ static int remove_copy(void **state) {
 static void assert_refused(const char *folder, const char *file, const char *cause) {
     pippin_error err;
     pippin_graph *graph;
-    pippin_status status = pippin_package_read(folder, &graph, &err);
+    pippin_status status = pippin_package_read_with(pippin_package_read_into, folder, &graph, &err);
     assert_fails(status, &err, cause);
     assert_fails(status, &err, file);
     assert_null(graph);
@@ -50,7 +50,7 @@ static void reads_the_description(void **state) {
     pippin_graph *graph;
     assert_true(pippin_is_package(*state));
     assert_false(pippin_is_package(PIPPIN_TEST_DATA));
-    assert_ok(pippin_package_read(TINY "/", &graph, &err), &err);
+    assert_ok(pippin_package_read_with(pippin_package_read_into, TINY "/", &graph, &err), &err);
     assert_int_equal(graph->specification, 9);
     assert_int_equal(graph->function_count, 2);
     assert_string_equal(graph->author, "pippin");
@@ -78,7 +78,7 @@ static void reads_the_description(void **state) {
 static void reads_the_program(void **state) {
     pippin_error err;
     pippin_graph *graph;
-    assert_ok(pippin_package_read(*state, &graph, &err), &err);
+    assert_ok(pippin_package_read_with(pippin_package_read_into, *state, &graph, &err), &err);
     const pippin_function *step = pippin_graph_function(graph, "step");
     pippin_buffer text = {0};
     pippin_print_function(&text, step);
@@ -152,7 +152,7 @@ static void any_changed_byte_gives_a_whole_graph_or_an_error(void **state) {
             *byte = original;
             pippin_error err;
             pippin_graph *graph;
-            pippin_status status = pippin_package_read(*state, &graph, &err);
+            pippin_status status = pippin_package_read_with(pippin_package_read_into, *state, &graph, &err);
             if (status == PIPPIN_OK)
                 walk(graph), accepted++;
             else

@@ -1,7 +1,7 @@
 /* The files of a model. Where a reader allows it they are read from the heap, whose ends the sanitizer knows. */
 #include "base/file.h"
-#include "conventions/plain_package.h"
-#include "conventions/split.h"
+#include "conventions/anemll.h"
+#include "conventions/packages.h"
 #include "formats/blob.h"
 #include "formats/compiled.h"
 #include "formats/description.h"
@@ -116,8 +116,8 @@ static void run_folder(const uint8_t *data, size_t size) {
     fuzz_ok(pippin_compiled_read(graph, fuzz_write("coremldata.bin", data, size), &fuzz_error));
     fuzz_ok(
         pippin_manifest_find_model(&graph->arena, fuzz_write(PIPPIN_MANIFEST_NAME, data, size), &model, &fuzz_error));
-    fuzz_ok(pippin_split_find_parts(&graph->arena, fuzz_write(PIPPIN_SPLIT_META, data, size), &(pippin_split_parts){0},
-                                    &fuzz_error));
+    fuzz_ok(pippin_anemll_find_parts(&graph->arena, fuzz_write(PIPPIN_ANEMLL_META, data, size),
+                                     &(pippin_anemll_parts){0}, &fuzz_error));
     pippin_graph_destroy(graph);
 }
 

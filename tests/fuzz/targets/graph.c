@@ -203,7 +203,9 @@ static void run(const uint8_t *data, size_t size) {
     pippin_bytes input = {data, size}, bytes;
     static pippin_graph *sources[PACKAGE_SLOTS];
     size_t slot = fuzz_pick(&input, PACKAGE_SLOTS);
-    if (!sources[slot]) fuzz_check(pippin_package_read(packages[slot], &sources[slot], &fuzz_error) == PIPPIN_OK);
+    if (!sources[slot])
+        fuzz_check(pippin_package_read_with(pippin_package_read_into, packages[slot], &sources[slot], &fuzz_error) ==
+                   PIPPIN_OK);
     const pippin_graph *source = sources[slot];
     pippin_graph *graph = copy_function(source, &source->functions[fuzz_pick(&input, source->function_count)]);
     pippin_function *function = graph->functions;

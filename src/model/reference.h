@@ -1,6 +1,6 @@
 /* What a package is measured against. */
-#ifndef PIPPIN_TASKS_VALIDATE_REFERENCE_H
-#define PIPPIN_TASKS_VALIDATE_REFERENCE_H
+#ifndef PIPPIN_MODEL_REFERENCE_H
+#define PIPPIN_MODEL_REFERENCE_H
 
 #include "pippin/model.h"
 

@@ -1,4 +1,4 @@
-#include "tasks/validate/reference.h"
+#include "model/reference.h"
 
 #include "checkpoint/language_model.h"
 #include "model/model.h"

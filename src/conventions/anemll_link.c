@@ -1,4 +1,5 @@
-#include "conventions/split.h"
+/* Joins the parts of a model in ANEMLL's layout into one graph. */
+#include "conventions/anemll.h"
 
 #include <stdio.h>
 
@@ -7,7 +8,7 @@
 
 enum { STEP, PREFILL, FUNCTIONS };
 enum { MAX_LINKED_FEATURES = 64, HIDDEN_RANK = 3 };
-static const char *const function_names[FUNCTIONS] = {PIPPIN_SPLIT_STEP, PIPPIN_SPLIT_PREFILL};
+static const char *const function_names[FUNCTIONS] = {PIPPIN_ANEMLL_STEP, PIPPIN_ANEMLL_PREFILL};
 
 /* A linked function so far. */
 typedef struct {
@@ -90,7 +91,7 @@ static pippin_status join_logits(chain *c, const pippin_features *outputs, pippi
                                name);
         pieces[i] = piece->value;
     }
-    pippin_build_output(&c->builder, "logits",
+    pippin_build_output(&c->builder, PIPPIN_LOGITS,
                         outputs->count == 1 ? *pieces : pippin_build_concat(&c->builder, pieces, outputs->count, -1));
     return pippin_builder_status(&c->builder, err);
 }
@@ -115,14 +116,21 @@ static void fix_ids(pippin_function *function) {
     if (!ids || !positions || ids->shape.rank != 2 || positions->shape.rank != 1) return;
     pippin_shape shape = PIPPIN_SHAPE(1, positions->shape.dims[0]);
     if (pippin_shape_compatible(&ids->value->type.shape, &shape))
-        *ids = (pippin_feature){ids->name, ids->value, ids->dtype, shape, shape, shape};
+        *ids = (pippin_feature){.name = ids->name,
+                                .value = ids->value,
+                                .dtype = ids->dtype,
+                                .shape = shape,
+                                .lower = shape,
+                                .upper = shape};
 }
 
 static void keep_node(pippin_builder *builder, pippin_node *node, void *context) {
     (void)builder, (void)node, (void)context;
 }
 
-static pippin_status link_parts(pippin_graph *graph, const pippin_split_parts *parts, pippin_error *err) {
+pippin_status pippin_anemll_link(pippin_graph *graph, const char *folder, pippin_error *err) {
+    pippin_anemll_parts parts;
+    PIPPIN_TRY(pippin_anemll_find_parts(&graph->arena, folder, &parts, err));
     chain chains[FUNCTIONS] = {0};
     for (int i = 0; i < FUNCTIONS; i++) { /* Each needs nodes of its own. The weights are mapped once. */
         pippin_function *function = &chains[i].function;
@@ -131,17 +139,17 @@ static pippin_status link_parts(pippin_graph *graph, const pippin_split_parts *p
         function->inputs.items = pippin_arena_new(&graph->arena, pippin_feature, MAX_LINKED_FEATURES);
         function->states.items = pippin_arena_new(&graph->arena, pippin_feature, MAX_LINKED_FEATURES);
         if (!function->inputs.items || !function->states.items) return pippin_fail_nomem(err);
-        PIPPIN_TRY(pippin_package_read_into(graph, parts->embeddings, err));
-        PIPPIN_TRY(blame(append_part(&chains[i], pippin_graph_function(graph, NULL), err), parts->embeddings, err));
+        PIPPIN_TRY(pippin_package_read_into(graph, parts.embeddings, err));
+        PIPPIN_TRY(blame(append_part(&chains[i], pippin_graph_function(graph, NULL), err), parts.embeddings, err));
     }
-    for (size_t i = 0; i < parts->chunk_count; i++) {
-        PIPPIN_TRY(pippin_package_read_into(graph, parts->chunks[i], err));
-        PIPPIN_TRY(blame(append_chunk(graph, chains, err), parts->chunks[i], err));
+    for (size_t i = 0; i < parts.chunk_count; i++) {
+        PIPPIN_TRY(pippin_package_read_into(graph, parts.chunks[i], err));
+        PIPPIN_TRY(blame(append_chunk(graph, chains, err), parts.chunks[i], err));
     }
-    PIPPIN_TRY(pippin_package_read_into(graph, parts->head, err));
+    PIPPIN_TRY(pippin_package_read_into(graph, parts.head, err));
     const pippin_function *head = pippin_graph_function(graph, NULL);
-    PIPPIN_TRY(blame(append_part(&chains[STEP], head, err), parts->head, err));
-    PIPPIN_TRY(blame(join_logits(&chains[STEP], &head->outputs, err), parts->head, err));
+    PIPPIN_TRY(blame(append_part(&chains[STEP], head, err), parts.head, err));
+    PIPPIN_TRY(blame(join_logits(&chains[STEP], &head->outputs, err), parts.head, err));
 
     if (!(graph->functions = pippin_arena_new(&graph->arena, pippin_function, FUNCTIONS)))
         return pippin_fail_nomem(err);
@@ -153,18 +161,4 @@ static pippin_status link_parts(pippin_graph *graph, const pippin_split_parts *p
         PIPPIN_TRY(pippin_rewrite(graph, &graph->functions[i], keep_node, NULL, err)); /* Follows the replacements. */
     }
     return PIPPIN_OK;
-}
-
-pippin_status pippin_split_read(const char *folder, pippin_graph **out, pippin_error *err) {
-    PIPPIN_TRY(pippin_graph_create(out, err));
-    pippin_graph *graph = *out;
-    pippin_split_parts parts;
-    graph->path = pippin_arena_copy(&graph->arena, folder, strlen(folder));
-    pippin_status status =
-        graph->path ? pippin_split_find_parts(&graph->arena, folder, &parts, err) : pippin_fail_nomem(err);
-    if (status == PIPPIN_OK) status = link_parts(graph, &parts, err);
-    if (status == PIPPIN_OK) return PIPPIN_OK;
-    pippin_graph_destroy(graph);
-    *out = NULL;
-    return status;
 }
