@@ -3,7 +3,7 @@
 #define PIPPIN_CHECKPOINT_CHECKPOINT_H
 
 #include "base/map.h"
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 #include "graph/graph.h"
 
 enum { PIPPIN_MAX_SHARDS = 4096 };

@@ -3,7 +3,7 @@
 #ifndef PIPPIN_CHECKPOINT_DRAFTER_H
 #define PIPPIN_CHECKPOINT_DRAFTER_H
 
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 #include "formats/bundle.h"
 #include "graph/graph.h"
 

@@ -2,7 +2,7 @@
 #ifndef PIPPIN_CHECKPOINT_FAMILIES_FAMILY_H
 #define PIPPIN_CHECKPOINT_FAMILIES_FAMILY_H
 
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 
 typedef struct pippin_family {
     const char *text_model_type;       /* Of its text_config, where that has another. */

@@ -1,4 +1,4 @@
-/* One package with flexible shapes, as Apple's article on Llama makes it for the GPU. */
+/* One package with flexible shapes and Apple's own conventions, which suits the GPU. */
 #include "export/plain.h"
 #include "export/targets/target.h"
 

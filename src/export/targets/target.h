@@ -2,7 +2,7 @@
 #ifndef PIPPIN_EXPORT_TARGETS_TARGET_H
 #define PIPPIN_EXPORT_TARGETS_TARGET_H
 
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 #include "checkpoint/language_model.h"
 #include "conventions/convention.h"
 #include "export/export.h"

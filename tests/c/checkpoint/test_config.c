@@ -1,7 +1,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 #include "support/check.h"
 
 static pippin_arena arena; /* The layers live here. */

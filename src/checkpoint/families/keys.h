@@ -1,6 +1,6 @@
 /* The keys of a config.json. Messages name the key, not the file. */
-#ifndef PIPPIN_CHECKPOINT_KEYS_H
-#define PIPPIN_CHECKPOINT_KEYS_H
+#ifndef PIPPIN_CHECKPOINT_FAMILIES_KEYS_H
+#define PIPPIN_CHECKPOINT_FAMILIES_KEYS_H
 
 #include "base/json.h"
 

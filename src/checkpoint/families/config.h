@@ -1,8 +1,8 @@
 /* A model as its family reads it from config.json: an embedding, a list of layers and a head. */
-#ifndef PIPPIN_CHECKPOINT_CONFIG_H
-#define PIPPIN_CHECKPOINT_CONFIG_H
+#ifndef PIPPIN_CHECKPOINT_FAMILIES_CONFIG_H
+#define PIPPIN_CHECKPOINT_FAMILIES_CONFIG_H
 
-#include "checkpoint/keys.h"
+#include "checkpoint/families/keys.h"
 
 enum { PIPPIN_MAX_LAYERS = 1024, PIPPIN_MAX_HEADS = 4096, PIPPIN_MAX_HEAD_SIZE = 4096, PIPPIN_MAX_WIDTH = 1 << 24 };
 

@@ -1,4 +1,4 @@
-#include "checkpoint/keys.h"
+#include "checkpoint/families/keys.h"
 
 #include <float.h>
 

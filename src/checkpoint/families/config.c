@@ -1,4 +1,4 @@
-#include "checkpoint/config.h"
+#include "checkpoint/families/config.h"
 
 #include <stdio.h>
 #include <string.h>
