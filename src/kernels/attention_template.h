@@ -11,7 +11,7 @@ enum {
     PREFETCH_LOCALITY = 2, /* 3 fetches into the first level of cache, 2 into the second. */
 };
 
-_Static_assert((int)TILE_ROWS <= MAX_CONSTANT_ROWS && BLOCK_VECTORS % TILE_VECTORS == 0,
+_Static_assert(TILE_ROWS <= MAX_CONSTANT_ROWS && BLOCK_VECTORS % TILE_VECTORS == 0,
                "the tile has no case, or does not fit a block");
 
 /* Walks through upcoming memory in a known number of requests. Asking for a line twice is cheaper than a branch. */

@@ -38,7 +38,8 @@ size_t pippin_delta_branch_end(const pippin_delta *d, size_t begin, size_t *need
     size_t end = *needed = begin;
     do {
         if (!d->wanted || d->wanted[end]) *needed = end + 1;
-    } while (++end < d->rows && !d->starts[end]);
+        end++;
+    } while (end < d->rows && !d->starts[end]);
     return end;
 }
 

@@ -8,7 +8,7 @@
 enum { RUN_BYTES = 1152 }; /* Of one panel, before it is the turn of the next that is read beside it. */
 enum { LINE = 64, VECTOR_BYTES = LANES * 4, TILE_CHANNELS = TILE_VECTORS * LANES };
 _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole cache lines of a step");
-_Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && (int)FLOAT_ROWS <= MAX_CONSTANT_ROWS, "see WITH_CONSTANT_ROWS");
+_Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= MAX_CONSTANT_ROWS, "see WITH_CONSTANT_ROWS");
 
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
 #define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
@@ -148,7 +148,7 @@ INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const 
     const pippin_panel_layout *layout = tile->layout;
     const size_t blocks =
         pippin_divide_up(layout->columns, format == PIPPIN_PANEL_INT16 ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK);
-    const bool alone = tile->streams == 1 && (int)TILE_CHANNELS == PIPPIN_PANEL;
+    const bool alone = tile->streams == 1 && PIPPIN_PANEL / TILE_CHANNELS == 1;
     const size_t run = alone ? blocks : pippin_divide_up(RUN_BYTES, layout->block_bytes);
     for (size_t first = 0; first < blocks; first += run)
         for (size_t stream = 0; stream < tile->streams; stream++)

@@ -12,7 +12,7 @@ typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
 /* UNROLLED is for loops over registers, whose bounds are constants once inlined. WITH_CONSTANT_ROWS runs a statement
  * with ROWS a constant equal to `rows`, which is from 1 to `limit`. */
-enum { MAX_CONSTANT_ROWS = 12 };
+#define MAX_CONSTANT_ROWS 12
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 /* With a check on every access, unrolled tiles take minutes to compile. Rolled ones touch the same memory. */
