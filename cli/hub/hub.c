@@ -38,7 +38,7 @@ static pippin_status open_repository(pippin_hub_repository *repository, const pi
     const char *key = pippin_cli_format(cli, "models--%.*s--%s", owner, text, repository->name + owner + 1);
     repository->folder = pippin_cli_format(cli, "%s/%s", repository->settings.cache, key);
     repository->locks = pippin_cli_format(cli, "%s/.locks/%s", repository->settings.cache, key);
-    repository->http = (pippin_http){cli, &repository->settings};
+    repository->http = (pippin_http){.cli = cli, .settings = &repository->settings};
     if (repository->settings.offline) repository->offline = "HF_HUB_OFFLINE forbids downloads";
     return PIPPIN_OK;
 }
@@ -91,7 +91,7 @@ static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_wa
 }
 
 pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
-    pippin_hub_repository repository = {cli};
+    pippin_hub_repository repository = {.cli = cli};
     const char *package = NULL;
     pippin_status status = pull(&repository, request, &package);
     pippin_http_close(&repository.http);

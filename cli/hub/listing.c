@@ -199,7 +199,7 @@ static pippin_status scan_snapshot(const pippin_hub_repository *repository, cons
     size_t count;
     PIPPIN_TRY(pippin_list_folder(&cli->arena, folder, &names, &count, cli->err));
     for (size_t i = 0; i < count; i++) {
-        pippin_hub_file file = {pippin_cli_format(cli, "%s%s", prefix, names[i])};
+        pippin_hub_file file = {.path = pippin_cli_format(cli, "%s%s", prefix, names[i])};
         struct stat info;
         bool exists = !stat(pippin_cli_format(cli, "%s%s", folder, names[i]), &info);
         if (exists && S_ISDIR(info.st_mode)) {
@@ -218,7 +218,7 @@ static int compare_paths(const void *a, const void *b) {
 }
 
 pippin_hub_file *pippin_hub_find(const pippin_hub_repository *repository, const char *path) {
-    pippin_hub_file key = {path};
+    pippin_hub_file key = {.path = path};
     return bsearch(&key, repository->files, repository->file_count, sizeof key, compare_paths);
 }
 

@@ -134,7 +134,7 @@ pippin_status pippin_anemll_link(pippin_graph *graph, const char *folder, pippin
     chain chains[FUNCTIONS] = {0};
     for (int i = 0; i < FUNCTIONS; i++) { /* Each needs nodes of its own. The weights are mapped once. */
         pippin_function *function = &chains[i].function;
-        chains[i].builder = (pippin_builder){graph, function};
+        chains[i].builder = (pippin_builder){.graph = graph, .function = function};
         function->name = function_names[i];
         function->inputs.items = pippin_arena_new(&graph->arena, pippin_feature, MAX_LINKED_FEATURES);
         function->states.items = pippin_arena_new(&graph->arena, pippin_feature, MAX_LINKED_FEATURES);

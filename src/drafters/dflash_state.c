@@ -40,8 +40,8 @@ static pippin_status allocate(host *h, pippin_error *err) {
     h->logits = pippin_arena_new(&h->arena, float, (h->block - 1) * dflash->vocab_size);
     for (size_t i = 0; i < PIPPIN_COUNT(h->masks); i++)
         h->masks[i] = pippin_arena_new(&h->arena, float, h->block *(pippin_ring_slots(&h->ring) + 2 * h->block));
-    h->scratch_size =
-        pippin_max(pippin_multiply_scratch(dflash->compute, h->block, &(pippin_projection){dflash->head}, 1), 1);
+    h->scratch_size = pippin_max(
+        pippin_multiply_scratch(dflash->compute, h->block, &(pippin_projection){.matrix = dflash->head}, 1), 1);
     h->scratch = pippin_pages_alloc(h->scratch_size, false);
     h->pending = pippin_pages_alloc(pending_bytes(h), false);
     if (!h->cos || !h->sin || !h->hidden || !h->logits || !h->masks[0] || !h->masks[1] || !h->scratch || !h->pending)
@@ -60,10 +60,16 @@ static pippin_status create(const pippin_drafter *drafter, size_t context, pippi
     host *h = calloc(1, sizeof *h);
     *out = (pippin_draft_state *)h;
     if (!h) return pippin_fail_nomem(err);
-    *h =
-        (host){dflash, config, layout->block, layout->update, config->outline.tap_count * (size_t)config->model.hidden};
-    h->ring = (pippin_ring){layout->sink, layout->window, 2 * config->outline.layers, config->model.layers->kv_heads,
-                            config->model.layers->head_size};
+    *h = (host){.dflash = dflash,
+                .config = config,
+                .block = layout->block,
+                .update = layout->update,
+                .tap_floats = config->outline.tap_count * (size_t)config->model.hidden};
+    h->ring = (pippin_ring){.sink = layout->sink,
+                            .window = layout->window,
+                            .planes = 2 * config->outline.layers,
+                            .heads = config->model.layers->kv_heads,
+                            .head_size = config->model.layers->head_size};
     for (size_t i = 0; i < h->block; i++) h->draft_rows[i] = (int32_t)i + 1; /* The anchor's row predicts nothing. */
     return allocate(h, err);
 }
@@ -304,7 +310,8 @@ static pippin_status propose(pippin_draft_state *state, const int32_t *tokens, s
         rows[i] = hidden + i * (size_t)h->config->model.hidden;
         logits[i] = h->logits + i * dflash->vocab_size;
     }
-    pippin_multiply(dflash->compute, rows, *count, &(pippin_projection){dflash->head, .out = logits}, 1, h->scratch);
+    pippin_multiply(dflash->compute, rows, *count, &(pippin_projection){.matrix = dflash->head, .out = logits}, 1,
+                    h->scratch);
     for (size_t i = 0; i < *count; i++) {
         size_t best = dflash->compute->kernels.vector.argmax(logits[i], dflash->vocab_size);
         if (best == SIZE_MAX)

@@ -61,9 +61,9 @@ static void plan_weight(exporter *e, pippin_builder *builder, weight *w, const p
 
 static weight *find_weight(exporter *e, pippin_builder *builder, const pippin_value *value,
                            const pippin_matrix_source *source) {
-    weight wanted = {{(uintptr_t)source->data.data, source->quantize, source->rows, source->columns,
-                      (uintptr_t)value->type.shape.rank},
-                     {value->name ? value->name : builder->label, *source}};
+    weight wanted = {.identity = {(uintptr_t)source->data.data, source->quantize, source->rows, source->columns,
+                                  (uintptr_t)value->type.shape.rank},
+                     .matrix = {value->name ? value->name : builder->label, *source}};
     weight *found = pippin_map_get(&e->by_identity, wanted.identity, sizeof wanted.identity);
     if (found) return found;
     found = pippin_arena_copy(&builder->graph->arena, &wanted, sizeof wanted);

@@ -93,7 +93,7 @@ static void complete(pippin_builder *builder, pippin_node *node, void *context) 
 /* A feature takes its value's name, so each output needs a result of its own, in the type that it was described with.
  */
 static pippin_status separate_outputs(pippin_graph *graph, pippin_function *function, pippin_error *err) {
-    pippin_builder builder = {graph, function};
+    pippin_builder builder = {.graph = graph, .function = function};
     pippin_feature *outputs = function->outputs.items;
     for (size_t i = 0; i < function->outputs.count; i++) {
         bool shared = !outputs[i].value->producer;

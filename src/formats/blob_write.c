@@ -43,8 +43,10 @@ uint64_t pippin_blob_plan_place(pippin_blob_plan *plan, const pippin_value *cons
 static pippin_status write_record(const blob *item, pippin_output *to, pippin_error *err) {
     static const uint8_t padding[PIPPIN_BLOB_ALIGNMENT];
     const pippin_type *type = &item->constant->type;
-    pippin_blob_record record = {PIPPIN_BLOB_SENTINEL, pippin_dtype_code(PIPPIN_NUMBERING_BLOB, type->dtype),
-                                 size_of(item->constant), item->offset + sizeof record};
+    pippin_blob_record record = {.sentinel = PIPPIN_BLOB_SENTINEL,
+                                 .dtype = pippin_dtype_code(PIPPIN_NUMBERING_BLOB, type->dtype),
+                                 .size = size_of(item->constant),
+                                 .offset = item->offset + sizeof record};
     record.unused_bits = record.size * 8 - pippin_shape_count(&type->shape) * pippin_dtype_bits(type->dtype);
     PIPPIN_TRY(pippin_output_write(to, padding, item->offset - to->record.bytes, err));
     return pippin_output_write(to, &record, sizeof record, err);
@@ -54,7 +56,7 @@ pippin_status pippin_blob_plan_write(const pippin_blob_plan *plan, pippin_pendin
                                      pippin_output *to, pippin_error *err) {
     PIPPIN_TRY(pippin_buffer_status(&plan->blobs, err));
     const blob *const *blobs = (void *)plan->blobs.data;
-    pippin_blob_header header = {(uint32_t)(plan->blobs.size / sizeof *blobs), PIPPIN_BLOB_VERSION};
+    pippin_blob_header header = {.count = (uint32_t)(plan->blobs.size / sizeof *blobs), .version = PIPPIN_BLOB_VERSION};
     PIPPIN_TRY(pippin_output_write(to, &header, sizeof header, err));
     for (size_t i = 0; i < header.count; i++) {
         const pippin_value *constant = blobs[i]->constant;

@@ -13,8 +13,8 @@ static const char *const layer_types[] = {"full_attention", "sliding_attention"}
 static const char *const manifest_names[] = {PIPPIN_BUNDLE_MANIFEST, "dflash-manifest.json", "manifest.json"};
 
 pippin_component pippin_component_at(size_t layers, size_t index) {
-    pippin_component part = {index < pippin_first_pair(layers) ? pippin_min(index, PIPPIN_CONTEXT_LAYER)
-                                                               : PIPPIN_LAYER_PAIR};
+    pippin_component part = {.kind = index < pippin_first_pair(layers) ? pippin_min(index, PIPPIN_CONTEXT_LAYER)
+                                                                       : PIPPIN_LAYER_PAIR};
     if (part.kind == PIPPIN_LAYER_PAIR) {
         part.first_layer = 2 * (index - pippin_first_pair(layers));
         part.layer_count = pippin_min(layers - part.first_layer, 2);
@@ -186,7 +186,7 @@ static void put_component(pippin_json_writer *json, const pippin_bundle_descript
 }
 
 void pippin_bundle_write_manifest(const pippin_bundle_description *bundle, pippin_buffer *out) {
-    pippin_json_writer *json = &(pippin_json_writer){out, .indent = 2};
+    pippin_json_writer *json = &(pippin_json_writer){.out = out, .indent = 2};
     pippin_json_begin_object(json, NULL);
     pippin_json_put_int(json, "format_version", FORMAT_VERSION);
     pippin_json_put_string(json, "source_architecture", "DFlashDraftModel");

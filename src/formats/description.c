@@ -19,7 +19,7 @@ static pippin_status check_count(size_t count, int limit, const char *what, pipp
 }
 
 static pippin_status read_shape(pippin_proto message, uint32_t field, pippin_shape *out, pippin_error *err) {
-    pippin_proto_numbers sizes = {message, field, PIPPIN_WIRE_VARINT};
+    pippin_proto_numbers sizes = {.rest = message, .number = field, .wire = PIPPIN_WIRE_VARINT};
     for (uint64_t size; pippin_proto_next_number(&sizes, &size);) {
         PIPPIN_TRY(check_count((size_t)out->rank + 1, PIPPIN_MAX_RANK, "axes", err));
         out->dims[out->rank++] = (int64_t)size;
@@ -94,9 +94,13 @@ static bool default_is_allowed(const pippin_feature *feature) {
 static double read_filler(pippin_proto array) {
     uint64_t bits;
     double filler = (int32_t)pippin_proto_int(array, PB_ARRAY_DEFAULT_INT);
-    if (pippin_proto_next_number(&(pippin_proto_numbers){array, PB_ARRAY_DEFAULT_FLOAT, PIPPIN_WIRE_FIXED32}, &bits))
+    if (pippin_proto_next_number(
+            &(pippin_proto_numbers){.rest = array, .number = PB_ARRAY_DEFAULT_FLOAT, .wire = PIPPIN_WIRE_FIXED32},
+            &bits))
         filler = pippin_float_from_bits((uint32_t)bits);
-    if (pippin_proto_next_number(&(pippin_proto_numbers){array, PB_ARRAY_DEFAULT_DOUBLE, PIPPIN_WIRE_FIXED64}, &bits))
+    if (pippin_proto_next_number(
+            &(pippin_proto_numbers){.rest = array, .number = PB_ARRAY_DEFAULT_DOUBLE, .wire = PIPPIN_WIRE_FIXED64},
+            &bits))
         memcpy(&filler, &bits, sizeof filler);
     return filler;
 }

@@ -48,7 +48,7 @@ pippin_status pippin_sha256_of(const void *data, size_t size, pippin_sha256 *out
 pippin_status pippin_file_record_of(const char *path, pippin_file_record *out, pippin_error *err) {
     pippin_bytes file;
     PIPPIN_TRY(pippin_map_file(path, &file, err));
-    *out = (pippin_file_record){path, file.size};
+    *out = (pippin_file_record){.path = path, .bytes = file.size};
     pippin_status status = hash_pieces(file, true, &out->sha256, err);
     pippin_unmap_file(&file);
     return status;

@@ -60,7 +60,7 @@ static const char *package_in_folder(const char *path) {
 
 /* `key` names `value` in its parent, or is NULL. The parser bounds the depth. */
 static void collect(collector *c, const char *key, const pippin_json *value, const char *package) {
-    pippin_file_record record = {key, PIPPIN_SIZE_UNKNOWN};
+    pippin_file_record record = {.path = key, .bytes = PIPPIN_SIZE_UNKNOWN};
     if (key && (!strcmp(key, "source") || !strcmp(key, "calibration"))) return; /* Files that were read, not written. */
     if (key && strpbrk(key, "./") && read_hash(value, &record.sha256)) add_record(c, package, record);
     if (names_package(key)) package = package_in_folder(key);
@@ -89,9 +89,9 @@ static int compare_records(const void *a, const void *b) {
 
 static pippin_status read_list(pippin_arena *arena, const char *path, const char *package, pippin_inventory *out,
                                pippin_error *err) {
-    *out = (pippin_inventory){path};
+    *out = (pippin_inventory){.path = path};
     PIPPIN_TRY(pippin_json_read_file(arena, path, &out->json, err));
-    collector c = {arena};
+    collector c = {.arena = arena};
     collect(&c, NULL, out->json, package);
     if (!c.found.failed) out->files = pippin_arena_copy(arena, c.found.data, c.found.size);
     if (out->files) out->count = c.found.size / sizeof *out->files;
@@ -180,13 +180,13 @@ static bool take_over(collector *c, const pippin_buffer *replaced, const char *k
 
 void pippin_inventory_merge(pippin_arena *arena, const pippin_inventory *old, const pippin_file_record *files,
                             size_t count, const pippin_buffer *outdated, pippin_buffer *out) {
-    collector c = {arena};
+    collector c = {.arena = arena};
     pippin_buffer replaced = {0};
     pippin_buffer_add(&c.found, files, count * sizeof *files);
     pippin_buffer_add(&replaced, outdated->data, outdated->size);
     for (size_t i = 0; i < count; i++) pippin_buffer_add(&replaced, files[i].path, strlen(files[i].path) + 1);
 
-    pippin_json_writer json = {out, .indent = 2};
+    pippin_json_writer json = {.out = out, .indent = 2};
     pippin_json_begin_object(&json, NULL);
     /* An object about one package cannot hold a second, so it is taken apart like an array. */
     bool by_member = pippin_json_is(old->json, PIPPIN_JSON_OBJECT);

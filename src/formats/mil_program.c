@@ -84,7 +84,9 @@ static pippin_status fail_operands(pippin_error *err) {
 static pippin_status gather_parameters(reader *r, pippin_proto operation, uint32_t field, size_t *arg_count,
                                        pippin_error *err) {
     for (pippin_proto entry; pippin_proto_next(&operation, field, &entry);) {
-        parameter found = {NULL, pippin_proto_child(entry, PB_ENTRY_VALUE), field == PB_OPERATION_ATTRIBUTE};
+        parameter found = {.name = NULL,
+                           .content = pippin_proto_child(entry, PB_ENTRY_VALUE),
+                           .attribute = field == PB_OPERATION_ATTRIBUTE};
         if (found.attribute && pippin_proto_is(pippin_proto_child(entry, PB_ENTRY_KEY), "name")) continue;
         size_t count = found.attribute ? 1 : pippin_proto_count(found.content, PB_ITEMS);
         if (!count) continue;

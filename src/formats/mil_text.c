@@ -288,7 +288,7 @@ pippin_status pippin_mil_text_to_proto(pippin_bytes text, pippin_buffer *out, pi
     if (text.size > PIPPIN_MAX_MIL_TEXT)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "it has %zu bytes; the limit is %d", text.size, PIPPIN_MAX_MIL_TEXT);
     const char *start = (const char *)text.data;
-    parser p = {{start, start, start + text.size, .err = err}, out};
+    parser p = {.lexer = {start, start, start + text.size, .err = err}, .out = out};
     put_program(&p);
     return going(&p) ? pippin_buffer_status(out, err) : p.lexer.status;
 }

@@ -81,7 +81,7 @@ static pippin_status read_numbers(pippin_arena *arena, pippin_proto list, pippin
     pippin_wire wire = dtype == PIPPIN_FP32   ? PIPPIN_WIRE_FIXED32
                        : dtype == PIPPIN_FP64 ? PIPPIN_WIRE_FIXED64
                                               : PIPPIN_WIRE_VARINT;
-    pippin_proto_numbers numbers = {list, PB_ITEMS, wire}, counted = numbers;
+    pippin_proto_numbers numbers = {.rest = list, .number = PB_ITEMS, .wire = wire}, counted = numbers;
     size_t count = 0, width = pippin_dtype_bits(dtype) / 8;
     uint64_t bits;
     while (pippin_proto_next_number(&counted, &bits)) count++;

@@ -203,7 +203,7 @@ pippin_status pippin_mil_write_program(const pippin_graph *graph, pippin_blob_pl
     pippin_proto_put_int(out, PB_PROGRAM_VERSION, PROGRAM_VERSION);
     pippin_status status = PIPPIN_OK;
     for (size_t i = 0; i < graph->function_count && status == PIPPIN_OK; i++) {
-        writer w = {out, blobs, .names = calloc(graph->value_count + 1, sizeof *w.names)};
+        writer w = {.out = out, .blobs = blobs, .names = calloc(graph->value_count + 1, sizeof *w.names)};
         status = w.names ? write_function(&w, &graph->functions[i], err) : pippin_fail_nomem(err);
         pippin_mil_scope_free(&w.scope);
         free(w.names);

@@ -47,7 +47,7 @@ static void put_item(pippin_json_writer *json, const pippin_file_record *file, c
 
 /* As Apple's ModelPackage writes it again whenever a package is opened, with sorted keys, so that its hash holds. */
 static void encode_manifest(const pippin_file_record *files, pippin_buffer *out) {
-    pippin_json_writer json = {out, .indent = 4};
+    pippin_json_writer json = {.out = out, .indent = 4};
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_string(&json, "fileFormatVersion", "1.0.0");
     pippin_json_begin_object(&json, "itemInfoEntries");

@@ -39,7 +39,8 @@ bool pippin_proto_next_field(pippin_proto *rest, pippin_proto_field *out) {
     const uint8_t *start = rest->bytes.data;
     uint64_t tag, size;
     if (!take_varint(&rest->bytes, &tag) || tag >> 3 == 0 || tag >> 3 > MAX_FIELD_NUMBER) return give_up(rest, start);
-    *out = (pippin_proto_field){(uint32_t)(tag >> 3), (pippin_wire)(tag & 7), 0, empty_like(*rest)};
+    *out = (pippin_proto_field){
+        .number = (uint32_t)(tag >> 3), .wire = (pippin_wire)(tag & 7), .bits = 0, .content = empty_like(*rest)};
     bool whole = out->wire == PIPPIN_WIRE_BYTES
                      ? take_varint(&rest->bytes, &size) && pippin_take_bytes(&rest->bytes, size, &out->content.bytes)
                      : take_number(&rest->bytes, out->wire, &out->bits);

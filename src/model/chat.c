@@ -161,7 +161,11 @@ static pippin_status encode(encoder *work, const char *messages, size_t size, pi
     if (!prompt) return pippin_fail_nomem(err);
     int32_t *ids = memcpy(prompt + 1, pippin_buffer_text(&work->ids), work->ids.size);
     char *text = memcpy(ids + id_count(work), pippin_buffer_text(&work->text), work->text.size + 1);
-    *prompt = (pippin_prompt){text, work->text.size, ids, id_count(work), work->dropped};
+    *prompt = (pippin_prompt){.text = text,
+                              .text_size = work->text.size,
+                              .ids = ids,
+                              .count = id_count(work),
+                              .dropped_messages = work->dropped};
     *out = prompt;
     return PIPPIN_OK;
 }

@@ -32,7 +32,8 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
     if (model->info.is_package) return pippin_packages_read(model->info.path, out, err);
     if (pippin_is_decision_checkpoint(model->info.path))
-        return pippin_decision_read(model->info.path, &(pippin_decision_options){model->options.quantize}, out, err);
+        return pippin_decision_read(model->info.path, &(pippin_decision_options){.quantize = model->options.quantize},
+                                    out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
                                          .context = (int32_t)model->options.context};
     return pippin_checkpoint_read(model->info.path, &options, out, err);

@@ -86,7 +86,9 @@ static pippin_status measure(bench *work, phase which, const char *key, pippin_e
 /* Feeds the target and the drafter from the start. */
 static pippin_status feed_both(bench *work, size_t end, pippin_error *err) {
     for (size_t at = pippin_sequence_rewind(work->sequence, 0); at < end;) {
-        pippin_feed item = {work->sequence, work->tokens + at, pippin_min(end - at, PIPPIN_DECODER_CHUNK),
+        pippin_feed item = {.sequence = work->sequence,
+                            .tokens = work->tokens + at,
+                            .count = pippin_min(end - at, PIPPIN_DECODER_CHUNK),
                             .taps = pippin_speculator_taps(&work->speculator, at)};
         PIPPIN_TRY(pippin_decoder_feed(&item, 1, err));
         PIPPIN_TRY(pippin_speculator_keep(&work->speculator, item.count, end, err));

@@ -56,8 +56,10 @@ static double best_rate(trial *t, pippin_task *task, int trials, size_t amount_p
 }
 
 pippin_status pippin_limits_measure(const pippin_compute *compute, pippin_limits *out, pippin_error *err) {
-    trial t = {compute->kernels.peak, compute->pool, (size_t)pippin_pool_threads(compute->pool) * TASKS_PER_THREAD,
-               pippin_pages_alloc(MEMORY_BYTES, true)};
+    trial t = {.kernels = compute->kernels.peak,
+               .pool = compute->pool,
+               .tasks = (size_t)pippin_pool_threads(compute->pool) * TASKS_PER_THREAD,
+               .memory = pippin_pages_alloc(MEMORY_BYTES, true)};
     if (!t.memory) return pippin_fail(err, PIPPIN_ERR_NOMEM, "measuring the bandwidth needs 1 GiB of free memory");
     /* An odd number of lines in a run, so that streams do not all fall into the same sets of a cache. */
     size_t lines = PIPPIN_PEAK_LINE << (PIPPIN_STREAM_TRIALS - 1);

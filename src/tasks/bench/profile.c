@@ -19,7 +19,8 @@ static pippin_status observe(void *context, const pippin_op_call *call, double s
     pippin_profile *profile = context;
     size_t at = 0;
     while (at < record_count(profile) && records(profile)[at].op != call->def->name) at++;
-    if (at == record_count(profile)) pippin_buffer_add(&profile->ops, &(op_record){call->def->name}, sizeof(op_record));
+    if (at == record_count(profile))
+        pippin_buffer_add(&profile->ops, &(op_record){.op = call->def->name}, sizeof(op_record));
     if (at == record_count(profile)) return PIPPIN_OK; /* The buffer remembers that it could not grow. */
     op_record *record = &records(profile)[at];
     record->calls++;
@@ -55,9 +56,9 @@ typedef struct {
 } least_seconds;
 
 static least_seconds at_limits(const pippin_cost *cost, const pippin_limits *limits) {
-    return (least_seconds){cost->bytes / limits->bytes,
-                           (cost->int8_operations + 2 * cost->int16_operations) / limits->int8_operations,
-                           cost->fp32_operations / limits->fp32_operations};
+    return (least_seconds){.reading = cost->bytes / limits->bytes,
+                           .integers = (cost->int8_operations + 2 * cost->int16_operations) / limits->int8_operations,
+                           .floats = cost->fp32_operations / limits->fp32_operations};
 }
 
 /* Returns the least time that the op could have taken. */

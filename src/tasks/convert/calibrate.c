@@ -70,7 +70,9 @@ static pippin_status run_text(calibration *c, const pippin_calibration_text *tex
             for_each_input(c, pippin_moments_turn);
             turns++;
         }
-        PIPPIN_TRY(pippin_decoder_feed(&(pippin_feed){sequence, text->tokens + done, count, count}, 1, err));
+        PIPPIN_TRY(pippin_decoder_feed(
+            &(pippin_feed){.sequence = sequence, .tokens = text->tokens + done, .count = count, .wanted = count}, 1,
+            err));
         done += count;
         PIPPIN_TRY(
             pippin_report_progress(c->conversion->export.progress, PIPPIN_STAGE_CALIBRATE, done, text->count, err));

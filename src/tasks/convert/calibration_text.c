@@ -70,7 +70,7 @@ static pippin_status write_runs(author *a, size_t first, size_t count, pippin_er
         int32_t *tokens = text->tokens + run * text->length;
         tokens[given - 1] = (int32_t)((pippin_hash(PIPPIN_HASH_START, &run, sizeof run) >> 8) % common);
         pippin_sequence_rewind(a->sequences[i], 0);
-        feeds[i] = (pippin_feed){a->sequences[i], tokens, given, 1};
+        feeds[i] = (pippin_feed){.sequence = a->sequences[i], .tokens = tokens, .count = given, .wanted = 1};
     }
     for (size_t position = given; position < text->length; position++) {
         PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
@@ -92,10 +92,10 @@ static pippin_status write_text(author *a, pippin_error *err) {
     PIPPIN_TRY(pippin_calibration_model_open(a->conversion, a->text->length, PIPPIN_PASSES_ALL, &a->model));
     for (size_t i = 0; i < pippin_min(runs, BATCH); i++)
         PIPPIN_TRY(pippin_sequence_create(&a->model->decoder, &a->sequences[i], err));
-    a->sampler =
-        (pippin_sampler){&pippin_engine_compute(a->model->engine)->kernels.vector, a->model->decoder.vocab_size};
-    pippin_generate_options options = {sizeof options,          .temperature = 1, .top_p = 1,
-                                       .repetition_penalty = 1, .seeded = true,   .seed = SEED};
+    a->sampler = (pippin_sampler){.kernels = &pippin_engine_compute(a->model->engine)->kernels.vector,
+                                  .vocab_size = a->model->decoder.vocab_size};
+    pippin_generate_options options = {
+        .size = sizeof options, .temperature = 1, .top_p = 1, .repetition_penalty = 1, .seeded = true, .seed = SEED};
     PIPPIN_TRY(pippin_sampler_start(&a->sampler, &options, NULL, 0, err));
     for (size_t first = 0; first < runs; first += BATCH)
         PIPPIN_TRY(write_runs(a, first, pippin_min(runs - first, BATCH), err));
@@ -119,7 +119,7 @@ static pippin_status make_text(author *a, pippin_error *err) {
 }
 
 pippin_status pippin_calibration_text_make(pippin_conversion *conversion, pippin_calibration_text *text) {
-    author a = {conversion, text};
+    author a = {.conversion = conversion, .text = text};
     pippin_status status = make_text(&a, conversion->err);
     pippin_sampler_free(&a.sampler);
     for (size_t i = 0; i < BATCH; i++) pippin_sequence_destroy(a.sequences[i]);

@@ -75,7 +75,7 @@ static pippin_status add_release_config(pippin_conversion *conversion, const pip
     int32_t pad_id;
     PIPPIN_TRY(find_pad_id(conversion, &pad_id));
     pippin_buffer text = {0};
-    pippin_json_writer json = {&text, .indent = 2};
+    pippin_json_writer json = {.out = &text, .indent = 2};
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_string(&json, "model_name", config->name ? config->name : conversion->source_name);
     pippin_json_put_string(&json, "package", conversion->name);

@@ -48,7 +48,7 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
 }
 
 static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) {
-    pippin_builder builder = {graph};
+    pippin_builder builder = {.graph = graph};
     for (const pippin_node *node = graph->functions->first; node; node = node->next) {
         pippin_node *table = strcmp(node->op, "gather") != 0 ? NULL : pippin_node_arg(node, "x")->producer;
         for (size_t i = 0; table && i < table->arg_count; i++)
@@ -123,7 +123,7 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
 }
 
 static pippin_status convert(pippin_conversion *conversion) {
-    language_model lm = {conversion};
+    language_model lm = {.conversion = conversion};
     pippin_status status = convert_model(&lm, conversion->err);
     conversion->export.importance = NULL;
     pippin_map_free(&lm.importance);

@@ -10,8 +10,8 @@ bool pippin_is_bundle(const char *path) { return pippin_holds_bundle(path); }
 static pippin_status inspect_package(pippin_arena *arena, const char *path, const pippin_json **out,
                                      pippin_error *err) {
     pippin_model *model;
-    PIPPIN_TRY(
-        pippin_model_open(path, &(pippin_model_options){sizeof(pippin_model_options), .threads = 1}, &model, err));
+    PIPPIN_TRY(pippin_model_open(path, &(pippin_model_options){.size = sizeof(pippin_model_options), .threads = 1},
+                                 &model, err));
     char *text = NULL;
     pippin_status status = pippin_model_inspect(model, &text, err);
     pippin_model_close(model);
@@ -55,7 +55,7 @@ pippin_status pippin_bundle_inspect(const char *path, char **json, pippin_error 
     *json = NULL;
     pippin_components components = {0};
     pippin_buffer text = {0};
-    pippin_status status = report(&components, path, &(pippin_json_writer){&text}, err);
+    pippin_status status = report(&components, path, &(pippin_json_writer){.out = &text}, err);
     if (status == PIPPIN_OK) status = pippin_buffer_take(&text, json, err);
     pippin_buffer_free(&text);
     pippin_components_free(&components);

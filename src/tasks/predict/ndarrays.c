@@ -17,7 +17,8 @@ void pippin_ndarrays_free(pippin_ndarrays *arrays) {
 pippin_status pippin_ndarray_check(const pippin_ndarray *array, pippin_stored_tensor *out, pippin_error *err) {
     const char *name = array->name;
     if (!name) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "an array has no name");
-    *out = (pippin_stored_tensor){name, pippin_dtype_of(array->type), .data = array->data ? array->data : ""};
+    *out = (pippin_stored_tensor){
+        .name = name, .dtype = pippin_dtype_of(array->type), .data = array->data ? array->data : ""};
     if (!out->dtype) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s has an element type that is not supported", name);
     if (array->rank > PIPPIN_MAX_RANK)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s has %zu axes; the limit is %d", name, array->rank,
@@ -39,10 +40,13 @@ static pippin_status read_file(pippin_owned_ndarrays *owned, const char *path, p
     if (!items) return pippin_fail_nomem(err);
     for (size_t i = 0; i < file.count; i++) {
         const pippin_stored_tensor *tensor = &file.items[i];
-        items[i] = (pippin_ndarray){tensor->name, pippin_element_type_of(tensor->dtype), (size_t)tensor->shape.rank,
-                                    tensor->shape.dims, tensor->data};
+        items[i] = (pippin_ndarray){.name = tensor->name,
+                                    .type = pippin_element_type_of(tensor->dtype),
+                                    .rank = (size_t)tensor->shape.rank,
+                                    .shape = tensor->shape.dims,
+                                    .data = tensor->data};
     }
-    owned->list = (pippin_ndarrays){items, file.count};
+    owned->list = (pippin_ndarrays){.items = items, .count = file.count};
     return PIPPIN_OK;
 }
 

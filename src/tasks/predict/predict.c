@@ -33,8 +33,11 @@ void pippin_state_destroy(pippin_state *state) {
 pippin_status pippin_state_view(const pippin_state *state, const char *name, pippin_ndarray *out, pippin_error *err) {
     const pippin_tensor *tensor = pippin_states_find(state->states, name);
     if (!tensor) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has no state %s", state->model->info.path, name);
-    *out = (pippin_ndarray){name, pippin_element_type_of(tensor->dtype), (size_t)tensor->shape.rank, tensor->shape.dims,
-                            tensor->data};
+    *out = (pippin_ndarray){.name = name,
+                            .type = pippin_element_type_of(tensor->dtype),
+                            .rank = (size_t)tensor->shape.rank,
+                            .shape = tensor->shape.dims,
+                            .data = tensor->data};
     return PIPPIN_OK;
 }
 
@@ -87,8 +90,8 @@ static pippin_status set_default(prediction *call, size_t index, pippin_error *e
     size_t count = pippin_shape_count(&feature->shape);
     float *data = pippin_arena_new(&call->inputs, float, pippin_max(count, 1));
     if (!data) return pippin_fail_nomem(err);
-    PIPPIN_TRY(convert(&(pippin_stored_tensor){feature->name, PIPPIN_FP64, .data = &feature->filler}, feature->dtype,
-                       data, err));
+    PIPPIN_TRY(convert(&(pippin_stored_tensor){.name = feature->name, .dtype = PIPPIN_FP64, .data = &feature->filler},
+                       feature->dtype, data, err));
     for (size_t i = 1; i < count; i++) memcpy(&data[i], data, sizeof *data);
     return pippin_frame_set_input(call->frame, index, &feature->shape, data, err);
 }
@@ -164,7 +167,7 @@ static pippin_status copy_outputs(prediction *call, pippin_error *err) {
     const pippin_node *node = pippin_frame_overflow(call->frame);
     const char *overflow = node ? pippin_arena_format(arena, "%s %s", node->op, pippin_node_label(node)) : NULL;
     if (node && !overflow) return pippin_fail_nomem(err);
-    call->outputs->list = (pippin_ndarrays){items, features->count, overflow};
+    call->outputs->list = (pippin_ndarrays){.items = items, .count = features->count, .overflow = overflow};
     return PIPPIN_OK;
 }
 

@@ -119,7 +119,11 @@ static pippin_status conclude(pippin_validation *v, pippin_check_result *out, pi
     const char *detail =
         pippin_arena_format(v->arena, "%s%s%s", pippin_buffer_text(&v->faults),
                             v->faults.size && v->notes.size ? "; " : "", pippin_buffer_text(&v->notes));
-    *out = (pippin_check_result){v->check, v->fault_count ? "failed" : v->skipped ? "skipped" : "passed", detail};
+    *out = (pippin_check_result){.name = v->check,
+                                 .status = v->fault_count ? "failed"
+                                           : v->skipped   ? "skipped"
+                                                          : "passed",
+                                 .detail = detail};
     return detail && !v->faults.failed && !v->notes.failed ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 

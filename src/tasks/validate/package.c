@@ -77,7 +77,8 @@ static void list_ends(const pippin_function *function, bool *read, pippin_buffer
     for (const pippin_node *node = function->last; node; node = node->previous) {
         for (size_t i = 0; i < node->arg_count; i++) read[node->args[i].value->id] = true;
         if (!node->output_count || read[node->outputs[0]->id] || pippin_node_is_constexpr(node)) continue;
-        pippin_feature end = {node->outputs[0]->name, node->outputs[0], node->outputs[0]->type.dtype};
+        pippin_feature end = {
+            .name = node->outputs[0]->name, .value = node->outputs[0], .dtype = node->outputs[0]->type.dtype};
         pippin_buffer_add(ends, &end, sizeof end);
     }
 }

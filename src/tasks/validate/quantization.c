@@ -52,10 +52,12 @@ pippin_parity_limits pippin_parity_limits_of(const pippin_validation *v) {
                 format--;
     const pippin_parity_limits *usual = &formats[format].limits;
     const pippin_validate_options *given = v->options;
-    return (pippin_parity_limits){usual->format, given_or(given->max_kl, usual->max_kl),
-                                  given_or(given->min_top1, usual->min_top1),
-                                  given_or(given->max_perplexity_ratio, usual->max_perplexity_ratio),
-                                  given_or(given->max_probability_difference, usual->max_probability_difference)};
+    return (pippin_parity_limits){
+        .format = usual->format,
+        .max_kl = given_or(given->max_kl, usual->max_kl),
+        .min_top1 = given_or(given->min_top1, usual->min_top1),
+        .max_perplexity_ratio = given_or(given->max_perplexity_ratio, usual->max_perplexity_ratio),
+        .max_probability_difference = given_or(given->max_probability_difference, usual->max_probability_difference)};
 }
 
 typedef struct {

@@ -94,7 +94,8 @@ static double relative(double squares, double size) {
 pippin_status pippin_rounding_measure(const pippin_compute *compute, const pippin_matrix_source *stored,
                                       const pippin_matrix_source *source, size_t most_rows, pippin_rounding *out,
                                       pippin_error *err) {
-    measurement work = {compute, stored, source, pippin_min(source->rows, most_rows)};
+    measurement work = {
+        .compute = compute, .stored = stored, .source = source, .rows = pippin_min(source->rows, most_rows)};
     if (!(work.sums = calloc(work.rows, sizeof *work.sums))) return pippin_fail_nomem(err);
     pippin_pool_run(compute->pool, measure_rows, &work, pippin_divide_up(work.rows, ROWS_PER_TASK));
     row_sums total = {0};
@@ -103,7 +104,7 @@ pippin_status pippin_rounding_measure(const pippin_compute *compute, const pippi
         total.error += work.sums[i].error;
         total.excess += work.sums[i].excess;
     }
-    *out = (pippin_rounding){relative(total.error, total.size), relative(total.excess, total.size)};
+    *out = (pippin_rounding){.error = relative(total.error, total.size), .excess = relative(total.excess, total.size)};
     for (size_t i = 0; i < work.rows; i++) { /* A row of nearly nothing is measured against an average one. */
         double size = fmax(work.sums[i].size, total.size / (double)work.rows);
         out->worst_row_excess = fmax(out->worst_row_excess, relative(work.sums[i].excess, size));

@@ -190,7 +190,7 @@ static pippin_status keep_report(pippin_release_validation *release, const outco
     const char *name = pippin_report_name(&release->arena, package->name, "validation");
     const char *path = name ? pippin_arena_join(&release->arena, release->folder, name) : NULL;
     pippin_buffer text = {0};
-    put_report(&(pippin_json_writer){&text, .indent = 2}, package->name, package, 1);
+    put_report(&(pippin_json_writer){.out = &text, .indent = 2}, package->name, package, 1);
     pippin_buffer_add_byte(&text, '\n');
     pippin_status status = path && !text.failed ? pippin_make_parent(path, err) : pippin_fail_nomem(err);
     if (status == PIPPIN_OK) status = pippin_write_file(path, text.data, text.size, err);
@@ -226,7 +226,7 @@ pippin_status pippin_validate(const char *path, const pippin_validate_options *o
     pippin_status status = run(&work, path, err);
     if (status == PIPPIN_OK) {
         pippin_buffer text = {0};
-        put_report(&(pippin_json_writer){&text}, path, work.packages, work.count);
+        put_report(&(pippin_json_writer){.out = &text}, path, work.packages, work.count);
         status = pippin_buffer_take(&text, json, err);
     }
     *ok = status == PIPPIN_OK && all_ok(work.packages, work.count);

@@ -43,7 +43,8 @@ typedef struct {
 static bool describe_vector(const pippin_value *value, pippin_matrix_source *out) {
     pippin_dtype dtype = value->type.dtype;
     if (!value->data || !pippin_dtype_is_float(dtype) || dtype == PIPPIN_FP64) return false;
-    *out = (pippin_matrix_source){1, pippin_shape_count(&value->type.shape), pippin_value_array(value)};
+    *out = (pippin_matrix_source){
+        .rows = 1, .columns = pippin_shape_count(&value->type.shape), .data = pippin_value_array(value)};
     return out->columns > 1;
 }
 
@@ -66,8 +67,9 @@ static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint3
     }
     for (const pippin_arg *arg = node->args; arg < node->args + node->arg_count; arg++) {
         unsigned flags = flags_of(node, arg);
-        weight found = {arg->value->name ? arg->value->name : pippin_node_label(node), mlp ? arg->name : NULL,
-                        depth + (mlp && !strcmp(arg->name, "down"))};
+        weight found = {.name = arg->value->name ? arg->value->name : pippin_node_label(node),
+                        .role = mlp ? arg->name : NULL,
+                        .depth = depth + (mlp && !strcmp(arg->name, "down"))};
         found.vector = !(flags & (PIPPIN_PARAM_MATRIX | PIPPIN_PARAM_TABLE));
         if (!(found.vector ? describe_vector : pippin_matrix_source_of)(arg->value, &found.matrix)) continue;
         found.learned = !found.vector || !strcmp(arg->name, "gain") || !strcmp(arg->name, "gamma") ||
@@ -210,7 +212,7 @@ static pippin_status compare_all(comparison *work, pippin_error *err) {
 }
 
 pippin_status pippin_check_weights(pippin_validation *v, pippin_error *err) {
-    comparison work = {v, pippin_engine_compute(v->release->source->engine)};
+    comparison work = {.v = v, .compute = pippin_engine_compute(v->release->source->engine)};
     pippin_status status = compare_all(&work, err);
     pippin_graph_destroy(work.stored.graph);
     pippin_graph_destroy(work.source.graph);
