@@ -59,6 +59,7 @@ static void print_report(const pippin_json *report) {
     double block = pippin_report_number(report, "block_seconds"), depth = pippin_report_number(report, "depth");
     char size[16];
     print_kernels(report);
+    if (pippin_report_part(report, "random_weights", PIPPIN_JSON_BOOL).boolean) puts("weights      random");
     if (depth > 0) printf("depth        %.0f tokens in the cache\n", depth);
     if (prefill > 0)
         printf("prefill      %.1f tokens/s over %.0f\n", prefill, pippin_report_number(report, "prompt_tokens"));
@@ -111,6 +112,8 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
         {"repeats", "N", "Timed runs; the median counts (default: 3)", .size = &bench.repeats, .min = 1, .max = 1000},
         {"profile", NULL, "Also time every kind of op, against the limits", .flag = &bench.profile},
         {"limits", NULL, "Measure this machine's limits; needs no MODEL", .flag = &bench.limits},
+        {"random-weights", NULL, "Make up the weights; MODEL need only be a config.json",
+         .flag = &opening.random_weights},
         PIPPIN_CLI_DRAFT_OPTIONS(&opening),
         PIPPIN_CLI_MODEL_OPTIONS(&opening),
         {0},
@@ -125,6 +128,7 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
     }
     bench.limits |= bench.profile;
     bench.skip_block = !(phases & BLOCK);
+    if (opening.random_weights) opening.want = PIPPIN_WANT_TOKENIZER;
     pippin_model *model;
     PIPPIN_TRY(pippin_cli_open_model(cli, names.items[0], &opening, &model));
     size_t context = pippin_model_describe(model)->context;

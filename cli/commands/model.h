@@ -10,7 +10,7 @@ typedef struct {
     int64_t threads, context, draft_block;
     int math, quantize;
     const char *tokenizer, *function, *package, *draft;
-    bool no_passes;
+    bool no_passes, random_weights;
     pippin_hub_want want;
 } pippin_cli_model_options;
 

@@ -22,13 +22,19 @@ typedef struct {
  * is null. Free `*json` with pippin_free.
  *
  *   {prefill_tokens_per_second, decode_tokens_per_second, block_seconds, load_seconds, peak_rss_bytes, kernels,
- *    threads, prompt_tokens, new_tokens, depth, repeats, limits?,
+ *    threads, prompt_tokens, new_tokens, depth, repeats, random_weights, private_bytes?, limits?,
  *    profile?: {prefill, decode, block: {seconds, share_of_limit?,
  *                                        ops: [{op, calls, seconds, operations, bytes, limit?, share_of_limit?}]}}}
  *
  * Ops come slowest first. `limit` is "read", "integer" or "fp32": the one that takes longest over the op's work. */
 PIPPIN_API pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *options, char **json,
                                       pippin_error *err);
+
+/* As pippin_model_open, but from a language model's config.json alone, or the folder that holds it. The weights are
+ * made up in memory, in the form that `quantize` names, so the model's speed is real and its answers are noise. It
+ * needs PIPPIN_MATH_FAST. */
+PIPPIN_API pippin_status pippin_bench_open_random(const char *path, const pippin_model_options *options,
+                                                  pippin_model **out, pippin_error *err);
 
 /* Measures what the machine can do with the kernel level that a model would get. It takes a second or two and 1 GiB of
  * memory. 0 threads means one per usable CPU. Free `*json` with pippin_free.

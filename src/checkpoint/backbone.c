@@ -48,7 +48,17 @@ pippin_value *pippin_backbone_tensor(pippin_backbone *backbone, const char *modu
     return tensor;
 }
 
+static pippin_value *random_matrix(pippin_backbone *backbone, const char *module, int64_t rows, int64_t columns) {
+    pippin_builder *builder = backbone->builder;
+    enter(backbone, module);
+    if (builder->failed) return NULL;
+    pippin_value *made = pippin_random_matrix(backbone->checkpoint->random, builder, rows, columns, backbone->quantize);
+    builder->failed = !made;
+    return made;
+}
+
 pippin_value *pippin_backbone_matrix(pippin_backbone *backbone, const char *module, int64_t rows, int64_t columns) {
+    if (backbone->checkpoint->random) return random_matrix(backbone, module, rows, columns);
     pippin_value *matrix = pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(rows, columns));
     if (!matrix || backbone->quantize == PIPPIN_QUANTIZE_NONE) return matrix;
     return pippin_build_quantized(backbone->builder, matrix, backbone->quantize);

@@ -38,13 +38,24 @@ pippin_status pippin_checkpoint_refuse_adapter(const char *folder, pippin_error 
                        folder);
 }
 
-pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err) {
-    *checkpoint = (pippin_checkpoint){.folder = folder};
-    PIPPIN_TRY(pippin_checkpoint_refuse_adapter(folder, err));
-    if (!(checkpoint->config_path = path_of(checkpoint, CONFIG_NAME))) return pippin_fail_nomem(err);
+static pippin_status read_config(pippin_checkpoint *checkpoint, const char *path, pippin_error *err) {
+    if (!(checkpoint->config_path = path)) return pippin_fail_nomem(err);
     PIPPIN_TRY(pippin_json_read_file(&checkpoint->arena, checkpoint->config_path, &checkpoint->config, err));
     if (pippin_json_is(checkpoint->config, PIPPIN_JSON_OBJECT)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: not a JSON object", checkpoint->config_path);
+}
+
+pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err) {
+    *checkpoint = (pippin_checkpoint){.folder = folder};
+    PIPPIN_TRY(pippin_checkpoint_refuse_adapter(folder, err));
+    return read_config(checkpoint, path_of(checkpoint, CONFIG_NAME), err);
+}
+
+pippin_status pippin_checkpoint_open_random(pippin_checkpoint *checkpoint, const char *path, pippin_graph *graph,
+                                            pippin_error *err) {
+    *checkpoint = (pippin_checkpoint){.folder = path, .random = pippin_random_weights_create(graph)};
+    if (!checkpoint->random) return pippin_fail_nomem(err);
+    return read_config(checkpoint, pippin_is_folder(path) ? path_of(checkpoint, CONFIG_NAME) : path, err);
 }
 
 void pippin_checkpoint_close(pippin_checkpoint *checkpoint) {
@@ -123,6 +134,7 @@ pippin_status pippin_checkpoint_map(pippin_checkpoint *checkpoint, pippin_graph 
     checkpoint->graph = graph;
     graph->specification = PIPPIN_CHECKPOINT_SPECIFICATION;
     if (!(graph->path = pippin_arena_format(&graph->arena, "%s", folder))) return pippin_fail_nomem(err);
+    if (checkpoint->random) return PIPPIN_OK;
     if (!name && !pippin_folder_has(folder, WEIGHTS_NAME)) {
         if (pippin_folder_has(folder, INDEX_NAME)) return add_shards(checkpoint, err);
         if (pippin_folder_has(folder, "pytorch_model.bin") || pippin_folder_has(folder, "pytorch_model.bin.index.json"))
@@ -166,7 +178,8 @@ static pippin_value *make_constant(pippin_graph *graph, const pippin_stored_tens
 
 pippin_status pippin_checkpoint_take(pippin_checkpoint *checkpoint, const char *name, pippin_shape shape,
                                      pippin_value **out, pippin_error *err) {
-    *out = NULL;
+    *out = checkpoint->random ? pippin_random_tensor(checkpoint->random, name, shape) : NULL;
+    if (checkpoint->random) return *out ? PIPPIN_OK : pippin_fail_nomem(err);
     tensor *found = find(checkpoint, name);
     if (!found) return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: tensor %s is missing", checkpoint->folder, name);
     const pippin_stored_tensor *stored = found->stored;

@@ -4,7 +4,7 @@
 
 #include "base/map.h"
 #include "checkpoint/families/config.h"
-#include "graph/graph.h"
+#include "checkpoint/random_weights.h"
 
 enum { PIPPIN_MAX_SHARDS = 4096 };
 enum { PIPPIN_CHECKPOINT_OPSET = 18, PIPPIN_CHECKPOINT_SPECIFICATION = 9 }; /* The first with states and functions. */
@@ -19,6 +19,7 @@ typedef struct {
     const char *folder, *config_path;
     const pippin_json *config; /* An object. */
     pippin_graph *graph;
+    pippin_random_weights *random; /* Unless NULL, there are no files, and any tensor that is taken is made up. */
     pippin_arena arena;
     pippin_map by_name;
     struct pippin_checkpoint_tensor *first, *last;
@@ -27,6 +28,9 @@ typedef struct {
 /* Reads the config alone, so that an unsupported model is named before its weights are missed. The caller closes the
  * checkpoint whatever the result. `folder` is not copied. */
 pippin_status pippin_checkpoint_open(pippin_checkpoint *checkpoint, const char *folder, pippin_error *err);
+/* The same for a config file, or its folder, whose weights are to be made up. They will live in `graph`. */
+pippin_status pippin_checkpoint_open_random(pippin_checkpoint *checkpoint, const char *path, pippin_graph *graph,
+                                            pippin_error *err);
 /* The model that the config describes. It lives as long as the checkpoint. */
 pippin_status pippin_checkpoint_model(pippin_checkpoint *checkpoint, pippin_model_config *out, pippin_error *err);
 /* Maps the weights, or else the file `name`, for as long as `graph` lives. The folder becomes the graph's path. */

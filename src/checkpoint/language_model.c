@@ -179,7 +179,8 @@ pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint
                                      pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(out, err));
     pippin_checkpoint checkpoint;
-    pippin_status status = pippin_checkpoint_open(&checkpoint, folder, err);
+    pippin_status status = options->random_weights ? pippin_checkpoint_open_random(&checkpoint, folder, *out, err)
+                                                   : pippin_checkpoint_open(&checkpoint, folder, err);
     if (status == PIPPIN_OK) status = build_graph(&checkpoint, *options, *out, err);
     return pippin_checkpoint_finish(&checkpoint, status, out);
 }

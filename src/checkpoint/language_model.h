@@ -30,6 +30,7 @@ typedef struct {
     /* For a package of a stateful hybrid, since MIL needs a fixed Q for the delta rule: the functions are "prefill",
      * with the most Q, and "decode", with 1. Both take valid_length [1], and the caches get Q - 1 slots more. */
     bool fixed;
+    bool random_weights; /* Only the config is read, and `folder` may be that file itself. */
 } pippin_checkpoint_options;
 
 /* Unless `fixed`, the graph's one function is "main". The caller owns `*out`, which is NULL on failure. */

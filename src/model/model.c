@@ -31,10 +31,11 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
 
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
     if (model->info.is_package) return pippin_packages_read(model->info.path, out, err);
-    if (pippin_is_decision_checkpoint(model->info.path))
+    if (!model->random_weights && pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){.quantize = model->options.quantize},
                                     out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
+                                         .random_weights = model->random_weights,
                                          .context = (int32_t)model->options.context};
     return pippin_checkpoint_read(model->info.path, &options, out, err);
 }
@@ -68,8 +69,9 @@ static pippin_status locate_tokenizer(pippin_model *model, const char *given, pi
 }
 
 static pippin_status locate(pippin_model *model, const char *path, pippin_error *err) {
-    pippin_location location;
-    PIPPIN_TRY(pippin_locate_model(&model->arena, path, &location, err));
+    pippin_location location = {.path = pippin_arena_format(&model->arena, "%s", path)};
+    if (!location.path) return pippin_fail_nomem(err);
+    if (!model->random_weights) PIPPIN_TRY(pippin_locate_model(&model->arena, path, &location, err));
     model->info.path = location.path;
     model->info.is_package = location.is_package;
     if (location.is_package && model->options.quantize != PIPPIN_QUANTIZE_NONE)
@@ -173,8 +175,8 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     return PIPPIN_OK;
 }
 
-pippin_status pippin_model_open(const char *path, const pippin_model_options *options, pippin_model **out,
-                                pippin_error *err) {
+pippin_status pippin_model_create(const char *path, const pippin_model_options *options, bool random_weights,
+                                  pippin_model **out, pippin_error *err) {
     *out = NULL;
     double start = pippin_seconds();
     pippin_model *model = calloc(1, sizeof *model);
@@ -182,6 +184,7 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
         free(model);
         return pippin_fail_nomem(err);
     }
+    model->random_weights = random_weights;
     model->options = (pippin_model_options)PIPPIN_MODEL_OPTIONS_INIT;
     pippin_status status = pippin_options_merge(&model->options, sizeof model->options, options, err);
     if (status == PIPPIN_OK) status = load(model, path, err);
@@ -192,6 +195,11 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
     model->load_seconds = pippin_seconds() - start;
     *out = model;
     return PIPPIN_OK;
+}
+
+pippin_status pippin_model_open(const char *path, const pippin_model_options *options, pippin_model **out,
+                                pippin_error *err) {
+    return pippin_model_create(path, options, false, out, err);
 }
 
 void pippin_model_close(pippin_model *model) {

@@ -16,6 +16,7 @@ struct pippin_model {
     const char *companions; /* Where the tokenizer is looked for. */
     const char *tokenizer_file;
     pippin_file_stamp tokenizer_stamp; /* As it was at opening. */
+    bool random_weights;
     pippin_graph *graph;
     pippin_function *function; /* The chosen one. */
     pippin_engine *engine;
@@ -35,6 +36,9 @@ struct pippin_model {
     double load_seconds; /* Spent opening, compiling and packing. */
 };
 
+/* pippin_model_open, or with `random_weights` pippin_bench_open_random. */
+pippin_status pippin_model_create(const char *path, const pippin_model_options *options, bool random_weights,
+                                  pippin_model **out, pippin_error *err);
 /* A fresh copy of the model's graph, untouched by passes, which the caller owns. */
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err);
 /* An engine on the back end that models use. 0 threads means as many as the machine allows. */

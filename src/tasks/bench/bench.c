@@ -149,13 +149,19 @@ static pippin_status explain(bench *work, pippin_error *err) {
     return PIPPIN_OK;
 }
 
-static int64_t peak_resident_bytes(void) {
-    /* Linux's getrusage also counts the process that this one was forked from. */
+/* A size in Linux's account of this process; 0 elsewhere. */
+static int64_t status_bytes(const char *key) {
     FILE *file = fopen("/proc/self/status", "re");
     int64_t bytes = 0;
     for (char line[256]; file && fgets(line, sizeof line, file);)
-        if (!strncmp(line, "VmHWM:", strlen("VmHWM:"))) bytes = strtoll(line + strlen("VmHWM:"), NULL, 10) * 1024;
+        if (!strncmp(line, key, strlen(key))) bytes = strtoll(line + strlen(key), NULL, 10) * 1024;
     if (file) fclose(file);
+    return bytes;
+}
+
+static int64_t peak_resident_bytes(void) {
+    /* Linux's getrusage also counts the process that this one was forked from. */
+    int64_t bytes = status_bytes("VmHWM:");
     struct rusage usage;
     if (bytes || getrusage(RUSAGE_SELF, &usage)) return bytes;
 #ifdef __APPLE__
@@ -197,6 +203,9 @@ static pippin_status run(bench *work, pippin_model *model, pippin_error *err) {
     if (model->drafter) PIPPIN_TRY(measure_draft(work, model, err));
     pippin_json_put_float(json, "load_seconds", pippin_model_load_seconds(model));
     pippin_json_put_int(json, "peak_rss_bytes", peak_resident_bytes());
+    int64_t private_bytes = status_bytes("RssAnon:");
+    if (private_bytes) pippin_json_put_int(json, "private_bytes", private_bytes);
+    pippin_json_put_bool(json, "random_weights", model->random_weights);
     pippin_json_put_string(json, "kernels", model->info.kernels);
     pippin_json_put_int(json, "threads", model->info.threads);
     pippin_json_put_int(json, "prompt_tokens", (int64_t)work->options.prompt_tokens);
@@ -222,4 +231,15 @@ pippin_status pippin_bench(pippin_model *model, const pippin_bench_options *opti
     free(work.tokens);
     free(work.times);
     return status;
+}
+
+pippin_status pippin_bench_open_random(const char *path, const pippin_model_options *options, pippin_model **out,
+                                       pippin_error *err) {
+    *out = NULL;
+    pippin_model_options given = PIPPIN_MODEL_OPTIONS_INIT;
+    PIPPIN_TRY(pippin_options_merge(&given, sizeof given, options, err));
+    /* The other kinds read weights in place, and so would find the overlapping ones in the processor's cache. */
+    if (given.math != PIPPIN_MATH_FAST)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "random weights can be timed with fast math only");
+    return pippin_model_create(path, options, true, out, err);
 }

@@ -1,5 +1,6 @@
 """The counts behind `pippin bench --profile`, and the arithmetic of `make bench`'s report. Nothing is timed."""
 
+import shutil
 from xml.etree import ElementTree
 
 import pytest
@@ -45,6 +46,27 @@ def test_the_profile_counts_the_work_that_the_shape_implies(pippin, checkpoint):
     )
     assert mlp["share_of_limit"] == pytest.approx(least / mlp["seconds"])
     assert "share_of_limit" not in ops["rms_norm"]
+
+
+@pytest.mark.parametrize("quantize", ["int4", "lut4"])
+def test_random_weights_are_the_same_work_as_a_checkpoint(pippin, checkpoint, tmp_path, quantize):
+    def work(*model):
+        options = ["--phases", "decode", "--new-tokens", 2, "--quantize", quantize, "--threads", 1, "--profile"]
+        measured = pippin.json("bench", *model, *options)
+        ops = measured["profile"]["decode"]["ops"]
+        return measured["random_weights"], {op["op"]: (op["calls"], op["operations"], op["bytes"]) for op in ops}
+
+    config = shutil.copy(checkpoint / "config.json", tmp_path / "shape.json")
+    assert work(config, "--random-weights") == (True, work(checkpoint)[1])
+
+
+def test_random_weights_need_only_a_config(pippin, checkpoint, tmp_path):
+    assert "config.json: No such file" in pippin.fails("bench", tmp_path, "--random-weights")
+    shutil.copy(checkpoint / "config.json", tmp_path)
+    for quantize in ["fp16", "int8"]:
+        shown = pippin("bench", tmp_path, "--random-weights", "--context", 16, "--quantize", quantize).stdout
+        assert "weights      random" in shown
+    assert "fast math only" in pippin.fails("bench", tmp_path, "--random-weights", "--math", "exact")
 
 
 def test_phases_are_chosen_and_defaults_fit_the_context(pippin, checkpoint):
