@@ -41,7 +41,7 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libcrypto yaml-0.1)
+pkg_check_modules(ENGINE_DEPS REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc libcrypto yaml-0.1 zlib)
 find_package(Iconv REQUIRED)
 if(NOT Iconv_IS_BUILT_IN) # As on macOS.
   target_link_libraries(PkgConfig::ENGINE_DEPS INTERFACE Iconv::Iconv)

@@ -15,6 +15,7 @@ library libpcre2-8 libpcre2-dev
 library libutf8proc libutf8proc-dev
 library libcrypto libssl-dev
 library yaml-0.1 libyaml-dev
+library zlib zlib1g-dev
 library libcurl libcurl4-openssl-dev
 library libedit libedit-dev
 library libmicrohttpd libmicrohttpd-dev

@@ -10,6 +10,7 @@
 #include "formats/mil_text.h"
 #include "formats/safetensors.h"
 #include "formats/schema.h"
+#include "formats/zip.h"
 #include "graphs.h"
 
 static void touch(pippin_dtype dtype, const pippin_shape *shape, const void *data) {
@@ -41,6 +42,21 @@ static void seed_safetensors(void) {
 }
 
 const fuzz_target fuzz_safetensors = {"safetensors", run_safetensors, seed_safetensors};
+
+static void run_zip(const uint8_t *data, size_t size) {
+    pippin_arena arena = {0};
+    pippin_zip zip;
+    bool ok = fuzz_ok(pippin_zip_index(&arena, (pippin_bytes){data, size}, &zip, &fuzz_error));
+    for (size_t i = 0; ok && i < zip.count; i++) {
+        fuzz_check(pippin_zip_find(&zip, zip.items[i].name) == &zip.items[i]);
+        fuzz_ok(pippin_zip_extract(&zip.items[i], pippin_arena_alloc(&arena, zip.items[i].size, 1), &fuzz_error));
+    }
+    pippin_arena_free(&arena);
+}
+
+static void seed_zip(void) { fuzz_seed_file(PIPPIN_TEST_DATA "/archive.zip"); }
+
+const fuzz_target fuzz_zip = {"zip", run_zip, seed_zip};
 
 /* Asks for each record as what it claims to be, which gets furthest. */
 static void run_blob(const uint8_t *data, size_t size) {
