@@ -1,6 +1,7 @@
 #!/bin/sh
 # Runs the kernel and weight tests at the levels that this processor may lack: under qemu-user as arm64 with and
-# without dot products and as x86-64 with SSE2 or AVX2 alone, and with AVX-512 and AVX-VNNI emulated by SIMDe.
+# without dot products and i8mm, and as x86-64 with SSE2 or AVX2 alone; and with AVX-512 and AVX-VNNI emulated by SIMDe,
+# and AMX by a model in plain C.
 # Usage: scripts/test-levels.sh [arm64] [x86] [simde]
 # Debian packages: qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross libsimde-dev
 set -eu
@@ -35,7 +36,7 @@ for part; do
         need qemu-aarch64 qemu-user
         check arm64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
             -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_EXE_LINKER_FLAGS=-static \
-            -DQEMU=qemu-aarch64 -DCPUS='cortex-a53:neon;max:neondot'
+            -DQEMU=qemu-aarch64 -DCPUS='cortex-a53:neon;max:i8mm'
         ;;
     x86)
         need qemu-x86_64 qemu-user
@@ -43,7 +44,7 @@ for part; do
         ;;
     simde)
         if grep -qw avx2 /proc/cpuinfo; then
-            check simde -DSIMDE=ON -DCPUS=host:avx512
+            check simde -DSIMDE=ON -DCPUS=host:amx
         else
             echo "test-levels: SIMDe skipped, since it needs AVX2"
         fi

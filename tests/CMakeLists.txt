@@ -58,7 +58,7 @@ endforeach()
 # would take minutes to compile; the linker takes those from the library.
 if(NOT PIPPIN_SANITIZE)
   set(shared_sources ${library_sources})
-  list(FILTER shared_sources EXCLUDE REGEX "/src/kernels/(avx|neon)[^/]*/")
+  list(FILTER shared_sources EXCLUDE REGEX "/src/kernels/(avx|amx|neon|i8mm)[^/]*/")
   add_executable(pippin_tsan EXCLUDE_FROM_ALL ${command_sources} ${server_sources} ${shared_sources})
   target_include_directories(pippin_tsan PRIVATE ../cli)
   target_compile_definitions(pippin_tsan PRIVATE PIPPIN_VERSION_TEXT="${PROJECT_VERSION}")

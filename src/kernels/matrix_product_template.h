@@ -122,17 +122,17 @@ INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool stre
     const size_t scale_size = scaled * (wide ? sizeof(float) : sizeof(uint16_t)),
                  scale_bytes = PIPPIN_PANEL * scale_size;
     const size_t block_bytes = layout->block_bytes, prefetch_step = tile->prefetch_step;
+    const size_t x_bytes = (rows + tile->other_rows) * input_bytes(format);
     const uint8_t *panel = tile->panel + stream * tile->stream_bytes;
     const uint8_t *block = panel + layout->header_bytes + first * block_bytes;
     const uint8_t *ahead = panel + layout->header_bytes + tile->ahead + first * prefetch_step;
     block_part part = {.palettes = panel + tile->header * sizeof(pippin_panel_header) +
                                    offsetof(pippin_panel_header, palettes) + channel * 4,
-                       .x = (const uint8_t *)tile->x + first * rows * input_bytes(format),
+                       .x = (const uint8_t *)tile->x + first * x_bytes,
                        .sums = tile->sums + stream * rows * PIPPIN_PANEL + channel};
     floats held[TILE_ROWS][TILE_VECTORS];
     if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR held[r][v] = load_floats(part.sums + r * PIPPIN_PANEL + v * LANES);
-    for (size_t at = first; at < end;
-         at++, block += block_bytes, ahead += prefetch_step, part.x += rows * input_bytes(format)) {
+    for (size_t at = first; at < end; at++, block += block_bytes, ahead += prefetch_step, part.x += x_bytes) {
         if (scaled || !streaming) __builtin_prefetch(ahead);
         if (streaming && scale_bytes > LINE) __builtin_prefetch(ahead + LINE);
         part.scales = block + channel * scale_size;

@@ -63,6 +63,7 @@ typedef struct {
     size_t ahead,
         prefetch_step; /* Prefetching starts `ahead` bytes past `panel`, and moves by `prefetch_step` a block. */
     float *sums;       /* Receives [stream][row][channel]. */
+    size_t other_rows; /* Rows of each block of `x` that are not this tile's. */
 } pippin_packed_tile;
 
 typedef struct {

@@ -24,7 +24,7 @@ static uint32_t peak_read(const uint8_t *memory, size_t run, size_t streams) {
     return word_total(sum);
 }
 
-static uint32_t peak_int8(size_t rounds) {
+INLINE uint32_t peak_int8(size_t rounds) {
     ints ones = (ints){0} + 0x01010101, sums[CHAINS];
     words total = {0};
     UNROLLED for (int i = 0; i < CHAINS; i++) sums[i] = (ints){0};
@@ -49,6 +49,7 @@ static float peak_fp32(size_t rounds) {
     return sum;
 }
 
-#define PEAK_KERNELS {peak_read, peak_int8, peak_fp32, (size_t)CHAINS * LANES * 8, (size_t)CHAINS * LANES * 2}
+#define PEAK_KERNELS_WITH(int8, operations) {peak_read, int8, peak_fp32, operations, (size_t)CHAINS * LANES * 2}
+#define PEAK_KERNELS PEAK_KERNELS_WITH(peak_int8, (size_t)CHAINS * LANES * 8)
 
 #endif

@@ -1,25 +1,32 @@
-#include <assert.h>
-
 #include "kernels/kernels.h"
+#include "kernels/tall_tiles.h"
 
-/* The dot-product levels add nothing to floating point, so they share those kernels with the level below. */
-#define KERNELS(floats, products)                                                                                      \
-    (pippin_kernels) {                                                                                                 \
-        .level = level, .vector = pippin_vector_##floats, .matrix = pippin_matrix_tiles_##products,                    \
-        .attention = pippin_attention_tiles_##floats, .delta = pippin_delta_tiles_##floats,                            \
-        .peak = &pippin_peak_##products                                                                                \
-    }
+#define USE_FLOATS(stem)                                                                                               \
+    (kernels.vector = pippin_vector_##stem, kernels.attention = pippin_attention_tiles_##stem,                         \
+     kernels.delta = pippin_delta_tiles_##stem)
+#define USE_PRODUCTS(stem) (kernels.matrix = pippin_matrix_tiles_##stem, kernels.peak = &pippin_peak_##stem)
+#define USE_TALL_TILES(stem) (pippin_use_tall_tiles_##stem(&kernels.matrix), kernels.peak = &pippin_peak_##stem)
 
+/* The table starts as plain C, and each feature replaces the parts that it does better. */
 pippin_kernels pippin_kernels_select(pippin_cpu_level level) {
-    switch (level) {
+    pippin_kernels kernels = {.level = level};
+    pippin_cpu_features features = pippin_cpu_level_features(level);
+    USE_FLOATS(scalar), USE_PRODUCTS(scalar);
 #if defined(__x86_64__)
-    case PIPPIN_CPU_AVX2: return KERNELS(avx2, avx2);
-    case PIPPIN_CPU_AVXVNNI: return KERNELS(avx2, avxvnni);
-    case PIPPIN_CPU_AVX512: return KERNELS(avx512, avx512);
+    if (features & PIPPIN_HAS_AVX2) USE_FLOATS(avx2), USE_PRODUCTS(avx2);
+    if (features & PIPPIN_HAS_AVXVNNI) USE_PRODUCTS(avxvnni);
+    if (features & PIPPIN_HAS_AVX512) USE_FLOATS(avx512), USE_PRODUCTS(avx512);
 #elif defined(__aarch64__)
-    case PIPPIN_CPU_NEON: return KERNELS(neon, neon);
-    case PIPPIN_CPU_NEONDOT: return KERNELS(neon, neondot);
+    if (features & PIPPIN_HAS_NEON) USE_FLOATS(neon), USE_PRODUCTS(neon);
+    if (features & PIPPIN_HAS_DOTPROD) USE_PRODUCTS(neondot);
+#else
+    (void)features;
 #endif
-    default: assert(level == PIPPIN_CPU_SCALAR); return KERNELS(scalar, scalar);
-    }
+#if defined(PIPPIN_WITH_AMX)
+    if (features & PIPPIN_HAS_AMX) USE_TALL_TILES(amx);
+#endif
+#if defined(PIPPIN_WITH_I8MM)
+    if (features & PIPPIN_HAS_I8MM) USE_TALL_TILES(i8mm);
+#endif
+    return kernels;
 }

@@ -2,13 +2,15 @@
 
 #include <stdlib.h>
 
+#include "weights/trial.h"
+
 enum { MAX_IDLE_BYTES = 1 << 29 }; /* A pass that needs more is long enough to map it again. */
 
 pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
                                    pippin_error *err) {
     *out = NULL;
     pippin_cpu_level level;
-    PIPPIN_TRY(pippin_cpu_choose(&level, err));
+    PIPPIN_TRY(pippin_choose_level(&level, err));
     pippin_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return pippin_fail_nomem(err);
     *engine = (pippin_engine){.backend = backend, .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -2,7 +2,7 @@
 cmake_minimum_required(VERSION 3.18)
 project(pippin_levels LANGUAGES C)
 
-option(SIMDE "Build AVX-512 and AVX-VNNI out of AVX2 instructions" OFF)
+option(SIMDE "Build AVX-512 and AVX-VNNI out of AVX2 instructions, and AMX out of plain C" OFF)
 set(QEMU "" CACHE STRING "The emulator and its arguments")
 set(CPUS "" CACHE STRING "A run for each, as <qemu's -cpu>:<the best level that it must offer>")
 
@@ -18,13 +18,13 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS ${root}/src/base/*.c ${root}
 include(${root}/cmake/kernels.cmake)
 if(SIMDE)
   set(emulated ${library_sources})
-  list(FILTER emulated INCLUDE REGEX "/src/kernels/(avx512|avxvnni)/")
+  list(FILTER emulated INCLUDE REGEX "/src/kernels/(avx512|avxvnni|amx)/")
   # Inlined into unrolled tiles, the emulation takes many minutes to compile.
   set(no_inlining -Og -fno-inline -DSIMDE_NO_INLINE -Dalways_inline=unused)
   set_source_files_properties(${emulated} PROPERTIES COMPILE_OPTIONS "${avx2};${no_inlining};-w;-Wno-psabi"
                                                      INCLUDE_DIRECTORIES ${CMAKE_CURRENT_SOURCE_DIR}/simde)
-  set_source_files_properties(${root}/src/base/cpu.c PROPERTIES COMPILE_DEFINITIONS pippin_cpu_supports=host_supports)
-  list(APPEND library_sources simde/cpu.c)
+  set_property(SOURCE ${root}/src/base/cpu.c APPEND PROPERTY COMPILE_DEFINITIONS pippin_cpu_supports=host_supports)
+  list(APPEND library_sources simde/cpu.c simde/amx.c)
 endif()
 add_library(kernels STATIC ${library_sources} ${support}/check.c ${support}/matrices.c cmocka.c)
 link_libraries(kernels -pthread m)

@@ -9,15 +9,15 @@
 #include "base/memory.h"
 #include "base/output.h"
 
-static const char *chosen(unsigned levels, const char *cap) {
+static const char *chosen(pippin_cpu_features features, const char *cap) {
     pippin_cpu_level level;
     pippin_error err;
-    assert_ok(pippin_cpu_choose_from(levels, cap, &level, &err), &err);
+    assert_ok(pippin_cpu_choose_from(features, cap, &level, &err), &err);
     return pippin_cpu_level_name(level);
 }
 
 static const char *chosen_x86(pippin_x86_registers registers, const char *cap) {
-    return chosen(pippin_cpu_levels_x86(&registers), cap);
+    return chosen(pippin_cpu_features_x86(&registers), cap);
 }
 
 static void x86_levels_need_the_processor_and_the_system(void **state) {
@@ -49,10 +49,32 @@ static void x86_levels_need_the_processor_and_the_system(void **state) {
 
 static void arm_levels_follow_the_capabilities(void **state) {
     (void)state;
-    assert_string_equal(chosen(pippin_cpu_levels_arm(0x887), NULL), "neon");
-    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), NULL), "neondot");
-    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), "neon"), "neon");
-    assert_string_equal(chosen(pippin_cpu_levels_arm(0x10119fff), "scalar"), "scalar");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x887, 0), NULL), "neon");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0), NULL), "neondot");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0), "neon"), "neon");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0), "scalar"), "scalar");
+}
+
+static void challengers_are_chosen_only_by_name(void **state) {
+    (void)state;
+    const pippin_x86_registers amx = {0x7ffafbff, 0xd19f27eb, 0x808, 0x10, 0x600e7, 0x3000000};
+    assert_string_equal(chosen_x86(amx, NULL), "avx512");
+    assert_string_equal(chosen_x86(amx, "amx"), "amx");
+    assert_string_equal(chosen_x86(amx, "avx512"), "avx512");
+    assert_string_equal(chosen_x86(amx, "i8mm"), "scalar");
+    pippin_x86_registers changed = amx;
+    changed.xcr0 = 0xe7;
+    assert_string_equal(chosen_x86(changed, "amx"), "avx512");
+    changed.xcr0 = 0x60007;
+    assert_string_equal(chosen_x86(changed, "amx"), "avxvnni");
+    changed = amx;
+    changed.leaf7_edx = 0x1000000; /* Tiles, but no products of bytes. */
+    assert_string_equal(chosen_x86(changed, "amx"), "avx512");
+
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0x2000), NULL), "neondot");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0x2000), "i8mm"), "i8mm");
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x10119fff, 0x200), "i8mm"), "neondot"); /* Only in SVE. */
+    assert_string_equal(chosen(pippin_cpu_features_arm(0x887, 0x2000), "i8mm"), "neon");
 }
 
 static void this_machine_is_detected_and_capped(void **state) {
@@ -197,6 +219,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(x86_levels_need_the_processor_and_the_system),
         cmocka_unit_test(arm_levels_follow_the_capabilities),
+        cmocka_unit_test(challengers_are_chosen_only_by_name),
         cmocka_unit_test(this_machine_is_detected_and_capped),
         cmocka_unit_test(quotas_of_cgroup_v2),
         cmocka_unit_test(quotas_of_cgroup_v1),

@@ -13,7 +13,8 @@ static void every_level_does_the_work_that_it_claims(void **state) {
         assert_int_equal(peak->read((const uint8_t *)memory, RUN, STREAMS), WORDS * (WORDS + 1) / 2);
         /* Each product is 1, and some levels keep two 16-bit sums in a word. */
         uint32_t sums = peak->int8(ROUNDS);
-        assert_int_equal(2 * (size_t)((sums >> 16) + (sums & 0xffff)), ROUNDS * peak->int8_operations);
+        if (level != PIPPIN_CPU_AMX) sums = (sums >> 16) + (sums & 0xffff);
+        assert_int_equal(2 * (size_t)sums, ROUNDS * peak->int8_operations);
         /* Each product is a quarter, and costs two operations. */
         assert_true(8 * (peak->fp32(ROUNDS) - peak->fp32(0)) == (float)(ROUNDS * peak->fp32_operations));
     }

@@ -157,10 +157,33 @@ static void levels_agree_with_scalar(void **state) {
     }
 }
 
+/* One block is shorter than AMX's pipeline. Up to a tile of rows reads two panels side by side. */
+static void tall_tiles_give_the_bits_of_the_level_below(void **state) {
+    (void)state;
+    enum { ROWS = 2 * PIPPIN_MAX_TILE_ROWS + 7 };
+    static const size_t row_counts[] = {1, 5, 7, 8, PIPPIN_MAX_TILE_ROWS, ROWS};
+    EACH_LEVEL(level) for (size_t i = 0; i < 2 * PIPPIN_COUNT(CASES); i++) {
+        const matrix_case *c = &CASES[i / 2];
+        bool one_block = i % 2;
+        if ((level != PIPPIN_CPU_AMX && level != PIPPIN_CPU_I8MM) || c->format == IN_PLACE) continue;
+        if (one_block && c->form.scale_columns > PIPPIN_INT8_BLOCK) continue;
+        bench *below = bench_open(level - 1, PIPPIN_MATH_FAST, 1, i), *b = bench_open(level, PIPPIN_MATH_FAST, 1, i);
+        pippin_matrix_source source =
+            bench_matrix(b, &c->form, c->rows, one_block ? PIPPIN_INT8_BLOCK : c->columns).source;
+        float *x = bench_random(b, ROWS * source.columns);
+        const pippin_matrix *matrix = bench_pack(b, &source);
+        const float *want = bench_multiply(below, matrix, NULL, x, ROWS);
+        for (const size_t *rows = row_counts; rows < row_counts + PIPPIN_COUNT(row_counts); rows++)
+            assert_memory_equal(bench_multiply(b, matrix, NULL, x, *rows), want, *rows * source.rows * sizeof *want);
+        bench_close(b);
+        bench_close(below);
+    }
+}
+
 /* The largest codes against the largest inputs: nothing may saturate or wrap. */
 static void extremes_do_not_overflow(void **state) {
     (void)state;
-    enum { SIZE = 256 };
+    enum { SIZE = 256, ROWS = 7 }; /* Enough for a tall tile. */
     static const struct {
         pippin_dtype dtype;
         uint8_t byte;
@@ -172,17 +195,17 @@ static void extremes_do_not_overflow(void **state) {
         size_t bytes = pippin_dtype_bytes(extremes[i].dtype, SIZE * SIZE);
         pippin_matrix_source source = {
             SIZE, SIZE, {extremes[i].dtype, memset(bench_alloc(b, bytes), extremes[i].byte, bytes)}};
-        float *x = bench_random(b, 2 * SIZE), want = SIZE * extremes[i].value;
-        for (size_t k = 0; k < SIZE; k++) x[k] = 1, x[SIZE + k] = -1;
-        const float *out = bench_multiply(b, bench_pack(b, &source), NULL, x, 2);
-        for (size_t k = 0; k < 2 * SIZE; k++) require(fabsf(out[k] * x[k] - want) <= fabsf(want) * 1e-6f);
+        float *x = bench_random(b, ROWS * SIZE), want = SIZE * extremes[i].value;
+        for (size_t k = 0; k < ROWS * SIZE; k++) x[k] = k / SIZE % 2 ? -1 : 1;
+        const float *out = bench_multiply(b, bench_pack(b, &source), NULL, x, ROWS);
+        for (size_t k = 0; k < ROWS * SIZE; k++) require(fabsf(out[k] * x[k] - want) <= fabsf(want) * 1e-6f);
         bench_close(b);
     }
 }
 
 static void non_finite_inputs_spoil_their_own_row_only(void **state) {
     (void)state;
-    static const float specials[] = {NAN, INFINITY, -INFINITY, 1e-44f, 0};
+    static const float specials[] = {NAN, INFINITY, -INFINITY, 1e-44f, 0, 0, NAN};
     enum { ROWS = PIPPIN_COUNT(specials) };
     EACH_LEVEL(level) for (size_t index = 0; index < MAIN_CASES; index++) {
         bench *b = bench_open(level, PIPPIN_MATH_FAST, 1, index);
@@ -346,6 +369,7 @@ int main(void) {
         cmocka_unit_test(every_form_stays_within_its_bound),
         cmocka_unit_test(float_offsets_round_twice),
         cmocka_unit_test(levels_agree_with_scalar),
+        cmocka_unit_test(tall_tiles_give_the_bits_of_the_level_below),
         cmocka_unit_test(extremes_do_not_overflow),
         cmocka_unit_test(non_finite_inputs_spoil_their_own_row_only),
         cmocka_unit_test(rows_and_threads_change_no_bit),

@@ -7,6 +7,8 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#include "amx.h"
+
 typedef union {
     simde__m512 floats;
     simde__m512i integers;
@@ -102,5 +104,16 @@ static inline int32_t emulated_reduce_max_epi32(simde__m512i x) {
 #define _mm512_reduce_max_epi32 emulated_reduce_max_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
+
+#undef _tile_loadd
+#undef _tile_stored
+#undef _tile_zero
+#undef _tile_dpbssd
+#define _tile_loadconfig amx_load_config
+#define _tile_release amx_release
+#define _tile_loadd amx_load
+#define _tile_stored amx_store
+#define _tile_zero amx_zero
+#define _tile_dpbssd amx_dot_signed
 
 #endif
