@@ -199,7 +199,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pippin", type=Path, default=ROOT / "build" / "pippin")
     parser.add_argument("--cache", type=Path, default=Path.home() / ".cache" / "pippin-bench")
-    parser.add_argument("--threads", type=int, default=0, help="default: one per usable CPU")
+    parser.add_argument("--threads", type=int, default=0, help="default: one per usable core")
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--trained", type=Path, default=TEST_CACHE / "smollm-135m-drafter-1")
     parser.add_argument("--thinking-model", default="Qwen/Qwen3-0.6B", help="a checkpoint's folder or hub name")

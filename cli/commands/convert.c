@@ -130,7 +130,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
          .max = 8},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
         {"force", NULL, "Replace what an earlier conversion wrote for this output", .flag = &chosen.force},
-        {"threads", "N", "Threads (default: one per usable CPU)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
+        {"threads", "N", "Threads (default: one per usable core)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
         {"math", "fast|exact|fp16", "The arithmetic of calibration (default: fast)", .choice = &math},
         {0},
     };

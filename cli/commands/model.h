@@ -28,7 +28,7 @@ typedef struct {
 #define PIPPIN_CLI_MODEL_OPTIONS(to) \
     PIPPIN_CLI_PACKAGE_OPTION(to), \
     {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \
-    {"threads", "N", "Threads (default: one per usable CPU)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
+    {"threads", "N", "Threads (default: one per usable core)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
     {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \
     {"quantize", "none|fp16|int8|int4|lut4", "Compress a checkpoint while loading it", .choice = &(to)->quantize}, \
     {"context", "N", "Tokens in a session (default: the model's; a checkpoint's up to 8192)", \

@@ -116,7 +116,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
         {"report", NULL, "Keep the report under validation/", .flag = &validate.keep_report},
         PIPPIN_CLI_TOKENIZER_OPTION(&opening),
         PIPPIN_CLI_PACKAGE_OPTION(&opening),
-        {"threads", "N", "Threads (default: one per usable CPU)", .integer = &opening.threads,
+        {"threads", "N", "Threads (default: one per usable core)", .integer = &opening.threads,
          .max = PIPPIN_MAX_THREADS},
         {"math", "fast|exact|fp16", "The package's arithmetic (default: exact)", .choice = &opening.math},
         {0},

@@ -37,7 +37,7 @@ PIPPIN_API pippin_status pippin_bench_open_random(const char *path, const pippin
                                                   pippin_model **out, pippin_error *err);
 
 /* Measures what the machine can do with the kernel level that a model would get. It takes a second or two and 1 GiB of
- * memory. 0 threads means one per usable CPU. Free `*json` with pippin_free.
+ * memory. 0 threads means one per usable core. Free `*json` with pippin_free.
  *
  *   {kernels, threads, read_bytes_per_second, int8_operations_per_second, fp32_operations_per_second,
  *    read_by_streams: {"1", "2", "4", "8"}} */

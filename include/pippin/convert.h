@@ -32,7 +32,7 @@ typedef struct {
 
     const char *source_name;     /* The Hugging Face name for the metadata. NULL: the folder's name is recorded. */
     const char *source_revision; /* May be NULL. */
-    int threads;                 /* 0: as many as the machine allows. The result does not depend on it. */
+    int threads;                 /* 0: one for each usable core. The result does not depend on it. */
     pippin_convert_progress *progress;
     void *user;
 

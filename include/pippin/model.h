@@ -10,7 +10,7 @@ enum { PIPPIN_MAX_DRAFT_BLOCK = 32 };
 
 typedef struct {
     size_t size;
-    int threads; /* 0: as many as affinity and container limits allow. */
+    int threads; /* 0: one for each physical core, within affinity and container limits. */
     pippin_math math;
     pippin_quantize quantize; /* For a checkpoint; a package is refused unless this is NONE. */
     bool no_passes;           /* Runs the plain ops: slow, and the reference for every optimisation. */

@@ -27,7 +27,7 @@ typedef struct {
     const char *const *skip; /* Names of checks. An unknown one is PIPPIN_ERR_ARGUMENT. */
     size_t skip_count;
     bool keep_report; /* Also writes validation/X-validation.json beside each X.mlpackage. */
-    int threads;      /* 0: as many as the machine allows. */
+    int threads;      /* 0: one for each usable core. */
     pippin_math math; /* Of the package. The source is always run in fp32. */
     pippin_validate_progress *progress;
     void *user;

@@ -16,7 +16,7 @@ def main() -> None:
         usage="%(prog)s [OPTIONS] SCRIPT [ARGUMENT ...]",
         description="Runs a script with pippin as coremltools' runtime.",
     )
-    parser.add_argument("--threads", type=int, metavar="N", help="threads for each model (default: all)")
+    parser.add_argument("--threads", type=int, metavar="N", help="threads for each model (default: one per core)")
     parser.add_argument("--math", choices=MATHS, help="the arithmetic (default: exact)")
     parser.add_argument("--force", action="store_true", help="on a Mac, replace Apple's runtime")
     parser.add_argument("-m", dest="is_module", action="store_true", help="SCRIPT is the name of a module")

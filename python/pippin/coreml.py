@@ -41,7 +41,7 @@ def install(*, threads: int | None = None, math: Math | None = None, force: bool
     """Makes pippin the runtime of the models that coremltools loads from now on, and returns True.
 
     On a Mac it changes nothing and returns False, unless `force` is set. `threads` defaults to PIPPIN_THREADS, or else
-    all; `math` to PIPPIN_MATH, or else "exact". `tests` also makes coremltools' own tests predict.
+    one for each core; `math` to PIPPIN_MATH, or else "exact". `tests` also makes coremltools' own tests predict.
     """
     if sys.platform == "darwin" and not force:
         return False

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-/* These files report a size of 0, so they cannot be mapped. `text` is empty when there is none. */
-static void read_text(const char *folder, const char *name, char *text, size_t capacity) {
+/* These files report a size of 0, so they cannot be mapped. */
+void pippin_system_text(const char *folder, const char *name, char *text, size_t capacity) {
     char path[PATH_MAX];
     int length = snprintf(path, sizeof path, "%s/%s", folder, name);
     int descriptor = length > 0 && length < PATH_MAX ? open(path, O_RDONLY | O_CLOEXEC) : -1;
@@ -19,7 +19,7 @@ static void read_text(const char *folder, const char *name, char *text, size_t c
 
 uint64_t pippin_system_number(const char *folder, const char *name, int index) {
     char text[128], *next = text;
-    read_text(folder, name, text, sizeof text);
+    pippin_system_text(folder, name, text, sizeof text);
     long long number = 0;
     for (int i = 0; i <= index; i++) number = strtoll(next, &next, 10);
     return number > 0 ? (uint64_t)number : 0;
@@ -51,7 +51,7 @@ static uint64_t climb(const char *root, const char *mount, const char *group, pi
 
 uint64_t pippin_cgroup_least(const char *root, const char *controller, pippin_cgroup_limit *limit) {
     char lines[8192], *state = NULL;
-    read_text(root, "proc/self/cgroup", lines, sizeof lines);
+    pippin_system_text(root, "proc/self/cgroup", lines, sizeof lines);
     uint64_t least = climb(root, "", "", limit, UINT64_MAX);
     for (char *line = strtok_r(lines, "\n", &state); line; line = strtok_r(NULL, "\n", &state)) {
         char *controllers = strchr(line, ':'); /* A line is number:controllers:group. */

@@ -7,6 +7,11 @@
 /* The processors in the affinity mask (on macOS, all but the efficiency cores), within the container's quota. At
  * least 1. */
 int pippin_cpu_count(void);
+/* The same, with the hyperthreads of a core counted once. They share its arithmetic, so this is the default. */
+int pippin_core_count(void);
+
+/* The physical cores that hold `count` of Linux's processors. One whose siblings are unknown is a core of its own. */
+int pippin_cores_among(const char *root, const int *processors, int count);
 
 /* Lowers `visible` to the smallest quota, rounded down, of this process's cgroups and their parents, v1 or v2.
  * `root` goes before /proc and /sys: "" but in tests. */

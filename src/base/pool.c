@@ -203,7 +203,8 @@ pippin_status pippin_pool_acquire(int threads, pippin_pool **out, pippin_error *
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%d threads: the number must be from 1 to %d, or 0 for automatic",
                            threads, PIPPIN_MAX_THREADS);
     int available = pippin_cpu_count();
-    if (!threads) threads = available < PIPPIN_MAX_THREADS ? available : PIPPIN_MAX_THREADS;
+    if (!threads) threads = pippin_core_count();
+    if (threads > PIPPIN_MAX_THREADS) threads = PIPPIN_MAX_THREADS;
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     lock_pools();

@@ -12,8 +12,7 @@ typedef struct pippin_pool pippin_pool;
 typedef void pippin_task(void *context, size_t task, int thread);
 
 /* The process's pool, which all models share so that they do not fight for the cores. `threads` counts the caller; 0
- * means as many as affinity and container limits allow. Only a caller that asks for another number gets another pool.
- */
+ * means pippin_core_count(). Only a caller that asks for another number gets another pool. */
 pippin_status pippin_pool_acquire(int threads, pippin_pool **out, pippin_error *err);
 void pippin_pool_release(pippin_pool *pool);      /* Accepts NULL. */
 int pippin_pool_threads(const pippin_pool *pool); /* 1 for NULL. */

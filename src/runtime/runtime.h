@@ -17,7 +17,7 @@ typedef struct pippin_program pippin_program;
 typedef struct pippin_states pippin_states;
 typedef struct pippin_frame pippin_frame;
 
-/* 0 threads means as many as the machine allows. */
+/* 0 threads means one for each usable core. */
 pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
                                    pippin_error *err);
 void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and before their graphs. */

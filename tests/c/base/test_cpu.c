@@ -143,6 +143,41 @@ static void quotas_of_cgroup_v1(void **state) {
     assert_int_equal(THREADS(groups, "cpuset/cpu.cfs_quota_us", "1\n", "cpuset/cpu.cfs_period_us", "1\n"), 16);
 }
 
+/* `siblings` has a list for each processor, or "-" for no file. `mask` has a bit for each that may be used. */
+static int cores_with(unsigned mask, const char *const *siblings) {
+    char *root = scratch_create();
+    pippin_arena arena = {0};
+    int processors[32], count = 0;
+    for (int i = 0; siblings[i]; i++) {
+        if (mask >> i & 1) processors[count++] = i;
+        if (!strcmp(siblings[i], "-")) continue;
+        const char *folder = pippin_arena_format(&arena, "%s/sys/devices/system/cpu/cpu%d/topology", root, i);
+        const char *path = pippin_arena_format(&arena, "%s/thread_siblings_list", folder);
+        require(pippin_make_folders(folder, NULL) == PIPPIN_OK);
+        require(pippin_write_file(path, siblings[i], strlen(siblings[i]), NULL) == PIPPIN_OK);
+    }
+    int cores = pippin_cores_among(root, processors, count);
+    pippin_arena_free(&arena);
+    scratch_remove(root);
+    return cores;
+}
+#define CORES(mask, ...) cores_with(mask, (const char *[]){__VA_ARGS__, NULL})
+
+static void hyperthreads_count_once(void **state) {
+    (void)state;
+    assert_int_equal(CORES(0xf, "0\n", "1\n", "2\n", "3\n"), 4);
+    assert_int_equal(CORES(0xf, "0,2\n", "1,3\n", "0,2\n", "1,3\n"), 2);
+    assert_int_equal(CORES(0xf, "0-3\n", "0-3\n", "0-3\n", "0-3\n"), 1);
+    assert_int_equal(CORES(0x3f, "0-1\n", "0-1\n", "2-3\n", "2-3\n", "4\n", "5\n"), 4); /* Two kinds of core. */
+
+    assert_int_equal(CORES(0x5, "0,2\n", "1,3\n", "0,2\n", "1,3\n"), 1);
+    assert_int_equal(CORES(0xc, "0,2\n", "1,3\n", "0,2\n", "1,3\n"), 2); /* Neither is its core's first. */
+    assert_int_equal(CORES(0xe, "0-1\n", "0-1\n", "2-3\n", "2-3\n"), 2);
+
+    assert_int_equal(CORES(0xf, "-", "-", "-", "-"), 4);
+    assert_int_equal(CORES(0xf, "\n", "none", "-1\n", "99999999999999999999\n"), 4);
+}
+
 typedef struct {
     const char *name; /* NULL: the system does not say. */
     int processors;   /* 0 ends a list. */
@@ -209,6 +244,7 @@ static void affinity_counts(void **state) {
         if (CPU_ISSET(cpu, &before)) CPU_SET(cpu, &one);
     require(!sched_setaffinity(0, sizeof one, &one));
     assert_int_equal(pippin_cpu_count(), 1);
+    assert_int_equal(pippin_core_count(), 1);
     require(!sched_setaffinity(0, sizeof before, &before));
 #else
     skip();
@@ -223,6 +259,7 @@ int main(void) {
         cmocka_unit_test(this_machine_is_detected_and_capped),
         cmocka_unit_test(quotas_of_cgroup_v2),
         cmocka_unit_test(quotas_of_cgroup_v1),
+        cmocka_unit_test(hyperthreads_count_once),
         cmocka_unit_test(a_mac_counts_all_but_its_efficiency_cores),
         cmocka_unit_test(memory_limits_of_both_versions),
         cmocka_unit_test(affinity_counts),

@@ -138,7 +138,9 @@ static void thread_counts_are_checked(void **state) {
     assert_fails(pippin_pool_acquire(-1, &pool, &err), &err, "-1 threads");
     assert_fails(pippin_pool_acquire(PIPPIN_MAX_THREADS + 1, &pool, &err), &err, "257 threads");
     pool = create(0);
-    assert_in_range(pippin_pool_threads(pool), 1, pippin_cpu_count());
+    int cores = pippin_core_count();
+    assert_in_range(cores, 1, pippin_cpu_count());
+    assert_int_equal(pippin_pool_threads(pool), cores < PIPPIN_MAX_THREADS ? cores : PIPPIN_MAX_THREADS);
     pippin_pool_release(pool);
 }
 
