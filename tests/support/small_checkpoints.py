@@ -40,11 +40,11 @@ def write_json(path, value):
     path.write_text(json.dumps(value))
 
 
-def write_weights(path, shapes, dtype=np.float16):
+def write_weights(path, shapes, dtype=np.float16, hidden=HIDDEN):
     random = np.random.default_rng(1)
 
     def values(shape):
-        return random.uniform(0.6, 1.4, shape) if len(shape) == 1 else random.normal(0, 2 / np.sqrt(HIDDEN), shape)
+        return random.uniform(0.6, 1.4, shape) if len(shape) == 1 else random.normal(0, 2 / np.sqrt(hidden), shape)
 
     save_file({name: values(shape).astype(dtype) for name, shape in shapes.items()}, path)
 
@@ -67,20 +67,20 @@ def write_tokenizer(folder):
 
 def write_language_model(folder, config):
     write_json(folder / "config.json", config)
-    write_weights(folder / "model.safetensors", tensor_shapes.language_model(config))
+    write_weights(folder / "model.safetensors", tensor_shapes.language_model(config), hidden=config["hidden_size"])
     write_tokenizer(folder)
     return folder
 
 
-def language_model(folder, layers=1):
-    return write_language_model(folder, CONFIG | {"num_hidden_layers": layers})
+def language_model(folder, layers=1, **changes):
+    return write_language_model(folder, CONFIG | {"num_hidden_layers": layers} | changes)
 
 
-def hybrid(folder):
+def hybrid(folder, **changes):
     config = CONFIG | {"architectures": ["Qwen3_5ForCausalLM"], "model_type": "qwen3_5_text", "num_hidden_layers": 2}
     config |= {"layer_types": ["linear_attention", "full_attention"], "partial_rotary_factor": 0.5}
     config |= {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_conv_kernel_dim": 4}
-    return write_language_model(folder, config | {"linear_key_head_dim": HEAD, "linear_value_head_dim": HEAD})
+    return write_language_model(folder, config | {"linear_key_head_dim": HEAD, "linear_value_head_dim": HEAD} | changes)
 
 
 def drafter(folder):
@@ -91,13 +91,15 @@ def drafter(folder):
     return folder
 
 
-def decision_model(folder):
-    write_json(folder / "backbone/config.json", CONFIG)
-    write_weights(folder / "backbone/model.safetensors", tensor_shapes.language_model(CONFIG))
-    head = {f"{name}_norm.{part}": (HIDDEN,) for name in ("candidate", "query") for part in ("weight", "bias")}
-    head |= {f"{name}.weight": (8, HIDDEN) for name in ("key", "query", "candidate_mlp", "query_mlp")}
+def decision_model(folder, **changes):
+    config = CONFIG | changes
+    hidden = config["hidden_size"]
+    write_json(folder / "backbone/config.json", config)
+    write_weights(folder / "backbone/model.safetensors", tensor_shapes.language_model(config), hidden=hidden)
+    head = {f"{name}_norm.{part}": (hidden,) for name in ("candidate", "query") for part in ("weight", "bias")}
+    head |= {f"{name}.weight": (8, hidden) for name in ("key", "query", "candidate_mlp", "query_mlp")}
     path = folder / "decision_head.safetensors"
-    write_weights(path, head | {"candidate_mlp.bias": (8,), "scalar.weight": (1, 8)}, np.float32)
+    write_weights(path, head | {"candidate_mlp.bias": (8,), "scalar.weight": (1, 8)}, np.float32, hidden)
     hashes = {path.name: hashlib.sha256(path.read_bytes()).hexdigest()}
     write_json(folder / "MODEL_MANIFEST.json", {"files_sha256": hashes})
     write_json(folder / "config.json", {"model_name": "small"})
