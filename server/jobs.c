@@ -210,7 +210,7 @@ server_job *server_job_submit(server_jobs *jobs, const server_task_request *requ
                         .client = client,
                         .changed = PTHREAD_COND_INITIALIZER};
     (request->kind == SERVER_TASK_DECISION ? decide : generate)(job);
-    return job;
+    return job; // NOLINT(clang-analyzer-unix.Malloc): only a job that has been released is freed when it ends.
 }
 
 void server_job_wait(server_job *job, server_job_event event, server_output *output) {

@@ -28,7 +28,7 @@ typedef struct {
     int number;
 } worker;
 
-struct pippin_pool { // NOLINT(clang-analyzer-optin.performance.Padding): the padding keeps the cache lines apart.
+struct pippin_pool {
     /* The claim brings the loop into the cache with it. */
     _Alignas(LINE) atomic_ptrdiff_t unclaimed;
     pippin_task *task;

@@ -64,7 +64,7 @@ static bool fits(const pippin_cache *cache, size_t bytes) {
 static void evict(pippin_cache *cache, size_t bytes) {
     for (int in_use = 0; in_use < 2; in_use++) {
         for (node *n = cache->top.newer, *next; n != &cache->top && !fits(cache, bytes); n = next) {
-            next = n->newer;
+            next = n->newer; // NOLINT(clang-analyzer-unix.Malloc): a removed node has left the list.
             if (!n->child && (in_use || !n->page || !n->page->pins)) remove_leaf(cache, n);
         }
     }

@@ -53,7 +53,7 @@ pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream
 static pippin_value *head_input(const pippin_function *function, size_t width) {
     const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
     const pippin_value *product = logits ? before_casts(logits->value) : NULL;
-    if (!pippin_match(product, "linear") && !pippin_match(product, "matmul")) return NULL;
+    if (!product || (!pippin_match(product, "linear") && !pippin_match(product, "matmul"))) return NULL;
     pippin_value *input = pippin_node_arg(product->producer, "x");
     return input && is_stream_of(input, width) ? input : NULL;
 }

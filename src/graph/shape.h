@@ -14,7 +14,7 @@ typedef struct {
 
 #define PIPPIN_SHAPE(...) ((pippin_shape){sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t), {__VA_ARGS__}})
 
-typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding): this order lets `{dtype, shape}` be a type.
+typedef struct {
     pippin_dtype dtype;
     pippin_shape shape;
     bool state;    /* A state that wraps such a tensor. */
