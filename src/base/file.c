@@ -53,7 +53,7 @@ void pippin_remove_tree(const char *path) { nftw(path, remove_entry, 16, FTW_DEP
 
 static bool stands_for_nothing(int folder, const char *name) {
     char target[PATH_MAX];
-    ssize_t size = folder < 0 ? -1 : readlinkat(folder, name, target, sizeof target);
+    ssize_t size = folder == -1 ? 0 : readlinkat(folder, name, target, sizeof target);
     return size > 0 && memmem(target, (size_t)size, PIPPIN_STAGE_PREFIX, strlen(PIPPIN_STAGE_PREFIX)) &&
            faccessat(folder, name, F_OK, 0);
 }
