@@ -21,6 +21,7 @@ END {
     }
     print ".SH ENVIRONMENT"
     entry("PIPPIN_CPU", "The highest level of kernels to use, such as scalar or avx2")
+    entry("PIPPIN_CACHE_DIR, PIPPIN_CACHE_BYTES", "The folder and the size limit of the cache of packed weights")
     entry("HF_HOME, HF_HUB_CACHE, HF_TOKEN, HF_ENDPOINT, HF_HUB_OFFLINE", "As for Hugging Face's own tools")
     print ".SH EXIT STATUS"
     entry("0", "Done")

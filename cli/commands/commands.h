@@ -5,6 +5,7 @@
 #include "cli.h"
 
 pippin_cli_action pippin_command_bench;
+pippin_cli_action pippin_command_cache;
 pippin_cli_action pippin_command_convert;
 pippin_cli_action pippin_command_decide;
 pippin_cli_action pippin_command_eval;

@@ -16,6 +16,7 @@ static const pippin_cli_command commands[] = {
     {"tokenize", "MODEL", "Print the token ids of standard input, or of messages", pippin_command_tokenize},
     {"bench", "MODEL", "Measure speed and memory", pippin_command_bench},
     {"pull", "NAME", "Download a model from Hugging Face and print its folder", pippin_command_pull},
+    {"cache", "[list|clear]", "List or clear the packed weights that make models start sooner", pippin_command_cache},
 };
 
 static void print_help(FILE *to) {

@@ -28,3 +28,12 @@ void *pippin_pages_alloc(size_t size, bool huge) {
 void pippin_pages_free(void *pages, size_t size) {
     if (pages) munmap(pages, whole_pages(size));
 }
+
+bool pippin_pages_move(void *from, void *to, size_t size) {
+#ifdef MREMAP_FIXED
+    return mremap(from, whole_pages(size), whole_pages(size), MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED;
+#else
+    (void)from, (void)to, (void)size;
+    return false;
+#endif
+}

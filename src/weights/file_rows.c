@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "weights/checksum.h"
 #include "weights/decode.h"
 
 enum {
@@ -19,23 +20,6 @@ struct pippin_file_rows {
     uint64_t checksums[];
 };
 
-static uint64_t mix(uint64_t sum, uint64_t word) {
-    sum = (sum ^ word) * 0x9e3779b97f4a7c15;
-    return sum ^ sum >> 32;
-}
-
-/* Against accidents, not forgers. Its lanes let it keep up with memory, since loading waits for it. */
-static uint64_t checksum(const uint8_t *bytes, size_t size) {
-    uint64_t lanes[4] = {0}, words[4], sum = 0;
-    for (; size >= sizeof words; bytes += sizeof words, size -= sizeof words) {
-        memcpy(words, bytes, sizeof words);
-        for (size_t i = 0; i < PIPPIN_COUNT(lanes); i++) lanes[i] = mix(lanes[i], words[i]);
-    }
-    for (size_t i = 0; i < size; i++) sum = mix(sum, bytes[i]);
-    for (size_t i = 0; i < PIPPIN_COUNT(lanes); i++) sum = mix(sum, lanes[i]);
-    return sum;
-}
-
 static size_t task_rows(const pippin_file_rows *rows) { return TASK_BYTES / rows->row_bytes; }
 
 static void sum_rows(void *context, size_t task, int thread) {
@@ -44,7 +28,7 @@ static void sum_rows(void *context, size_t task, int thread) {
     size_t first = task * task_rows(rows), count = pippin_min(rows->count - first, task_rows(rows));
     const uint8_t *data = rows->file->bytes.data + rows->start + first * rows->row_bytes;
     for (size_t i = 0; i < count; i++)
-        rows->checksums[first + i] = checksum(data + i * rows->row_bytes, rows->row_bytes);
+        rows->checksums[first + i] = pippin_checksum(data + i * rows->row_bytes, rows->row_bytes);
     pippin_release_mapped(data, count * rows->row_bytes);
 }
 
@@ -84,7 +68,7 @@ pippin_status pippin_file_rows_decode(const pippin_file_rows *rows, const pippin
     do size = pread(rows->descriptor, stored, rows->row_bytes, (off_t)(rows->start + row * rows->row_bytes));
     while (size < 0 && errno == EINTR);
     if (size < 0) return pippin_fail(err, PIPPIN_ERR_IO, "%s: %s", rows->file->path, strerror(errno));
-    if ((size_t)size != rows->row_bytes || checksum(stored, rows->row_bytes) != rows->checksums[row])
+    if ((size_t)size != rows->row_bytes || pippin_checksum(stored, rows->row_bytes) != rows->checksums[row])
         return pippin_fail_changed(rows->file->path, err);
     pippin_decode_copied_row(tiles, source, row, stored, out);
     return PIPPIN_OK;

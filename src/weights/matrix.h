@@ -13,7 +13,8 @@ pippin_status pippin_matrix_store_create(const pippin_compute *compute, pippin_m
 void pippin_matrix_store_destroy(pippin_matrix_store *store);
 
 /* Matrices that are packed from now on do not read these mappings afterwards, which outlive the store. What a packed
- * copy does not replace is copied, or read row by row (file_rows.h). Packing fails if a file has changed. */
+ * copy does not replace is copied, or read row by row (file_rows.h). Packing fails if a file has changed.
+ * Only matrices in these files come from the weight cache, or go there. */
 pippin_status pippin_matrix_store_detach(pippin_matrix_store *store, const pippin_mapping *files, pippin_error *err);
 
 /* A matrix for products if `multiplied`, and else for pippin_matrix_row. Equal sources give the same matrix, unless it

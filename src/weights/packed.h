@@ -5,6 +5,9 @@
 #include "weights/file_rows.h"
 #include "weights/matrix.h"
 
+/* Of the weight cache's keys. Raise it when quantising or packing the same source gives other bytes. */
+enum { PIPPIN_PACKED_VERSION = 1 };
+
 typedef struct {
     pippin_panel_layout layout;
     uint32_t flip;   /* Bits of the source's codes that are stored inverted. */

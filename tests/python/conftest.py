@@ -13,6 +13,9 @@ pytest.register_assert_rewrite("support.logits", "support.validation")
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# The user's weight cache is not the tests' to fill or to clear.
+os.environ |= {"PIPPIN_CACHE_DIR": str(cache.TEST_CACHE / "pippin"), "PIPPIN_CACHE_BYTES": "0"}
+
 # A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
