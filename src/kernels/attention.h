@@ -24,11 +24,15 @@ void pippin_mask_scan_above(const pippin_kernels *kernels, const float *mask, si
  * infinity is visible. */
 void pippin_mask_scan(const pippin_kernels *kernels, const float *mask, size_t keys, pippin_mask_row *out);
 
+/* Writes pippin_key_bytes(PIPPIN_INT8, size) bytes, the same at every level. A group with an element that is not finite
+ * has no finite element afterwards. */
+void pippin_key_quantize(const float *key, size_t size, void *out);
+
 enum { PIPPIN_PAGE_TOKENS = 64, PIPPIN_MAX_ATTENTION_CALLS = 64 };
 
 typedef struct {
-    pippin_array array;             /* fp16 or fp32 */
-    size_t head_stride, key_stride; /* In elements. */
+    pippin_array array;             /* fp16, fp32, or int8 for rows of pippin_key_group. */
+    size_t head_stride, key_stride; /* In elements, which for int8 are bytes. */
     /* Unless NULL, each holds PIPPIN_PAGE_TOKENS keys from `offset` bytes on, and the array has no data. */
     void *const *pages;
     size_t offset;
@@ -49,7 +53,7 @@ typedef struct {
 /* Depends on the sizes only, and does not fall as `keys` or `rows` grows. */
 size_t pippin_attention_scratch(const pippin_compute *compute, const pippin_attention *attention);
 
-/* Computes `count` calls in one parallel loop. A row's result depends on its visible keys and their order alone, not on
+/* Computes `count` calls together. A row's result depends on its visible keys and their order alone, not on
  * where they lie among blocked ones. A key that no wanted row sees may hold anything, NaN included. `scratch` is
  * aligned to 64, and as large as the largest that a call needs. */
 void pippin_attend(const pippin_compute *compute, const pippin_attention *calls, size_t count, void *scratch);

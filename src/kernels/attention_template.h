@@ -1,4 +1,4 @@
-/* The attention tiles, for any level: include its floats.h and define TILE_ROWS and TILE_VECTORS first.
+/* The attention tiles, for any level: include its floats.h and define TILE_ROWS, TILE_VECTORS and load_int8 first.
  * A lane holds one sum from start to end, so the shape of a tile never shows in a result. */
 #include "kernels/attention_tiles.h"
 
@@ -29,11 +29,36 @@ INLINE void prefetch(prefetcher *ahead) {
     ahead->next += ahead->step;
 }
 
-INLINE size_t element_size(bool fp16) { return fp16 ? sizeof(uint16_t) : sizeof(float); }
+/* A register of elements from `first`, a multiple of LANES. Only `count` of them need exist. */
+INLINE floats load_elements(const char *row, size_t first, size_t count, pippin_dtype dtype) {
+    const char *from = row + pippin_key_offset(dtype, first);
+    if (dtype == PIPPIN_INT8) return __builtin_convertvector(load_int8(from), floats) * pippin_key_scale(row, first);
+    return dtype == PIPPIN_FP16 ? load_fp16_part(from, count) : load_part(from, count, 0);
+}
 
-INLINE floats load_elements(const char *row, size_t first, size_t count, bool fp16) {
-    const char *from = row + first * element_size(fp16);
-    return fp16 ? load_fp16_part(from, count) : load_part(from, count, 0);
+/* Runs a statement with DTYPE a constant equal to `dtype`. */
+#define DTYPE_CASE(constant, ...)                                                                                      \
+    {                                                                                                                  \
+        const pippin_dtype DTYPE = constant;                                                                           \
+        __VA_ARGS__;                                                                                                   \
+    }
+#define WITH_CONSTANT_DTYPE(dtype, ...)                                                                                \
+    do {                                                                                                               \
+        if ((dtype) == PIPPIN_FP16) DTYPE_CASE(PIPPIN_FP16, __VA_ARGS__)                                               \
+        if ((dtype) == PIPPIN_FP32) DTYPE_CASE(PIPPIN_FP32, __VA_ARGS__)                                               \
+        if ((dtype) == PIPPIN_INT8) DTYPE_CASE(PIPPIN_INT8, __VA_ARGS__)                                               \
+    } while (0)
+
+/* Past the last key, it is the last again. */
+INLINE void list_rows(const pippin_key_block *keys, size_t first, int count, const char **rows) {
+    const size_t stride = keys->stride;
+    if (first + count <= keys->count) {
+        UNROLLED for (int key = 0; key < count; key++) rows[key] = keys->data + (first + key) * stride;
+    } else {
+        for (int key = 0; key < count; key++)
+            rows[key] = keys->data + pippin_min(first + key, keys->count - 1) * stride;
+    }
+    __asm__ volatile("" : : "r"(rows) : "memory"); /* There are too few registers to keep them. */
 }
 
 static bool scan(const float *mask, size_t keys, float floor, uint32_t *visible) {
@@ -62,16 +87,16 @@ static bool scale(const float *x, float factor, float *out, size_t n) {
     return finite == ALL_LANES;
 }
 
-INLINE void transpose_as(const pippin_key_block *keys, bool fp16, float *panel, pippin_upcoming upcoming) {
+INLINE void transpose_as(const pippin_key_block *keys, pippin_dtype dtype, float *panel, pippin_upcoming upcoming) {
     size_t size = keys->size;
     prefetcher ahead = prefetch_over(upcoming, BLOCK * pippin_divide_up(size, LANES) / 2);
     for (size_t first = 0; first < BLOCK; first += LANES) {
         const char *rows[LANES];
-        for (size_t key = 0; key < LANES; key++) rows[key] = keys->data + keys->index[first + key] * keys->stride;
+        list_rows(keys, first, LANES, rows);
         EACH_PART(size, {
             floats square[LANES];
             UNROLLED for (int key = 0; key < LANES; key++) {
-                square[key] = load_elements(rows[key], i, count, fp16);
+                square[key] = load_elements(rows[key], i, count, dtype);
                 if (key % 2) prefetch(&ahead);
             }
             transpose_lanes(square);
@@ -81,10 +106,7 @@ INLINE void transpose_as(const pippin_key_block *keys, bool fp16, float *panel, 
 }
 
 static void transpose(const pippin_key_block *keys, float *panel, pippin_upcoming upcoming) {
-    if (keys->fp16)
-        transpose_as(keys, true, panel, upcoming);
-    else
-        transpose_as(keys, false, panel, upcoming);
+    WITH_CONSTANT_DTYPE(keys->dtype, transpose_as(keys, DTYPE, panel, upcoming));
 }
 
 typedef floats tile[TILE_ROWS][WIDE_VECTORS];
@@ -149,22 +171,22 @@ static void score(const float *queries, size_t slice_stride, size_t rows, const 
 
 /* Two squares of keys take turns, so that one's multiply-adds wait while the other is transposed. */
 INLINE void score_direct_rows(const float *queries, size_t slice_stride, int rows, const pippin_key_block *keys,
-                              float *scores, pippin_upcoming upcoming) {
-    enum { SQUARES = 2 };
+                              pippin_dtype dtype, float *scores, pippin_upcoming upcoming) {
+    enum { SQUARES = 2, PREFETCH_EVERY = LANES > 8 ? 2 : 4 }; /* That many loads of fp16 are at most a cache line. */
     const size_t size = keys->size;
-    prefetcher ahead = prefetch_over(upcoming, BLOCK * (size / LANES) / 2);
-    for (size_t first = 0; first < BLOCK; first += SQUARES * LANES) {
+    prefetcher ahead =
+        prefetch_over(upcoming, pippin_round_up(keys->count, SQUARES * LANES) * (size / LANES) / PREFETCH_EVERY);
+    for (size_t first = 0; first < keys->count; first += SQUARES * LANES) {
         const char *key_rows[SQUARES * LANES];
-        for (size_t key = 0; key < SQUARES * LANES; key++)
-            key_rows[key] = keys->data + keys->index[first + key] * keys->stride;
+        list_rows(keys, first, SQUARES * LANES, key_rows);
         floats sums[FEW_ROWS][SQUARES] = {0};
         for (size_t i = 0; i < size; i += LANES) {
             const float *query = queries + i / BLOCK * slice_stride + i % BLOCK;
             UNROLLED for (int s = 0; s < SQUARES; s++) {
                 floats square[LANES];
                 UNROLLED for (int key = 0; key < LANES; key++) {
-                    square[key] = load_elements(key_rows[s * LANES + key], i, LANES, true);
-                    if (key % 2) prefetch(&ahead);
+                    square[key] = load_elements(key_rows[s * LANES + key], i, LANES, dtype);
+                    if (key % PREFETCH_EVERY == 0) prefetch(&ahead);
                 }
                 transpose_lanes(square);
                 UNROLLED for (int lane = 0; lane < LANES; lane++) {
@@ -182,7 +204,12 @@ INLINE void score_direct_rows(const float *queries, size_t slice_stride, int row
 
 static void score_direct(const float *queries, size_t slice_stride, size_t rows, const pippin_key_block *keys,
                          float *scores, pippin_upcoming upcoming) {
-    WITH_CONSTANT_ROWS(rows, FEW_ROWS, score_direct_rows(queries, slice_stride, ROWS, keys, scores, upcoming));
+    if (keys->dtype == PIPPIN_FP16)
+        WITH_CONSTANT_ROWS(rows, FEW_ROWS,
+                           score_direct_rows(queries, slice_stride, ROWS, keys, PIPPIN_FP16, scores, upcoming));
+    else
+        WITH_CONSTANT_ROWS(rows, FEW_ROWS,
+                           score_direct_rows(queries, slice_stride, ROWS, keys, PIPPIN_INT8, scores, upcoming));
 }
 
 static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax) {
@@ -199,8 +226,8 @@ static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_sof
     }
 }
 
-static void weigh(float *scores, size_t rows, pippin_softmax_lanes *softmax) {
-    for (size_t row = 0; row < rows; row++, scores += BLOCK) {
+static void weigh(const float *scores, size_t rows, pippin_softmax_lanes *softmax, float *out) {
+    for (size_t row = 0; row < rows; row++, scores += BLOCK, out += BLOCK) {
         floats peak = splat(softmax[row].peak[0]);
         word_pairs total = (word_pairs)load(softmax[row].total);
         UNROLLED for (int i = 0; i < BLOCK; i += 2 * LANES) {
@@ -210,7 +237,7 @@ static void weigh(float *scores, size_t rows, pippin_softmax_lanes *softmax) {
                 words exponent;
                 floats fraction = exp_fraction(larger(splat(-88), load(scores + j) - peak), &exponent);
                 floats weights = fraction * (floats)(exponent << 23);
-                store(scores + j, weights);
+                store(out + j, weights);
                 units += nearest_integers(weights * PIPPIN_WEIGHT_ONE);
             }
             total += ((word_pairs)units & UINT32_MAX) + ((word_pairs)units >> 32);
@@ -222,55 +249,71 @@ static void weigh(float *scores, size_t rows, pippin_softmax_lanes *softmax) {
 /* What stays the same over the columns of one call to `mix`. */
 typedef struct {
     pippin_key_block values;
-    size_t count, sum_stride;
+    size_t sum_stride;
+    const char *sliced; /* The upcoming values, if only these columns of them are wanted. */
     prefetcher ahead;
 } mixer;
 
+INLINE int lines_of(int vectors, pippin_dtype dtype) {
+    return (int)pippin_divide_up(pippin_key_bytes(dtype, vectors * LANES), PIPPIN_CACHE_LINE);
+}
+
 /* Adds to `vectors` registers of columns from `first`, reading `lanes` elements into each. */
-INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first, int vectors, size_t lanes, bool fp16,
-                        float *out) {
-    const int lines = (int)pippin_divide_up(vectors * LANES * element_size(fp16), PIPPIN_CACHE_LINE);
-    const char *data = mix->values.data + first * element_size(fp16);
+INLINE void mix_columns(mixer *mix, const float *weights, int rows, size_t first, int vectors, size_t lanes,
+                        pippin_dtype dtype, float *out) {
+    size_t column = mix->values.first + first, stride = mix->values.stride;
+    /* A tile is aligned to its width, so only one that is narrower than a group begins inside it. */
+    size_t inner = dtype == PIPPIN_INT8 && vectors * LANES < PIPPIN_KEY_GROUP ? column % PIPPIN_KEY_GROUP : 0;
+    size_t offset = pippin_key_offset(dtype, column - inner);
+    if (mix->sliced) mix->ahead = (prefetcher){mix->sliced + offset, stride};
     tile sums;
     load_tile(out + first, mix->sum_stride, sums, rows, vectors);
-    const uint32_t *index = mix->values.index, *end = index + mix->count;
+    const char *value = mix->values.data + offset;
+    const float *end = weights + mix->values.count;
     do {
-        const char *value = data + *index * mix->values.stride;
         floats columns[WIDE_VECTORS];
-        UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load_elements(value, v * LANES, lanes, fp16);
-        UNROLLED for (int line = 0; line < lines; line++) prefetch(&mix->ahead);
-        add_products(sums, rows, vectors, weights++, columns);
-    } while (++index < end);
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            columns[v] = load_elements(value, inner + v * LANES, lanes, dtype);
+        }
+        UNROLLED for (int line = 1; line < lines_of(vectors, dtype); line++) {
+            __builtin_prefetch(mix->ahead.next + line * PIPPIN_CACHE_LINE, 0, PREFETCH_LOCALITY);
+        }
+        prefetch(&mix->ahead);
+        add_products(sums, rows, vectors, weights, columns);
+        value += stride;
+    } while (++weights < end);
     store_tile(out + first, mix->sum_stride, sums, rows, vectors);
 }
 
 /* Covers the columns that fill whole tiles. */
-INLINE void mix_rows(mixer *mix, const float *weights, int rows, bool fp16, float *sums, pippin_upcoming upcoming) {
+INLINE void mix_rows(mixer *mix, const float *weights, int rows, pippin_dtype dtype, float *sums,
+                     pippin_upcoming upcoming) {
     const int vectors = rows <= FEW_ROWS ? WIDE_VECTORS : TILE_VECTORS;
     size_t first = 0, size = mix->values.size;
-    size_t lines = pippin_divide_up(vectors * LANES * element_size(fp16), PIPPIN_CACHE_LINE);
-    mix->ahead = prefetch_over(upcoming, mix->count * lines * pippin_divide_up(size, vectors * LANES));
+    mix->ahead = prefetch_over(upcoming, mix->values.count * pippin_divide_up(size, vectors * LANES));
     for (; first + vectors * LANES <= size; first += vectors * LANES)
-        mix_columns(mix, weights, rows, first, vectors, LANES, fp16, sums);
+        mix_columns(mix, weights, rows, first, vectors, LANES, dtype, sums);
     if (vectors > TILE_VECTORS && first + TILE_VECTORS * LANES <= size)
-        mix_columns(mix, weights, rows, first, TILE_VECTORS, LANES, fp16, sums);
+        mix_columns(mix, weights, rows, first, TILE_VECTORS, LANES, dtype, sums);
 }
 
 /* The other columns, a row at a time. Out of line, so that it costs the usual head sizes no registers. */
 static __attribute__((noinline)) void mix_rest(mixer mix, const float *weights, size_t rows, float *sums) {
     size_t rest = mix.values.size % (TILE_VECTORS * LANES), first = mix.values.size - rest;
     for (size_t row = 0; row < rows; row++, weights += BLOCK, sums += mix.sum_stride)
-        EACH_PART(rest, mix_columns(&mix, weights, 1, first + i, 1, count, mix.values.fp16, sums));
+        WITH_CONSTANT_DTYPE(mix.values.dtype,
+                            EACH_PART(rest, mix_columns(&mix, weights, 1, first + i, 1, count, DTYPE, sums)));
 }
 
-static void mix(const float *weights, size_t rows, const pippin_key_block *values, size_t count, float *sums,
+static void mix(const float *weights, size_t rows, const pippin_key_block *values, float *sums,
                 pippin_upcoming upcoming) {
-    mixer mix = {*values, count, pippin_round_up(values->size, PIPPIN_MAX_LANES), {upcoming.data, 0}};
+    mixer mix = {.values = *values,
+                 .sum_stride = pippin_round_up(values->size, PIPPIN_MAX_LANES),
+                 .sliced = upcoming.sliced ? upcoming.data : NULL,
+                 .ahead = {upcoming.data, 0}};
     if (values->size % (TILE_VECTORS * LANES)) mix_rest(mix, weights, rows, sums);
-    if (values->fp16)
-        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, true, sums, upcoming));
-    else
-        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, false, sums, upcoming));
+    WITH_CONSTANT_DTYPE(values->dtype,
+                        WITH_CONSTANT_ROWS(rows, TILE_ROWS, mix_rows(&mix, weights, ROWS, DTYPE, sums, upcoming)));
 }
 
 const pippin_attention_tiles AT_LEVEL(pippin_attention_tiles) = {

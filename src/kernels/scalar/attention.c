@@ -1,7 +1,6 @@
 /* The definitions of the attention tiles. */
 #include <math.h>
 
-#include "base/dtype.h"
 #include "kernels/attention_tiles.h"
 
 enum { BLOCK = PIPPIN_KEY_BLOCK, TILE_ROWS = 8 };
@@ -27,21 +26,23 @@ static bool scale(const float *x, float factor, float *out, size_t n) {
 }
 
 static inline float element(const pippin_key_block *block, size_t key, size_t i) {
-    const char *row = block->data + block->index[key] * block->stride;
+    const char *row = block->data + key * block->stride, *at = row + pippin_key_offset(block->dtype, block->first + i);
     uint16_t half;
     float single;
-    if (block->fp16) {
-        memcpy(&half, row + i * sizeof half, sizeof half);
+    if (block->dtype == PIPPIN_INT8) return (float)*(const int8_t *)at * pippin_key_scale(row, block->first + i);
+    if (block->dtype == PIPPIN_FP16) {
+        memcpy(&half, at, sizeof half);
         return pippin_fp16_to_float(half);
     }
-    memcpy(&single, row + i * sizeof single, sizeof single);
+    memcpy(&single, at, sizeof single);
     return single;
 }
 
 static void transpose(const pippin_key_block *keys, float *panel, pippin_upcoming upcoming) {
     (void)upcoming;
     for (size_t key = 0; key < BLOCK; key++)
-        for (size_t i = 0; i < keys->size; i++) panel[i * BLOCK + key] = element(keys, key, i);
+        for (size_t i = 0; i < keys->size; i++)
+            panel[i * BLOCK + key] = element(keys, pippin_min(key, keys->count - 1), i);
 }
 
 static void score(const float *queries, size_t slice_stride, size_t rows, const float *panel, size_t size,
@@ -65,19 +66,19 @@ static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_sof
         }
 }
 
-static void weigh(float *scores, size_t rows, pippin_softmax_lanes *softmax) {
-    for (size_t row = 0; row < rows; row++, scores += BLOCK)
+static void weigh(const float *scores, size_t rows, pippin_softmax_lanes *softmax, float *weights) {
+    for (size_t row = 0; row < rows; row++, scores += BLOCK, weights += BLOCK)
         for (size_t key = 0; key < BLOCK; key++) {
-            scores[key] = expf(scores[key] - softmax[row].peak[0]);
-            softmax[row].total[0] += (uint64_t)lrintf(scores[key] * PIPPIN_WEIGHT_ONE);
+            weights[key] = expf(scores[key] - softmax[row].peak[0]);
+            softmax[row].total[0] += (uint64_t)lrintf(weights[key] * PIPPIN_WEIGHT_ONE);
         }
 }
 
-static void mix(const float *weights, size_t rows, const pippin_key_block *values, size_t count, float *sums,
+static void mix(const float *weights, size_t rows, const pippin_key_block *values, float *sums,
                 pippin_upcoming upcoming) {
     (void)upcoming;
     size_t stride = pippin_round_up(values->size, PIPPIN_MAX_LANES);
-    for (size_t key = 0; key < count; key++)
+    for (size_t key = 0; key < values->count; key++)
         for (size_t i = 0; i < values->size; i++) {
             float value = element(values, key, i);
             for (size_t row = 0; row < rows; row++) sums[row * stride + i] += weights[row * BLOCK + key] * value;

@@ -1,12 +1,14 @@
 #include <math.h>
+#include <stdatomic.h>
 
 #include "kernels/attention.h"
 #include "kernels/fixture.h"
 
-enum { MOST_THREADS = 5, MOST_KEYS = 2048, LARGEST_HEAD = 288 };
+enum { MOST_THREADS = 64, MOST_KEYS = 2048, LARGEST_HEAD = 288 };
 
 static const double TOLERANCE = 2e-6; /* Values lie within 1 of zero. */
 
+static const int thread_counts[] = {2, 3, 5, 16, MOST_THREADS};
 static pippin_pool *pools[MOST_THREADS + 1];
 static uint64_t seed;
 
@@ -74,7 +76,8 @@ static void poison_key(problem *p, size_t key) {
 static pippin_key_rows in_pages(const problem *p, const char *dense) {
     enum { OFFSET = 64 };
     const pippin_attention *a = &p->call;
-    size_t count = pippin_divide_up(a->keys, PIPPIN_PAGE_TOKENS), bytes = a->head_size * element_size(p);
+    size_t count = pippin_divide_up(a->keys, PIPPIN_PAGE_TOKENS),
+           bytes = pippin_key_bytes(a->key.array.dtype, a->head_size);
     size_t page_bytes = OFFSET + a->kv_heads * PIPPIN_PAGE_TOKENS * bytes;
     char *memory = memset(fenced(count * page_bytes), 0xff, count * page_bytes);
     void **pages = fenced(count * sizeof *pages);
@@ -85,8 +88,8 @@ static pippin_key_rows in_pages(const problem *p, const char *dense) {
                        (head * PIPPIN_PAGE_TOKENS + key % PIPPIN_PAGE_TOKENS) * bytes,
                    dense + key_at(p, head, key) * element_size(p), bytes);
     return (pippin_key_rows){.array.dtype = a->key.array.dtype,
-                             .head_stride = PIPPIN_PAGE_TOKENS * a->head_size,
-                             .key_stride = a->head_size,
+                             .head_stride = PIPPIN_PAGE_TOKENS * bytes / element_size(p),
+                             .key_stride = bytes / element_size(p),
                              .pages = pages,
                              .offset = OFFSET};
 }
@@ -231,16 +234,172 @@ static void chunks_of_any_size_give_the_same_bits(void **state) {
     release_fenced();
 }
 
+static void check_thread_counts(const problem *p, const float *want) {
+    for (size_t i = 0, held = fenced_count; thread_counts[i] < MOST_THREADS; i++, release_fenced_after(held))
+        assert_memory_equal(attend(p, thread_counts[i]), want, p->call.rows * row_size(p) * sizeof *want);
+}
+
 static void any_thread_count_gives_the_same_bits(void **state) {
     (void)state;
-    static const sizes cases[] = {{1, 70, 9, 3, 32}, {1, 40, 15, 5, 32}, {1, 80, 7, 7, 32},
-                                  {1, 80, 8, 1, 32}, {8, 40, 6, 3, 16},  {35, 35, 6, 2, 8}};
+    static const sizes cases[] = {
+        {1, 70, 9, 3, 32}, {1, 40, 15, 5, 32}, {1, 80, 7, 7, 32},  {1, 80, 8, 1, 32},  {8, 40, 6, 3, 16},
+        {35, 35, 6, 2, 8}, {1, 200, 9, 3, 48}, {1, 130, 4, 4, 64}, {4, 100, 4, 2, 40}, {1, 520, 2, 1, 33, true, true}};
     for (size_t i = 0; i < PIPPIN_COUNT(cases); i++, release_fenced()) {
         problem p = make(cases[i]);
         const float *want = attend(&p, 1);
         check_row(&p, p.call.rows - 1, want, TOLERANCE);
-        for (int threads = 2; threads <= MOST_THREADS; threads++)
-            assert_memory_equal(attend(&p, threads), want, p.call.rows * row_size(&p) * sizeof *want);
+        check_thread_counts(&p, want);
+    }
+}
+
+/* Rows with windows, holes and biases of their own. Of two keys that are NaN, only the last row sees one. */
+static void split_keys_keep_rows_apart(void **state) {
+    (void)state;
+    enum { ROWS = 7, KEYS = 520 };
+    problem p = make((sizes){ROWS, KEYS, 2, 1, 32});
+    for (size_t row = 0; row < ROWS; row++)
+        for (size_t key = 0; key + ROWS <= KEYS + row; key++) {
+            bool visible = key + ROWS >= KEYS || (key >= 70 + 60 * row && key % 200 < 150);
+            p.mask[row * KEYS + key] = !visible ? -INFINITY : row % 2 ? 3 * random_unit(&seed) : 0;
+        }
+    poison_key(&p, 170);
+    poison_key(&p, KEYS - 1);
+    const float *want = attend(&p, 1);
+    for (size_t row = 0; row + 1 < ROWS; row++) check_row(&p, row, want, TOLERANCE);
+    assert_true(isnan(want[(ROWS - 1) * row_size(&p)]));
+    check_thread_counts(&p, want);
+    release_fenced();
+}
+
+static void a_long_call_among_short_ones_gives_the_same_bits(void **state) {
+    (void)state;
+    problem problems[] = {make((sizes){1, 40, 6, 3, 32}), make((sizes){1, 500, 6, 3, 32}),
+                          make((sizes){1, 3, 6, 3, 32}), make((sizes){2, 300, 6, 3, 32})};
+    enum { COUNT = PIPPIN_COUNT(problems) };
+    pippin_compute compute = {.kernels = pippin_kernels_select(level), .pool = pools[16]};
+    pippin_attention calls[COUNT];
+    size_t scratch = 0;
+    for (size_t i = 0; i < COUNT; i++) {
+        problems[i].call.mask = NULL;
+        calls[i] = problems[i].call;
+        calls[i].out = fenced(calls[i].rows * row_size(problems) * sizeof(float));
+        scratch = pippin_max(scratch, pippin_attention_scratch(&compute, &calls[i]));
+    }
+    pippin_attend(&compute, calls, COUNT, fenced(scratch));
+    for (size_t i = 0; i < COUNT; i++)
+        assert_memory_equal(calls[i].out, attend(&problems[i], 1), calls[i].rows * row_size(problems) * sizeof(float));
+    release_fenced();
+}
+
+/* Tiles that count. A task scales each of its queries before it scores, and each of its results after it mixes. */
+static struct {
+    pippin_attention_tiles tiles;
+    const float *query, *out;
+    atomic_size_t keys, value_elements, score_tasks, mix_tasks;
+} counted;
+enum { COUNTED_SIZE = 128, COUNTED_KV_HEADS = 8, COUNTED_GROUP = 2, COUNTED_KEYS = 250 };
+
+static bool counting_scale(const float *x, float factor, float *out, size_t n) {
+    enum { UNIT = COUNTED_GROUP * COUNTED_SIZE, ALL = COUNTED_KV_HEADS * UNIT };
+    size_t from = ((uintptr_t)x - (uintptr_t)counted.query) / sizeof *x;
+    size_t to = ((uintptr_t)out - (uintptr_t)counted.out) / sizeof *out;
+    counted.score_tasks += from < ALL && from % UNIT == 0;
+    counted.mix_tasks += to < ALL && to % UNIT < COUNTED_SIZE;
+    return counted.tiles.scale(x, factor, out, n);
+}
+
+static void counting_transpose(const pippin_key_block *keys, float *panel, pippin_upcoming upcoming) {
+    counted.keys += keys->count;
+    counted.tiles.transpose(keys, panel, upcoming);
+}
+
+static void counting_mix(const float *weights, size_t rows, const pippin_key_block *values, float *sums,
+                         pippin_upcoming upcoming) {
+    counted.value_elements += values->count * values->size;
+    counted.tiles.mix(weights, rows, values, sums, upcoming);
+}
+
+static void decoding_gives_every_thread_a_task_and_reads_the_cache_once(void **state) {
+    (void)state;
+    problem p = make((sizes){1, COUNTED_KEYS, COUNTED_GROUP * COUNTED_KV_HEADS, COUNTED_KV_HEADS, COUNTED_SIZE});
+    p.call.mask = NULL;
+    const float *want = attend(&p, 1);
+    counted.query = p.call.query;
+    counted.out = p.call.out = fenced(row_size(&p) * sizeof(float));
+    for (size_t i = 0; i < PIPPIN_COUNT(thread_counts); i++) {
+        pippin_compute compute = {.kernels = pippin_kernels_select(level), .pool = pools[thread_counts[i]]};
+        pippin_attention_tiles *tiles = &compute.kernels.attention;
+        counted.tiles = *tiles;
+        tiles->direct_rows = 0;
+        tiles->scale = counting_scale;
+        tiles->transpose = counting_transpose;
+        tiles->mix = counting_mix;
+        memset(p.call.out, 0, row_size(&p) * sizeof *want);
+        counted.keys = counted.value_elements = counted.score_tasks = counted.mix_tasks = 0;
+        pippin_attend(&compute, &p.call, 1, fenced(pippin_attention_scratch(&compute, &p.call)));
+        assert_memory_equal(p.call.out, want, row_size(&p) * sizeof *want);
+        assert_int_equal(counted.keys, COUNTED_KV_HEADS * COUNTED_KEYS);
+        assert_int_equal(counted.value_elements, COUNTED_KV_HEADS * COUNTED_KEYS * COUNTED_SIZE);
+        assert_true(counted.score_tasks >= (size_t)thread_counts[i] && counted.mix_tasks >= (size_t)thread_counts[i]);
+    }
+    release_fenced();
+}
+
+/* Returns rows of 8 bits, and leaves what they stand for in place of the floats, each within half a step. */
+static char *quantized(float *rows, size_t count, size_t size) {
+    size_t bytes = pippin_key_bytes(PIPPIN_INT8, size);
+    char *out = fenced(count * bytes);
+    for (size_t row = 0; row < count; row++, rows += size) {
+        for (size_t i = 0; i < size; i++) rows[i] /= (float)(1 + (row + i / PIPPIN_KEY_GROUP) % 5);
+        pippin_key_quantize(rows, size, out + row * bytes);
+        for (size_t first = 0; first < size; first += PIPPIN_KEY_GROUP) {
+            pippin_key_group group;
+            memcpy(&group, out + row * bytes + first / PIPPIN_KEY_GROUP * sizeof group, sizeof group);
+            float peak = 0, *x = rows + first;
+            size_t used = pippin_min(PIPPIN_KEY_GROUP, size - first);
+            for (size_t i = 0; i < used; i++) peak = fmaxf(peak, fabsf(x[i]));
+            for (size_t i = 0; i < used; i++) {
+                float rounded = (float)group.codes[i] * group.scale;
+                assert_true(fabsf(rounded - x[i]) <= 0.5001f * peak / 127);
+                x[i] = rounded;
+            }
+        }
+    }
+    return out;
+}
+
+static void eight_bit_rows_give_the_bits_of_the_floats_that_they_stand_for(void **state) {
+    (void)state;
+    static const sizes cases[] = {{1, 37, 4, 2, 7},    {1, 70, 1, 1, 16}, {1, 100, 4, 2, 64}, {1, 140, 4, 1, 80},
+                                  {1, 133, 3, 1, 128}, {7, 65, 1, 1, 96}, {14, 35, 3, 1, 50}, {1, 65, 2, 1, 256}};
+    for (size_t i = 0; i < PIPPIN_COUNT(cases); i++, release_fenced()) {
+        sizes s = cases[i];
+        s.fp32 = true;
+        problem floats = make(s), codes = floats;
+        size_t bytes = pippin_key_bytes(PIPPIN_INT8, s.head_size);
+        codes.keys = quantized((float *)floats.keys, s.kv_heads * s.keys, s.head_size);
+        codes.values = quantized((float *)floats.values, s.kv_heads * s.keys, s.head_size);
+        codes.call.key =
+            (pippin_key_rows){.array = {PIPPIN_INT8, codes.keys}, .head_stride = s.keys * bytes, .key_stride = bytes};
+        codes.call.value =
+            (pippin_key_rows){.array = {PIPPIN_INT8, codes.values}, .head_stride = s.keys * bytes, .key_stride = bytes};
+        const float *want = attend(&floats, 1);
+        check_row(&floats, s.rows - 1, want, TOLERANCE);
+        check_thread_counts(&codes, want);
+    }
+}
+
+static void quantizing_keeps_zeros_and_hides_no_nan(void **state) {
+    (void)state;
+    static const float entries[] = {0, 1e-42f, -3e38f, INFINITY, NAN};
+    for (size_t i = 0; i < PIPPIN_COUNT(entries); i++) {
+        pippin_key_group group;
+        pippin_key_quantize((float[]){0, entries[i]}, 2, &group);
+        float zero = (float)group.codes[0] * group.scale, entry = (float)group.codes[1] * group.scale;
+        if (isfinite(entries[i]))
+            assert_true(zero == 0 && fabsf(entry - entries[i]) <= 1e-6f * fabsf(entries[i]) + 1e-30f);
+        else
+            assert_false(isfinite(entry));
     }
 }
 
@@ -353,6 +512,11 @@ static int run(void) {
         cmocka_unit_test(a_row_is_the_same_alone_or_among_511),
         cmocka_unit_test(chunks_of_any_size_give_the_same_bits),
         cmocka_unit_test(any_thread_count_gives_the_same_bits),
+        cmocka_unit_test(split_keys_keep_rows_apart),
+        cmocka_unit_test(a_long_call_among_short_ones_gives_the_same_bits),
+        cmocka_unit_test(decoding_gives_every_thread_a_task_and_reads_the_cache_once),
+        cmocka_unit_test(eight_bit_rows_give_the_bits_of_the_floats_that_they_stand_for),
+        cmocka_unit_test(quantizing_keeps_zeros_and_hides_no_nan),
         cmocka_unit_test(packed_rows_equal_the_same_rows_alone),
         cmocka_unit_test(scattered_and_biased_masks_work),
         cmocka_unit_test(a_fully_masked_row_leaves_the_others_alone),
@@ -365,8 +529,8 @@ static int run(void) {
 }
 
 int main(void) {
-    for (int threads = 2; threads <= MOST_THREADS; threads++)
-        if (pippin_pool_acquire(threads, &pools[threads], NULL) != PIPPIN_OK) return 1;
+    for (size_t i = 0; i < PIPPIN_COUNT(thread_counts); i++)
+        if (pippin_pool_acquire(thread_counts[i], &pools[thread_counts[i]], NULL) != PIPPIN_OK) return 1;
     int failures = run_at_each_level(run);
     for (int threads = 2; threads <= MOST_THREADS; threads++) pippin_pool_release(pools[threads]);
     return failures;

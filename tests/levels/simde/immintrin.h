@@ -57,6 +57,11 @@ static inline simde__m512i emulated_cvtepu8_epi32(__m128i x) {
     return out.integers;
 }
 
+static inline simde__m512i emulated_cvtepi8_epi32(__m128i x) {
+    emulated_zmm out = {.integer_halves = {_mm256_cvtepi8_epi32(x), _mm256_cvtepi8_epi32(_mm_srli_si128(x, 8))}};
+    return out.integers;
+}
+
 static inline simde__m512i emulated_cvtepu16_epi32(__m256i x) {
     emulated_ymm in = {x};
     emulated_zmm out;
@@ -97,6 +102,7 @@ static inline int32_t emulated_reduce_max_epi32(simde__m512i x) {
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 #define _mm512_shuffle_f32x4 emulated_shuffle_f32x4
 #define _mm512_cvtepu8_epi32 emulated_cvtepu8_epi32
+#define _mm512_cvtepi8_epi32 emulated_cvtepi8_epi32
 #define _mm512_cvtepu16_epi32 emulated_cvtepu16_epi32
 #define _mm512_cvtepi32_epi8 emulated_cvtepi32_epi8
 #define _mm512_cvtepi32_epi16 emulated_cvtepi32_epi16
