@@ -28,6 +28,7 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         .function = options->function,
         .draft = options->draft,
         .draft_block = (size_t)options->draft_block,
+        .kv_cache = options->kv_cache,
     };
     if (options->draft && strcmp(options->draft, "lookup") != 0)
         PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_EVERYTHING, &opening.draft));

@@ -8,7 +8,7 @@
 /* Zero is the default of each. */
 typedef struct {
     int64_t threads, context, draft_block;
-    int math, quantize;
+    int math, quantize, kv_cache;
     const char *tokenizer, *function, *package, *draft;
     bool no_passes, random_weights;
     pippin_hub_want want;
@@ -31,6 +31,7 @@ typedef struct {
     {"threads", "N", "Threads (default: one per usable core)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
     {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \
     {"quantize", "none|fp16|int8|int4|lut4", "Compress a checkpoint while loading it", .choice = &(to)->quantize}, \
+    {"kv-cache", "default|int8", "int8 nearly halves a checkpoint's KV cache", .choice = &(to)->kv_cache}, \
     {"context", "N", "Tokens in a session (default: the model's; a checkpoint's up to 8192)", \
      .integer = &(to)->context, .min = 1, .max = INT32_MAX}, \
     {"no-passes", NULL, "Run the plain ops, with every optimisation off", .flag = &(to)->no_passes}

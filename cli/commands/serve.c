@@ -79,14 +79,17 @@ static void name_models(pippin_cli *cli, const serve_request *serve, const char 
     }
 }
 
-/* --draft is for the models that write text. Opening is cheap, so a model is first opened to see its kind. */
+/* --draft and --kv-cache are for the models that write text. Opening is cheap, so a model is first opened to see its
+ * kind. */
 static pippin_status open_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                 pippin_model **out) {
     pippin_cli_model_options plain = *options;
     plain.draft = NULL;
     plain.draft_block = 0;
+    plain.kv_cache = PIPPIN_KV_CACHE_DEFAULT;
     PIPPIN_TRY(pippin_cli_open_text_model(cli, name, &plain, out));
-    if ((!options->draft && !options->draft_block) || pippin_model_is_decision(*out)) return PIPPIN_OK;
+    if ((!options->draft && !options->draft_block && !options->kv_cache) || pippin_model_is_decision(*out))
+        return PIPPIN_OK;
     pippin_model_close(*out);
     return pippin_cli_open_text_model(cli, name, options, out);
 }

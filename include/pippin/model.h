@@ -8,6 +8,11 @@ typedef struct pippin_model pippin_model; /* Threads may share one. It outlives 
 
 enum { PIPPIN_MAX_DRAFT_BLOCK = 32 };
 
+typedef enum {
+    PIPPIN_KV_CACHE_DEFAULT = 0, /* A package's own type, or fp16 for a checkpoint. */
+    PIPPIN_KV_CACHE_INT8 = 1     /* One scale per 32 elements of a head: 9/16 of the memory, and other logits. */
+} pippin_kv_cache;
+
 typedef struct {
     size_t size;
     int threads; /* 0: one for each physical core, within affinity and container limits. */
@@ -24,6 +29,7 @@ typedef struct {
     /* Rows in a verifying pass, the chosen token and the drafts after it; up to PIPPIN_MAX_DRAFT_BLOCK. 0: adapts to
      * the measured acceptance and pass times, down to no drafting. */
     size_t draft_block;
+    pippin_kv_cache kv_cache; /* INT8 is refused for a package, a model without a KV cache, and PIPPIN_MATH_FP16. */
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 

@@ -40,6 +40,7 @@ class ModelOptions(Structure):
         ("function", c_char_p),
         ("draft", c_char_p),
         ("draft_block", c_size_t),
+        ("kv_cache", c_int),
     ]
 
 

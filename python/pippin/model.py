@@ -15,9 +15,11 @@ from . import _structs, _text, arrays, hub
 from ._decisions import Deciders
 from ._interrupt import interruptible
 from ._library import (
+    KV_CACHES,
     MATHS,
     QUANTIZATIONS,
     Handle,
+    KVCache,
     Math,
     PathLike,
     Quantize,
@@ -77,6 +79,7 @@ class Model:
     function   the one that generates, and that predicts by default
     tokenizer  a folder or a hub name, when the tokenizer is not beside the model
     quantize   what to make of a checkpoint's matrices
+    kv_cache   "int8" nearly halves a checkpoint's KV cache
     context    tokens in a conversation
     draft      "lookup" or a drafter, for speculative decoding; `draft_block` fixes the rows of a verifying pass
     """
@@ -91,6 +94,7 @@ class Model:
         threads: int | None = None,
         math: Math = "fast",
         quantize: Quantize | None = None,
+        kv_cache: KVCache | None = None,
         context: int | None = None,
         draft: PathLike | None = None,
         draft_block: int | None = None,
@@ -100,6 +104,7 @@ class Model:
             threads=count("threads", threads, least=0),
             math=choose("math", math, MATHS),
             quantize=choose("quantize", quantize, QUANTIZATIONS),
+            kv_cache=choose("kv_cache", kv_cache, KV_CACHES),
             context=count("context", context),
             function=encode(function),
             draft_block=count("draft_block", draft_block),
@@ -125,6 +130,7 @@ class Model:
             threads=threads,
             math=math,
             quantize=quantize,
+            kv_cache=kv_cache,
             context=context,
             draft=draft,
             draft_block=draft_block,

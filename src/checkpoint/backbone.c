@@ -117,7 +117,9 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pipp
     float scale = (float)(1 / sqrt(backbone->layer->head_size));
     if (!backbone->cache.keys) return pippin_build_attention(builder, query, key, value, backbone->mask, scale);
     int32_t layer = backbone->cache.layers_used++;
-    assert(builder->failed || width_of(key) == width_of(backbone->cache.keys)); /* One state holds every layer. */
+    /* One state holds every layer. */
+    assert(builder->failed || pippin_cache_row_size(backbone->cache.keys->type.dtype, width_of(key)) ==
+                                  (size_t)width_of(backbone->cache.keys));
     pippin_cache_layer keys = {backbone->cache.keys, layer}, values = {backbone->cache.values, layer};
     pippin_build_cache_write(builder, keys, key, backbone->cache.begin, backbone->cache.end);
     pippin_build_cache_write(builder, values, value, backbone->cache.begin, backbone->cache.end);

@@ -22,9 +22,14 @@ static pippin_status choose_lengths(const pippin_model_config *config, pippin_ch
     return PIPPIN_OK;
 }
 
-static pippin_shape cache_shape(const pippin_model_config *config, int32_t context) {
+static pippin_dtype cache_dtype(const pippin_checkpoint_options *options) {
+    return options->int8_cache ? PIPPIN_INT8 : PIPPIN_FP16;
+}
+
+static pippin_shape cache_shape(const pippin_model_config *config, pippin_dtype dtype, int32_t context) {
     const pippin_layer *layer = config->layers; /* All have the sizes of attention, whatever their mixer. */
-    return PIPPIN_SHAPE(config->layer_count - config->recurrent_layers, 1, layer->kv_heads, context, layer->head_size);
+    return PIPPIN_SHAPE(config->layer_count - config->recurrent_layers, 1, layer->kv_heads, context,
+                        (int64_t)pippin_cache_row_size(dtype, (size_t)layer->head_size));
 }
 
 static pippin_value *count_up(pippin_builder *builder, pippin_value *begin, pippin_value *end, int64_t length) {
@@ -43,7 +48,8 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
 }
 
 /* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
-static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context, int32_t query, bool fixed) {
+static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cache, int32_t context, int32_t query,
+                                     bool fixed) {
     pippin_builder *builder = backbone->builder;
     const pippin_port *ports = pippin_convention_for(true, backbone->config->recurrent_layers)->ports;
     int32_t least = fixed ? query : 1;
@@ -52,9 +58,9 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, int32_t context,
     pippin_value *mask = pippin_build_input(builder, ports[PIPPIN_ROLE_CAUSAL_MASK].name, PIPPIN_FP16,
                                             PIPPIN_SHAPE(1, 1, least, least), PIPPIN_SHAPE(1, 1, query, context));
     backbone->cache.keys =
-        pippin_build_state(builder, ports[PIPPIN_ROLE_KEYS].name, PIPPIN_FP16, cache_shape(backbone->config, context));
-    backbone->cache.values = pippin_build_state(builder, ports[PIPPIN_ROLE_VALUES].name, PIPPIN_FP16,
-                                                cache_shape(backbone->config, context));
+        pippin_build_state(builder, ports[PIPPIN_ROLE_KEYS].name, cache, cache_shape(backbone->config, cache, context));
+    backbone->cache.values = pippin_build_state(builder, ports[PIPPIN_ROLE_VALUES].name, cache,
+                                                cache_shape(backbone->config, cache, context));
     backbone->cache.layers_used = 0;
     backbone->recurrence.carried = true;
     if (fixed)
@@ -144,15 +150,17 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
     if (options->stateless || !options->fixed || !backbone->config->recurrent_layers) {
         pippin_build_function(builder, "main", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
-        build_logits(backbone, options->stateless ? stateless_inputs(backbone, context)
-                                                  : stateful_inputs(backbone, context, query, false));
+        build_logits(backbone, options->stateless
+                                   ? stateless_inputs(backbone, context)
+                                   : stateful_inputs(backbone, cache_dtype(options), context, query, false));
         return;
     }
     builder->failed |= !pippin_graph_set_metadata(builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
     for (int decode = 0; decode <= 1; decode++) {
         pippin_build_function(builder, decode ? "decode" : "prefill", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
-        build_logits(backbone, stateful_inputs(backbone, context + query - 1, decode ? 1 : query, true));
+        build_logits(backbone,
+                     stateful_inputs(backbone, cache_dtype(options), context + query - 1, decode ? 1 : query, true));
     }
 }
 
@@ -161,7 +169,7 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
     pippin_model_config config;
     PIPPIN_TRY(pippin_checkpoint_model(checkpoint, &config, err));
     PIPPIN_TRY(choose_lengths(&config, &options, err));
-    pippin_shape cache = cache_shape(&config, options.context);
+    pippin_shape cache = cache_shape(&config, cache_dtype(&options), options.context);
     if (!pippin_shape_is_concrete(&cache))
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a cache of the shape %s is too large", checkpoint->config_path,
                            pippin_shape_format(&cache).text);

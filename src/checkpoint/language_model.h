@@ -31,6 +31,7 @@ typedef struct {
      * with the most Q, and "decode", with 1. Both take valid_length [1], and the caches get Q - 1 slots more. */
     bool fixed;
     bool random_weights; /* Only the config is read, and `folder` may be that file itself. */
+    bool int8_cache;     /* For running only: such a graph cannot be lowered to MIL. */
 } pippin_checkpoint_options;
 
 /* Unless `fixed`, the graph's one function is "main". The caller owns `*out`, which is NULL on failure. */

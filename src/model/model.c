@@ -36,7 +36,8 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
                                     out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
                                          .random_weights = model->random_weights,
-                                         .context = (int32_t)model->options.context};
+                                         .context = (int32_t)model->options.context,
+                                         .int8_cache = model->options.kv_cache == PIPPIN_KV_CACHE_INT8};
     return pippin_checkpoint_read(model->info.path, &options, out, err);
 }
 
@@ -49,6 +50,10 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of math, %d", (int)options->math);
     if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation, %d", (int)options->quantize);
+    if ((unsigned)options->kv_cache > PIPPIN_KV_CACHE_INT8)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of KV cache, %d", (int)options->kv_cache);
+    if (options->kv_cache == PIPPIN_KV_CACHE_INT8 && options->math == PIPPIN_MATH_FP16)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "fp16 math runs Core ML's own ops, which have no int8 KV cache");
     if (options->context > PIPPIN_DECODER_MAX_CONTEXT)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %zu tokens was asked for; the limit is %d",
                            options->context, PIPPIN_DECODER_MAX_CONTEXT);
@@ -77,7 +82,9 @@ static pippin_status locate(pippin_model *model, const char *path, pippin_error 
     if (location.is_package && model->options.quantize != PIPPIN_QUANTIZE_NONE)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: a package runs as it is; only a checkpoint can be quantised",
                            location.path);
-
+    if (location.is_package && model->options.kv_cache != PIPPIN_KV_CACHE_DEFAULT)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "%s: a package runs as it is; only a checkpoint can have an int8 KV cache", location.path);
     return locate_tokenizer(model, model->options.tokenizer, err);
 }
 
@@ -158,6 +165,8 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(locate(model, path, err));
     PIPPIN_TRY(pippin_model_read_graph(model, &model->graph, err));
     PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
+    if (model->options.kv_cache != PIPPIN_KV_CACHE_DEFAULT && !model->function->states.count)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has no KV cache to keep in int8", model->info.path);
     PIPPIN_TRY(open_drafter(model, err));
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);

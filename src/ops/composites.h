@@ -35,6 +35,9 @@ typedef struct {
     int32_t layer;
 } pippin_cache_layer;
 
+/* The last axis of such a state, which is fp16, fp32, or int8 for quantised rows with their scales. */
+size_t pippin_cache_row_size(pippin_dtype dtype, size_t head_size);
+
 /* Stores `x` in the slots from `begin` up to `end`, both int32 scalars. */
 void pippin_build_cache_write(pippin_builder *builder, pippin_cache_layer cache, pippin_value *x, pippin_value *begin,
                               pippin_value *end);

@@ -15,8 +15,9 @@ struct pippin_states {
 pippin_status pippin_state_describe(const pippin_feature *feature, pippin_tensor *out, pippin_error *err) {
     const pippin_type *type = &feature->value->type;
     *out = (pippin_tensor){.dtype = type->dtype, .shape = type->shape};
-    if (pippin_shape_is_concrete(&type->shape) && (type->dtype == PIPPIN_FP16 || type->dtype == PIPPIN_FP32))
-        return PIPPIN_OK;
+    /* int8 is a checkpoint's quantised KV cache. No op of MIL takes such a state. */
+    bool known = type->dtype == PIPPIN_FP16 || type->dtype == PIPPIN_FP32 || type->dtype == PIPPIN_INT8;
+    if (known && pippin_shape_is_concrete(&type->shape)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the state '%s' is %s %s, not fp16 or fp32 of a fixed shape",
                        feature->name, pippin_dtype_name(type->dtype), pippin_shape_format(&type->shape).text);
 }

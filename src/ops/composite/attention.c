@@ -54,8 +54,9 @@ static pippin_status describe_cached_keys(const pippin_op_call *call, pippin_att
     pippin_cache_layout keys, values;
     PIPPIN_TRY(pippin_cache_locate(call, KEY, KEY_LAYER, &keys));
     PIPPIN_TRY(pippin_cache_locate(call, VALUE, VALUE_LAYER, &values));
-    if (call->in[QUERY]->shape.dims[0] != 1 || keys.size != a->head_size || values.size != keys.size ||
-        values.heads != keys.heads || values.slots != keys.slots || call->in[KEY]->dtype != call->in[VALUE]->dtype)
+    if (call->in[QUERY]->shape.dims[0] != 1 || keys.size != pippin_cache_row_size(call->in[KEY]->dtype, a->head_size) ||
+        values.size != keys.size || values.heads != keys.heads || values.slots != keys.slots ||
+        call->in[KEY]->dtype != call->in[VALUE]->dtype)
         return pippin_op_fail(call, "the caches do not suit queries of shape %s",
                               pippin_shape_format(&call->in[QUERY]->shape).text);
     a->keys = call->in[LENGTH] ? pippin_cache_bound(&keys, *pippin_ints(call->in[LENGTH])) : keys.slots;
@@ -150,7 +151,7 @@ static void demand_keys(const pippin_op_call *call, pippin_demand *demand) {
 
 enum {
     FLOATS = PIPPIN_PARAM_FLOAT,
-    CACHE = FLOATS | PIPPIN_PARAM_STATE,
+    CACHE = PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_STATE,
     BITS = PIPPIN_PARAM_INT | PIPPIN_PARAM_OPTIONAL
 };
 

@@ -1,5 +1,6 @@
 /* The KV cache: a state [..., heads, slots, size] with a part for each layer.
- * cache_write(input, x, layer, begin, end) stores token-major rows in it. */
+ * cache_write(input, x, layer, begin, end) stores token-major rows in it. In a state of int8, `size` is the bytes of a
+ * quantised row (kernels/attention_tiles.h); MIL has no ops for that, so it is never lowered. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "kernels/attention.h"
@@ -31,6 +32,10 @@ pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int lay
     return PIPPIN_OK;
 }
 
+size_t pippin_cache_row_size(pippin_dtype dtype, size_t head_size) {
+    return dtype == PIPPIN_INT8 ? pippin_key_bytes(dtype, head_size) : head_size;
+}
+
 size_t pippin_cache_bound(const pippin_cache_layout *layout, int32_t bound) {
     int64_t wrapped = bound < 0 ? bound + (int64_t)layout->slots : bound;
     return wrapped < 0 ? 0 : pippin_min((size_t)wrapped, layout->slots);
@@ -41,7 +46,9 @@ static pippin_status infer(pippin_op_call *call) {
     PIPPIN_TRY(pippin_cache_locate(call, STATE, LAYER, &layout));
     int32_t begin = *pippin_ints(call->in[BEGIN]), end = *pippin_ints(call->in[END]);
     int64_t slots = (int64_t)pippin_cache_bound(&layout, end) - (int64_t)pippin_cache_bound(&layout, begin);
-    if (pippin_shape_equal(&call->in[X]->shape, &PIPPIN_SHAPE(1, slots, (int64_t)layout.heads, (int64_t)layout.size)))
+    int64_t size = pippin_shape_from_end(&call->in[X]->shape, 1);
+    if (pippin_shape_equal(&call->in[X]->shape, &PIPPIN_SHAPE(1, slots, (int64_t)layout.heads, size)) &&
+        pippin_cache_row_size(call->in[STATE]->dtype, (size_t)size) == layout.size)
         return PIPPIN_OK;
     return pippin_op_fail(call, "rows of shape %s do not fit slots %d up to %d of a cache of shape %s",
                           pippin_shape_format(&call->in[X]->shape).text, begin, end,
@@ -53,6 +60,7 @@ static void store_rows(const void *context, const pippin_range *range) {
     pippin_cache_layout layout;
     if (pippin_cache_locate(call, STATE, LAYER, &layout) != PIPPIN_OK) return;
     size_t first_slot = pippin_cache_bound(&layout, *pippin_ints(call->in[BEGIN]));
+    size_t size = call->in[X]->shape.dims[3];
     pippin_tensor state = *call->in[STATE];
     for (size_t row = range->begin; row < range->end; row++) {
         size_t slot = first_slot + row;
@@ -60,9 +68,14 @@ static void store_rows(const void *context, const pippin_range *range) {
             state.data = (char *)state.paged->pages[slot / PIPPIN_PAGE_TOKENS] + state.paged->offset;
             slot %= PIPPIN_PAGE_TOKENS;
         }
-        for (size_t head = 0; head < layout.heads; head++)
-            pippin_state_store(call->compute, &state, layout.first + head * layout.head_stride + slot * layout.size,
-                               pippin_floats(call->in[X]) + (row * layout.heads + head) * layout.size, layout.size);
+        for (size_t head = 0; head < layout.heads; head++) {
+            size_t at = layout.first + head * layout.head_stride + slot * layout.size;
+            const float *from = pippin_floats(call->in[X]) + (row * layout.heads + head) * size;
+            if (state.dtype == PIPPIN_INT8)
+                pippin_key_quantize(from, size, (char *)state.data + at);
+            else
+                pippin_state_store(call->compute, &state, at, from, size);
+        }
     }
 }
 
@@ -206,7 +219,7 @@ static void lower(pippin_builder *builder, pippin_node *node) {
 
 static const pippin_op_def ops[] = {
     {.name = "cache_write",
-     .params = {{"input", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_STATE},
+     .params = {{"input", PIPPIN_PARAM_NUMBER | PIPPIN_PARAM_STATE},
                 {"x", PIPPIN_PARAM_FLOAT},
                 {"layer", PIPPIN_ONE_SIZE},
                 {"begin", PIPPIN_ONE_SIZE},

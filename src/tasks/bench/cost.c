@@ -38,7 +38,7 @@ static void add_attention(pippin_cost *cost, const pippin_op_call *call, bool ca
         pairs += keys;
         widest = pippin_max(widest, keys);
     }
-    size_t key_width = pippin_shape_from_end(&key->shape, cached ? 3 : 2) * query[3];
+    size_t key_width = pippin_shape_from_end(&key->shape, cached ? 3 : 2) * pippin_shape_from_end(&key->shape, 1);
     cost->fp32_operations += 4 * (double)pairs * (double)(query[2] * query[3]);
     cost->bytes += 2 * (double)pippin_dtype_bytes(cached ? key->dtype : PIPPIN_FP32, widest * key_width);
 }

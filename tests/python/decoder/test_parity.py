@@ -248,6 +248,11 @@ class TestSmolLM:
         assert reply["prompt_tokens"] == prompt.input_ids[0].tolist()
         assert reply["text"] == tokenizer.decode(generated, skip_special_tokens=True)
 
+    def test_int8_cache(self, pippin, smollm, ids):
+        options = ["--math", "exact", "--kv-cache", "int8"]
+        actual = feed(pippin, smollm, *options, ids=ids[:130], chunks=[128, 1, 1])
+        assert_close(models.oracle_logits(models.load_oracle(smollm), ids[:130]), actual, "fast")
+
     def test_checkpoint(self, pippin, smollm, ids):
         expected = models.oracle_logits(models.load_oracle(smollm), ids[:130])
         for math in MAX_KL:

@@ -45,6 +45,16 @@ def kai(cached):
     return Model(decision_models.checkpoint(cached), threads=1)
 
 
+def test_an_int8_cache_is_smaller_and_survives_pickling(pippin, cached, llama):
+    folder = models.checkpoint(cached, "llama")
+    model = pickle.loads(pickle.dumps(Model(folder, threads=1, kv_cache="int8")))
+    report = pippin.json("inspect", folder, "--kv-cache", "int8")
+    assert model.inspect()["state_bytes"] == report["state_bytes"] < llama.inspect()["state_bytes"]
+    assert model.make_state().read("keyCache").dtype == np.int8
+    with pytest.raises(ArgumentError, match="has no KV cache"):
+        Model(decision_models.checkpoint(cached), kv_cache="int8")
+
+
 @pytest.mark.quick
 class TestPredict:
     def test_a_state_carries_over_as_for_the_command(self, pippin, tiny, tmp_path):
