@@ -146,8 +146,8 @@ static size_t next_wanted(const pippin_attention *attention, size_t row) {
 static void open_unit(unit *u, size_t kv_head, size_t first, size_t queries) {
     const pippin_attention *attention = u->job->attention;
     size_t group = u->job->group, most = u->tiles->tile_rows, row = next_wanted(attention, 0), member = first;
-    assert(u->workspace);
     lay_out(attention, queries, u);
+    assert(u->softmax);
     u->kv_head = kv_head;
     u->first = first;
     u->queries = queries;
