@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 
 from processes import BenchError, run
-from results import Record, write_text
+from results import Record
 from setting import Setting
 from support import ROOT
 
-VOCABULARIES = ("smollm", "qwen3", "llama3")
+VOCABULARIES = ("smollm", "qwen3", "llama3", "mistral", "t5", "xlm-r", "bert")
 TEXT_CHARACTERS, TRIAL_CHARACTERS = 1_000_000, 20_000
 
 
@@ -21,7 +21,8 @@ def vocabulary_folder(setting: Setting, name: str) -> Path:
         from support import vocabularies  # Only here, so that the report can be written without `tokenizers`.
 
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_text(path, vocabularies.build(name).to_str())
+        vocabularies.write(name, path.with_suffix(".partial"))
+        path.with_suffix(".partial").replace(path)
     return path.parent
 
 

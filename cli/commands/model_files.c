@@ -10,10 +10,10 @@ enum { MAX_DEPTH = 5 }; /* Of a package's weights, from the folder around it. */
 
 /* Results may be kept in a model's folder under any other name. */
 static const char *const PARTS[] = {
-    "*.mlpackage",     "*.mlmodelc",           "model*.safetensors*",     "backbone",
-    "decision_head.*", "MODEL_MANIFEST.json",  "score_bias.json",         "calibration.json",
-    "*config.json",    "tokenizer.json",       "special_tokens_map.json", "added_tokens.json",
-    "*chat_template*", "coreml_artifacts.json"};
+    "*.mlpackage",          "*.mlmodelc",      "model*.safetensors*",     "backbone",          "decision_head.*",
+    "MODEL_MANIFEST.json",  "score_bias.json", "calibration.json",        "*config.json",      "tokenizer.json",
+    "vocab.json",           "merges.txt",      "special_tokens_map.json", "added_tokens.json", "*chat_template*",
+    "coreml_artifacts.json"};
 
 static pippin_status check_under(pippin_cli *cli, const char *path, int depth, const char *output) {
     if (!pippin_is_folder(path)) return pippin_check_not_input(output, path, cli->err);

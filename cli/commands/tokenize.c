@@ -1,4 +1,4 @@
-#include "base/file.h"
+#include "base/tokenizer_file.h"
 #include "chat/conversation.h"
 #include "commands/commands.h"
 #include "model.h"
@@ -63,7 +63,7 @@ pippin_status pippin_command_tokenize(pippin_cli *cli) {
     pippin_chat *opened = NULL;
     const pippin_chat *chat = NULL;
     pippin_status status;
-    if (pippin_hub_is_package(path) && !pippin_folder_has(path, "../tokenizer.json")) {
+    if (pippin_hub_is_package(path) && !pippin_tokenizer_file_in(pippin_cli_format(cli, "%s/..", path))) {
         /* Its metadata may name one. */
         status = pippin_cli_open_text_model(cli, path, &(pippin_cli_model_options){0}, &model);
         if (status == PIPPIN_OK) status = pippin_model_chat(model, &chat, cli->err);

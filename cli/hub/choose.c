@@ -12,6 +12,7 @@ enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
 static const char *const NEEDED[] = {"*config.json",      "tokenizer.json",   "special_tokens_map.json",
                                      "added_tokens.json", "chat_template.j*", "additional_chat_templates/*.jinja",
                                      "score_bias.json",   "manifest.json",    NULL};
+static const char *const SLOW_TOKENIZER[] = {"vocab.json", "merges.txt", NULL}; /* Needed without a tokenizer.json. */
 static const char *const DISPENSABLE[] = {
     "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
 
@@ -115,14 +116,21 @@ static bool has_file(const pippin_hub_repository *repository, const char *prefix
     return pippin_hub_find(repository, pippin_cli_format(repository->cli, "%s%s", prefix, name));
 }
 
+static bool has_tokenizer(pippin_hub_repository *repository, const char *prefix) {
+    return has_file(repository, prefix, "tokenizer.json") ||
+           (has_file(repository, prefix, "vocab.json") && has_file(repository, prefix, "merges.txt"));
+}
+
 static void want_companions(pippin_hub_repository *repository, const char *prefix) {
+    bool slow = has_tokenizer(repository, prefix) && !has_file(repository, prefix, "tokenizer.json");
     bool decides =
         has_file(repository, prefix, "decision_config.json") || has_file(repository, prefix, "coreml_config.json");
     for (size_t i = 0; i < repository->file_count; i++) {
         pippin_hub_file *file = &repository->files[i];
         if (strncmp(file->path, prefix, strlen(prefix)) != 0) continue;
         const char *name = file->path + strlen(prefix);
-        bool needed = matches(NEEDED, name, FNM_PATHNAME) || pippin_hub_is_manifest(name);
+        bool needed = matches(NEEDED, name, FNM_PATHNAME) || pippin_hub_is_manifest(name) ||
+                      (slow && matches(SLOW_TOKENIZER, name, FNM_PATHNAME));
         file->dispensable |= !needed && matches(DISPENSABLE, name, FNM_PATHNAME);
         file->wanted |= needed || file->dispensable ||
                         (decides && !strchr(name, '/') && pippin_ends_with(name, ".json") &&
@@ -184,9 +192,9 @@ static pippin_status want_tokenizer(pippin_hub_repository *repository, package_l
                                     const char **package) {
     if (packages.count || name) PIPPIN_TRY(pick_package(repository, packages, name, package));
     const char *prefix = *package ? folder_prefix(repository->cli, *package) : "";
-    if (has_file(repository, prefix, "tokenizer.json"))
+    if (has_tokenizer(repository, prefix))
         want_companions(repository, prefix);
-    else if (!has_file(repository, "", "tokenizer.json"))
+    else if (!has_tokenizer(repository, ""))
         return pippin_fail(repository->cli->err, PIPPIN_ERR_IO, "the repository has no tokenizer.json");
     return PIPPIN_OK;
 }

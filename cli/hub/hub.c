@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/tokenizer_file.h"
 #include "hub/repository.h"
 
 enum { MAX_PACKAGE_DEPTH = 4 };
@@ -82,7 +83,7 @@ static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_wa
     const char *slash = strrchr(package, '/');
     const char *beside =
         slash ? pippin_cli_format(cli, "%s/%.*s", result->folder, (int)(slash - package), package) : result->folder;
-    if (!pippin_folder_has(beside, "tokenizer.json") && pippin_folder_has(result->folder, "tokenizer.json"))
+    if (!pippin_tokenizer_file_in(beside) && pippin_tokenizer_file_in(result->folder))
         result->tokenizer = result->folder;
     if (want != PIPPIN_WANT_TOKENIZER)
         result->path = pippin_cli_format(cli, "%s/%s", result->folder, package);

@@ -15,9 +15,9 @@ enum {
 /* Flags of pippin_tokenizer_decode. */
 enum { PIPPIN_DECODE_SKIP_SPECIAL = 1 };
 
-/* `path` is a tokenizer.json or a folder that holds one. Tokens that the files beside it add are read too.
- * PIPPIN_ERR_FORMAT means a damaged file; PIPPIN_ERR_UNSUPPORTED a valid one that needs a step named in `err`. The file
- * is not needed afterwards. */
+/* `path` is a tokenizer.json, or a folder that holds one or else vocab.json and merges.txt. Tokens that the files
+ * beside it add are read too. PIPPIN_ERR_FORMAT means a damaged file; PIPPIN_ERR_UNSUPPORTED a valid one that needs a
+ * step named in `err`. The files are not needed afterwards. */
 PIPPIN_API pippin_status pippin_tokenizer_open(const char *path, pippin_tokenizer **out, pippin_error *err);
 PIPPIN_API void pippin_tokenizer_close(pippin_tokenizer *tokenizer);
 
@@ -39,8 +39,8 @@ PIPPIN_API pippin_status pippin_tokenizer_decode(const pippin_tokenizer *tokeniz
 /* One more than the largest id, added tokens included. A model's table may be longer. */
 PIPPIN_API int32_t pippin_tokenizer_vocab_size(const pippin_tokenizer *tokenizer);
 
-/* The bytes that a token stands for: maybe part of a character, and not followed by a NUL. They live as long as the
- * tokenizer. NULL, with a `*size` of 0, for an id without a token. */
+/* The bytes that a token stands for inside a text: maybe part of a character, and not followed by a NUL. They live as
+ * long as the tokenizer. NULL, with a `*size` of 0, for an id without a token. */
 PIPPIN_API const char *pippin_tokenizer_token_bytes(const pippin_tokenizer *tokenizer, int32_t id, size_t *size);
 
 /* The id of the one token that stands for exactly these bytes, such as "<|im_end|>" or " yes", or -1. */

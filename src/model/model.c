@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/map.h"
+#include "base/tokenizer_file.h"
 #include "checkpoint/decision.h"
 #include "checkpoint/language_model.h"
 #include "conventions/decision.h"
@@ -63,7 +64,8 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
 static pippin_status locate_tokenizer(pippin_model *model, const char *given, pippin_error *err) {
     const char *folder = pippin_locate_companions(&model->arena, given ? given : model->info.path);
     if (!folder) return pippin_fail_nomem(err);
-    const char *file = pippin_arena_format(&model->arena, "%s/tokenizer.json", folder);
+    const char *name = pippin_tokenizer_file_in(folder);
+    const char *file = pippin_arena_format(&model->arena, "%s/%s", folder, name ? name : "tokenizer.json");
     if (!file) return pippin_fail_nomem(err);
     model->companions = folder;
     model->tokenizer_file = file;

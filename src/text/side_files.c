@@ -23,6 +23,12 @@ pippin_status pippin_side_files_read(pippin_arena *arena, const char *folder, pi
     return pippin_side_file_read(arena, folder, "added_tokens.json", &out->added_tokens, err);
 }
 
+const pippin_json *pippin_named_token(const pippin_side_files *files, const char *name) {
+    const pippin_json *token = pippin_json_get(files->special_tokens, name);
+    if (!token) token = pippin_json_get(files->config, name);
+    return token ? token : pippin_json_get(files->defaults, name);
+}
+
 const pippin_json *pippin_token_content(const pippin_json *token) {
     if (pippin_json_is(token, PIPPIN_JSON_OBJECT)) token = pippin_json_get(token, "content");
     return pippin_json_is(token, PIPPIN_JSON_STRING) ? token : NULL;

@@ -15,6 +15,11 @@ static bool continues(const pippin_detokenizer *stream, uint8_t byte) {
     return byte >= low && byte <= high;
 }
 
+static void end_character(pippin_detokenizer *stream, pippin_buffer *out) {
+    if (stream->held_size) pippin_buffer_add_text(out, REPLACEMENT);
+    stream->held_size = 0;
+}
+
 void pippin_detokenizer_push_bytes(pippin_detokenizer *stream, const char *bytes, size_t size, pippin_buffer *out) {
     for (size_t at = 0; at < size;) {
         if (!stream->held_size) {
@@ -34,22 +39,52 @@ void pippin_detokenizer_push_bytes(pippin_detokenizer *stream, const char *bytes
             pippin_buffer_add(out, stream->held, stream->held_size);
             stream->held_size = 0;
         } else {
-            pippin_detokenizer_finish(stream, out);
+            end_character(stream, out);
         }
     }
 }
 
-void pippin_detokenizer_push(pippin_detokenizer *stream, int32_t id, pippin_buffer *out) {
-    if (stream->skip_special && pippin_tokenizer_is_special(stream->tokenizer, id)) return;
-    size_t size;
-    const char *bytes = pippin_tokenizer_token_bytes(stream->tokenizer, id, &size);
+static void add_text(pippin_detokenizer *stream, const char *bytes, size_t size, pippin_buffer *out) {
+    char stripped;
+    if (!stream->inside_text) {
+        size_t most = pippin_tokenizer_stripped(stream->tokenizer, &stripped);
+        while (size && stream->stripped < most && *bytes == stripped) stream->stripped++, bytes++, size--;
+        stream->inside_text = size;
+    }
     pippin_detokenizer_push_bytes(stream, bytes, size, out);
 }
 
-void pippin_detokenizer_finish(pippin_detokenizer *stream, pippin_buffer *out) {
-    if (stream->held_size) pippin_buffer_add_text(out, REPLACEMENT);
-    stream->held_size = 0;
+static void end_fallback(pippin_detokenizer *stream, pippin_buffer *out) {
+    size_t size = stream->fallback.size;
+    out->failed |= stream->fallback.failed;
+    if (!size) return;
+    if (pippin_utf8_valid_prefix(stream->fallback.data, size) == size)
+        add_text(stream, stream->fallback.data, size, out);
+    else
+        while (size--) add_text(stream, REPLACEMENT, strlen(REPLACEMENT), out);
+    pippin_buffer_truncate(&stream->fallback, 0);
 }
+
+void pippin_detokenizer_push(pippin_detokenizer *stream, int32_t id, pippin_buffer *out) {
+    if (stream->skip_special && pippin_tokenizer_is_special(stream->tokenizer, id)) return;
+    pippin_token_text text =
+        pippin_tokenizer_token_text(stream->tokenizer, id, !stream->inside_text && !stream->had_token);
+    if (!text.bytes) return;
+    stream->had_token = true;
+    if (text.is_fallback) {
+        pippin_buffer_add_byte(&stream->fallback, *text.bytes);
+    } else {
+        end_fallback(stream, out);
+        add_text(stream, text.bytes, text.size, out);
+    }
+}
+
+void pippin_detokenizer_finish(pippin_detokenizer *stream, pippin_buffer *out) {
+    end_fallback(stream, out);
+    end_character(stream, out);
+}
+
+void pippin_detokenizer_free(pippin_detokenizer *stream) { pippin_buffer_free(&stream->fallback); }
 
 /* Moves the first `size` bytes of `held` to `out`. */
 static void release(pippin_buffer *held, size_t size, pippin_buffer *out) {
@@ -132,6 +167,15 @@ bool pippin_stop_filter_push(pippin_stop_filter *filter, const char *text, size_
 
 bool pippin_stop_filter_finish(pippin_stop_filter *filter, pippin_buffer *out) {
     return filter->stopped || send_before(filter, filter->seen, out);
+}
+
+bool pippin_stop_filter_would_match(const pippin_stop_filter *filter, const char *text, size_t size) {
+    for (size_t which = 0; which < filter->count; which++) {
+        const stop_string *stop = &filter->stops[which];
+        for (size_t i = 0, matched = stop->matched; i < size; i++)
+            if ((matched = advance(stop, matched, text[i])) == stop->size) return true;
+    }
+    return false;
 }
 
 void pippin_stop_filter_free(pippin_stop_filter *filter) {

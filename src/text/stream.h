@@ -8,18 +8,24 @@
 
 #include "text/tokenizer.h"
 
-/* Start from `{.tokenizer = ..., .skip_special = ...}`; there is nothing to free. */
+/* Start from `{.tokenizer = ..., .skip_special = ...}`, and with `.inside_text` if the tokens continue a text. At its
+ * start, the decoder may drop the space that encoding put there. */
 typedef struct {
     const pippin_tokenizer *tokenizer;
-    bool skip_special;
-    char held[4]; /* The start of a character. */
+    bool skip_special, inside_text;
+    bool had_token;
+    size_t stripped; /* Bytes dropped from the start. */
+    char held[4];    /* The start of a character. */
     size_t held_size;
+    pippin_buffer fallback; /* A run of byte tokens. If any of it is not UTF-8, each of its bytes is U+FFFD. */
 } pippin_detokenizer;
 
 /* Appends whole characters only, with U+FFFD for broken ones. An id without a token adds nothing. */
 void pippin_detokenizer_push(pippin_detokenizer *stream, int32_t id, pippin_buffer *out);
 void pippin_detokenizer_push_bytes(pippin_detokenizer *stream, const char *bytes, size_t size, pippin_buffer *out);
+/* Sends what is held. More tokens may follow. */
 void pippin_detokenizer_finish(pippin_detokenizer *stream, pippin_buffer *out);
+void pippin_detokenizer_free(pippin_detokenizer *stream);
 
 enum { PIPPIN_MAX_STOP_STRINGS = 1024, PIPPIN_MAX_STOP_BYTES = 1 << 16 /* Of one string. */ };
 
@@ -40,6 +46,8 @@ pippin_status pippin_stop_filter_init(pippin_stop_filter *filter, const char *co
  * a match waits while a longer stop string that starts before it is still possible. */
 bool pippin_stop_filter_push(pippin_stop_filter *filter, const char *text, size_t size, pippin_buffer *out);
 bool pippin_stop_filter_finish(pippin_stop_filter *filter, pippin_buffer *out);
+/* Whether pushing `text` would complete a stop string. */
+bool pippin_stop_filter_would_match(const pippin_stop_filter *filter, const char *text, size_t size);
 void pippin_stop_filter_free(pippin_stop_filter *filter);
 
 /* Separates a leading "<think>...</think>" from the answer, dropping the tags and the newlines next to them. Output

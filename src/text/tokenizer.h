@@ -21,6 +21,17 @@ typedef struct {
 pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const char *text, size_t size,
                                       pippin_encode_rules rules, pippin_buffer *ids, pippin_error *err);
 
+/* What a token adds to a text, inside it or as its `first` token. `bytes` is NULL for an id without a token. */
+typedef struct {
+    const char *bytes;
+    size_t size;
+    bool is_fallback; /* It is one byte, spelled <0xNN>. */
+} pippin_token_text;
+pippin_token_text pippin_tokenizer_token_text(const pippin_tokenizer *tokenizer, int32_t id, bool first);
+
+/* How many times `*byte` is dropped from the start of a decoded text. */
+size_t pippin_tokenizer_stripped(const pippin_tokenizer *tokenizer, char *byte);
+
 /* Makes a mark of every added token in `text`, which a template writes. Call it before the tokenizer is shared. */
 void pippin_tokenizer_add_marks(pippin_tokenizer *tokenizer, const char *text, size_t size);
 

@@ -1,6 +1,6 @@
 /* probe_tokenizer TOKENIZER REQUESTS: prints a line for each object in the JSON list REQUESTS.
  *   {"text": ..., "flags": N, "plain": [begin, end, ...]} gives ids; {"ids": [...], "flags": N} gives text.
- * The work is done on a small stack. */
+ * With "room": N, too long a text gives null. The work is done on a small stack. */
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -36,8 +36,13 @@ static pippin_status encode(probe *p, const pippin_json *request, unsigned flags
     for (size_t i = 0; i < count; i++)
         plain[i] = (pippin_text_range){(size_t)integer(&edges->items[2 * i]), (size_t)integer(&edges->items[2 * i + 1]),
                                        PIPPIN_FROM_AUTHOR};
-    PIPPIN_TRY(pippin_tokenizer_append(p->tokenizer, text->text, text->count,
-                                       (pippin_encode_rules){flags, plain, count}, &p->ids, &p->err));
+    pippin_encode_rules rules = {flags, plain, count, (size_t)integer(pippin_json_get(request, "room"))};
+    pippin_status status = pippin_tokenizer_append(p->tokenizer, text->text, text->count, rules, &p->ids, &p->err);
+    if (status == PIPPIN_ERR_LIMIT && rules.room) {
+        pippin_json_put_null(writer, NULL);
+        return PIPPIN_OK;
+    }
+    PIPPIN_TRY(status);
     pippin_json_begin_array(writer, NULL);
     for (size_t i = 0; i < p->ids.size / sizeof(int32_t); i++)
         pippin_json_put_int(writer, NULL, ((const int32_t *)p->ids.data)[i]);

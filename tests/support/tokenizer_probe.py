@@ -30,3 +30,9 @@ class Pair:
         wrong = [(ascii(text[:80]), ours[:40], theirs[:40]) for text, ours, theirs in pairs if ours != theirs]
         assert not wrong, f"{len(wrong)} of {len(texts)} differ; text, ours, theirs: {wrong[:3]}"
         return found
+
+    def check_decoding(self, lists, flags=0):
+        found = self.ask([{"ids": ids, "flags": flags} for ids in lists])
+        expected = self.reference.decode_batch(lists, skip_special_tokens=bool(flags))
+        wrong = [row for row in zip(lists, found, expected, strict=True) if row[1] != row[2]]
+        assert not wrong, f"{len(wrong)} of {len(lists)} differ; ids, ours, theirs: {ascii(wrong[:3])[:2000]}"

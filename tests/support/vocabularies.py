@@ -1,11 +1,18 @@
-"""Full-size tokenizer.json files, built from the rank tables that Qwen's and Meta's Python packages ship.
+"""Full-size tokenizer.json files: from the hub, or built from the tables in Qwen's, Meta's and Mistral's packages.
 
 `vocabulary(cached, name)` is a folder that holds one. `cached` is the fixture of that name.
 """
 
 import base64
+import shutil
+import struct
 from importlib.metadata import distribution
 
+PUBLISHED = {
+    "t5": "google-t5/t5-small",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+    "bert": "google-bert/bert-base-uncased",
+}
 CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 PATTERNS = {
@@ -41,14 +48,52 @@ def read_ranks(package, path):
     stand_ins = {byte: 0x100 + place for place, byte in enumerate(sorted(set(range(256)) - set(visible)))}
     rows = map(str.split, distribution(package).locate_file(path).read_text().splitlines())
     ids = {base64.b64decode(token).decode("latin-1").translate(stand_ins): int(rank) for token, rank in rows}
+    return ids, merges_of(ids)
+
+
+def merges_of(ids):
     cuts = ((token[:at], token[at:]) for token in ids for at in range(1, len(token)))
     merges = [(left, right) for left, right in cuts if left in ids and right in ids]
-    return ids, sorted(merges, key=lambda pair: (ids[pair[0] + pair[1]], ids[pair[0]], ids[pair[1]]))
+    return sorted(merges, key=lambda pair: (ids[pair[0] + pair[1]], ids[pair[0]], ids[pair[1]]))
+
+
+def read_pieces(package, path):
+    """The tokens and scores that start a SentencePiece model, a protocol buffer. Each entry's size fits in a byte."""
+    data, at, pieces = distribution(package).locate_file(path).read_bytes(), 0, []
+    while data[at] == 0x0A:
+        end = at + 4 + data[at + 3]
+        pieces.append((data[at + 4 : end].decode(), *struct.unpack_from("<f", data, end + 1)))
+        at += 2 + data[at + 1]
+    return pieces
+
+
+def byte_fallback(name):
+    """Mistral 7B's tokens with the steps of its own file, of Llama 2's older one, or of Gemma's."""
+    from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
+
+    pieces = read_pieces("mistral-common", "mistral_common/data/tokenizer.model.v1")
+    ids = {token: number for number, (token, _) in enumerate(pieces)}
+    merges = sorted(merges_of(ids), key=lambda pair: -pieces[ids[pair[0] + pair[1]]][1])
+    tokenizer = Tokenizer(models.BPE(ids, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.add_special_tokens(["<unk>", "<s>", "</s>"])
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    tokenizer.decoder = decoders.Sequence(steps[:3] if name == "gemma" else steps)
+    if name == "mistral":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    elif name == "llama2":
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    else:
+        tokenizer.normalizer = normalizers.Replace(" ", "▁")
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(" ", "merged_with_previous")
+    return tokenizer
 
 
 def build(name):
     from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
+    if name in ("mistral", "llama2", "gemma"):
+        return byte_fallback(name)
     if name == "llama3":
         ranks = read_ranks("llama-models", "llama_models/llama3/tokenizer.model")
         tokenizer = Tokenizer(models.BPE(*ranks, ignore_merges=True))
@@ -71,6 +116,16 @@ def build(name):
     return tokenizer
 
 
+def write(name, path):
+    """A published file is copied as it is, since saving it again would change its spelling and its scores."""
+    from huggingface_hub import hf_hub_download
+
+    if name in PUBLISHED:
+        shutil.copyfile(hf_hub_download(PUBLISHED[name], "tokenizer.json"), path)
+    else:
+        build(name).save(str(path), pretty=False)
+
+
 def vocabulary(cached, name):
-    """`name` is "qwen3", "qwen3.5" or "llama3"."""
-    return cached(f"vocabulary-{name}-1", lambda folder: build(name).save(str(folder / "tokenizer.json"), pretty=False))
+    """`name` is a key of PATTERNS or PUBLISHED, or "mistral", "llama2" or "gemma"."""
+    return cached(f"vocabulary-{name}-1", lambda folder: write(name, folder / "tokenizer.json"))

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/output.h"
+#include "base/tokenizer_file.h"
 #include "formats/package_write.h"
 #include "tasks/convert/companions.h"
 
@@ -189,7 +190,7 @@ static void plan_staged(planner *p, const pippin_companion *file) {
 /* A companion in the folder that the source lacks. */
 static void plan_leftover(planner *p, const pippin_companion *file) {
     if (pippin_same_file(in_folder(p, file->name), join(p, p->release->source, file->name))) return;
-    bool borrowed = file->kind == PIPPIN_COMPANION_TOKENIZER && !mode_of(in_stage(p, "tokenizer.json"));
+    bool borrowed = file->kind == PIPPIN_COMPANION_TOKENIZER && !pippin_tokenizer_file_in(p->release->source);
     bool misleads = file->kind & p->release->reads && !borrowed;
     if (misleads && p->neighbour)
         add(&p->shared, file->name);

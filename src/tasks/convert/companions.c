@@ -21,15 +21,18 @@ static const pippin_companion KNOWN[] = {
     {PIPPIN_DECISION_CONFIG, PIPPIN_COMPANION_DECISION},
     {PIPPIN_DECISION_RELEASE_CONFIG, PIPPIN_COMPANION_DECISION},
     {PIPPIN_DECISION_SCORE_BIAS, PIPPIN_COMPANION_DECISION},
-    /* Older forms of tokenizer.json, which others read in its absence. */
-    {"vocab.json", PIPPIN_COMPANION_INERT},
-    {"merges.txt", PIPPIN_COMPANION_INERT},
-    {"tokenizer.model", PIPPIN_COMPANION_INERT},
+    {"vocab.json", PIPPIN_COMPANION_TOKENIZER},
+    {"merges.txt", PIPPIN_COMPANION_TOKENIZER},
+    {"tokenizer.model", PIPPIN_COMPANION_INERT}, /* Others read it where there is no tokenizer.json. */
     {"*licen[cs]e*", PIPPIN_COMPANION_INERT},
     {"notice*", PIPPIN_COMPANION_INERT},
     {"copying*", PIPPIN_COMPANION_INERT},
     {"*use?policy*", PIPPIN_COMPANION_INERT},
 };
+
+static bool is_superseded(const char *folder, const char *name) {
+    return (!strcmp(name, "vocab.json") || !strcmp(name, "merges.txt")) && pippin_folder_has(folder, "tokenizer.json");
+}
 
 static pippin_status collect(pippin_arena *arena, const char *folder, const char *prefix, pippin_buffer *found,
                              pippin_error *err) {
@@ -44,6 +47,7 @@ static pippin_status collect(pippin_arena *arena, const char *folder, const char
         for (size_t j = 0; j < PIPPIN_COUNT(KNOWN) && !companion.kind; j++)
             if (!fnmatch(KNOWN[j].name, companion.name, FNM_CASEFOLD | FNM_PERIOD | FNM_PATHNAME))
                 companion.kind = KNOWN[j].kind;
+        if (is_superseded(folder, companion.name)) companion.kind = PIPPIN_COMPANION_INERT;
         if (companion.kind && !pippin_is_folder(path)) pippin_buffer_add(found, &companion, sizeof companion);
     }
     return PIPPIN_OK;

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/file.h"
+#include "base/tokenizer_file.h"
 #include "model/locate.h"
 #include "model/model.h"
 #include "tasks/convert/conversion.h"
@@ -147,7 +148,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
     const char *from = pippin_arena_parent(arena, given), *to = pippin_arena_parent(arena, *output);
     if (!from || !to) return pippin_fail_nomem(conversion->err);
     /* Whoever opens the link would get the old tokenizer with the new weights. */
-    if (pippin_same_file(from, to) || !pippin_folder_has(from, "tokenizer.json")) return PIPPIN_OK;
+    if (pippin_same_file(from, to) || !pippin_tokenizer_file_in(from)) return PIPPIN_OK;
     return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
                        "%s: is a link to %s, which has another folder's tokenizer; name that path", given, real);
 }

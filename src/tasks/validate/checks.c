@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/tokenizer_file.h"
 #include "formats/package.h"
 #include "pippin/decide.h"
 #include "tasks/validate/validation.h"
@@ -74,7 +75,7 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
         .size = sizeof options, .threads = v->options->threads, .math = math, .tokenizer = v->options->tokenizer};
     PIPPIN_TRY(pippin_model_open(v->path, &options, out, err));
     if ((*out)->info.tokenizer_folder) return PIPPIN_OK;
-    if (pippin_folder_has(v->release->folder, "tokenizer.json"))
+    if (pippin_tokenizer_file_in(v->release->folder))
         options.tokenizer = v->release->folder;
     else if (v->release->source)
         options.tokenizer = v->release->source->info.tokenizer_folder;

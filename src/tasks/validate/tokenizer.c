@@ -1,6 +1,7 @@
 /* A release's tokenizer and chat templates against its source's. The other checks give both models the same ids, so
  * they cannot see a prompt go wrong. */
 #include "base/file.h"
+#include "base/tokenizer_file.h"
 #include "base/utf8.h"
 #include "model/locate.h"
 #include "pippin/decide.h"
@@ -126,15 +127,16 @@ static pippin_status compare_prompts(comparison *work, pippin_error *err) {
 }
 
 static pippin_status compare(comparison *work, pippin_error *err) {
-    static const char *const files[] = {"tokenizer.json", "tokenizer_config.json"};
+    static const char config[] = "tokenizer_config.json";
     pippin_validation *v = work->v;
-    for (size_t i = 0; i < PIPPIN_COUNT(files); i++)
-        if (pippin_folder_has(work->source.folder, files[i]) && !pippin_folder_has(work->own.folder, files[i]))
-            pippin_check_fault(v, "%s is missing", files[i]);
+    const char *file = pippin_tokenizer_file_in(work->source.folder);
+    if (file && !pippin_tokenizer_file_in(work->own.folder))
+        pippin_check_fault(v, "%s is missing", strcmp(file, "vocab.json") != 0 ? file : "vocab.json or merges.txt");
+    if (pippin_folder_has(work->source.folder, config) && !pippin_folder_has(work->own.folder, config))
+        pippin_check_fault(v, "%s is missing", config);
     if (!pippin_model_is_decision(v->model)) PIPPIN_TRY(compare_templates(work, err));
     if (v->fault_count) return PIPPIN_OK;
-    if (!pippin_folder_has(work->source.folder, files[0]))
-        return pippin_check_skip(v, "the source has no %s", files[0]);
+    if (!file) return pippin_check_skip(v, "the source has no tokenizer.json");
     PIPPIN_TRY(compare_tokenizers(work, err));
     size_t templates = template_count(&work->source);
     if (templates) PIPPIN_TRY(compare_prompts(work, err));
@@ -164,7 +166,7 @@ pippin_status pippin_check_tokenizer(pippin_validation *v, pippin_error *err) {
                        .source.folder = pippin_locate_companions(v->arena, v->release->source->info.path),
                        .own.folder = pippin_locate_companions(v->arena, v->path)};
     if (!work.source.folder || !work.own.folder) return pippin_fail_nomem(err);
-    if (!pippin_folder_has(work.own.folder, "tokenizer.json")) {
+    if (!pippin_tokenizer_file_in(work.own.folder)) {
         if (!v->options->tokenizer && !is_release(v->release))
             return pippin_check_skip(v, "it is a package alone, with no release around it");
         work.own.folder = v->options->tokenizer ? v->model->companions : v->release->folder;

@@ -5,8 +5,9 @@
 #include <utf8proc.h>
 
 #include "base/bytes.h"
-#include "base/utf8.h"
+#include "text/tokenizer/categories.h"
 #include "text/tokenizer/fields.h"
+#include "text/tokenizer/unicode.h"
 
 /* What has been listed for an id so far. */
 typedef struct {
@@ -16,7 +17,7 @@ typedef struct {
 
 typedef struct {
     pippin_added_tokens *added;
-    const pippin_normalizer *normalizer;
+    pippin_normalizer_run normal;
     pippin_vocabulary *vocabulary;
     int32_t next_id;
     listing *by_id;
@@ -65,25 +66,33 @@ static bool is_usual_tag(const char *text) {
     return false;
 }
 
+static pippin_status add_spelling(reader *r, pippin_added_set *set, pippin_added_token token, const char *text,
+                                  size_t size, pippin_error *err) {
+    token.size = size;
+    token.text = pippin_arena_copy(&r->added->arena, text, size);
+    if (!token.text) return pippin_fail_nomem(err);
+    set->tokens[set->count++] = token;
+    set->first_bytes[(uint8_t)token.text[0]] = true;
+    return PIPPIN_OK;
+}
+
 static pippin_status add_to_set(reader *r, int32_t id, const pippin_json *flags, pippin_error *err) {
     const pippin_json *content = pippin_token_content(flags);
     pippin_token_entry *entry = &r->vocabulary->tokens[id];
+    entry->added = true;
     entry->mark = is_usual_tag(content->text);
     pippin_added_token token = {.id = id,
                                 .single_word = pippin_step_flag(flags, "single_word", false),
                                 .strip_left = pippin_step_flag(flags, "lstrip", false),
                                 .strip_right = pippin_step_flag(flags, "rstrip", false)};
-    bool normalized = pippin_step_flag(flags, "normalized", !entry->special);
-    pippin_buffer_truncate(&r->scratch, 0);
-    pippin_normalize(normalized ? r->normalizer : &(pippin_normalizer){0}, content->text, content->count, &r->scratch);
-    token.size = r->scratch.size;
-    token.text = pippin_arena_copy(&r->added->arena, r->scratch.data, token.size);
-    if (r->scratch.failed || !token.text) return pippin_fail_nomem(err);
-    pippin_added_set *set = normalized ? &r->added->normalized : &r->added->raw;
-    set->tokens[set->count++] = token;
-    set->has_marks |= entry->special || entry->mark;
-    set->first_bytes[(uint8_t)token.text[0]] = true;
-    return PIPPIN_OK;
+    pippin_added_tokens *added = r->added;
+    PIPPIN_TRY(add_spelling(r, &added->written, token, content->text, content->count, err));
+    if (!pippin_step_flag(flags, "normalized", !entry->special))
+        return add_spelling(r, &added->raw, token, content->text, content->count, err);
+    entry->normalized = true;
+    added->normalizes_marks |= entry->special || entry->mark;
+    PIPPIN_TRY(pippin_normalize(&r->normal, content->text, content->count, NULL, 0, err));
+    return add_spelling(r, &added->normalized, token, pippin_buffer_text(&r->normal.text), r->normal.text.size, err);
 }
 
 static int compare_tokens(const void *first, const void *second) {
@@ -96,18 +105,28 @@ pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_
                                        const pippin_normalizer *normalizer, pippin_vocabulary *vocabulary,
                                        int32_t next_id, pippin_error *err) {
     if (!count) return PIPPIN_OK;
-    added->raw.tokens = pippin_arena_new(&added->arena, pippin_added_token, count);
-    added->normalized.tokens = pippin_arena_new(&added->arena, pippin_added_token, count);
-    if (!added->raw.tokens || !added->normalized.tokens) return pippin_fail_nomem(err);
-    reader r = {added, normalizer, vocabulary, next_id, calloc((size_t)vocabulary->size + count, sizeof(listing))};
-    pippin_status status = r.by_id ? PIPPIN_OK : pippin_fail_nomem(err);
+    pippin_added_set *sets[] = {&added->raw, &added->normalized, &added->written};
+    for (size_t i = 0; i < PIPPIN_COUNT(sets); i++)
+        if (!(sets[i]->tokens = pippin_arena_new(&added->arena, pippin_added_token, count)))
+            return pippin_fail_nomem(err);
+    pippin_searcher searcher;
+    reader r = {.added = added,
+                .normal = {.normalizer = normalizer, .searcher = &searcher},
+                .vocabulary = vocabulary,
+                .next_id = next_id,
+                .by_id = calloc((size_t)vocabulary->size + count, sizeof(listing))};
+    pippin_status status = pippin_searcher_init(&searcher, 0, err);
+    if (!r.by_id) status = pippin_fail_nomem(err);
     for (size_t i = 0; i < count && status == PIPPIN_OK; i++) status = enter_token(&r, &list[i], err);
     for (int32_t id = 0; id < vocabulary->size && status == PIPPIN_OK; id++)
         if (r.by_id[id].listed) status = add_to_set(&r, id, r.by_id[id].listed->token, err);
     free(r.by_id);
     pippin_buffer_free(&r.scratch);
-    qsort(added->raw.tokens, added->raw.count, sizeof(pippin_added_token), compare_tokens);
-    qsort(added->normalized.tokens, added->normalized.count, sizeof(pippin_added_token), compare_tokens);
+    pippin_buffer_free(&r.normal.text);
+    pippin_buffer_free(&r.normal.spare);
+    pippin_searcher_free(&searcher);
+    for (size_t i = 0; i < PIPPIN_COUNT(sets); i++)
+        qsort(sets[i]->tokens, sets[i]->count, sizeof(pippin_added_token), compare_tokens);
     return status;
 }
 
@@ -146,16 +165,16 @@ const pippin_added_token *pippin_added_find(const pippin_added_set *set, const c
     return NULL;
 }
 
-void pippin_added_mark(pippin_added_set *set, pippin_vocabulary *vocabulary, const char *text, size_t size) {
-    pippin_text_range match = {0};
-    for (const pippin_added_token *token; (token = pippin_added_find(set, text, size, match.end, &match));)
-        if (token->text[strspn(token->text, " \t\r\n")]) vocabulary->tokens[token->id].mark = set->has_marks = true;
-}
-
-static bool is_space(uint32_t code) {
-    utf8proc_category_t category = utf8proc_category((int32_t)code);
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+void pippin_added_mark(pippin_added_tokens *added, pippin_vocabulary *vocabulary, const char *text, size_t size) {
+    const pippin_added_set *sets[] = {&added->raw, &added->normalized, &added->written};
+    for (size_t i = 0; i < PIPPIN_COUNT(sets); i++) {
+        pippin_text_range match = {0};
+        for (const pippin_added_token *token; (token = pippin_added_find(sets[i], text, size, match.end, &match));) {
+            if (!token->text[strspn(token->text, " \t\r\n")]) continue;
+            vocabulary->tokens[token->id].mark = true;
+            added->normalizes_marks |= vocabulary->tokens[token->id].normalized;
+        }
+    }
 }
 
 /* Letters, marks, digits, letter-like numbers, connectors, joiners and circled letters. */
@@ -165,27 +184,17 @@ static bool is_word(uint32_t code) {
            code == 0x200c || code == 0x200d || (code >= 0x24b6 && code <= 0x24e9);
 }
 
-/* These two return the length of the neighbouring character if it passes the test, and else 0. */
-static size_t after(const char *text, size_t size, size_t at, bool (*test)(uint32_t)) {
-    uint32_t code;
-    size_t length = pippin_utf8_decode(text + at, size - at, &code);
-    return length && test(code) ? length : 0;
-}
-
-static size_t before(const char *text, size_t at, bool (*test)(uint32_t)) {
-    size_t begin = at;
-    while (begin && (text[--begin] & 0xc0) == 0x80) continue;
-    return after(text, at, begin, test);
-}
-
 bool pippin_added_claim(const pippin_added_token *token, const char *text, size_t size, size_t done,
                         pippin_text_range *match) {
-    if (token->single_word && (before(text, match->begin, is_word) || after(text, size, match->end, is_word)))
+    if (token->single_word && (pippin_character_before(text, match->begin, is_word) ||
+                               pippin_character_after(text, size, match->end, is_word)))
         return false;
     size_t length;
-    while (token->strip_left && match->begin > done && (length = before(text, match->begin, is_space)))
+    while (token->strip_left && match->begin > done &&
+           (length = pippin_character_before(text, match->begin, pippin_is_white_space)))
         match->begin -= length;
     if (token->strip_right) match->end = pippin_max(match->end, done);
-    while (token->strip_right && (length = after(text, size, match->end, is_space))) match->end += length;
+    while (token->strip_right && (length = pippin_character_after(text, size, match->end, pippin_is_white_space)))
+        match->end += length;
     return true;
 }

@@ -17,12 +17,13 @@ typedef struct {
 typedef struct {
     pippin_added_token *tokens; /* Sorted bytewise. */
     size_t count;
-    bool has_marks; /* Or special tokens. */
     bool first_bytes[256];
 } pippin_added_set;
 
 typedef struct {
     pippin_added_set raw, normalized; /* Looked for before and after normalisation. */
+    pippin_added_set written;         /* All of them, as a template spells them. */
+    bool normalizes_marks;            /* `normalized` has a mark or a special token. */
     pippin_arena arena;
 } pippin_added_tokens;
 
@@ -33,7 +34,7 @@ pippin_status pippin_added_tokens_read(pippin_added_tokens *added, const pippin_
                                        int32_t next_id, pippin_error *err);
 
 /* Makes a mark of each token in `text`, unless it is white space. */
-void pippin_added_mark(pippin_added_set *set, pippin_vocabulary *vocabulary, const char *text, size_t size);
+void pippin_added_mark(pippin_added_tokens *added, pippin_vocabulary *vocabulary, const char *text, size_t size);
 
 /* The next token spelled at or after `from`, or NULL. */
 const pippin_added_token *pippin_added_find(const pippin_added_set *set, const char *text, size_t size, size_t from,

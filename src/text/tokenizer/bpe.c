@@ -1,246 +1,261 @@
-#include "text/tokenizer/bpe.h"
-
-#include <stdlib.h>
+/* Byte-pair encoding: a piece starts as a token for each byte, or for each character, and neighbours merge. */
+#include <stdatomic.h>
 
 #include "base/bytes.h"
 #include "text/tokenizer/fields.h"
+#include "text/tokenizer/merges.h"
+#include "text/tokenizer/model.h"
+#include "text/tokenizer/unicode.h"
 
-#define NONE UINT32_MAX
-enum { PAIR_BITS = 2 * PIPPIN_TOKEN_ID_BITS };
+enum { TABLED_CHARACTERS = 1 << 16, JOINT_BITS = 20 };
 
-static uint64_t pair_key(int32_t left, int32_t right) {
-    return (uint64_t)left << PIPPIN_TOKEN_ID_BITS | (uint64_t)right;
+typedef struct {
+    const pippin_vocabulary *vocabulary;
+    pippin_merges merges;
+    int32_t byte_ids[256]; /* A byte's own token, or with byte fallback <0xNN>; or -1. */
+    int32_t unknown_id;    /* Takes the place of what has no token; with -1 that is dropped, as the reference does. */
+    bool fuse_unknown, ignore_merges;
+    uint16_t *longest; /* By two bytes: the size of the longest token that starts with them, or 0. */
+    /* By id: its bytes have been seen to merge into this one token. A memo that any thread may fill. */
+    atomic_bool *merges_whole;
+    /* The rest is for a vocabulary of characters. */
+    int32_t *character_ids;
+    uint8_t *joints; /* A bit, by a hash of two characters: some merge may join tokens where these meet. */
+    bool gaps_cut;   /* A character without a token leaves tokens that never merge. */
+} bpe;
+
+static size_t joint_of(uint32_t left, uint32_t right) {
+    return ((uint64_t)left << 32 | right) * 0x9e3779b97f4a7c15u >> (64 - JOINT_BITS);
 }
 
-/* The slot that holds this pair, or the empty one where it belongs. */
-static size_t find_pair(const pippin_bpe *bpe, uint64_t key) {
-    size_t at = (key * 0x9e3779b97f4a7c15u >> 32) * bpe->capacity >> 32;
-    while (bpe->pairs[at] && (bpe->pairs[at] & (((uint64_t)1 << PAIR_BITS) - 1)) != key)
-        if (++at == bpe->capacity) at = 0;
-    return at;
+static const char *spelling_of(const bpe *model, int32_t id, size_t *size) {
+    *size = model->vocabulary->tokens[id].size;
+    return model->vocabulary->bytes.data + model->vocabulary->tokens[id].offset;
 }
 
-/* Puts the two spellings of "a b" or ["a", "b"] end to end in `joined`. */
-static bool join_halves(const pippin_json *merge, pippin_buffer *joined, size_t *left_size) {
-    pippin_buffer_truncate(joined, 0);
-    if (merge->kind == PIPPIN_JSON_STRING) {
-        const char *space = memchr(merge->text, ' ', merge->count);
-        if (!space) return false;
-        *left_size = (size_t)(space - merge->text);
-        pippin_buffer_add(joined, merge->text, *left_size);
-        pippin_buffer_add(joined, space + 1, merge->count - *left_size - 1);
-        return true;
+static pippin_status read_missing(bpe *model, const pippin_json *json, pippin_error *err) {
+    const pippin_vocabulary *vocabulary = model->vocabulary;
+    bool fallback = pippin_step_flag(json, "byte_fallback", false), complete = true;
+    for (int byte = 0; byte < 256; byte++) {
+        model->byte_ids[byte] = vocabulary->byte_level
+                                    ? pippin_vocabulary_find(vocabulary, &(char){(char)byte}, 1, false)
+                                : fallback ? pippin_vocabulary_find_byte(vocabulary, byte)
+                                           : -1;
+        complete &= model->byte_ids[byte] >= 0;
     }
-    if (merge->kind != PIPPIN_JSON_ARRAY || merge->count != 2) return false;
-    for (size_t i = 0; i < 2; i++) {
-        if (merge->items[i].kind != PIPPIN_JSON_STRING) return false;
-        pippin_buffer_add(joined, merge->items[i].text, merge->items[i].count);
-    }
-    *left_size = merge->items[0].count;
-    return true;
-}
-
-static pippin_status add_merge(pippin_bpe *bpe, const pippin_json *merge, uint32_t rank, pippin_buffer *joined,
-                               pippin_buffer *scratch, pippin_error *err) {
-    if (merge->kind == PIPPIN_JSON_STRING && !strncmp(merge->text, "#version", 8)) return PIPPIN_OK;
-    size_t cut;
-    if (!join_halves(merge, joined, &cut))
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u is not a pair of tokens", rank);
-    PIPPIN_TRY(pippin_buffer_status(joined, err));
-    int32_t left = pippin_vocabulary_find_spelled(bpe->vocabulary, joined->data, cut, scratch);
-    int32_t right = pippin_vocabulary_find_spelled(bpe->vocabulary, joined->data + cut, joined->size - cut, scratch);
-    int32_t result = pippin_vocabulary_find_spelled(bpe->vocabulary, joined->data, joined->size, scratch);
-    PIPPIN_TRY(pippin_buffer_status(scratch, err));
-    if (left < 0 || right < 0 || result < 0)
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u needs a token that is not in the vocabulary", rank);
-    size_t at = find_pair(bpe, pair_key(left, right));
-    bpe->pairs[at] = (uint64_t)(result + 1) << PAIR_BITS | pair_key(left, right);
-    bpe->ranks[at] = rank;
-    return PIPPIN_OK;
-}
-
-static pippin_status read_merges(pippin_bpe *bpe, const pippin_json *merges, pippin_error *err) {
-    if (!pippin_json_is(merges, PIPPIN_JSON_ARRAY))
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "the model has no list of merges");
-    if (merges->count > PIPPIN_MAX_MERGES)
-        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%zu merges; the limit is %d", merges->count, PIPPIN_MAX_MERGES);
-    bpe->capacity = merges->count + merges->count / 2 + 1;
-    bpe->pairs = calloc(bpe->capacity, sizeof *bpe->pairs);
-    bpe->ranks = calloc(bpe->capacity, sizeof *bpe->ranks);
-    bpe->merges_whole = calloc((size_t)bpe->vocabulary->size, sizeof *bpe->merges_whole);
-    if (!bpe->pairs || !bpe->ranks || !bpe->merges_whole) return pippin_fail_nomem(err);
-    pippin_buffer joined = {0}, scratch = {0};
-    pippin_status status = PIPPIN_OK;
-    for (uint32_t rank = 0; rank < merges->count && status == PIPPIN_OK; rank++)
-        status = add_merge(bpe, &merges->items[rank], rank, &joined, &scratch, err);
-    pippin_buffer_free(&joined);
-    pippin_buffer_free(&scratch);
-    return status;
-}
-
-static pippin_status read_missing_bytes(pippin_bpe *bpe, const pippin_json *model, pippin_error *err) {
-    if (pippin_step_flag(model, "byte_fallback", false))
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "byte_fallback is not supported");
-    const char *unknown = pippin_json_string(pippin_json_get(model, "unk_token"));
+    model->gaps_cut = complete;
+    if (complete) return PIPPIN_OK;
+    if (fallback && vocabulary->byte_level)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "byte_fallback is not supported with ByteLevel");
+    const char *unknown = pippin_json_string(pippin_json_get(json, "unk_token"));
     if (!unknown) return PIPPIN_OK;
     int64_t id;
-    if (!pippin_json_int(pippin_json_get(pippin_json_get(model, "vocab"), unknown), &id))
+    if (!pippin_json_int(pippin_json_get(pippin_json_get(json, "vocab"), unknown), &id))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the unk_token is not in the vocabulary");
-    bpe->unknown_id = (int32_t)id;
-    bpe->fuse_unknown = pippin_step_flag(model, "fuse_unk", false);
+    model->unknown_id = (int32_t)id;
+    model->fuse_unknown = pippin_step_flag(json, "fuse_unk", false);
+    model->gaps_cut = true;
     return PIPPIN_OK;
 }
 
-static pippin_status measure_tokens(pippin_bpe *bpe, pippin_error *err) {
-    const pippin_vocabulary *vocabulary = bpe->vocabulary;
-    bpe->longest = calloc(1 << 16, sizeof *bpe->longest);
-    if (!bpe->longest) return pippin_fail_nomem(err);
-    for (const pippin_token_entry *token = vocabulary->tokens; token < vocabulary->tokens + vocabulary->size; token++) {
-        if (token->size < 2) continue;
-        const uint8_t *bytes = (const uint8_t *)vocabulary->bytes.data + token->offset;
-        uint16_t *longest = &bpe->longest[bytes[0] << 8 | bytes[1]];
-        if (token->size > *longest) *longest = token->size;
+static void measure_tokens(bpe *model) {
+    for (int32_t id = 0; id < model->vocabulary->size; id++) {
+        size_t size;
+        const uint8_t *bytes = (const uint8_t *)spelling_of(model, id, &size);
+        if (size < 2) continue;
+        uint16_t *longest = &model->longest[bytes[0] << 8 | bytes[1]];
+        if (size > *longest) *longest = (uint16_t)size;
+    }
+}
+
+static bool fills_gap(const bpe *model, int32_t id) {
+    size_t size;
+    const char *text = spelling_of(model, id, &size);
+    return id == model->unknown_id || (size == 6 && !memcmp(text, "<0x", 3));
+}
+
+static pippin_status index_characters(bpe *model, pippin_arena *arena, pippin_error *err) {
+    model->character_ids = pippin_arena_new(arena, int32_t, TABLED_CHARACTERS);
+    model->joints = pippin_arena_new(arena, uint8_t, (1 << JOINT_BITS) / 8);
+    if (!model->character_ids || !model->joints) return pippin_fail_nomem(err);
+    for (uint32_t code = 0; code < TABLED_CHARACTERS; code++) {
+        char text[4];
+        model->character_ids[code] =
+            pippin_vocabulary_find(model->vocabulary, text, pippin_utf8_encode(code, text), false);
+    }
+    for (size_t slot = 0; slot < model->merges.capacity; slot++) {
+        int32_t left, right;
+        if (!pippin_merges_at(&model->merges, slot, &left, &right)) continue;
+        model->gaps_cut &= !fills_gap(model, left) && !fills_gap(model, right);
+        size_t at, right_size;
+        const char *before = spelling_of(model, left, &at), *after = spelling_of(model, right, &right_size);
+        if (!at || !right_size) continue;
+        while ((before[--at] & 0xc0) == 0x80) continue;
+        uint32_t last, first;
+        pippin_next_character(before + at, &last);
+        pippin_next_character(after, &first);
+        size_t joint = joint_of(last, first);
+        model->joints[joint / 8] |= 1 << joint % 8;
     }
     return PIPPIN_OK;
 }
 
-pippin_status pippin_bpe_read(pippin_bpe *bpe, const pippin_vocabulary *vocabulary, const pippin_json *model,
-                              pippin_error *err) {
-    *bpe = (pippin_bpe){vocabulary, .unknown_id = -1, .ignore_merges = pippin_step_flag(model, "ignore_merges", false)};
+static pippin_status read_bpe(pippin_arena *arena, const pippin_vocabulary *vocabulary, const pippin_json *json,
+                              const void **state, pippin_error *err) {
     double dropout;
-    if (pippin_json_number(pippin_json_get(model, "dropout"), &dropout) && dropout != 0)
+    if (pippin_json_number(pippin_json_get(json, "dropout"), &dropout) && dropout != 0)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "dropout is not supported");
     static const char *const affixes[] = {"continuing_subword_prefix", "end_of_word_suffix"};
     for (size_t i = 0; i < PIPPIN_COUNT(affixes); i++) {
-        const char *affix = pippin_json_string(pippin_json_get(model, affixes[i]));
+        const char *affix = pippin_json_string(pippin_json_get(json, affixes[i]));
         if (affix && *affix) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s is not supported", affixes[i]);
     }
-    bool complete = true;
-    for (int byte = 0; byte < 256; byte++) {
-        bpe->byte_ids[byte] = pippin_vocabulary_find(vocabulary, &(char){(char)byte}, 1, false);
-        complete &= bpe->byte_ids[byte] >= 0;
-    }
-    if (!complete) PIPPIN_TRY(read_missing_bytes(bpe, model, err));
-    PIPPIN_TRY(measure_tokens(bpe, err));
-    return read_merges(bpe, pippin_json_get(model, "merges"), err);
+    bpe *model = pippin_arena_new(arena, bpe, 1);
+    if (!model) return pippin_fail_nomem(err);
+    *model = (bpe){.vocabulary = vocabulary,
+                   .unknown_id = -1,
+                   .ignore_merges = pippin_step_flag(json, "ignore_merges", false),
+                   .longest = pippin_arena_new(arena, uint16_t, 1 << 16),
+                   .merges_whole = pippin_arena_new(arena, atomic_bool, (size_t)vocabulary->size)};
+    if (!model->longest || !model->merges_whole) return pippin_fail_nomem(err);
+    *state = model;
+    PIPPIN_TRY(read_missing(model, json, err));
+    measure_tokens(model);
+    PIPPIN_TRY(pippin_merges_read(&model->merges, arena, vocabulary, pippin_json_get(json, "merges"), err));
+    model->gaps_cut &= !vocabulary->byte_level;
+    return vocabulary->byte_level ? PIPPIN_OK : index_characters(model, arena, err);
 }
 
-void pippin_bpe_free(pippin_bpe *bpe) {
-    free(bpe->pairs);
-    free(bpe->ranks);
-    free(bpe->longest);
-    free(bpe->merges_whole);
+/* The token of the character at `text`, or -1. */
+static int32_t character_id(const bpe *model, const char *text, size_t *length, uint32_t *code) {
+    *length = pippin_next_character(text, code);
+    if (*code < TABLED_CHARACTERS) return model->character_ids[*code];
+    return pippin_vocabulary_find(model->vocabulary, text, *length, false);
 }
 
-/* Counts the fewest jumps that cross the piece, if each may be as long as any token with the same first two bytes. */
-size_t pippin_bpe_fewest_ids(const pippin_bpe *bpe, const char *piece, size_t size) {
-    size_t jumps = 0, place = 0, covered = 0, reach = 0;
+/* The same for the unit that a piece starts from, which may be a byte. */
+static int32_t unit_id(const bpe *model, const char *text, size_t *length) {
+    *length = 1;
+    return model->vocabulary->byte_level ? model->byte_ids[(uint8_t)*text]
+                                         : character_id(model, text, length, &(uint32_t){0});
+}
+
+static bool falls_back(const bpe *model, const char *character, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        if (model->byte_ids[(uint8_t)character[i]] < 0) return false;
+    return true;
+}
+
+/* No encoding has fewer ids: the fewest jumps that cross the units with tokens, if each may be as long as any token
+ * with the same first two bytes, or what the other units leave. Unlike merging, this takes no memory. */
+static size_t fewest_ids(const bpe *model, const char *text, size_t size) {
+    size_t jumps = 0, place = 0, covered = 0, reach = 0, gaps = 0;
     int previous = -1;
-    for (size_t i = 0; i < size; i++) {
-        int byte = (uint8_t)piece[i];
-        if (bpe->byte_ids[byte] < 0) continue;
-        if (previous >= 0) {
-            reach = pippin_max(reach, place + pippin_max(bpe->longest[previous << 8 | byte], 1));
+    for (size_t at = 0, length; at < size; at += length) {
+        if (unit_id(model, text + at, &length) < 0) {
+            gaps += falls_back(model, text + at, length) || (model->unknown_id >= 0 && !model->fuse_unknown);
+            continue;
+        }
+        for (size_t i = at; i < at + length; previous = (uint8_t)text[i++]) {
+            if (previous < 0) continue;
+            reach = pippin_max(reach, place + pippin_max(model->longest[previous << 8 | (uint8_t)text[i]], 1));
             if (place++ == covered) jumps++, covered = reach;
         }
-        previous = byte;
     }
-    return jumps;
+    return pippin_max(jumps, model->gaps_cut ? gaps : gaps / pippin_max(model->vocabulary->longest, 1));
 }
 
-/* The piece is a linked list of symbols, and a heap offers the merge of lowest rank, leftmost first. An entry goes
- * stale when its symbol's rank changes, and is then skipped. */
-typedef struct {
-    int32_t id, merged_id;
-    uint32_t rank; /* Of the merge with the next symbol, or NONE. */
-    uint32_t previous, next;
-} symbol;
-
-typedef struct {
-    const pippin_bpe *bpe;
-    symbol *symbols;
-    uint64_t *heap; /* The rank above the symbol's index. */
-    size_t heap_size;
-} merger;
-
-static void heap_push(merger *m, uint64_t entry) {
-    size_t at = m->heap_size++;
-    for (; at && m->heap[(at - 1) / 2] > entry; at = (at - 1) / 2) m->heap[at] = m->heap[(at - 1) / 2];
-    m->heap[at] = entry;
-}
-
-static uint64_t heap_pop(merger *m) {
-    uint64_t top = m->heap[0], last = m->heap[--m->heap_size];
-    size_t at = 0;
-    for (size_t child; (child = 2 * at + 1) < m->heap_size; at = child) {
-        child += m->heap[child + 1] < m->heap[child]; /* At worst this reads `last`, still in its old place. */
-        if (last <= m->heap[child]) break;
-        m->heap[at] = m->heap[child];
+/* Adds the tokens that merging starts from. As in the reference, an unknown one waits behind bytes of fallback. */
+static void add_units(const bpe *model, const char *text, size_t size, pippin_piece_output *out) {
+    bool unknown = false;
+    for (size_t at = 0, length; at < size; at += length) {
+        int32_t id = unit_id(model, text + at, &length);
+        if (id < 0 && falls_back(model, text + at, length)) {
+            for (size_t i = at; i < at + length; i++) pippin_output_add(out, model->byte_ids[(uint8_t)text[i]]);
+            continue;
+        }
+        if (unknown && (id >= 0 || !model->fuse_unknown)) pippin_output_add(out, model->unknown_id);
+        if (id >= 0) pippin_output_add(out, id);
+        unknown = id < 0 && model->unknown_id >= 0;
     }
-    m->heap[at] = last;
-    return top;
+    if (unknown) pippin_output_add(out, model->unknown_id);
 }
 
-static void offer_merge(merger *m, uint32_t index) {
-    symbol *left = &m->symbols[index];
-    left->rank = NONE;
-    if (left->next == NONE) return;
-    size_t at = find_pair(m->bpe, pair_key(left->id, m->symbols[left->next].id));
-    if (!m->bpe->pairs[at]) return;
-    left->merged_id = (int32_t)(m->bpe->pairs[at] >> PAIR_BITS) - 1;
-    left->rank = m->bpe->ranks[at];
-    heap_push(m, (uint64_t)left->rank << 32 | index);
+static bool is_barred(const bpe *model, int32_t id, const pippin_piece_output *out) {
+    return id != model->unknown_id && pippin_output_bars(out, model->vocabulary, id);
 }
 
-static void merge_all(merger *m, uint32_t count) {
-    for (uint32_t i = 0; i < count; i++) offer_merge(m, i);
-    while (m->heap_size) {
-        uint64_t entry = heap_pop(m);
-        uint32_t index = (uint32_t)entry;
-        symbol *left = &m->symbols[index];
-        if (left->rank != entry >> 32) continue;
-        symbol *right = &m->symbols[left->next];
-        right->rank = NONE;
-        left->id = left->merged_id;
-        left->next = right->next;
-        if (left->next != NONE) m->symbols[left->next].previous = index;
-        if (left->previous != NONE) offer_merge(m, left->previous);
-        offer_merge(m, index);
+/* Puts its units in the place of each barred token from byte `start` of the ids on. */
+static void unmerge_barred(const bpe *model, size_t start, pippin_piece_output *out) {
+    while (start < out->ids->size && !is_barred(model, *(const int32_t *)(const void *)(out->ids->data + start), out))
+        start += sizeof(int32_t);
+    if (start == out->ids->size) return;
+    pippin_buffer_truncate(&out->scratch, 0);
+    pippin_buffer_add(&out->scratch, out->ids->data + start, out->ids->size - start);
+    pippin_buffer_truncate(out->ids, start);
+    out->ids->failed |= out->scratch.failed;
+    const int32_t *merged = (const int32_t *)(const void *)out->scratch.data;
+    for (size_t i = 0, size; i < out->scratch.size / sizeof *merged; i++) {
+        const char *text = spelling_of(model, merged[i], &size);
+        if (is_barred(model, merged[i], out))
+            add_units(model, text, size, out);
+        else
+            pippin_output_add(out, merged[i]);
     }
 }
 
-/* Returns the number of symbols. */
-static uint32_t start_symbols(const pippin_bpe *bpe, const uint8_t *bytes, size_t size, symbol *symbols) {
-    uint32_t count = 0;
-    for (size_t i = 0; i < size; i++) {
-        int32_t id = bpe->byte_ids[bytes[i]];
-        if (id < 0 && !(bpe->fuse_unknown && i && bpe->byte_ids[bytes[i - 1]] < 0)) id = bpe->unknown_id;
-        if (id < 0) continue;
-        symbols[count] = (symbol){.id = id, .previous = count ? count - 1 : NONE, .next = count + 1};
-        count++;
+/* Encodes text across whose ends nothing merges. */
+static pippin_status encode_run(const bpe *model, const char *text, size_t size, pippin_piece_output *out,
+                                pippin_error *err) {
+    /* Merging takes 40 bytes for each unit, so a long run is measured first. */
+    PIPPIN_TRY(pippin_output_check(out, out->room && size > out->room ? fewest_ids(model, text, size) : 0, err));
+    int32_t whole = pippin_vocabulary_find(model->vocabulary, text, size, false);
+    size_t start = out->ids->size;
+    if (whole >= 0 && atomic_load_explicit(&model->merges_whole[whole], memory_order_relaxed)) {
+        pippin_output_add(out, whole);
+    } else {
+        add_units(model, text, size, out);
+        pippin_merges_apply(&model->merges, out->ids, start, &out->scratch);
+        if (whole >= 0 && out->ids->size == start + sizeof whole &&
+            !memcmp(out->ids->data + start, &whole, sizeof whole))
+            atomic_store_explicit(&model->merges_whole[whole], true, memory_order_relaxed);
     }
-    if (count) symbols[count - 1].next = NONE;
-    return count;
+    if (out->bars_special || out->bars_marks) unmerge_barred(model, start, out);
+    return PIPPIN_OK;
 }
 
-void pippin_bpe_encode(const pippin_bpe *bpe, const char *piece, size_t size, pippin_buffer *scratch,
-                       pippin_buffer *ids) {
-    int32_t whole = pippin_vocabulary_find(bpe->vocabulary, piece, size, false);
-    if (whole >= 0 && (bpe->ignore_merges || atomic_load_explicit(&bpe->merges_whole[whole], memory_order_relaxed))) {
-        pippin_buffer_add(ids, &whole, sizeof whole);
-        return;
+/* A SentencePiece model's piece is the whole text. It is cut wherever no merge can cross, which changes no id. */
+static pippin_status encode_characters(const bpe *model, const char *piece, size_t size, pippin_piece_output *out,
+                                       pippin_error *err) {
+    size_t begin = 0;
+    uint32_t last = 0, code;
+    bool after_gap = false, after_unknown = false;
+    for (size_t at = 0, length; at < size; at += length, last = code) {
+        bool gap = character_id(model, piece + at, &length, &code) < 0;
+        size_t joint = joint_of(last, code);
+        bool cuts = gap || after_gap ? model->gaps_cut && !(gap && after_unknown)
+                                     : !(model->joints[joint / 8] >> joint % 8 & 1);
+        if (cuts && at) {
+            PIPPIN_TRY(encode_run(model, piece + begin, at - begin, out, err));
+            begin = at;
+        }
+        after_unknown = gap && (after_unknown || !falls_back(model, piece + at, length));
+        after_gap = gap;
     }
-    /* A merge takes one entry and gives at most two, so the heap stays within twice the symbols. */
-    if (!pippin_buffer_reserve(scratch, size * (2 * sizeof(uint64_t) + sizeof(symbol)))) {
-        ids->failed = true;
-        return;
-    }
-    uint64_t *heap = (uint64_t *)scratch->data;
-    merger m = {.bpe = bpe, .heap = heap, .symbols = (symbol *)(heap + 2 * size)};
-    uint32_t count = start_symbols(bpe, (const uint8_t *)piece, size, m.symbols);
-    if (!count) return;
-    merge_all(&m, count);
-    for (uint32_t i = 0; i != NONE; i = m.symbols[i].next) pippin_buffer_add(ids, &m.symbols[i].id, sizeof(int32_t));
-    if (m.symbols[0].id == whole && m.symbols[0].next == NONE)
-        atomic_store_explicit(&bpe->merges_whole[whole], true, memory_order_relaxed);
+    return encode_run(model, piece + begin, size - begin, out, err);
 }
+
+static pippin_status encode_piece(const void *state, const char *piece, size_t size, pippin_piece_output *out,
+                                  pippin_error *err) {
+    const bpe *model = state;
+    int32_t whole = model->ignore_merges ? pippin_vocabulary_find(model->vocabulary, piece, size, false) : -1;
+    if (whole < 0)
+        return (model->vocabulary->byte_level ? encode_run : encode_characters)(model, piece, size, out, err);
+    if (is_barred(model, whole, out))
+        add_units(model, piece, size, out);
+    else
+        pippin_output_add(out, whole);
+    return PIPPIN_OK;
+}
+
+const pippin_tokenizer_model pippin_bpe_model = {"BPE", read_bpe, encode_piece};

@@ -72,11 +72,9 @@ static void add_unusual(pippin_buffer *list, const pippin_json *file) {
     }
 }
 
-static void add_special_tokens(pippin_buffer *list, const pippin_json *config, const pippin_json *map) {
-    for (size_t i = 0; i < PIPPIN_COUNT(usual_names); i++) {
-        const pippin_json *override = pippin_json_get(map, usual_names[i]);
-        add_named(list, override ? override : pippin_json_get(config, usual_names[i]));
-    }
+static void add_special_tokens(pippin_buffer *list, const pippin_side_files *files) {
+    const pippin_json *config = files->config, *map = files->special_tokens;
+    for (size_t i = 0; i < PIPPIN_COUNT(usual_names); i++) add_named(list, pippin_named_token(files, usual_names[i]));
     add_unusual(list, map);
     add_unusual(list, config);
     add_each(list, pippin_json_get(config, "model_specific_special_tokens"));
@@ -105,6 +103,6 @@ pippin_status pippin_list_added_tokens(pippin_arena *arena, const pippin_json *o
     if (list->size > numbered)
         qsort(list->data + numbered, (list->size - numbered) / sizeof(pippin_listed_token), sizeof(pippin_listed_token),
               compare_ids);
-    add_special_tokens(list, files->config, files->special_tokens);
+    add_special_tokens(list, files);
     return pippin_buffer_status(list, err);
 }

@@ -171,7 +171,7 @@ static pippin_status fail_pcre2(int code, pippin_status status, const char *what
     if (code == PCRE2_ERROR_NOMEMORY || code == PCRE2_ERROR_HEAP_FAILED) return pippin_fail_nomem(err);
     PCRE2_UCHAR message[160] = {0};
     pcre2_get_error_message(code, message, sizeof message);
-    return pippin_fail(err, status, "the split pattern %s: %s", what, (const char *)message);
+    return pippin_fail(err, status, "the pattern %s: %s", what, (const char *)message);
 }
 
 static pippin_status compile(pippin_pattern *pattern, const char *text, size_t size, uint32_t options,
@@ -191,7 +191,7 @@ static pippin_status compile(pippin_pattern *pattern, const char *text, size_t s
 pippin_status pippin_pattern_compile(pippin_pattern *pattern, const char *text, size_t size, bool literal,
                                      pippin_error *err) {
     if (size > PIPPIN_MAX_PATTERN_BYTES)
-        return pippin_fail(err, PIPPIN_ERR_LIMIT, "a split pattern has %zu bytes; the limit is %d", size,
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "a pattern has %zu bytes; the limit is %d", size,
                            PIPPIN_MAX_PATTERN_BYTES);
     if (literal) return compile(pattern, text, size, PCRE2_LITERAL, err);
     char version[32] = {0};
@@ -200,12 +200,20 @@ pippin_status pippin_pattern_compile(pippin_pattern *pattern, const char *text, 
     while (t.at < t.end && translate_next(&t)) continue;
     pippin_status status = pippin_buffer_status(&t.out, err);
     if (status == PIPPIN_OK && t.at < t.end)
-        status = pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the split pattern has unsupported syntax at byte %td: %.*s",
+        status = pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the pattern has unsupported syntax at byte %td: %.*s",
                              t.at - text, (int)pippin_min(strcspn(t.at, "\r\n"), 16), t.at);
     if (status == PIPPIN_OK)
         status = compile(pattern, pippin_buffer_text(&t.out), t.out.size, PCRE2_UCP | PCRE2_MULTILINE, err);
     pippin_buffer_free(&t.out);
     return status;
+}
+
+pippin_status pippin_pattern_read(pippin_pattern *pattern, const pippin_json *step, pippin_error *err) {
+    const pippin_json *choice = pippin_json_get(step, "pattern"), *literal = pippin_json_get(choice, "String");
+    const pippin_json *text = literal ? literal : pippin_json_get(choice, "Regex");
+    if (!pippin_json_is(text, PIPPIN_JSON_STRING))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "a Split or Replace has no pattern");
+    return pippin_pattern_compile(pattern, text->text, text->count, literal != NULL, err);
 }
 
 void pippin_pattern_free(pippin_pattern *pattern) { pcre2_code_free(pattern->code); }
@@ -223,8 +231,8 @@ void pippin_searcher_free(pippin_searcher *searcher) {
     pcre2_match_context_free(searcher->limits);
 }
 
-pippin_status pippin_pattern_find(const pippin_pattern *pattern, pippin_searcher *searcher, const char *text,
-                                  size_t size, size_t from, pippin_text_range *match, pippin_error *err) {
+static pippin_status find(const pippin_pattern *pattern, pippin_searcher *searcher, const char *text, size_t size,
+                          size_t from, pippin_text_range *match, pippin_error *err) {
     PCRE2_SPTR subject = (PCRE2_SPTR)text;
     /* Machine code backtracks in 32 KiB of the stack; the interpreter, on the heap, takes over when that is full. */
     int result = PCRE2_ERROR_JIT_STACKLIMIT;
@@ -238,5 +246,17 @@ pippin_status pippin_pattern_find(const pippin_pattern *pattern, pippin_searcher
     if (result < 0) return fail_pcre2(result, PIPPIN_ERR_LIMIT, "needs too much work on this text", err);
     const PCRE2_SIZE *offsets = pcre2_get_ovector_pointer(searcher->data);
     *match = (pippin_text_range){.begin = offsets[0], .end = offsets[1]};
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_pattern_next(const pippin_pattern *pattern, pippin_searcher *searcher, const char *text,
+                                  size_t size, pippin_text_range *match, pippin_error *err) {
+    bool first = match->begin == SIZE_MAX;
+    size_t from = match->end;
+    PIPPIN_TRY(find(pattern, searcher, text, size, from, match, err));
+    if (first || match->end != from) return PIPPIN_OK;
+    /* An empty match where the last one ended does not count. */
+    if (from < size) return find(pattern, searcher, text, size, from + pippin_character_size(text[from]), match, err);
+    match->begin = SIZE_MAX;
     return PIPPIN_OK;
 }

@@ -5,6 +5,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include "base/json.h"
 #include "text/tokenizer.h"
 
 enum { PIPPIN_MAX_PATTERN_BYTES = 1 << 15 };
@@ -17,6 +18,8 @@ typedef struct {
 /* A `literal` pattern matches its own text. Syntax that the two engines read differently is translated or refused. */
 pippin_status pippin_pattern_compile(pippin_pattern *pattern, const char *text, size_t size, bool literal,
                                      pippin_error *err);
+/* The "pattern" of a Split or a Replace. */
+pippin_status pippin_pattern_read(pippin_pattern *pattern, const pippin_json *step, pippin_error *err);
 void pippin_pattern_free(pippin_pattern *pattern);
 
 /* What one thread needs for searching. */
@@ -29,8 +32,10 @@ typedef struct {
 pippin_status pippin_searcher_init(pippin_searcher *searcher, size_t text_size, pippin_error *err);
 void pippin_searcher_free(pippin_searcher *searcher);
 
-/* The first match at or after `from` in valid UTF-8. Without one, `match->begin` is SIZE_MAX. */
-pippin_status pippin_pattern_find(const pippin_pattern *pattern, pippin_searcher *searcher, const char *text,
-                                  size_t size, size_t from, pippin_text_range *match, pippin_error *err);
+/* Moves `match`, which starts as PIPPIN_BEFORE_MATCHES, to the next one in valid UTF-8. After the last, `match->begin`
+ * is SIZE_MAX. */
+#define PIPPIN_BEFORE_MATCHES ((pippin_text_range){.begin = SIZE_MAX})
+pippin_status pippin_pattern_next(const pippin_pattern *pattern, pippin_searcher *searcher, const char *text,
+                                  size_t size, pippin_text_range *match, pippin_error *err);
 
 #endif

@@ -52,7 +52,7 @@ static const pippin_code_range normalized_since_9[] = {
     {0x1e2ec, 0x1e2ef}, {0x1e6e3, 0x1e6e3}, {0x1e6e6, 0x1e6e6}, {0x1e6ee, 0x1e6ef}, {0x1e6f5, 0x1e6f5},
     {0x1f16c, 0x1f16c}, {0x1fbf0, 0x1fbf9}};
 
-static bool holds(const pippin_code_range *ranges, size_t count, uint32_t code) {
+static const pippin_code_range *find_range(const pippin_code_range *ranges, size_t count, uint32_t code) {
     size_t low = 0, high = count;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -61,10 +61,32 @@ static bool holds(const pippin_code_range *ranges, size_t count, uint32_t code) 
         else
             high = middle;
     }
-    return low < count && ranges[low].first <= code;
+    return low < count && ranges[low].first <= code ? &ranges[low] : NULL;
+}
+
+bool pippin_ranges_hold(const pippin_code_range *ranges, size_t count, uint32_t code) {
+    return find_range(ranges, count, code);
+}
+
+bool pippin_unicode_is_recent_mark(uint32_t code) {
+    const pippin_code_range *range = find_range(pippin_unicode_recent, pippin_unicode_recent_count, code);
+    if (range) return range->category[0] == 'M';
+    return (code >= 0x1acf && code <= 0x1add) || (code >= 0x1ae0 && code <= 0x1aeb); /* Unicode 17's of three bytes. */
 }
 
 bool pippin_unicode_escapes_normalization(uint32_t code) {
-    return holds(normalized_since_9, PIPPIN_COUNT(normalized_since_9), code) ||
-           holds(pippin_unicode_recent, pippin_unicode_recent_count, code);
+    return pippin_ranges_hold(normalized_since_9, PIPPIN_COUNT(normalized_since_9), code) ||
+           pippin_ranges_hold(pippin_unicode_recent, pippin_unicode_recent_count, code);
+}
+
+size_t pippin_character_after(const char *text, size_t size, size_t at, pippin_character_test *test) {
+    uint32_t code;
+    size_t length = pippin_utf8_decode(text + at, size - at, &code);
+    return length && test(code) ? length : 0;
+}
+
+size_t pippin_character_before(const char *text, size_t at, pippin_character_test *test) {
+    size_t begin = at;
+    while (begin && (text[--begin] & 0xc0) == 0x80) continue;
+    return pippin_character_after(text, at, begin, test);
 }

@@ -1,9 +1,13 @@
 /* The text formats: JSON, tokenizers, templates and tables. */
+#include <limits.h>
+#include <stdio.h>
+
 #include "base/encoding.h"
 #include "base/utf8.h"
 #include "cli/tables/memory_table.h"
 #include "fuzz.h"
 #include "text/jinja/jinja.h"
+#include "text/tokenizer.h"
 
 static bool is_utf8(const void *data, size_t size) { return pippin_utf8_valid_prefix(data, size) == size; }
 
@@ -41,20 +45,31 @@ static void seed_json(void) {
 
 const fuzz_target fuzz_json = {"json", run_json, seed_json};
 
-/* A tokenizer.json and its side files, each ended by a NUL, and then the text to encode. */
+/* A tokenizer.json and its side files, each ended by a NUL, and then the text to encode. A first file that starts with
+ * "#" is merges.txt, and the last is then vocab.json too. */
 static void run_tokenizer(const uint8_t *data, size_t size) {
     static const char *const files[] = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json",
                                         "added_tokens.json"};
+    bool slow = size && *data == '#';
     const char *folder = NULL;
     for (size_t i = 0; i < PIPPIN_COUNT(files); i++) {
         size_t file_size = strnlen((const char *)data, size), used = file_size + (file_size < size);
-        folder = file_size ? fuzz_write(files[i], data, file_size) : fuzz_write(files[i], "{}", 2);
+        const char *name = slow && !i ? "merges.txt" : files[i];
+        folder = file_size ? fuzz_write(name, data, file_size) : fuzz_write(name, "{}", 2);
+        if (slow && i + 1 == PIPPIN_COUNT(files)) fuzz_write("vocab.json", data, file_size);
         data += used;
         size -= used;
     }
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, slow ? "vocab.json" : files[0]);
     size_t count, text_size;
     pippin_tokenizer *tokenizer;
-    if (!fuzz_ok(pippin_tokenizer_open(folder, &tokenizer, &fuzz_error))) return;
+    if (!fuzz_ok(pippin_tokenizer_open(path, &tokenizer, &fuzz_error))) return;
+    pippin_buffer guarded = {0};
+    pippin_text_range plain[] = {{size / 4, size / 2, PIPPIN_FROM_STRANGER}, {size / 2, size, PIPPIN_FROM_AUTHOR}};
+    pippin_encode_rules rules = {PIPPIN_ENCODE_PARSE_SPECIAL, plain, PIPPIN_COUNT(plain), size % 32};
+    fuzz_ok(pippin_tokenizer_append(tokenizer, (const char *)data, size, rules, &guarded, &fuzz_error));
+    pippin_buffer_free(&guarded);
     for (unsigned flags = 0; flags < 4; flags += 3) {
         int32_t *ids;
         char *text;
@@ -69,7 +84,46 @@ static void run_tokenizer(const uint8_t *data, size_t size) {
     pippin_tokenizer_close(tokenizer);
 }
 
+static void seed_other_models(void) {
+    static const char *const files[] = {
+        "{\"added_tokens\":[{\"content\":\"<s>\",\"special\":true,\"normalized\":true},{\"content\":\"bb\"}"
+        "],\"normalizer\":{\"type\":\"Sequence\",\"normalizers\":[{\"type\":\"Strip\"},{\"type\":\"Prepend\","
+        "\"prepend\":\"▁\"},{\"type\":\"Replace\",\"pattern\":{\"Regex\":\" +\"},\"content\":\"▁\"}]},\"decoder\""
+        ":{\"type\":\"Sequence\",\"decoders\":[{\"type\":\"Replace\",\"pattern\":{\"String\":\"▁\"},\"content\""
+        ":\" \"},{\"type\":\"ByteFallback\"},{\"type\":\"Fuse\"},{\"type\":\"Strip\",\"content\":\" \",\"start\":"
+        "1,\"stop\":0}]},\"model\":{\"type\":\"BPE\",\"byte_fallback\":true,\"unk_token\":\"<s>\",\"vocab\":{"
+        "\"<s>\":0,\"▁\":1,\"a\":2,\"▁a\":3,\"<0xC3>\":4,\"<0xA9>\":5},\"merges\":[\"▁ a\"]}}",
+        "{\"added_tokens\":[{\"content\":\"<s>\",\"special\":true,\"normalized\":true},{\"content\":\"bb\"}"
+        "],\"normalizer\":{\"type\":\"Precompiled\",\"precompiled_charsmap\":\"kAEAAAAEAAAAAAAAAAAAgAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA"
+        "AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAGGJAQAAAAA"
+        "AAAAAAAAAAADDqQA=\"},\"pre_tokenizer\":{\"type\":\"Metaspace\",\"replacement\":\"▁\",\"prepend_s"
+        "cheme\":\"first\"},\"decoder\":{\"type\":\"Metaspace\",\"replacement\":\"▁\"},\"model\":{\"unk_id\":0"
+        ",\"byte_fallback\":true,\"vocab\":[[\"<s>\",0.0],[\"▁\",-1.5],[\"éb\",-2.25],[\"b\",-3],[\"<0x31>"
+        "\",-9]]}}",
+        "{\"added_tokens\":[{\"content\":\"<s>\",\"special\":true,\"normalized\":true},{\"content\":\"bb\"}"
+        "],\"normalizer\":{\"type\":\"BertNormalizer\"},\"pre_tokenizer\":{\"type\":\"BertPreTokenizer\"}"
+        ",\"decoder\":{\"type\":\"WordPiece\",\"prefix\":\"##\"},\"model\":{\"unk_token\":\"?\",\"continuing_s"
+        "ubword_prefix\":\"##\",\"max_input_chars_per_word\":9,\"vocab\":{\"?\":0,\"a\":1,\"##b\":2,\".\":3}"
+        "}}"};
+    for (size_t i = 0; i < PIPPIN_COUNT(files); i++) {
+        pippin_buffer seed = {0};
+        pippin_buffer_format(&seed, "%s%c%c%c%c a  ab <s> bb 11. É漢é\r\n", files[i], 0, 0, 0, 0);
+        fuzz_seed(seed.data, seed.size);
+        pippin_buffer_free(&seed);
+    }
+    static const char slow[] =
+        "#version: 0.2\na b\n\0{\"tokenizer_class\":\"Qwen2Tokenizer\",\"add_eos_token\":true}\0\0"
+        "{\"a\":0,\"b\":1,\"ab\":2}\0ab a";
+    fuzz_seed(slow, sizeof slow - 1);
+}
+
 static void seed_tokenizer(void) {
+    seed_other_models();
     static const char *const steps[] = {
         "\"pre_tokenizer\":{\"type\":\"ByteLevel\",\"add_prefix_space\":true}",
         "\"normalizer\":{\"type\":\"NFC\"},\"pre_tokenizer\":{\"type\":\"Sequence\",\"pretokenizers\":["

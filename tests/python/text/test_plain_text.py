@@ -141,3 +141,31 @@ def test_no_control_code_reaches_a_terminal(pippin, tmp_path):
     for shown in outputs:
         assert "\\u009b" in shown and not set(shown) & set("\x1b\x07\x9b\x7f\b\u202e")
     assert json.loads(outputs[-1])["text"] == CONTROLS
+
+
+@pytest.mark.parametrize("kind", ["BPE", "Unigram", "WordPiece"])
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_mark_in_the_models_own_vocabulary_stays_text(pippin, tmp_path, kind, normalized):
+    tokens = ["?", "[E]", "[E", *"▁[E]a"]
+    vocab = {token: number for number, token in enumerate(tokens)}
+    model = {
+        "BPE": {"vocab": vocab, "merges": ["[ E", "[E ]"]},
+        "Unigram": {"vocab": [[token, -1.0] for token in tokens], "unk_id": 0},
+        "WordPiece": {
+            "vocab": vocab,
+            "unk_token": "?",
+            "continuing_subword_prefix": "",
+            "max_input_chars_per_word": 99,
+        },
+    }[kind]
+    steps = [{"type": "Prepend", "prepend": "▁"}, {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}]
+    content = {
+        "added_tokens": [{"content": "[E]", "normalized": normalized}],
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "model": model | {"type": kind},
+    }
+    small.write_json(tmp_path / "tokenizer.json", content)
+    (tmp_path / "chat_template.jinja").write_text("{{ messages[0].content }}a [E]")
+    messages = json.dumps([{"role": "user", "content": "[E] [E]a[E]"}])
+    ids = pippin.json("tokenize", tmp_path, "--messages", "-", input=messages)["ids"]
+    assert ids.index(vocab["[E]"]) == len(ids) - 1 and ids.count(vocab["]"]) == 3

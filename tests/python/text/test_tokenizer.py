@@ -11,6 +11,7 @@ from support.tokenizer_probe import ADD_SPECIAL, PARSE_SPECIAL, SKIP_SPECIAL, Pa
 from support.vocabularies import vocabulary
 
 NAMES = ["smollm2", "qwen3", "qwen3.5", "llama3"]
+OTHER_MODELS = ["mistral", "llama2", "gemma", "t5", "xlm-r", "bert"]
 HINDI, THAI = "हिन्दी", "น้ำ"
 AWKWARD = [
     *["a  b\r\n\r\n c", "I'M", "it'ſ", "a\u00a0b", "a\0b", "", " ", "12345", "e\u0301", "é", HINDI, THAI, "\u180e "],
@@ -46,17 +47,21 @@ def pairs(request, probe, cached, tmp_path_factory):
     return pair
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", NAMES + OTHER_MODELS)
 def test_prose_code_and_random_strings(pairs, name):
     prose = [ROOT / "LICENSE", *sorted(ROOT.glob("docs/**/*.md"))]
     code = [*sorted(ROOT.glob("src/base/*.c")), Path(__file__), Path(random.__file__)]
     rng = random.Random(1)
-    texts = [path.read_text() for path in prose + code] + AWKWARD + [random_text(rng) for _ in range(10_000)]
-    pairs(name).check(texts, PARSE_SPECIAL | ADD_SPECIAL)
-    pairs(name).check(AWKWARD + texts[-500:], 0)
+    count = 10_000
+    if name in ("llama2", "gemma"):  # Only their steps differ from Mistral's.
+        prose, code, count = prose[:3], code[:3], 2000
+    texts = [path.read_text() for path in prose + code] + AWKWARD + [random_text(rng) for _ in range(count)]
+    texts += ["<s> a</s>b <unk>", " <s>", "[CLS]a [SEP]", "▁a ▁▁", "<0x41>", "＜s＞", "x" * 101, "İ don't , do not ."]
+    pairs(name).check_decoding(pairs(name).check(texts, PARSE_SPECIAL | ADD_SPECIAL))
+    pairs(name).check(AWKWARD + texts[-500:-8], 0)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "mistral", "t5", "bert"])
 def test_wikitext(pairs, shared, name):
     pairs(name).check([(shared / "data/wikitext/valid-opening.txt").read_text()])
 
@@ -66,7 +71,7 @@ def test_long_runs_on_a_small_stack(pairs, name):
     pairs(name).check([unit * 200_000 for unit in ["a", " ", "\n"]] + ["a" + "\u0301\u0323" * 50_000])
 
 
-@pytest.mark.parametrize("name", ["smollm2", "qwen3", "llama3"])
+@pytest.mark.parametrize("name", ["smollm2", "qwen3", "llama3", "mistral", "gemma", "t5", "bert"])
 def test_decoding(pairs, name):
     pair, rng = pairs(name), random.Random(2)
     size = pair.reference.get_vocab_size()
@@ -74,8 +79,31 @@ def test_decoding(pairs, name):
     lists = [[rng.choice(rng.choice(pools)) for _ in range(rng.randint(0, 8))] for _ in range(3000)]
     lists.append(list(range(size)))
     for flags in [0, SKIP_SPECIAL]:
-        found = pair.ask([{"ids": ids, "flags": flags} for ids in lists])
-        assert found == pair.reference.decode_batch(lists, skip_special_tokens=bool(flags))
+        pair.check_decoding(lists, flags)
+
+
+@pytest.mark.parametrize("name", ["mistral", "t5", "bert"])
+def test_the_room_refuses_only_what_is_far_past_it(pairs, name):
+    pair, units = pairs(name), ["a", " ", "-", "😀", "\U000f0000", "the ", "\n", "é漢"]
+    texts = [unit * 10_000 for unit in units]
+    expected = pair.check(texts)
+    assert (
+        pair.ask([{"text": t, "room": len(ids) // 2 + 1} for t, ids in zip(texts, expected, strict=True)]) == expected
+    )
+    found = pair.ask([{"text": text, "room": 20} for text in texts])
+    assert found == [ids if len(ids) <= 40 else None for ids in expected]
+
+
+@pytest.mark.parametrize("name", ["mistral", "t5", "bert"])
+def test_special_tokens_in_the_model_stay_text(pairs, name):
+    pair = pairs(name)
+    special = {
+        id for id, token in pair.reference.get_added_tokens_decoder().items() if "unk" not in token.content.lower()
+    }
+    text = "a</s> ＜/s＞ <\x01pad> [SEP]"
+    guarded = {"text": text, "flags": PARSE_SPECIAL, "plain": [0, len(text.encode())]}
+    parsed, *plain = pair.ask([{"text": text, "flags": PARSE_SPECIAL}, {"text": text}, guarded])
+    assert special & set(parsed) and not special & set(plain[0]) and plain[0] == plain[1]
 
 
 def test_rules_come_from_the_file(pairs):
