@@ -1,10 +1,12 @@
 """What a model costs besides its speed: memory, the wait for the first token, and the time to convert it."""
 
+import os
 import sys
 import tempfile
 from pathlib import Path
 
 from model_files import CONTEXT
+from paired import in_turn
 from processes import run
 from results import Record
 from setting import Setting
@@ -30,6 +32,10 @@ def one_prompt(tokens: int) -> list[object]:
     return ["--phases", "prefill", "--prompt-tokens", tokens, "--warmups", 0, "--repeats", 1]
 
 
+def weight_bytes(package: Path) -> int:
+    return sum(file.stat().st_size for file in package.rglob("*.bin"))
+
+
 def memory(setting: Setting, record: Record) -> None:
     """With the whole context filled, since slots that were never written cost nothing."""
     for name in ["dolphin", "smol360"]:
@@ -37,21 +43,39 @@ def memory(setting: Setting, record: Record) -> None:
         package = setting.files.package(model, "int4")
         report, _ = setting.bench(package, *one_prompt(setting.tokens(CONTEXT)))
         record.add(name, "peak_bytes", report["peak_rss_bytes"])
-        record.add(name, "weight_bytes", sum(file.stat().st_size for file in package.rglob("*.bin")))
+        record.add(name, "weight_bytes", weight_bytes(package))
         record.add(name, "state_bytes", SHAPES[model].bytes_read(0, CONTEXT))
 
 
 def first_token(setting: Setting, record: Record) -> None:
-    """A whole process that loads the model and computes the logits after a short prompt."""
+    """A whole process that loads the model and computes the logits after a short prompt.
+
+    The contender `pippin` finds its weights in the weight cache, `cold` has to put them there, and `uncached` has none.
+    """
     model, tokens = setting.model("dolphin"), setting.tokens(FIRST_PROMPT)
     package, gguf = setting.files.package(model, "int4"), setting.files.gguf(model, "q4_0")
-    warm_disk_cache(package, gguf)
-    for _ in setting.rounds(3):
-        report, seconds = setting.bench(package, *one_prompt(tokens))
-        record.add("pippin", "seconds", seconds)
-        record.add("pippin", "load_seconds", report["load_seconds"])
-        _, seconds = setting.peer.bench(gguf, "auto", "-p", tokens, "-n", 0, "-r", 1, "--no-warmup")
-        record.add("peer", "seconds", seconds)
+    record.peer = setting.peer.name
+
+    def start(contender: str) -> None:
+        if contender == "peer":
+            _, seconds = setting.peer.bench(gguf, setting.threads, "auto", "-p", tokens, "-n", 0, "-r", 1)
+            record.add(contender, "seconds", seconds)
+            return
+        if contender == "cold":
+            run(setting.pippin, "cache", "clear", variables=setting.weight_cache())
+        report, seconds = setting.bench(package, *one_prompt(tokens), cached=contender != "uncached")
+        record.add(contender, "seconds", seconds)
+        record.add(contender, "load_seconds", report["load_seconds"])
+        record.add(contender, "token_seconds", report["load_seconds"] + tokens / report["prefill_tokens_per_second"])
+        if "private_bytes" in report:
+            record.add(contender, "private_share", report["private_bytes"] / weight_bytes(package))
+
+    for contenders, rounds in [(["uncached", "cold"], 3), (["pippin", "peer"], 7)]:
+        os.sync()
+        warm_disk_cache(package, gguf)
+        for turn in setting.rounds(rounds):
+            for contender in in_turn(contenders, turn):
+                start(contender)
 
 
 def convert(setting: Setting, record: Record) -> None:
@@ -61,10 +85,14 @@ def convert(setting: Setting, record: Record) -> None:
     for _ in setting.rounds(1):
         with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
             warm_disk_cache(checkpoint)
-            record.add("pippin", "seconds", setting.files.convert(model, Path(folder, "m.mlpackage"), "int4").seconds)
+            record.add(
+                "pippin", "seconds", setting.files.convert(checkpoint, Path(folder, "m.mlpackage"), "int4").seconds
+            )
         with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
             warm_disk_cache(gguf)
-            record.add("peer", "seconds", setting.peer.quantize(gguf, Path(folder, "m.gguf"), "q4_0").seconds)
+            record.add(
+                "peer", "seconds", setting.peer.quantize(gguf, Path(folder, "m.gguf"), "q4_0", setting.threads).seconds
+            )
 
 
 def export(setting: Setting, record: Record) -> None:
@@ -73,7 +101,7 @@ def export(setting: Setting, record: Record) -> None:
     for _ in setting.rounds(1):
         warm_disk_cache(checkpoint)
         with tempfile.TemporaryDirectory(dir=setting.files.cache) as folder:
-            ours = setting.files.convert("smol135", Path(folder, "ours/m.mlpackage"), "int4")
+            ours = setting.files.convert(checkpoint, Path(folder, "ours/m.mlpackage"), "int4")
             record.add("pippin", "seconds", ours.seconds)
             theirs = run(sys.executable, exporter, checkpoint, Path(folder, "m.mlpackage"))
             record.add("peer", "seconds", theirs.seconds)

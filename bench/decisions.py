@@ -1,23 +1,25 @@
 """Typed decisions beside PyTorch: time, memory and error of a random Kai's checkpoint, its package and int8.
 
-    python bench/decisions.py --cache DIR --requests FILE [--pippin PATH] [--threads N] [--json] [--tiny]
+    python bench/decisions.py --cache DIR --requests FILE [--pippin PATH] [--threads N] [--samples N] [--json] [--tiny]
 
 The model and its package are kept in DIR/decision-kai. FILE holds requests, one per line. Loading is not timed.
-PyTorch runs in fp32, one row per question, so its time is a sum over rows: it is given every n-th question only, and
-its time is scaled by the number of tokens. Errors are those on the same questions. Needs a build with the tests.
+PyTorch runs every question, in fp32, one row each. Needs a build with the tests.
 """
 
 import argparse
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from paired import Ratio
 from support import ROOT, SHARED, vocabularies
 from support import decision_models as dm
 from support.cache import cached
@@ -25,16 +27,14 @@ from support.cache import cached
 Request = dict[str, Any]
 Probabilities = dict[str, dict[str, float]]
 FAST, AS_STORED, INT8 = 0, 0, 2  # pippin_math and pippin_quantize.
-STRIDES = {
-    "samples": 7,
-    "64 questions": 22,
-}  # Seven is prime to the five questions of a sample, so it visits each kind.
+# With PIPPIN_CPU=avx2, PyTorch is held to the same instructions.
+TORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
 WARM_UP: Request = {"state": "Hello.", "questions": {"q": {"type": "noul", "instructions": "Is it a greeting?"}}}
 
 
 @dataclass
 class Result:
-    seconds: float
+    seconds: list[float]  # Of each request.
     answers: list[Probabilities]
 
 
@@ -67,25 +67,17 @@ def run_pippin(command: list[object], workloads: dict[str, list[Request]]) -> tu
         results = {}
         for name, requests in workloads.items():
             replies = [ask(request) for request in requests]
-            seconds = sum(each["seconds"] for each in replies)
+            seconds = [each["seconds"] for each in replies]
             results[name] = Result(seconds, [dm.probabilities(each["reply"]) for each in replies])
         return results, peak_bytes(child.pid)
 
 
-def run_pytorch(oracle: Any, requests: list[Request], stride: int) -> Result:
-    rows = [(index, name) for index, request in enumerate(requests) for name in request["questions"]]
-    result = Result(0, [{} for _ in requests])
-    all_tokens = timed_tokens = 0
-    for number, (index, name) in enumerate(rows):
-        state, question = requests[index]["state"], requests[index]["questions"][name]
-        tokens = len(dm.encode(oracle.tokenizer, state, question)[0])
-        all_tokens += tokens
-        if number % stride == 0:
-            start = time.perf_counter()
-            result.answers[index][name] = oracle.question(state, question)
-            result.seconds += time.perf_counter() - start
-            timed_tokens += tokens
-    result.seconds *= all_tokens / timed_tokens
+def run_pytorch(oracle: Any, requests: list[Request]) -> Result:
+    result = Result([], [])
+    for request in requests:
+        start, questions = time.perf_counter(), request["questions"]
+        result.answers.append({name: oracle.question(request["state"], questions[name]) for name in questions})
+        result.seconds.append(time.perf_counter() - start)
     return result
 
 
@@ -96,7 +88,12 @@ def largest_error(reference: Result, result: Result) -> float:
 
 def measure(args: argparse.Namespace) -> dict[str, Any]:
     samples = [json.loads(line) for line in args.requests.read_text().splitlines() if line.strip()]
-    workloads = {"samples": samples, "64 questions": [dm.many_questions()]}
+    workloads = {
+        "5 questions": [each for each in samples if len(each["questions"]) == 5][: args.samples],
+        "64 questions": [dm.many_questions()],
+    }
+    if not workloads["5 questions"]:
+        sys.exit(f"{args.requests} has no request of five questions")
     name = "decision-tiny" if args.tiny else "decision-kai"
     folder = cached(name, lambda folder: make_model(folder, args.tiny), args.cache)
     checkpoint, package = folder / "checkpoint", folder / "release" / "Decision2KaiPacked.mlpackage"
@@ -110,6 +107,8 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
         form: run_pippin([probe, "ask", model, FAST, args.threads, quantize], workloads)
         for form, (model, quantize) in forms.items()
     }
+    if os.environ.get("PIPPIN_CPU") == "avx2":
+        os.environ.update(TORCH_AVX2)
     importlib.import_module("torch").set_num_threads(args.threads)
     oracle = dm.Oracle(checkpoint)
     oracle(WARM_UP)
@@ -118,14 +117,12 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
     report: dict[str, Any] = {"weights": "random", "threads": args.threads, "package_bytes": size, "workloads": {}}
     report["peak_rss_bytes"] = {form: peak for form, (_, peak) in ours.items()}
     for name, requests in workloads.items():
-        reference = run_pytorch(oracle, requests, 1 if args.all_rows else STRIDES[name])
+        reference = run_pytorch(oracle, requests)
         report["workloads"][name] = {
-            "pytorch_seconds_per_request": reference.seconds / len(requests),
-            "pytorch_questions_timed": sum(map(len, reference.answers)),
+            "pytorch_seconds": reference.seconds,
             "pippin": {
                 form: {
-                    "seconds_per_request": results[name].seconds / len(requests),
-                    "speedup": reference.seconds / results[name].seconds,
+                    "seconds": results[name].seconds,
                     "max_probability_difference": largest_error(reference, results[name]),
                 }
                 for form, (results, _) in ours.items()
@@ -134,18 +131,19 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
     return report
 
 
-def show(report: dict[str, Any]) -> None:
-    print(f"Random weights, {report['threads']} threads. The package has {report['package_bytes'] / 1e9:.2f} GB.\n")
-    print("| Requests | Runtime | Seconds a request | Times PyTorch's speed | Largest error | Peak GB, whole run |")
-    print("|---|---|---:|---:|---:|---:|")
+def lines(report: dict[str, Any]) -> Iterator[str]:
+    yield f"Random weights, {report['threads']} threads. The package has {report['package_bytes'] / 1e9:.2f} GB.\n"
+    yield "| Requests | Runtime | Seconds a request | Over PyTorch's speed | Largest error | Peak GB, whole run |"
+    yield "|---|---|---:|---:|---:|---:|"
     for name, workload in report["workloads"].items():
-        timed, seconds = workload["pytorch_questions_timed"], workload["pytorch_seconds_per_request"]
-        print(f"| {name} | PyTorch fp32, scaled from {timed} questions | {seconds:.3f} | 1 | | |")
+        theirs = workload["pytorch_seconds"]
+        yield f"| {name} | PyTorch fp32 | {statistics.median(theirs):.3f} | | | |"
         for form, row in workload["pippin"].items():
             peak = report["peak_rss_bytes"][form]
             memory = f"{peak / 1e9:.2f}" if peak else "not measured"
-            figures = "{seconds_per_request:.3f} | {speedup:.1f} | {max_probability_difference:.2g}".format(**row)
-            print(f"| {name} | {form} | {figures} | {memory} |")
+            ratio = Ratio([a / b for a, b in zip(theirs, row["seconds"], strict=True)])
+            figures = f"{statistics.median(row['seconds']):.3f} | {ratio} | {row['max_probability_difference']:.2g}"
+            yield f"| {name} | {form} | {figures} | {memory} |"
 
 
 def main() -> None:
@@ -157,13 +155,11 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--tiny", action="store_true", help="a two-layer model, to check this script")
-    parser.add_argument("--all-rows", action="store_true", help="give PyTorch every question")
+    parser.add_argument("--samples", type=int, default=6, help="how many of the requests with five questions to run")
     args = parser.parse_args()
     report = measure(args)
-    if args.json:
-        print(json.dumps(report))
-    else:
-        show(report)
+    text = "\n".join(lines(report))
+    print(json.dumps(report | {"text": text}) if args.json else text)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
-"""Writes fp16 GGUF files for llama.cpp: random weights at a shape, or a SmolLM2 checkpoint with its tokenizer."""
+"""Writes GGUF files for llama.cpp: random weights at a shape, or in fp16 a SmolLM2 checkpoint with its tokenizer."""
 
 import json
+import math
+import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +14,8 @@ from numpy.typing import NDArray
 
 from shapes import Shape
 
-CONTEXT = 8192
-RANDOM_VALUES = 1 << 24  # Repeated to fill a matrix: speed does not depend on the values.
+CONTEXT = 32768
+RANDOM_VALUES = 1 << 22  # Repeated to fill a matrix: speed does not depend on the values.
 
 
 def tensors(shape: Shape) -> Iterator[tuple[str, str, tuple[int, ...]]]:
@@ -39,9 +41,9 @@ def tensors(shape: Shape) -> Iterator[tuple[str, str, tuple[int, ...]]]:
     yield "output_norm.weight", "model.norm.weight", (hidden,)
 
 
-def begin(path: Path, shape: Shape) -> Any:
+def begin(path: Path, shape: Shape, kind: str = "F16") -> Any:
     writer = gguf.GGUFWriter(path, shape.architecture)
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
     writer.add_vocab_size(shape.vocabulary)
     writer.add_context_length(CONTEXT)
     writer.add_block_count(shape.layers)
@@ -57,25 +59,36 @@ def begin(path: Path, shape: Shape) -> Any:
     return writer
 
 
-def finish(writer: Any, shape: Shape, arrays: Iterator[NDArray[Any]]) -> None:
-    """Holds one tensor in memory at a time. Matrices are stored as fp16, and gains as fp32."""
-    types = []
+def byte_shape(dims: tuple[int, ...], kind: str) -> tuple[int, ...]:
+    return tuple(gguf.quant_shape_to_byte_shape(dims, gguf.GGMLQuantizationType[kind]))
+
+
+def finish(writer: Any, shape: Shape, arrays: Iterator[NDArray[Any]], kind: str = "F16") -> None:
+    """Holds one tensor in memory at a time. Matrices come as the bytes of `kind`, and gains as fp32."""
     for name, _, dims in tensors(shape):
-        types.append(np.dtype("f2" if len(dims) == 2 else "f4"))
-        writer.add_tensor_info(name, dims, types[-1], int(np.prod(dims)) * types[-1].itemsize)
+        stored = kind if len(dims) == 2 else "F32"
+        size = byte_shape(dims, stored)
+        writer.add_tensor_info(name, size, np.dtype("u1"), math.prod(size), gguf.GGMLQuantizationType[stored])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    for array, dtype in zip(arrays, types, strict=True):
-        writer.write_tensor_data(array.astype(dtype, copy=False))
+    for array in arrays:
+        writer.write_tensor_data(array)
+        os.fsync(writer.fout[0].fileno())  # Or the system would still be writing while the engines are timed.
     writer.close()
 
 
-def write_random(path: Path, shape: Shape) -> None:
-    values = np.random.default_rng(0).normal(0, 0.02, RANDOM_VALUES).astype(np.float16)
-    writer = begin(path, shape)
+def write_random(path: Path, shape: Shape, kind: str) -> None:
+    """Directly as F16, Q8_0 or Q4_0, so no larger file is made on the way."""
+    values = np.random.default_rng(0).normal(0, 0.02, RANDOM_VALUES).astype(np.float32)
+    blocks = gguf.quantize(values, gguf.GGMLQuantizationType[kind]).view(np.uint8)
+    writer = begin(path, shape, kind)
     writer.add_tokenizer_model("no_vocab")
-    finish(writer, shape, (np.resize(values, dims) if len(dims) == 2 else np.ones(dims) for *_, dims in tensors(shape)))
+    arrays = (
+        np.resize(blocks, byte_shape(dims, kind)) if len(dims) == 2 else np.ones(dims, np.float32)
+        for *_, dims in tensors(shape)
+    )
+    finish(writer, shape, arrays, kind)
 
 
 def add_tokenizer(writer: Any, checkpoint: Path) -> None:
@@ -110,7 +123,7 @@ def checkpoint_arrays(shape: Shape, path: Path) -> Iterator[NDArray[Any]]:
         if name.endswith(("attn_q.weight", "attn_k.weight")):
             # llama.cpp rotates neighbours, where transformers pairs the two halves of a head.
             array = array.reshape(-1, 2, shape.head_size // 2, shape.hidden).swapaxes(1, 2).reshape(dims)
-        yield array
+        yield array.astype(np.float16) if len(dims) == 2 else array
 
 
 def write_smollm(path: Path, shape: Shape, checkpoint: Path) -> None:

@@ -6,9 +6,8 @@ from pathlib import Path
 import chart
 import roofline
 import targets
-from llama_cpp import REQUIREMENT
 from processes import BenchError
-from results import Record, Results, write_text
+from results import Machines, Record, Results, write_text
 from shapes import SHAPES
 from speed_cases import SPEED_CASES
 from tokenizer_case import VOCABULARIES
@@ -63,40 +62,52 @@ def cost_rows(results: Results) -> Iterator[list[str]]:
         ours, theirs = (targets.median(results, case, contender, figure) for contender in ["pippin", "peer"])
         if ours:
             yield [title, f"{ours / unit:.2f}", f"{theirs / unit:.2f} ({peer})" if theirs else ""]
+    for title, contender, figure in [
+        ("without a weight cache, seconds of the whole process", "uncached", "seconds"),
+        ("a first start, seconds to the first token", "cold", "token_seconds"),
+        ("a first start, seconds until its file is written", "cold", "seconds"),
+    ]:
+        if seconds := targets.median(results, "first-token", contender, figure):
+            yield [f"Dolphin 3B, {title}", f"{seconds:.2f}", ""]
 
 
 def target_table(results: Results) -> str:
-    words = {True: "yes", False: "**no**", None: "not measured"}
-    rows = [[each.subject, each.wanted, each.measured, words[each.met]] for each in targets.verdicts(results)]
-    return table(["What", "Target", "Measured", "Met"], rows)
+    verdicts = targets.verdicts(results)
+    rows = [[v.subject, v.wanted, v.measured, "yes" if v.met else "**no**"] for v in verdicts if v.met is not None]
+    missing = dict.fromkeys(each.subject for each in verdicts if each.met is None)
+    return table(["What", "Target", "Measured", "Met"], rows) + f"\n\nNot measured: {'; '.join(missing)}." * bool(
+        missing
+    )
 
 
-def sections(results: Results, chart_name: str | None) -> Iterator[str]:
+def sections(machine: str, results: Results) -> Iterator[str]:
     dates = sorted({record.date[:10] for record in results.values()})
     latest = max(results.values(), key=lambda record: record.date)
     when = f"on {dates[0]}" if len(dates) == 1 else f"from {dates[0]} to {dates[-1]}"
-    yield f"Measured {when}: {latest.machine}. llama.cpp is `{REQUIREMENT}`, compiled on that machine."
-    if chart_name:
-        yield f"![Bars of pippin's speed as a multiple of llama.cpp's; the tables give the same figures]({chart_name})"
-    yield from ["### Targets", target_table(results)]
-    yield from ["### Tokens per second", "In brackets is the share of the nearer limit."]
-    yield table(["Model", "Engine", *PHASES.values(), "Rounds"], speed_rows(results))
-    yield from ["### Loading, converting and tokenizing", table(["What", "pippin", "Peer"], cost_rows(results))]
-    yield from ["### The machine's limits", "As measured around the latest case. Each case is held against its own."]
+    peers = ", or ".join(sorted({record.peer for record in results.values()} - {""}))
+    yield from [f"### {machine}", f"Measured {when}." + f" llama.cpp is {peers}." * bool(peers), target_table(results)]
+    if rows := list(speed_rows(results)):
+        yield from ["#### Tokens per second", "In brackets is the share of the nearer limit."]
+        yield table(["Model", "Engine", *PHASES.values(), "Rounds"], rows)
+    if rows := list(cost_rows(results)):
+        yield from ["#### Loading, converting and tokenizing", table(["What", "pippin", "Peer"], rows)]
+    yield from ["#### The machine's limits", "As measured around the latest case. Each case is held against its own."]
     yield table(["Limit", "Measured", "Taken as"], limit_rows(results, latest))
     for name in sorted(results):
         if results[name].text:
-            yield from [f"### {name.capitalize()}", results[name].text.strip()]
+            yield from [f"#### {name.capitalize()}", results[name].text.strip()]
 
 
-def write(page: Path, results: Results) -> None:
-    """Keeps the rest of the page, and puts the chart beside it."""
+def write(page: Path, machines: Machines) -> None:
+    """Keeps the rest of the page, and puts the first machine's chart beside it."""
     old = page.read_text(encoding="utf-8") if page.exists() else f"{BEGIN}\n{END}\n"
     before, _, rest = old.partition(BEGIN)
     _, end, after = rest.partition(END)
     if not end:
         raise BenchError(f"{page} lacks the lines {BEGIN} and {END}")
-    picture, path = chart.draw(results), page.with_suffix(".svg")
+    parts = [part for machine, results in machines.items() for part in sections(machine, results)]
+    picture, path = chart.draw(next(iter(machines.values()))), page.with_suffix(".svg")
     if picture:
         write_text(path, picture)
-    write_text(page, "\n\n".join([before + BEGIN, *sections(results, path.name if picture else None), END + after]))
+        parts.insert(0, f"![Bars of pippin's speed as a multiple of llama.cpp's, as in the first table]({path.name})")
+    write_text(page, "\n\n".join([before + BEGIN, *parts, END + after]))

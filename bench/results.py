@@ -6,10 +6,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from paired import Ratio
+
 
 @dataclass
 class Record:
-    """Of one case. `samples` has a list of values for each contender and figure."""
+    """Of one case. `samples` has, for each contender and figure, a value for each round."""
 
     date: str
     machine: str
@@ -17,6 +19,7 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     text: str = ""  # Markdown, from a case that words its own results.
+    peer: str = ""  # Which llama.cpp, if the case ran it.
 
     def add(self, contender: str, figure: str, value: float) -> None:
         self.samples.setdefault(contender, {}).setdefault(figure, []).append(value)
@@ -25,14 +28,18 @@ class Record:
         values = self.samples.get(contender, {}).get(figure)
         return statistics.median(values) if values else None
 
+    def ratio(self, figure: str, first: str, second: str) -> Ratio | None:
+        above, below = (self.samples.get(contender, {}).get(figure) for contender in [first, second])
+        return Ratio([a / b for a, b in zip(above, below, strict=True)]) if above and below else None
 
-Results = dict[str, Record]
+
+Results = dict[str, Record]  # By case.
+Machines = dict[str, Results]  # By processor, kernel level and thread count.
 
 
-def load(path: Path) -> Results:
-    if not path.exists():
-        return {}
-    return {name: Record(**record) for name, record in json.loads(path.read_text()).items()}
+def load(path: Path) -> Machines:
+    stored = json.loads(path.read_text()) if path.exists() else {}
+    return {machine: {name: Record(**record) for name, record in cases.items()} for machine, cases in stored.items()}
 
 
 def write_text(path: Path, text: str) -> None:
@@ -41,5 +48,6 @@ def write_text(path: Path, text: str) -> None:
     partial.replace(path)
 
 
-def save(path: Path, results: Results) -> None:
-    write_text(path, json.dumps({name: asdict(results[name]) for name in sorted(results)}, indent=1) + "\n")
+def save(path: Path, machines: Machines) -> None:
+    stored = {machine: {name: asdict(cases[name]) for name in sorted(cases)} for machine, cases in machines.items()}
+    write_text(path, json.dumps(stored, indent=1) + "\n")

@@ -19,6 +19,7 @@ from llama_cpp import LlamaCpp
 from model_files import ModelFiles
 from processes import BenchError, note, run
 from results import Record
+from scaling_case import scaling
 from setting import Setting
 from speed_cases import SPEED_CASES
 from support import ROOT
@@ -29,6 +30,8 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     **SPEED_CASES,
     "long-context": paired_cases.long_context,
     "crowded": paired_cases.crowded,
+    "mapped": paired_cases.mapped,
+    "scaling": scaling,
     "memory": cost_cases.memory,
     "first-token": cost_cases.first_token,
     "tokenizer": tokenizer,
@@ -40,8 +43,17 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "export": cost_cases.export,
     "convert": cost_cases.convert,  # Last, because the system goes on writing its files for a while.
 }
-SLOW_CASES = ("decisions", "networks", "speculation", "speculation-9b", "server", "export")
-LIMIT_KEYS = {"read": "read_bytes", "int8": "int8_operations", "fp32": "fp32_operations"}
+SLOW_CASES = (
+    "kai-16k",
+    "scaling",
+    "decisions",
+    "networks",
+    "speculation",
+    "speculation-9b",
+    "server",
+    "export",
+    "convert",
+)
 
 
 def positive(text: str) -> int:
@@ -60,9 +72,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=positive, help="turns of each contender (default: 1 to 20, by case)")
     add("--pippin", type=Path, default=ROOT / "build/pippin")
     cache = os.environ.get("PIPPIN_BENCH_CACHE", home / "pippin-bench")
-    add("--cache", type=Path, default=cache, help="keeps the model files, about 30 GB (or PIPPIN_BENCH_CACHE)")
+    add("--cache", type=Path, default=cache, help="keeps the model files (or PIPPIN_BENCH_CACHE)")
     venv = os.environ.get("PIPPIN_LLAMA_VENV")
     add("--llama-venv", type=Path, default=venv, help="one that has llama-cpp-bin already (or PIPPIN_LLAMA_VENV)")
+    add("--llama-bin", type=Path, nargs="+", default=[], metavar="DIR", help="llama.cpp's programs and libraries")
     add("--coremltools-package", type=Path, help="its INT4 export of SmolLM2-135M (default: the tests', if made)")
     add("--requests", type=Path, help="decision requests, one per line")
     add("--output", type=Path, help="the folder of performance.md, .svg and .json (default: docs/reference)")
@@ -76,7 +89,7 @@ def parse_arguments() -> argparse.Namespace:
 def make_setting(arguments: argparse.Namespace) -> Setting:
     cache, pippin, threads = arguments.cache.resolve(), arguments.pippin.resolve(), arguments.threads
     cache.mkdir(parents=True, exist_ok=True)
-    peer = LlamaCpp(arguments.llama_venv or cache / "llama-venv", threads, may_install=not arguments.llama_venv)
+    peer = LlamaCpp(arguments.llama_venv or cache / "llama-venv", not arguments.llama_venv, arguments.llama_bin)
     exported = arguments.coremltools_package or max(
         TEST_CACHE.glob("smollm-135m-int4-*/int4/model.mlpackage"), default=None
     )
@@ -94,16 +107,13 @@ def processor() -> str:
 
 
 def measure_machine(setting: Setting) -> tuple[str, dict[str, float]]:
-    measured, _ = setting.bench("--limits")
-    limits = {kind: measured[f"{key}_per_second"] for kind, key in LIMIT_KEYS.items()}
-    return f"{processor()}, {measured['kernels']} kernels, {setting.threads} threads", limits
+    kernels, limits = setting.limits()
+    return f"{processor()}, {kernels} kernels, {setting.threads} threads", limits
 
 
-def run_cases(setting: Setting, names: list[str], kept: results.Results, path: Path) -> list[str]:
+def run_cases(setting: Setting, names: list[str], kept: results.Machines, path: Path) -> list[str]:
     """Saves after each case, and returns those that failed. Their earlier results stay."""
     machine, limits = measure_machine(setting)
-    for name in [name for name, record in kept.items() if record.machine != machine]:
-        note(f"{name}: dropping the results from {kept.pop(name).machine}")
     failed = []
     for name in names:
         started = time.monotonic()
@@ -117,7 +127,7 @@ def run_cases(setting: Setting, names: list[str], kept: results.Results, path: P
         # A shared host's bandwidth moves by a factor of two within minutes, so each case has its own limits.
         before, limits = limits, measure_machine(setting)[1]
         record.limits = {kind: (before[kind] + limits[kind]) / 2 for kind in limits}
-        kept[name] = record
+        kept.setdefault(machine, {})[name] = record
         results.save(path, kept)
         note(f"{name}: {time.monotonic() - started:.0f} s")
     return failed
@@ -125,6 +135,7 @@ def run_cases(setting: Setting, names: list[str], kept: results.Results, path: P
 
 def main() -> None:
     arguments = parse_arguments()
+    os.environ["PIPPIN_CACHE_BYTES"] = "0"  # Or a first start would write its file while it is timed.
     folder = arguments.output or ROOT / "docs/reference"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "performance.json"
@@ -134,7 +145,8 @@ def main() -> None:
     failed = run_cases(make_setting(arguments), names, kept, path) if names else []
     if kept:
         report.write(folder / "performance.md", kept)
-        print(report.target_table(kept))
+    for machine, cases in kept.items():
+        print(f"{machine}\n\n{report.target_table(cases)}\n")
     if failed:
         raise BenchError(f"these cases failed: {', '.join(failed)}")
 

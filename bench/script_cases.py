@@ -43,14 +43,21 @@ def markdown(report: dict[str, Any]) -> str:
     return "\n\n".join(["\n".join(singles)] * bool(singles) + tables)
 
 
-def run_script(setting: Setting, name: str, *arguments: object) -> str:
+def run_script(setting: Setting, name: str, *arguments: object, variables: dict[str, str] | None = None) -> str:
     common = ["--pippin", setting.pippin, "--cache", setting.files.cache, "--threads", setting.threads]
-    return run(sys.executable, Path(__file__).with_name(name), *common, *arguments).output
+    return run(sys.executable, Path(__file__).with_name(name), *common, *arguments, variables=variables).output
 
 
 def decisions(setting: Setting, record: Record) -> None:
     requests = ["--requests", setting.requests] if setting.requests else []
-    record.text = run_script(setting, "decisions.py", *requests, *["--tiny"] * setting.trial)
+    options = ["--samples", len(setting.rounds(6)), "--json", *["--tiny"] * setting.trial]
+    report = json.loads(run_script(setting, "decisions.py", *requests, *options))
+    record.text, errors = report["text"], []
+    for name, workload in report["workloads"].items():
+        record.samples.setdefault("peer", {})[name] = workload["pytorch_seconds"]
+        record.samples.setdefault("pippin", {})[name] = workload["pippin"]["package"]["seconds"]
+        errors.append(workload["pippin"]["package"]["max_probability_difference"])
+    record.add("pippin", "error", max(errors))
 
 
 def networks(setting: Setting, record: Record) -> None:
@@ -67,13 +74,21 @@ def speculation_at_full_size(setting: Setting, record: Record) -> None:
 
 
 def server(setting: Setting, record: Record) -> None:
-    peer = ["--gguf", setting.files.gguf("smol360", "q4_0"), "--llama-bin", setting.peer.folder]
-    report = json.loads(run_script(setting, "server.py", *peer, "--json"))
+    options: list[object] = ["--rounds", len(setting.rounds(3)), "--json"]
+    if setting.trial:
+        options += ["--model", setting.files.package(setting.model("smol360"), "int4"), "--new-tokens", 4]
+    if program := setting.peer.find("llama-server"):
+        options += ["--gguf", setting.files.gguf(setting.model("smol360"), "q4_0"), "--llama-bin", program.parent]
+        record.peer = setting.peer.name
+    report = json.loads(run_script(setting, "server.py", *options, variables=setting.peer.variables()))
+    record.samples = {"pippin": {"eight_over_block": report["eight_decoding_over_block"]}}
     if not report["eight_get_what_they_get_alone"] or not report["cached_turn_has_the_cold_text"]:
         raise BenchError("the server's answers depend on its load or its cache")
     summary = (
         f"SmolLM2-360M in INT4 answers prompts of {report['prompt_tokens']} tokens with {report['new_tokens']} more, "
         f"in {report['rounds']} rounds. Eight clients get {cell(report['throughput_of_eight_over_one'])} times the\n"
         "throughput of one. Each gets the answer that it gets alone, and a cached turn has the text of a cold one."
+        + " llama-server was skipped, since it had not been built."
+        * (not program)
     )
     record.text = f"{summary}\n\n{markdown({name: report[name] for name in ['clients', 'turns']})}"

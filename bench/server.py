@@ -2,6 +2,7 @@
 
 Both servers are started here, on 127.0.0.1, and get the same token ids and the same number of tokens to write. Rounds
 alternate between them, and figures are medians. Throughput is all output tokens over the whole time, prompts included.
+Eight clients that only decode are also held against `pippin bench`'s pass of 8 rows, which has no server around it.
 """
 
 import argparse
@@ -24,7 +25,8 @@ from typing import Any
 
 from llama_cpp import LlamaCpp
 from model_files import ModelFiles
-from processes import BenchError, note
+from paired import in_turn
+from processes import BenchError, note, run
 from script_cases import markdown
 
 HOST = "127.0.0.1"
@@ -120,7 +122,7 @@ def prompts(count: int, tokens: int, seed: int) -> list[list[int]]:
 
 def start_peer(stack: ExitStack, given: argparse.Namespace) -> tuple[str, Server]:
     """With flash attention and without; the faster in a short trial is the peer."""
-    variables = dict.fromkeys(["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"], str(given.llama_bin))
+    variables = {name: os.environ.get(name, str(given.llama_bin)) for name in ["LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"]}
     command = [given.llama_bin / "llama-server", "-m", given.gguf, "-t", given.threads, "-ngl", 0, "--offline"]
     command += ["-np", CLIENTS, "-c", CLIENTS * CONTEXT]
     servers = {
@@ -130,9 +132,24 @@ def start_peer(stack: ExitStack, given: argparse.Namespace) -> tuple[str, Server
     return max(servers.items(), key=lambda item: item[1].burst(prompts(CLIENTS, 8, -1), 16).tokens_per_second)
 
 
+def decoding_over_block(given: argparse.Namespace, model: Path, server: Server, turn: int) -> float:
+    """Prompts of one token make every pass a decoding one. The lone pass runs at the clients' mean depth."""
+    tokens = 2 * given.new_tokens
+
+    def served() -> float:
+        return server.burst(prompts(CLIENTS, 1, turn), tokens).tokens_per_second
+
+    def alone() -> float:
+        options = ["--threads", given.threads, "--phases", "block", "--depth", tokens // 2, "--repeats", 5, "--json"]
+        return CLIENTS / float(json.loads(run(given.pippin, "bench", model, *options).output)["block_seconds"])
+
+    rates = {way: way() for way in in_turn([served, alone], turn)}
+    return rates[served] / rates[alone]
+
+
 def measure(given: argparse.Namespace) -> dict[str, Any]:
     model = given.model or ModelFiles(
-        given.cache, given.pippin, LlamaCpp(given.cache, given.threads, may_install=False), given.threads
+        given.cache, given.pippin, LlamaCpp(given.cache, may_install=False), given.threads
     ).package("smol360", "int4")
     ours = [given.pippin, "serve", model, "--threads", given.threads, "--context", CONTEXT, "--quiet"]
     with ExitStack() as stack:
@@ -147,6 +164,8 @@ def measure(given: argparse.Namespace) -> dict[str, Any]:
             for (name, clients), results in bursts.items():
                 work = prompts(clients, given.prompt_tokens, 100 * (index + 1) + clients)
                 results.append(servers[name].burst(work, given.new_tokens))
+
+        over_block = [decoding_over_block(given, model, servers["pippin"], turn) for turn in range(2 * given.rounds)]
 
         note("A long history, and the turn after it")
         (second,) = prompts(1, HISTORY + TURN_TOKENS, 5)
@@ -167,6 +186,7 @@ def measure(given: argparse.Namespace) -> dict[str, Any]:
         "rounds": given.rounds,
         "peer": "measured" if given.gguf else "skipped",
         "throughput_of_eight_over_one": speed("pippin", CLIENTS) / speed("pippin", 1),
+        "eight_decoding_over_block": over_block,
         "eight_get_what_they_get_alone": alone == [answer.text for answer in bursts["pippin", CLIENTS][-1].answers],
         "cached_turn_has_the_cold_text": same_when_cold,
         "clients": [

@@ -10,6 +10,7 @@ from model_files import ModelFiles
 from processes import run
 
 TRIAL_MODEL, TRIAL_TOKENS = "smol135", 8
+LIMIT_KEYS = {"read": "read_bytes", "int8": "int8_operations", "fp32": "fp32_operations"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,17 @@ class Setting:
     def rounds(self, usual: int) -> range:
         return range(self.chosen_rounds or (1 if self.trial else usual))
 
-    def bench(self, *arguments: object) -> tuple[dict[str, Any], float]:
+    def weight_cache(self) -> dict[str, str]:
+        """The variables that give pippin a cache of the benchmark's own. Without them it has none."""
+        return {"PIPPIN_CACHE_DIR": str(self.files.cache / "pippin"), "PIPPIN_CACHE_BYTES": ""}
+
+    def bench(self, *arguments: object, cached: bool = False) -> tuple[dict[str, Any], float]:
         """The report of `pippin bench`, and the seconds that the whole process took."""
-        finished = run(self.pippin, "bench", "--threads", self.threads, *arguments, "--json")
+        variables = self.weight_cache() if cached else None
+        finished = run(self.pippin, "bench", "--threads", self.threads, *arguments, "--json", variables=variables)
         return json.loads(finished.output), finished.seconds
+
+    def limits(self) -> tuple[str, dict[str, float]]:
+        """The kernel level, and what the machine can do with it in a second."""
+        measured, _ = self.bench("--limits")
+        return measured["kernels"], {kind: measured[f"{key}_per_second"] for kind, key in LIMIT_KEYS.items()}

@@ -1,6 +1,7 @@
 """The models that are timed, and the least work that a pass through each must do."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,24 @@ class Shape:
     vocabulary: int
     rope_theta: float
     repository: str | None = None
+
+    def config(self) -> dict[str, Any]:
+        return {
+            "model_type": self.architecture,
+            "architectures": [f"{self.architecture.capitalize()}ForCausalLM"],
+            "hidden_act": "silu",
+            "num_hidden_layers": self.layers,
+            "hidden_size": self.hidden,
+            "intermediate_size": self.mlp,
+            "num_attention_heads": self.heads,
+            "num_key_value_heads": self.kv_heads,
+            "head_dim": self.head_size,
+            "vocab_size": self.vocabulary,
+            "max_position_embeddings": 32768,
+            "rms_norm_eps": 1e-5,
+            "rope_theta": self.rope_theta,
+            "tie_word_embeddings": True,
+        }
 
     def key_value_weights(self) -> int:
         return 2 * self.hidden * self.kv_heads * self.head_size
@@ -48,6 +67,7 @@ SHAPES = {
     "smol360": Shape(
         "SmolLM2-360M", "llama", 32, 960, 2560, 15, 5, 64, 49152, 1e5, "HuggingFaceTB/SmolLM2-360M-Instruct"
     ),
+    "smol1700": Shape("SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5),
 }
 
 # pippin's formats, then llama.cpp's. Scales count, except those of a whole channel, which are negligible.

@@ -6,9 +6,7 @@ With --full-size: random weights at the shapes of Qwen3.5-9B and its drafter.
 """
 
 import argparse
-import itertools
 import json
-import math
 import statistics
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +14,7 @@ from typing import Any
 
 from llama_cpp import LlamaCpp
 from model_files import ModelFiles
+from paired import median_interval
 from processes import BenchError, note, run
 from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, random_drafter
 from support import ROOT, SHARED
@@ -79,14 +78,6 @@ class Bench:
             }
             for name in drafts
         ]
-
-
-def median_interval(values: list[float]) -> tuple[float, float]:
-    """From the ranks alone, whatever the distribution. With fewer than six values it is less sure than 95%."""
-    count, ordered = len(values), sorted(values)
-    below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
-    outside = max(sum(chance <= 0.025 for chance in below) - 1, 0)
-    return ordered[outside], ordered[-1 - outside]
 
 
 def lookup_and_wrong(bench: Bench, name: str, checkpoint: Path) -> Ways:
@@ -209,7 +200,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="tries the script out; the figures mean nothing")
     parser.add_argument("--json", action="store_true", help="prints one line")
     args = parser.parse_args()
-    unused_peer = LlamaCpp(args.cache / "llama-venv", args.threads, may_install=False)
+    unused_peer = LlamaCpp(args.cache / "llama-venv", may_install=False)
     bench = Bench(ModelFiles(args.cache, args.pippin, unused_peer, args.threads), 1 if args.tiny else args.repeats)
     try:
         if args.full_size:

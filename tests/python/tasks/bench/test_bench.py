@@ -5,6 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import paired
 import report
 import results
 import roofline
@@ -89,9 +90,9 @@ def dolphin(read, int8, **speeds):
     settings = {"model": "dolphin", "depth": 0, "tokens": tokens, "flash": dict.fromkeys(tokens, "on")}
     record = results.Record("2026-01-02T03:04:05", "A <processor>", {"read": read, "int8": int8, "fp32": 1}, settings)
     for phase, (ours, theirs) in speeds.items():
-        for stray in [0.1, 1, 3]:
-            record.add("int4", phase, ours * stray)
-        record.add("q4_0", phase, theirs)
+        for drift, stray in [(0.1, 0.9), (1, 1), (3, 1.2)]:
+            record.add("int4", phase, ours * drift * stray)
+            record.add("q4_0", phase, theirs * drift)
     return {"dolphin": record}
 
 
@@ -103,16 +104,22 @@ def test_the_shapes_are_those_of_the_checkpoints():
     for name, config in random_checkpoints.CONFIGS.items():
         matrices = [dims for dims in tensor_shapes.language_model(config).values() if len(dims) == 2]
         assert shapes.SHAPES[name].weights() == sum(rows * columns for rows, columns in matrices)
+        assert tensor_shapes.language_model(shapes.SHAPES[name].config()) == tensor_shapes.language_model(config)
 
 
-def test_a_ratio_is_met_outright_or_near_a_limit():
+def test_a_ratio_and_a_share_are_each_met_on_their_own():
     # A token of Dolphin's prompt takes 5.45 GOP, and one that is decoded reads 1.81 GB.
-    assert met(dolphin(30e9, 1500e9, prefill=(110, 60)), "Dolphin 3B, prefill") == [True]
-    assert met(dolphin(30e9, 1500e9, prefill=(190, 150)), "Dolphin 3B, prefill") == [False]
-    assert met(dolphin(30e9, 1500e9, prefill=(195, 150)), "Dolphin 3B, prefill") == [True]
+    assert met(dolphin(30e9, 1500e9, prefill=(160, 60)), "Dolphin 3B, prefill") == [True, False]
+    assert met(dolphin(30e9, 1500e9, prefill=(250, 150)), "Dolphin 3B, prefill") == [False, True]
     assert met(dolphin(30e9, 1500e9, decode=(15.5, 16)), "Dolphin 3B, decoding") == [False, True]
     assert met(dolphin(30e9, 1500e9, decode=(14, 13)), "Dolphin 3B, decoding") == [True, False]
     assert met(dolphin(30e9, 1500e9), "Dolphin 3B, 8 rows") == [None]
+
+
+def test_ratios_are_those_of_each_round():
+    record = results.Record("", "", {}, samples={"a": {"x": [2, 30, 12]}, "b": {"x": [1, 10, 12]}})
+    assert str(record.ratio("x", "a", "b")) == "2.00× (1.00 to 3.00 in 3 rounds)"  # The medians' ratio is 1.2.
+    assert paired.median_interval(range(1, 21)) == (6, 15)  # As in tables of the sign test.
 
 
 def test_a_limit_is_never_lower_than_what_an_engine_reached():
@@ -123,9 +130,11 @@ def test_a_limit_is_never_lower_than_what_an_engine_reached():
 def test_the_page_keeps_its_own_text(tmp_path):
     page, kept = tmp_path / "page.md", tmp_path / "page.json"
     page.write_text(f"Before\n{report.BEGIN}\nStale\n{report.END}\nAfter\n")
-    results.save(kept, dolphin(30e9, 1500e9, prefill=(90, 60)))
+    results.save(kept, {"One": dolphin(30e9, 1500e9, prefill=(90, 60)), "Other": dolphin(9e9, 900e9, prefill=(90, 30))})
     report.write(page, results.load(kept))
     text = page.read_text()
     assert text.startswith("Before\n") and text.endswith("\nAfter\n") and "Stale" not in text
-    assert "| Dolphin 3B, prefill | at least 1.8× llama.cpp | 1.50× | **no** |" in text
+    one, other = text.split("### Other")
+    assert "| Dolphin 3B, prefill | at least 2.5× llama.cpp | 1.50× (1.35 to 1.80 in 3 rounds) | **no** |" in one
+    assert "| 3.00× (2.70 to 3.60 in 3 rounds) | yes |" in other
     assert "1.50×" in ElementTree.parse(tmp_path / "page.svg").getroot().itertext()
