@@ -1,3 +1,4 @@
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -123,11 +124,26 @@ static pippin_status continue_text(const pippin_answerer *answerer, const char *
     return status;
 }
 
+static void *read_tokenizer(void *model) {
+    pippin_model_chat(model, &(const pippin_chat *){NULL}, NULL);
+    return NULL;
+}
+
+/* The tokenizer is read while the weights load. A failure of either is met again by the call that needs it. */
+static void load_together(pippin_model *model) {
+    const pippin_model_info *info = pippin_model_describe(model);
+    pthread_t reader;
+    if (!info->tokenizer_folder || !info->context || pthread_create(&reader, NULL, read_tokenizer, model)) return;
+    pippin_model_prepare(model, NULL);
+    pthread_join(reader, NULL);
+}
+
 static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *model) {
     pippin_answerer answerer = {.cli = cli,
                                 .context = pippin_model_describe(model)->context,
                                 .options = run->generate,
                                 .drafts = run->model.draft};
+    load_together(model);
     PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
     PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));
     const char *notice = pippin_session_notice(answerer.session);

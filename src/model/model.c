@@ -195,6 +195,7 @@ pippin_status pippin_model_create(const char *path, const pippin_model_options *
         free(model);
         return pippin_fail_nomem(err);
     }
+    model->chat_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     model->random_weights = random_weights;
     model->options = (pippin_model_options)PIPPIN_MODEL_OPTIONS_INIT;
     pippin_status status = pippin_options_merge(&model->options, sizeof model->options, options, err);
@@ -223,6 +224,7 @@ void pippin_model_close(pippin_model *model) {
     if (drafter && drafter->kind->close) drafter->kind->close(drafter);
     pippin_graph_destroy(model->graph);
     pippin_chat_close(model->chat);
+    pthread_mutex_destroy(&model->chat_lock);
     pthread_mutex_destroy(&model->lock);
     pippin_arena_free(&model->arena);
     free(model);
@@ -328,11 +330,13 @@ double pippin_model_load_seconds(pippin_model *model) {
 
 pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder, pippin_error *err) {
     pthread_mutex_lock(&model->lock);
+    pthread_mutex_lock(&model->chat_lock);
     const char *present = model->info.tokenizer_folder;
     pippin_status status =
         present ? pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has a tokenizer already, in %s", model->info.path, present)
                 : locate_tokenizer(model, folder, err);
     if (status == PIPPIN_OK) model->config = NULL;
+    pthread_mutex_unlock(&model->chat_lock);
     pthread_mutex_unlock(&model->lock);
     return status;
 }
@@ -355,18 +359,19 @@ static pippin_status open_chat(pippin_model *model, pippin_error *err) {
 }
 
 pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err) {
-    pthread_mutex_lock(&model->lock);
+    pthread_mutex_lock(&model->chat_lock);
     pippin_status status = open_chat(model, err);
     *out = model->chat;
-    pthread_mutex_unlock(&model->lock);
+    pthread_mutex_unlock(&model->chat_lock);
     return status;
 }
 
 static pippin_status read_config(pippin_model *model, pippin_error *err) {
     PIPPIN_TRY(check_tokenizer_unchanged(model, err));
     /* Ids can be generated without a usable tokenizer. Whoever wants text gets this error from pippin_model_chat. */
-    if (open_chat(model, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
-    const pippin_tokenizer *tokenizer = model->chat ? pippin_chat_tokenizer(model->chat) : NULL;
+    const pippin_chat *chat;
+    if (pippin_model_chat(model, &chat, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
+    const pippin_tokenizer *tokenizer = chat ? pippin_chat_tokenizer(chat) : NULL;
     pippin_generation_config *config = pippin_arena_new(&model->arena, pippin_generation_config, 1);
     const char *own = pippin_locate_companions(&model->arena, model->info.path), *borrowed = model->companions;
     if (!config || !own) return pippin_fail_nomem(err);

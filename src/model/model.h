@@ -23,10 +23,12 @@ struct pippin_model {
     pippin_passes passes;           /* A task may change them until something has been compiled. */
     struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
 
+    pthread_mutex_t chat_lock; /* Its own, so that it can be read while weights load. Taken after `lock`. */
+    pippin_chat *chat;
+
     pthread_mutex_t lock; /* For the rest. */
     struct pippin_model_function *functions;
     pippin_decoder decoder; /* Without a context when the function is no language model. */
-    pippin_chat *chat;
     /* NULL until it is read. In the arena, since sessions keep the one that they were made with. */
     const pippin_generation_config *config;
     const pippin_decision_config *decision; /* Likewise, for a decision model. */

@@ -31,6 +31,7 @@ link_libraries(kernels -pthread m)
 
 add_executable(best_level best_level.c)
 file(GLOB test_sources CONFIGURE_DEPENDS ${root}/tests/c/kernels/test_*.c ${root}/tests/c/weights/test_*.c)
+list(FILTER test_sources EXCLUDE REGEX "test_cache_file") # It is about the system, not about a level.
 foreach(source ${test_sources})
   string(REGEX REPLACE "^.*/c/(.*)/test_(.*)\\.c$" "\\1_\\2" name ${source})
   add_executable(${name} ${source})
