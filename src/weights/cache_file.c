@@ -10,17 +10,20 @@
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/pages.h"
 #include "weights/checksum.h"
 #include "weights/lease.h"
 
 enum {
     CHUNK = 2 << 20, /* A huge page. One that is written whole stays one in the page cache, and is mapped as one. */
-    SPARE_DISK_BYTES = 1 << 30
+    SPARE_DISK_BYTES = 1 << 30,
+    YIELDING_SECONDS = 3
 };
 
 struct pippin_cache_file {
@@ -100,17 +103,46 @@ static bool write_at(int descriptor, const void *data, size_t size, size_t offse
     return true;
 }
 
+typedef struct {
+    pippin_cache_file *file;
+    int descriptor;
+    size_t at;
+    uint64_t sum;
+    bool failed;
+} writing;
+
 /* With a reader, each chunk gives up its private page once it is written, so the weights are never in memory twice. */
+static bool write_chunk(writing *job) {
+    const pippin_cache_file *file = job->file;
+    size_t at = job->at;
+    if (job->failed || at == file->size) return false;
+    size_t size = chunk_size(file, at);
+    job->at += size;
+    job->sum += chunk_sum(file, at);
+    job->failed = !write_at(job->descriptor, file->pages + at, size, file->start + at);
+    void *written = !job->failed && file->reader >= 0 ? map_weights(file, NULL, at, size) : NULL;
+    if (written && !pippin_pages_move(written, file->pages + at, size)) munmap(written, size);
+    return true;
+}
+
+/* The first prompt is running, and gets the cores. A thread cannot raise its priority again, so this has its own. */
+static void *write_when_idle(void *context) {
+#ifdef __linux__ /* Elsewhere the priority is the whole process's. */
+    setpriority(PRIO_PROCESS, 0, 19);
+#endif
+    writing *job = context;
+    double end = pippin_seconds() + YIELDING_SECONDS;
+    while (!job->file->closing && pippin_seconds() < end && write_chunk(job)) continue;
+    return NULL;
+}
+
 static bool write_content(pippin_cache_file *file, int writer) {
-    uint64_t sum = 0;
-    for (size_t at = 0; at < file->size; at += CHUNK) {
-        size_t size = chunk_size(file, at);
-        sum += chunk_sum(file, at);
-        if (!write_at(writer, file->pages + at, size, file->start + at)) return false;
-        void *written = file->reader >= 0 ? map_weights(file, NULL, at, size) : NULL;
-        if (written && !pippin_pages_move(written, file->pages + at, size)) munmap(written, size);
-    }
-    return write_at(writer, file->key, file->key_size, 0) && write_at(writer, &sum, sizeof sum, file->key_size);
+    writing job = {.file = file, .descriptor = writer};
+    pthread_t idle;
+    if (!pthread_create(&idle, NULL, write_when_idle, &job)) pthread_join(idle, NULL);
+    while (write_chunk(&job)) continue;
+    return !job.failed && write_at(writer, file->key, file->key_size, 0) &&
+           write_at(writer, &job.sum, sizeof job.sum, file->key_size);
 }
 
 /* A file that gets its name only when it is whole and leased, so nobody can cut what is mapped of it. False if the

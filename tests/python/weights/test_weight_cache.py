@@ -186,3 +186,11 @@ def test_a_file_that_is_cut_while_it_is_mapped_changes_nothing(source, folder, l
         assert np.array_equal(model.predict(INPUTS)["logits"], right)
         os.truncate(path, 0)
         assert np.array_equal(model.predict(INPUTS)["logits"], right)
+
+
+def test_the_thread_of_a_file_under_thread_sanitizer(build_dir):
+    """A report makes the exit status 66."""
+    program = build_dir / "tests" / "cache_file_tsan"
+    if not program.exists():
+        pytest.skip("needs the target pippin_tsan, which `make test` builds")
+    subprocess.run([program], check=True)
