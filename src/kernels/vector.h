@@ -13,7 +13,7 @@ typedef struct {
     pippin_binary_kernel *add, *mul;
     pippin_binary_kernel *silu_mul; /* silu(x) * y */
     pippin_unary_kernel *exp, *sigmoid, *silu, *softmax;
-    pippin_unary_kernel *erf, *gelu, *gelu_tanh, *relu;
+    pippin_unary_kernel *tanh, *erf, *gelu, *gelu_tanh, *relu;
     pippin_binary_kernel *larger;                                           /* A NaN in x is passed over. */
     void (*add_scaled)(const float *x, float factor, float *out, size_t n); /* out += x * factor */
     /* (x - mean) / sqrt(variance + epsilon) */
@@ -39,6 +39,7 @@ typedef struct {
      .sigmoid = sigmoid,                                                                                               \
      .silu = silu,                                                                                                     \
      .softmax = softmax,                                                                                               \
+     .tanh = hyperbolic_tangent,                                                                                       \
      .erf = error_function,                                                                                            \
      .gelu = gelu,                                                                                                     \
      .gelu_tanh = gelu_tanh,                                                                                           \

@@ -52,6 +52,20 @@ static void silu(const float *x, float *out, size_t n) {
 
 INLINE floats magnitude_of(floats x) { return (floats)((words)x & 0x7fffffff); }
 
+/* Near 0, where the quotient would cancel, the Taylor series takes over. */
+INLINE floats tanh_of(floats x) {
+    static const float series[] = {
+        21844.0f / 6081075, -1382.0f / 155925, 62.0f / 2835, -17.0f / 315, 2.0f / 15, -1.0f / 3, 1};
+    floats size = magnitude_of(x), sum = splat(-929569.0f / 638512875.0f);
+    UNROLLED for (size_t i = 0; i < sizeof series / sizeof *series; i++) sum = fused(sum, x * x, splat(series[i]));
+    floats far = (floats)((words)(1 - 2 / (exp_of(2 * size) + 1)) | ((words)x & 0x80000000));
+    return pick(lanes_at_most(size, splat(0.5f)), sum * x, far);
+}
+
+static void hyperbolic_tangent(const float *x, float *out, size_t n) {
+    EACH_PART(n, store_part(out + i, tanh_of(load_part(x + i, count, 0)), count));
+}
+
 /* For x from 0 up, within 1.5e-7: formula 7.1.26 of Abramowitz and Stegun. */
 INLINE floats erfc_of(floats x) {
     static const float series[] = {-1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f};

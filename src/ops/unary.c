@@ -69,7 +69,7 @@ OF_FLOATS(sin, sinf(x));
 OF_FLOATS(sinh, sinhf(x));
 OF_FLOATS(sqrt, sqrtf(x));
 OF_FLOATS(tan, tanf(x));
-OF_FLOATS(tanh, tanhf(x));
+BY_KERNEL(tanh);
 
 BY_KERNEL(sigmoid);
 BY_KERNEL(silu);

@@ -37,6 +37,10 @@ static void silu(const float *x, float *out, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = x[i] / (1 + expf(-x[i]));
 }
 
+static void hyperbolic_tangent(const float *x, float *out, size_t n) {
+    for (size_t i = 0; i < n; i++) out[i] = tanhf(x[i]);
+}
+
 static void error_function(const float *x, float *out, size_t n) {
     for (size_t i = 0; i < n; i++) out[i] = erff(x[i]);
 }

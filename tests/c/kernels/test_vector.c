@@ -55,7 +55,7 @@ static void check_near(const char *name, float x, float got, double want, double
     if (!(fabs(got - want) <= bound)) fail_msg("%s(%.9g): got %.9g, want %.9g", name, x, got, want);
 }
 
-static void erf_and_gelu_match_double_precision(void **state) {
+static void erf_tanh_and_gelu_match_double_precision(void **state) {
     (void)state;
     enum { COUNT = 4000 };
     uint64_t seed = 7;
@@ -65,6 +65,9 @@ static void erf_and_gelu_match_double_precision(void **state) {
     kernels.erf(x, out, COUNT);
     for (size_t i = 0; i < COUNT; i++)
         check_near("erf", x[i], out[i], erf((double)x[i]), 1e-6 * fabs(erf((double)x[i])));
+    kernels.tanh(x, out, COUNT);
+    for (size_t i = 0; i < COUNT; i++)
+        check_near("tanh", x[i], out[i], tanh((double)x[i]), 5e-7 * fabs(tanh((double)x[i])));
     kernels.gelu(x, out, COUNT);
     for (size_t i = 0; i < COUNT; i++)
         check_near("gelu", x[i], out[i], 0.5 * x[i] * erfc(-x[i] * M_SQRT1_2), 5e-7 * fabsf(x[i]));
@@ -103,8 +106,8 @@ static void transposing_moves_every_element(void **state) {
 /* Each element alone, where it is a tail, against the whole row, computed in place. */
 static void tails_equal_bodies(void **state) {
     (void)state;
-    pippin_unary_kernel *const unary[] = {kernels.exp, kernels.sigmoid, kernels.silu,
-                                          kernels.erf, kernels.gelu,    kernels.gelu_tanh};
+    pippin_unary_kernel *const unary[] = {kernels.exp,  kernels.sigmoid,   kernels.silu, kernels.erf,
+                                          kernels.gelu, kernels.gelu_tanh, kernels.tanh};
     uint64_t seed = 3;
     for (size_t n = 0; n <= LONGEST_SHORT_ROW; n++, release_fenced()) {
         float *x = fenced_random(n, 8, &seed), *y = fenced_random(n, 8, &seed), *row = fenced(n * sizeof *row), alone;
@@ -213,7 +216,7 @@ static int run(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(exp_is_within_one_ulp),
         cmocka_unit_test(gates_match_double_precision),
-        cmocka_unit_test(erf_and_gelu_match_double_precision),
+        cmocka_unit_test(erf_tanh_and_gelu_match_double_precision),
         cmocka_unit_test(standardizing_ignores_a_large_offset),
         cmocka_unit_test(transposing_moves_every_element),
         cmocka_unit_test(tails_equal_bodies),
