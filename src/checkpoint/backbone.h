@@ -8,6 +8,16 @@
 #include "checkpoint/checkpoint.h"
 #include "ops/composites.h"
 
+/* What the attention layers of one type see. */
+typedef struct {
+    pippin_value *mask; /* Additive, [1, 1, tokens, keys]. */
+    pippin_rotation rotation;
+    struct pippin_layer_cache *cache; /* NULL for none. Both types may have the same. */
+    /* The last keys and values that a layer made, and their place in the cache. */
+    pippin_value *key, *value;
+    int32_t cache_layer;
+} pippin_attention_view;
+
 typedef struct {
     pippin_builder *builder;
     pippin_checkpoint *checkpoint;
@@ -16,14 +26,14 @@ typedef struct {
     pippin_quantize quantize;
     pippin_error *err;
 
-    /* What attention sees; set before the first layer. */
-    pippin_value *mask; /* Additive, [1, 1, tokens, keys]. */
-    pippin_rotation rotation;
-    struct {
-        pippin_value *keys, *values; /* States [attention layers, 1, heads, slots, size]; NULL for no cache. */
-        pippin_value *begin, *end;   /* The slots of this call's tokens. */
+    /* Set before the first layer. */
+    pippin_attention_view full, sliding;
+    struct pippin_layer_cache {
+        pippin_value *keys, *values; /* States [layers, 1, heads, slots, size]. */
         int32_t layers_used;
-    } cache;
+    } caches[2];
+    pippin_value *begin, *end; /* The slots of this call's tokens in the caches. */
+    pippin_value *positions, *query_growth, *layer_inputs;
 
     /* What recurrent layers see; as in pippin_delta_operands. */
     struct {
@@ -42,10 +52,12 @@ pippin_status pippin_backbone_status(const pippin_backbone *backbone);
 
 /* The part of a layer through which tokens see each other. It gets the normalised stream; its result is added to it. */
 typedef pippin_value *pippin_mixer(pippin_backbone *backbone, pippin_value *x);
-pippin_mixer pippin_backbone_gated_delta;
+pippin_mixer pippin_backbone_attention, pippin_backbone_gated_delta, pippin_backbone_short_convolution;
 
-/* Sets RoPE's angles from int32 `positions` [1, tokens], all below `limit`. */
-void pippin_backbone_set_positions(pippin_backbone *backbone, pippin_value *positions, int32_t limit);
+/* Sets what depends on int32 `positions` [1, tokens], such as RoPE's angles. All are below `limit`, which is the
+ * model's `context` and any room for padding. */
+void pippin_backbone_set_positions(pippin_backbone *backbone, pippin_value *positions, int32_t context, int32_t limit);
+/* The stream before the first layer. */
 pippin_value *pippin_backbone_embed(pippin_backbone *backbone, pippin_value *table, pippin_value *ids);
 pippin_value *pippin_backbone_layer(pippin_backbone *backbone, const pippin_layer *layer, pippin_mixer *mixer,
                                     pippin_value *x);
@@ -54,13 +66,28 @@ pippin_value *pippin_backbone_layers(pippin_backbone *backbone, pippin_value *x)
 
 /* Parts for mixers and heads. A `module` such as "mlp.up_proj" is named from within the current layer, and becomes the
  * label of the nodes that follow. */
+void pippin_backbone_enter(pippin_backbone *backbone, const char *module);
+/* `member` is NULL for a tensor that has the module's own name. */
 pippin_value *pippin_backbone_tensor(pippin_backbone *backbone, const char *module, const char *member,
                                      pippin_shape shape);
 /* The module's weight, quantised if that was asked for. */
 pippin_value *pippin_backbone_matrix(pippin_backbone *backbone, const char *module, int64_t rows, int64_t columns);
 pippin_value *pippin_backbone_linear(pippin_backbone *backbone, const char *module, pippin_value *x, int64_t outputs,
                                      bool bias);
-/* RMSNorm, or `x` itself for a NULL module. */
+
+/* Some of the outputs of a module that joins several projections. */
+typedef struct {
+    int64_t first, count, total;
+} pippin_outputs;
+
+pippin_value *pippin_backbone_linear_part(pippin_backbone *backbone, const char *module, pippin_value *x,
+                                          pippin_outputs outputs, bool bias);
+/* The model's kind of norm, or `x` itself for a NULL module. */
 pippin_value *pippin_backbone_norm(pippin_backbone *backbone, const char *module, pippin_value *x);
+pippin_value *pippin_backbone_scaled(pippin_backbone *backbone, pippin_value *x, double factor);
+/* To `shape`, whose axis of tokens is unknown. The op is not told their number, so a fused function can take any. */
+pippin_value *pippin_backbone_reshape(pippin_backbone *backbone, pippin_value *x, pippin_shape shape);
+/* The name of the current layer's recurrent input or output. */
+const char *pippin_backbone_state_name(pippin_backbone *backbone, const char *stem);
 
 #endif

@@ -47,8 +47,8 @@ static pippin_status build_masked(const pippin_decision_parts *parts, const char
     pippin_shape lower = PIPPIN_SHAPE(1, least), upper = PIPPIN_SHAPE(1, most);
     pippin_value *ids = pippin_build_input(builder, PIPPIN_MASKED_TOKENS, PIPPIN_INT32, lower, upper);
     pippin_value *positions = pippin_build_input(builder, PIPPIN_MASKED_POSITIONS, PIPPIN_INT32, lower, upper);
-    backbone->mask = pippin_build_input(builder, PIPPIN_MASKED_MASK, PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
-                                        PIPPIN_SHAPE(1, 1, most, most));
+    backbone->full.mask = pippin_build_input(builder, PIPPIN_MASKED_MASK, PIPPIN_FP16, PIPPIN_SHAPE(1, 1, least, least),
+                                             PIPPIN_SHAPE(1, 1, most, most));
     if (backbone->config->recurrent_layers) {
         pippin_value *prefix =
             pippin_build_input(builder, PIPPIN_MASKED_PREFIX_LENGTH, PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
@@ -56,7 +56,7 @@ static pippin_status build_masked(const pippin_decision_parts *parts, const char
         backbone->recurrence.starts =
             pippin_build_cast(builder, pippin_build_binary(builder, "equal", positions, prefix), PIPPIN_INT32);
     }
-    pippin_backbone_set_positions(backbone, positions, sizes[0]);
+    pippin_backbone_set_positions(backbone, positions, sizes[0], sizes[0]);
     pippin_decision_head(parts, pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids)), 0, sizes[1]);
     return pippin_backbone_status(backbone);
 }
@@ -98,6 +98,10 @@ static pippin_status build_graph(const char *folder, const pippin_decision_optio
     if (strcmp(shape.model_type, config.family->model.model_type) != 0)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: a %s backbone does not suit the architecture '%s'",
                            weights->config_path, shape.model_type, config.architecture);
+    if (shape.window || shape.rope.scaling == PIPPIN_ROPE_YARN || shape.rope.scaling == PIPPIN_ROPE_LONG)
+        return pippin_fail(
+            err, PIPPIN_ERR_UNSUPPORTED, "%s: %s not supported in a decision model", weights->config_path,
+            shape.window ? "a sliding window (sliding_window) is" : "the RoPE types yarn and longrope are");
     PIPPIN_TRY(pippin_checkpoint_map(weights, graph, NULL, err));
     PIPPIN_TRY(pippin_checkpoint_map(head, graph, config.head_name, err));
 

@@ -77,8 +77,8 @@ pippin_status pippin_decision_build_segmented(const pippin_decision_parts *parts
     pippin_shape row = PIPPIN_SHAPE(1, tokens);
     pippin_value *ids =
         pippin_build_input(builder, pippin_segmented_names[PIPPIN_SEGMENTED_TOKENS], PIPPIN_INT32, row, row);
-    backbone->rotation.cos = add_angles(backbone, PIPPIN_SEGMENTED_COS, tokens);
-    backbone->rotation.sin = add_angles(backbone, PIPPIN_SEGMENTED_SIN, tokens);
+    backbone->full.rotation.cos = add_angles(backbone, PIPPIN_SEGMENTED_COS, tokens);
+    backbone->full.rotation.sin = add_angles(backbone, PIPPIN_SEGMENTED_SIN, tokens);
     pippin_value *valid = add_input(builder, PIPPIN_SEGMENTED_VALID, PIPPIN_SHAPE(prefix));
     add_input(builder, PIPPIN_SEGMENTED_TAIL_ONEHOT, PIPPIN_SHAPE(PIPPIN_DELTA_HISTORY, prefix));
     pippin_value *segment = add_input(builder, PIPPIN_SEGMENTED_SEGMENT, PIPPIN_SHAPE(rest, rest));
@@ -88,7 +88,7 @@ pippin_status pippin_decision_build_segmented(const pippin_decision_parts *parts
     add_input(builder, PIPPIN_SEGMENTED_CONT, PIPPIN_SHAPE(rest));
     add_input(builder, PIPPIN_SEGMENTED_LAST_SEG, PIPPIN_SHAPE(blocks, PIPPIN_DECISION_BLOCK));
 
-    backbone->mask = attention_mask(builder, valid, segment, prefix, tokens);
+    backbone->full.mask = attention_mask(builder, valid, segment, prefix, tokens);
     set_recurrence(backbone, valid, lag_keep, prefix);
     pippin_value *hidden = pippin_backbone_layers(backbone, pippin_decision_embed(parts, ids));
     pippin_decision_head(parts, hidden, prefix, sizes[2]);

@@ -73,7 +73,8 @@ static void build_keys_and_values(pippin_backbone *backbone, pippin_value *x, pi
     const pippin_layer *layer = backbone->layer;
     pippin_value *key = project(backbone, layer->modules.key, x, layer->kv_heads);
     pippin_value *value = project(backbone, layer->modules.value, x, layer->kv_heads);
-    key = pippin_build_rope(builder, pippin_backbone_norm(backbone, layer->modules.key_norm, key), backbone->rotation);
+    key = pippin_build_rope(builder, pippin_backbone_norm(backbone, layer->modules.key_norm, key),
+                            backbone->full.rotation);
     out[PIPPIN_PORT_KEYS] = pippin_build_transpose(builder, key, swap_heads_and_tokens);
     out[PIPPIN_PORT_VALUES] = pippin_build_transpose(builder, value, swap_heads_and_tokens);
 }
@@ -104,8 +105,8 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *x) {
 }
 
 static void set_rotation(draft_build *build, int64_t rows) {
-    build->backbone.rotation.cos = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_COS], rows, 1);
-    build->backbone.rotation.sin = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_SIN], rows, 1);
+    build->backbone.full.rotation.cos = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_COS], rows, 1);
+    build->backbone.full.rotation.sin = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_SIN], rows, 1);
 }
 
 static void build_projector(draft_build *build) {
@@ -126,8 +127,8 @@ static void build_pair(draft_build *build, const pippin_component *pair) {
     pippin_value *x = build->inputs[PIPPIN_PORT_HIDDEN];
     int32_t rows = rows_of(x);
     set_rotation(build, (int64_t)2 * rows);
-    build->block_rotation.cos = pippin_build_slice(backbone->builder, backbone->rotation.cos, 1, rows, 2 * rows);
-    build->block_rotation.sin = pippin_build_slice(backbone->builder, backbone->rotation.sin, 1, rows, 2 * rows);
+    build->block_rotation.cos = pippin_build_slice(backbone->builder, backbone->full.rotation.cos, 1, rows, 2 * rows);
+    build->block_rotation.sin = pippin_build_slice(backbone->builder, backbone->full.rotation.sin, 1, rows, 2 * rows);
     for (size_t i = 0; i < pair->layer_count; i++) {
         build->layer_inputs = build->inputs + PIPPIN_PORT_LAYERS + i * PIPPIN_PORTS_A_LAYER;
         x = pippin_backbone_layer(backbone, &backbone->config->layers[pair->first_layer + i], attend, x);

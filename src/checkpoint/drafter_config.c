@@ -58,6 +58,9 @@ static pippin_status read_config(pippin_arena *arena, const pippin_json *json, p
     const pippin_keys *keys = &(pippin_keys){{pippin_json_get(json, "dflash_config"), json}, err};
     PIPPIN_TRY(check_kind(json, err));
     PIPPIN_TRY(pippin_family_read(pippin_dflash_family, arena, json, &config->model, err));
+    if (config->model.rope.scaling == PIPPIN_ROPE_YARN || config->model.rope.scaling == PIPPIN_ROPE_LONG)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "the RoPE types yarn and longrope are not supported in a drafter");
     PIPPIN_TRY(read_attention(json, keys, config));
     /* The reference would space missing taps evenly, which is wrong for most published drafters. */
     PIPPIN_TRY(pippin_outline_read_taps(pippin_look_up(keys, "target_layer_ids"), &config->outline, err));

@@ -50,13 +50,6 @@ static pippin_value *per_head(pippin_backbone *backbone, const char *module, pip
     return result;
 }
 
-static const char *state_name(pippin_backbone *backbone, const char *stem) {
-    ptrdiff_t index = backbone->layer - backbone->config->layers;
-    const char *name = pippin_arena_format(&backbone->builder->graph->arena, "%s_%td", stem, index);
-    backbone->builder->failed |= !name;
-    return name;
-}
-
 pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_value *x) {
     const struct pippin_delta_sizes *sizes = &backbone->layer->delta;
     pippin_builder *builder = backbone->builder;
@@ -78,14 +71,18 @@ pippin_value *pippin_backbone_gated_delta(pippin_backbone *backbone, pippin_valu
     if (backbone->recurrence.carried) {
         pippin_shape history = PIPPIN_SHAPE(1, PIPPIN_DELTA_HISTORY, channels);
         pippin_shape state = PIPPIN_SHAPE(1, heads, sizes->key_size, sizes->value_size);
-        in.history = pippin_build_input(builder, state_name(backbone, "conv_state"), PIPPIN_FP32, history, history);
-        in.state = pippin_build_input(builder, state_name(backbone, "rec_state"), PIPPIN_FP32, state, state);
+        in.history = pippin_build_input(builder, pippin_backbone_state_name(backbone, "conv_state"), PIPPIN_FP32,
+                                        history, history);
+        in.state =
+            pippin_build_input(builder, pippin_backbone_state_name(backbone, "rec_state"), PIPPIN_FP32, state, state);
     }
     const pippin_node *node = pippin_build_gated_delta(builder, &in);
     if (!node) return NULL;
     if (backbone->recurrence.carried) {
-        pippin_build_output(builder, state_name(backbone, PIPPIN_RECURRENT_PREFIX "conv_state"), node->outputs[1]);
-        pippin_build_output(builder, state_name(backbone, PIPPIN_RECURRENT_PREFIX "rec_state"), node->outputs[2]);
+        pippin_build_output(builder, pippin_backbone_state_name(backbone, PIPPIN_RECURRENT_PREFIX "conv_state"),
+                            node->outputs[1]);
+        pippin_build_output(builder, pippin_backbone_state_name(backbone, PIPPIN_RECURRENT_PREFIX "rec_state"),
+                            node->outputs[2]);
     }
     return pippin_backbone_linear(backbone, "linear_attn.out_proj", node->outputs[0], backbone->config->hidden, false);
 }

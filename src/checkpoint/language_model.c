@@ -16,6 +16,9 @@ static pippin_status choose_lengths(const pippin_model_config *config, pippin_ch
     if (options->context > limit)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %d tokens is past the limit of %d", options->context,
                            limit);
+    if (config->modules.positions && options->context > config->max_positions)
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %d tokens is past the model's %d learned positions",
+                           options->context, config->max_positions);
     if (!options->context) options->context = (int32_t)pippin_min(usual, config->max_positions);
     if (!options->max_query_length) options->max_query_length = PIPPIN_DEFAULT_QUERY_LENGTH;
     options->max_query_length = (int32_t)pippin_min(options->max_query_length, options->context);
@@ -26,10 +29,46 @@ static pippin_dtype cache_dtype(const pippin_checkpoint_options *options) {
     return options->int8_cache ? PIPPIN_INT8 : PIPPIN_FP16;
 }
 
-static pippin_shape cache_shape(const pippin_model_config *config, pippin_dtype dtype, int32_t context) {
-    const pippin_layer *layer = config->layers; /* All have the sizes of attention, whatever their mixer. */
-    return PIPPIN_SHAPE(config->layer_count - config->recurrent_layers, 1, layer->kv_heads, context,
-                        (int64_t)pippin_cache_row_size(dtype, (size_t)layer->head_size));
+static bool has_own_keys(const pippin_layer *layer) {
+    return (layer->type == PIPPIN_FULL_ATTENTION || layer->type == PIPPIN_SLIDING_ATTENTION) && !layer->shares_kv;
+}
+
+/* One pair of states holds every layer, unless the sliding ones have other sizes; then they get the second. Returns
+ * the number of pairs. */
+static int cache_shapes(const pippin_model_config *config, pippin_dtype dtype, int32_t slots, pippin_shape out[2]) {
+    pippin_shape *full = &out[0], *sliding = &out[1];
+    *full = *sliding = (pippin_shape){0};
+    for (const pippin_layer *layer = config->layers; layer < config->layers + config->layer_count; layer++) {
+        pippin_shape *shape = layer->type == PIPPIN_SLIDING_ATTENTION ? sliding : full;
+        int64_t layers = shape->dims[0] + 1, row = (int64_t)pippin_cache_row_size(dtype, (size_t)layer->head_size);
+        if (has_own_keys(layer)) *shape = PIPPIN_SHAPE(layers, 1, layer->kv_heads, slots, row);
+    }
+    if (full->rank && sliding->rank && (full->dims[2] != sliding->dims[2] || full->dims[4] != sliding->dims[4]))
+        return 2;
+    int64_t layers = full->dims[0] + sliding->dims[0];
+    if (!full->rank) *full = *sliding;
+    full->dims[0] = layers;
+    return 1;
+}
+
+static void declare_caches(pippin_backbone *backbone, const pippin_port *ports, pippin_dtype dtype, int32_t slots) {
+    const char *const names[][2] = {{ports[PIPPIN_ROLE_KEYS].name, ports[PIPPIN_ROLE_VALUES].name},
+                                    {"key" PIPPIN_SLIDING_CACHE, "value" PIPPIN_SLIDING_CACHE}};
+    pippin_shape shapes[2];
+    int pairs = cache_shapes(backbone->config, dtype, slots, shapes);
+    for (int i = 0; i < pairs; i++) {
+        struct pippin_layer_cache *cache = &backbone->caches[i];
+        cache->keys = pippin_build_state(backbone->builder, names[i][0], dtype, shapes[i]);
+        cache->values = pippin_build_state(backbone->builder, names[i][1], dtype, shapes[i]);
+        cache->layers_used = 0;
+    }
+    backbone->full.cache = &backbone->caches[0];
+    backbone->sliding.cache = &backbone->caches[pairs - 1];
+}
+
+/* 0 where the window hides nothing within the context. */
+static int32_t window_of(const pippin_model_config *config, int32_t context) {
+    return config->window < context ? config->window : 0;
 }
 
 static pippin_value *count_up(pippin_builder *builder, pippin_value *begin, pippin_value *end, int64_t length) {
@@ -48,37 +87,41 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
 }
 
 /* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
-static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cache, int32_t context, int32_t query,
-                                     bool fixed) {
+static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cache, int32_t context, int32_t slots,
+                                     int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
     const pippin_port *ports = pippin_convention_for(true, backbone->config->recurrent_layers)->ports;
     int32_t least = fixed ? query : 1;
     pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32,
                                            PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
     pippin_value *mask = pippin_build_input(builder, ports[PIPPIN_ROLE_CAUSAL_MASK].name, PIPPIN_FP16,
-                                            PIPPIN_SHAPE(1, 1, least, least), PIPPIN_SHAPE(1, 1, query, context));
-    backbone->cache.keys =
-        pippin_build_state(builder, ports[PIPPIN_ROLE_KEYS].name, cache, cache_shape(backbone->config, cache, context));
-    backbone->cache.values = pippin_build_state(builder, ports[PIPPIN_ROLE_VALUES].name, cache,
-                                                cache_shape(backbone->config, cache, context));
-    backbone->cache.layers_used = 0;
+                                            PIPPIN_SHAPE(1, 1, least, least), PIPPIN_SHAPE(1, 1, query, slots));
+    declare_caches(backbone, ports, cache, slots);
     backbone->recurrence.carried = true;
     if (fixed)
         backbone->recurrence.length = pippin_build_input(builder, ports[PIPPIN_ROLE_VALID_LENGTH].name, PIPPIN_INT32,
                                                          PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
 
     builder->label = "positions";
-    pippin_value *end = backbone->cache.end = pippin_build_size(builder, mask, -1);
-    pippin_value *begin = backbone->cache.begin =
+    pippin_value *end = backbone->end = pippin_build_size(builder, mask, -1);
+    pippin_value *begin = backbone->begin =
         pippin_build_binary(builder, "sub", end, pippin_build_size(builder, ids, -1));
     pippin_value *positions = least == query
                                   ? positions_like(builder, ids, begin)
                                   : pippin_build_expand_dims(builder, count_up(builder, begin, end, PIPPIN_UNKNOWN), 0);
     /* swift-transformers passes a whole prompt with one row of zeros. */
     builder->label = "mask";
-    backbone->mask = pippin_build_causal_mask(builder, mask, positions);
-    pippin_backbone_set_positions(backbone, positions, context);
+    backbone->sliding.mask = backbone->full.mask = pippin_build_causal_mask(builder, mask, positions, NULL);
+    int32_t window = window_of(backbone->config, context);
+    if (window)
+        backbone->sliding.mask = pippin_build_causal_mask(builder, mask, positions, pippin_build_int(builder, window));
+    pippin_backbone_set_positions(backbone, positions, context, slots);
     return ids;
+}
+
+static pippin_value *additive_mask(pippin_builder *builder, pippin_value *blocked) {
+    pippin_value *ones = pippin_build_cast(builder, blocked, PIPPIN_FP16);
+    return pippin_build_binary(builder, "mul", ones, pippin_build_float(builder, PIPPIN_FP16, BLOCKED));
 }
 
 static pippin_value *stateless_inputs(pippin_backbone *backbone, int32_t context) {
@@ -92,24 +135,40 @@ static pippin_value *stateless_inputs(pippin_backbone *backbone, int32_t context
     builder->label = "mask";
     pippin_value *zero = pippin_build_int(builder, 0);
     pippin_value *indices = count_up(builder, zero, pippin_build_int(builder, context), context);
-    pippin_value *future =
-        pippin_build_binary(builder, "greater", indices, pippin_build_expand_dims(builder, indices, 1));
+    pippin_value *column = pippin_build_expand_dims(builder, indices, 1);
+    pippin_value *future = pippin_build_binary(builder, "greater", indices, column);
     pippin_value *padding = pippin_build_binary(builder, "equal", pippin_build_reshape(builder, present, keys), zero);
-    pippin_value *blocked =
-        pippin_build_cast(builder, pippin_build_binary(builder, "logical_or", future, padding), PIPPIN_FP16);
-    backbone->mask = pippin_build_binary(builder, "mul", blocked, pippin_build_float(builder, PIPPIN_FP16, BLOCKED));
-    pippin_backbone_set_positions(backbone, pippin_build_expand_dims(builder, positions, 0), context);
+    pippin_value *blocked = pippin_build_binary(builder, "logical_or", future, padding);
+    backbone->sliding.mask = backbone->full.mask = additive_mask(builder, blocked);
+    int32_t window = window_of(backbone->config, context);
+    if (window) {
+        pippin_value *edge = pippin_build_binary(builder, "sub", column, pippin_build_int(builder, window));
+        pippin_value *past = pippin_build_binary(builder, "less_equal", indices, edge);
+        backbone->sliding.mask = additive_mask(builder, pippin_build_binary(builder, "logical_or", blocked, past));
+    }
+    pippin_backbone_set_positions(backbone, pippin_build_expand_dims(builder, positions, 0), context, context);
     return ids;
 }
 
-/* The head's tensor lies outside the backbone's prefix. */
+/* The head's tensor lies beside the backbone's module. */
+static const char *head_prefix(const pippin_backbone *backbone) {
+    return strcmp(backbone->prefix, "language_model.model.") != 0 ? "" : "language_model.";
+}
+
 static pippin_value *head_matrix(pippin_backbone *backbone) {
     const pippin_model_config *config = backbone->config;
     const char *prefix = backbone->prefix;
-    backbone->prefix = "";
+    backbone->prefix = head_prefix(backbone);
     pippin_value *head = pippin_backbone_matrix(backbone, config->modules.head, config->vocabulary, config->hidden);
     backbone->prefix = prefix;
     return head;
+}
+
+static pippin_value *capped(pippin_builder *builder, pippin_value *logits, double cap) {
+    if (cap == 0) return logits;
+    pippin_value *limit = pippin_build_float(builder, PIPPIN_FP32, (float)cap);
+    pippin_value *share = pippin_build_unary(builder, "tanh", pippin_build_binary(builder, "real_div", logits, limit));
+    return pippin_build_binary(builder, "mul", share, limit);
 }
 
 /* A tied table may be stored under either name, or twice. Two that differ are not tied, as in transformers. */
@@ -119,7 +178,7 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     const char *embedding = config->modules.embedding;
     char table_name[128], head_name[128];
     snprintf(table_name, sizeof table_name, "%s%s.weight", backbone->prefix, embedding);
-    snprintf(head_name, sizeof head_name, "%s.weight", config->modules.head);
+    snprintf(head_name, sizeof head_name, "%s%s.weight", head_prefix(backbone), config->modules.head);
     bool has_head = pippin_checkpoint_has(checkpoint, head_name);
     bool head_only = config->tied && has_head && !pippin_checkpoint_has(checkpoint, table_name);
     bool tied = config->tied && (!has_head || head_only || pippin_checkpoint_equal(checkpoint, table_name, head_name));
@@ -130,7 +189,9 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids));
     pippin_value *head = tied ? table : head_matrix(backbone);
     backbone->builder->label = config->modules.head;
-    pippin_build_output(backbone->builder, PIPPIN_LOGITS, pippin_build_linear(backbone->builder, hidden, head, NULL));
+    hidden = pippin_backbone_scaled(backbone, hidden, config->logit_scale);
+    pippin_value *logits = pippin_build_linear(backbone->builder, hidden, head, NULL);
+    pippin_build_output(backbone->builder, PIPPIN_LOGITS, capped(backbone->builder, logits, config->logit_cap));
 }
 
 static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {
@@ -152,15 +213,15 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
         if (builder->failed) return;
         build_logits(backbone, options->stateless
                                    ? stateless_inputs(backbone, context)
-                                   : stateful_inputs(backbone, cache_dtype(options), context, query, false));
+                                   : stateful_inputs(backbone, cache_dtype(options), context, context, query, false));
         return;
     }
     builder->failed |= !pippin_graph_set_metadata(builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
     for (int decode = 0; decode <= 1; decode++) {
         pippin_build_function(builder, decode ? "decode" : "prefill", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
-        build_logits(backbone,
-                     stateful_inputs(backbone, cache_dtype(options), context + query - 1, decode ? 1 : query, true));
+        build_logits(backbone, stateful_inputs(backbone, cache_dtype(options), context, context + query - 1,
+                                               decode ? 1 : query, true));
     }
 }
 
@@ -169,12 +230,15 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
     pippin_model_config config;
     PIPPIN_TRY(pippin_checkpoint_model(checkpoint, &config, err));
     PIPPIN_TRY(choose_lengths(&config, &options, err));
-    pippin_shape cache = cache_shape(&config, cache_dtype(&options), options.context);
-    if (!pippin_shape_is_concrete(&cache))
-        return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a cache of the shape %s is too large", checkpoint->config_path,
-                           pippin_shape_format(&cache).text);
+    pippin_shape caches[2];
+    for (int i = cache_shapes(&config, cache_dtype(&options), options.context, caches); i-- > 0;)
+        if (!pippin_shape_is_concrete(&caches[i]))
+            return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a cache of the shape %s is too large",
+                               checkpoint->config_path, pippin_shape_format(&caches[i]).text);
     PIPPIN_TRY(pippin_checkpoint_map(checkpoint, graph, NULL, err));
     pippin_checkpoint_skip(checkpoint, "", "rotary_emb.inv_freq"); /* Old checkpoints store it; the config decides. */
+    for (size_t i = 0; i < PIPPIN_COUNT(config.modules.buffers) && config.modules.buffers[i]; i++)
+        pippin_checkpoint_skip(checkpoint, "", config.modules.buffers[i]);
 
     pippin_builder builder = {.graph = graph, .failed = !skip_other_models(checkpoint, &config, graph)};
     pippin_backbone backbone = pippin_backbone_of(&builder, checkpoint, &config, options.quantize, err);

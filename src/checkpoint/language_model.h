@@ -2,9 +2,10 @@
  *
  *   stateful    inputIds [1, Q], causalMask [1, 1, Q, E]; states keyCache, valueCache [L, 1, H, C, D];
  *               logits [1, Q, V]. The tokens take the positions E - Q up to E, and see no later one, whatever
- *               the mask says. It may also have one row for all.
- *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the fp32 inputs
- *               conv_state_i and rec_state_i, and the outputs new_conv_state_i and new_rec_state_i.
+ *               the mask says. It may also have one row for all. Sliding layers with heads of other sizes have the
+ *               states keySlidingCache and valueSlidingCache.
+ *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the input
+ *               conv_state_i, a Gated DeltaNet also rec_state_i, and for each an output with new_ before its name.
  *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V]. */
 #ifndef PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
 #define PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H

@@ -6,6 +6,7 @@
     [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causalMask", .alias = "causal_mask"},                                        \
     [PIPPIN_ROLE_KEYS] = {.name = "keyCache", .alias = "key_cache"},                                                   \
     [PIPPIN_ROLE_VALUES] = {.name = "valueCache", .alias = "value_cache"},                                             \
+    [PIPPIN_ROLE_KV] = {.name = PIPPIN_SLIDING_CACHE, .optional = true},                                               \
     [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}
 
 const pippin_convention pippin_stateful_convention = {

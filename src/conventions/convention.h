@@ -10,7 +10,8 @@
 #define PIPPIN_ANY_LENGTH_KEY "pippin.any_length_when_fused"
 /* The name of every convention's PIPPIN_ROLE_LOGITS, and of a decision model's output. */
 #define PIPPIN_LOGITS "logits"
-#define PIPPIN_RECURRENT_PREFIX "new_" /* Likewise, of PIPPIN_ROLE_RECURRENT. */
+#define PIPPIN_RECURRENT_PREFIX "new_"      /* Likewise, of PIPPIN_ROLE_RECURRENT. */
+#define PIPPIN_SLIDING_CACHE "SlidingCache" /* In the names of a second pair of caches, as long as the first. */
 
 /* A call has Q rows, of which the last may be padding. */
 typedef enum {

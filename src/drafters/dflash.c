@@ -55,7 +55,7 @@ pippin_status pippin_dflash_open(const pippin_draft_target *target, pippin_draft
     dflash->vocab_size = sizes.vocab_size;
     dflash->frequencies = pippin_arena_new(target->arena, float, config->model.layers->head_size / 2);
     if (!dflash->frequencies) return pippin_fail_nomem(err);
-    pippin_rope_frequencies(&config->model.rope, dflash->frequencies);
+    pippin_rope_frequencies(&config->model.rope, 0, dflash->frequencies);
     return pippin_taps_add(target->graph, target->function, config->outline.taps, config->outline.tap_count, err);
 }
 

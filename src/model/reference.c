@@ -31,7 +31,9 @@ pippin_status pippin_reference_extend(pippin_model **reference, size_t tokens, p
     pippin_model_options options = shorter->options;
     options.context = pippin_min(tokens, PIPPIN_MAX_CONTEXT);
     options.tokenizer = shorter->info.tokenizer_folder;
-    pippin_status status = open_in_fp32(shorter->info.path, &options, reference, err);
+    pippin_model *longer;
+    PIPPIN_TRY(open_in_fp32(shorter->info.path, &options, &longer, err));
     pippin_model_close(shorter);
-    return status;
+    *reference = longer;
+    return PIPPIN_OK;
 }

@@ -9,7 +9,8 @@
 pippin_status pippin_reference_open(const char *path, int threads, const char *tokenizer, pippin_model **out,
                                     pippin_error *err);
 
-/* Opens such a reference anew if it is a checkpoint whose context holds fewer `tokens`. */
+/* Opens such a reference anew if it is a checkpoint whose context holds fewer `tokens`. It should have its package's,
+ * by which LongRoPE chooses its frequencies. A failure leaves it as it was. */
 pippin_status pippin_reference_extend(pippin_model **reference, size_t tokens, pippin_error *err);
 
 #endif

@@ -15,14 +15,17 @@ typedef struct {
     pippin_value *cos, *sin; /* [1, tokens, 1, R], the R/2 angles twice over. */
 } pippin_rotation;
 
-/* From int32 `positions` [1, tokens], all below `limit`, and constant fp32 `frequencies` [R/2]. */
+/* From int32 `positions` [1, tokens], all below `limit`, and constant fp32 `frequencies` [R/2]. Both results are
+ * multiplied by `amplitude`. */
 pippin_rotation pippin_build_rotation(pippin_builder *builder, pippin_value *positions, pippin_value *frequencies,
-                                      int32_t limit);
+                                      float amplitude, int32_t limit);
 /* RoPE: rotates the first R elements of each head. */
 pippin_value *pippin_build_rope(pippin_builder *builder, pippin_value *x, pippin_rotation rotation);
 
-/* An additive `mask` [1, 1, tokens or 1, keys] that also blocks the keys after each token's entry of `positions`. */
-pippin_value *pippin_build_causal_mask(pippin_builder *builder, pippin_value *mask, pippin_value *positions);
+/* An additive `mask` [1, 1, tokens or 1, keys] that also blocks the keys after each token's entry of `positions`. With
+ * a `window`, an int32 scalar that may be NULL, it leaves only that many, the token's own included. */
+pippin_value *pippin_build_causal_mask(pippin_builder *builder, pippin_value *mask, pippin_value *positions,
+                                       pippin_value *window);
 
 /* Key heads may be fewer than query heads (GQA). `mask` is additive, [1, 1, tokens, keys], and may be NULL. The result
  * has the query's shape. */
@@ -46,9 +49,16 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
                                             pippin_cache_layer values, pippin_value *length, pippin_value *mask,
                                             float scale);
 
-/* SwiGLU: down(silu(gate(x)) * up(x)), without biases. */
+/* GELU in the `mode` that MIL's op takes, or SiLU where that is NULL. */
+pippin_value *pippin_build_activation(pippin_builder *builder, pippin_value *x, pippin_value *mode);
+/* SwiGLU or GeGLU: down(activation(gate(x)) * up(x)), without biases. */
 pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,
-                                     pippin_value *down);
+                                     pippin_value *down, pippin_value *mode);
+
+/* Its results are `history` [1, H, width] followed by `x` [1, tokens, width], and the next history: the H rows that
+ * end with the first `length` of `x`. That is int32 [1], or NULL for all. */
+pippin_node *pippin_build_delay_line(pippin_builder *builder, pippin_value *x, pippin_value *history,
+                                     pippin_value *length);
 
 /* A Gated DeltaNet layer between its projections; kernels/delta.h gives the shapes and their meaning. Rows and states
  * have a leading axis of 1. Weights and states are fp32. */

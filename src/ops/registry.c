@@ -30,6 +30,7 @@
     X(gated_mlp) \
     X(quantize) \
     X(gated_delta) \
+    X(delay_line) \
     X(columns) \
     X(control) \
     X(lists) \

@@ -4,7 +4,7 @@
 
 /* A sweep each, inner patterns first: attention looks for rotations and norms, and for the cache's writes. */
 static const char *const fusion_order[] = {"rms_norm",  "rope",      "gated_mlp", "cache_write",
-                                           "attention", "scan_mask", "columns"};
+                                           "attention", "scan_mask", "columns",   "delay_line"};
 
 static void fuse(pippin_builder *builder, pippin_node *node, void *context) {
     ((const pippin_op_def *)context)->fuse(builder, node);

@@ -181,7 +181,10 @@ static void gate_span(const product *job, size_t part, span at) {
     _Alignas(LINE) float gate[MAX_SUMS], up[MAX_SUMS];
     compute_sums(job, job->mlp->gate, at, gate);
     compute_sums(job, job->mlp->up, at, up);
-    job->x->kernels->vector.silu_mul(gate, up, gate, at.streams * at.rows * PIPPIN_PANEL);
+    const pippin_vector_kernels *kernels = &job->x->kernels->vector;
+    size_t count = at.streams * at.rows * PIPPIN_PANEL;
+    if (job->mlp->activation) job->mlp->activation(gate, gate, count);
+    (job->mlp->activation ? kernels->mul : kernels->silu_mul)(gate, up, gate, count);
     if (job->hidden->needed[INPUT_INT8])
         round_span(job->hidden, gate, at);
     else

@@ -24,9 +24,10 @@ void pippin_multiply(const pippin_compute *compute, const float *const *x, size_
 
 typedef struct {
     const pippin_matrix *gate, *up, *down;
+    pippin_unary_kernel *activation; /* NULL for SiLU. */
 } pippin_gated_mlp;
 
-/* SwiGLU: out = down * (silu(gate * x) . (up * x)) */
+/* out = down * (activation(gate * x) . (up * x)) */
 size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, const pippin_gated_mlp *mlp);
 void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, size_t rows,
                           const pippin_gated_mlp *mlp, float *const *out, void *scratch);

@@ -7,6 +7,8 @@ An evaluator keeps its states between calls. With `fp16`, every result is rounde
 results declared fp16 stay in fp32, states included, and only constants are as coarse as they are stored.
 """
 
+import math
+
 import numpy as np
 
 
@@ -102,6 +104,13 @@ def sigmoid(x):
     return np.exp(-np.logaddexp(0, -x))
 
 
+def gelu(x, mode):
+    if mode == "EXACT":
+        return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
+    assert mode == "TANH_APPROXIMATION"
+    return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+
+
 def unary(function):
     return lambda x: function(x)
 
@@ -126,6 +135,7 @@ OPS = {
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "fill_like": lambda ref_tensor, value: np.full(ref_tensor.shape, value),
     "gather": gather,
+    "gelu": gelu,
     "identity": lambda x: x,
     "layer_norm": layer_norm,
     "linear": lambda x, weight, bias: x @ weight.T + bias,

@@ -18,9 +18,15 @@ static const struct {
     {"transformers_weights", "weights under another name are"},
 };
 
-static pippin_status check_refused_keys(const pippin_keys *keys) {
+static bool honours(const pippin_family *family, const char *key) {
+    for (size_t i = 0; i < PIPPIN_COUNT(family->honoured) && family->honoured[i]; i++)
+        if (!strcmp(key, family->honoured[i])) return true;
+    return false;
+}
+
+static pippin_status check_refused_keys(const pippin_family *family, const pippin_keys *keys) {
     for (size_t i = 0; i < PIPPIN_COUNT(refused_keys); i++)
-        if (pippin_is_in_use(pippin_look_up(keys, refused_keys[i].key)))
+        if (pippin_is_in_use(pippin_look_up(keys, refused_keys[i].key)) && !honours(family, refused_keys[i].key))
             return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "%s is set, and %s not supported",
                                refused_keys[i].key, refused_keys[i].what);
     return PIPPIN_OK;
@@ -43,44 +49,107 @@ static pippin_status read_heads(const pippin_keys *keys, int32_t hidden, pippin_
                        layer->head_size, PIPPIN_MAX_HEAD_SIZE);
 }
 
+void pippin_fill_layers(pippin_model_config *model, pippin_layer layer) {
+    for (int32_t i = 0; i < model->layer_count; i++) model->layers[i] = layer;
+}
+
 pippin_status pippin_read_layer_types(const pippin_keys *keys, pippin_layer_type other, pippin_model_config *model) {
-    static const char *const names[] = {"full_attention", "sliding_attention", "linear_attention"};
+    static const char *const names[] = {"full_attention", "sliding_attention", "linear_attention", "conv"};
     const pippin_json *types = pippin_look_up(keys, "layer_types");
     if (types && (types->kind != PIPPIN_JSON_ARRAY || types->count != (size_t)model->layer_count))
         return pippin_fail(keys->err, PIPPIN_ERR_FORMAT, "layer_types is not a list of %d names", model->layer_count);
     for (int32_t i = 0; types && i < model->layer_count; i++) {
         const char *name = pippin_json_string(&types->items[i]);
+        if (name && !strcmp(name, "attention")) name = names[PIPPIN_FULL_ATTENTION];
         model->layers[i].type = name && !strcmp(name, names[other]) ? other : PIPPIN_FULL_ATTENTION;
         if (!name || strcmp(name, names[model->layers[i].type]) != 0)
-            return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "layer_types: layer %d has %.80s, not %s or %s", i,
-                               name ? name : "no name", names[PIPPIN_FULL_ATTENTION], names[other]);
+            return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "layer_types: layer %d has %.80s, not %s%s%s", i,
+                               name ? name : "no name", names[PIPPIN_FULL_ATTENTION], other ? " or " : "",
+                               other ? names[other] : "");
     }
     return PIPPIN_OK;
+}
+
+pippin_status pippin_read_window(const pippin_keys *keys, pippin_layer *layer) {
+    if (!pippin_is_absent(keys, "sliding_window")) layer->window = 0;
+    PIPPIN_TRY(pippin_read_int(keys, "sliding_window", 1, INT32_MAX, &layer->window));
+    layer->type = layer->window ? PIPPIN_SLIDING_ATTENTION : PIPPIN_FULL_ATTENTION;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_read_windowed_layers(const pippin_keys *keys, pippin_layer layer, pippin_model_config *model) {
+    PIPPIN_TRY(pippin_read_window(keys, &layer));
+    pippin_fill_layers(model, layer);
+    PIPPIN_TRY(pippin_read_layer_types(keys, PIPPIN_SLIDING_ATTENTION, model));
+    /* transformers' KV cache would follow the list, and its mask would not. */
+    for (int32_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].type != layer.type)
+            return pippin_fail(keys->err, PIPPIN_ERR_FORMAT, "layer_types: layer %d contradicts sliding_window", i);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_read_outer_tie(const pippin_keys *keys, pippin_model_config *model) {
+    if (!keys->objects[0]) return PIPPIN_OK;
+    model->tied = true;
+    return pippin_read_switch(&(pippin_keys){{keys->objects[1]}, keys->err}, "tie_word_embeddings", &model->tied);
+}
+
+pippin_status pippin_refuse_experts(const char *key, pippin_error *err) {
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: mixtures of experts are not supported", key);
+}
+
+static pippin_status read_activation(const pippin_keys *keys, const char *key, pippin_model_config *model) {
+    bool silu = model->activation == PIPPIN_SILU;
+    const char *name = silu ? "silu" : "gelu_new";
+    PIPPIN_TRY(pippin_read_name(keys, key, &name));
+    if (!strcmp(name, "silu") || !strcmp(name, "swish"))
+        model->activation = PIPPIN_SILU;
+    else if (!silu && (!strcmp(name, "gelu_new") || !strcmp(name, "gelu_pytorch_tanh")))
+        model->activation = PIPPIN_GELU_TANH;
+    else if (!silu && !strcmp(name, "gelu"))
+        model->activation = PIPPIN_GELU;
+    else
+        return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "%s \"%.80s\" is not supported, only silu%s", key, name,
+                           silu ? "" : ", gelu, gelu_new and gelu_pytorch_tanh");
+    return PIPPIN_OK;
+}
+
+static pippin_status read_own_sizes(const pippin_family *family, const pippin_keys *keys, pippin_layer *layer,
+                                    pippin_model_config *model) {
+    if (!family->keys.layers) return PIPPIN_OK;
+    PIPPIN_TRY(pippin_read_int(keys, family->keys.layers, 1, PIPPIN_MAX_LAYERS, &model->layer_count));
+    PIPPIN_TRY(pippin_read_int(keys, family->keys.hidden, 1, PIPPIN_MAX_WIDTH, &model->hidden));
+    PIPPIN_TRY(pippin_read_int(keys, family->keys.heads, 1, PIPPIN_MAX_HEADS, &layer->heads));
+    return pippin_read_int(keys, family->keys.positions, 1, INT32_MAX, &model->max_positions);
 }
 
 pippin_status pippin_family_read(const pippin_family *family, pippin_arena *arena, const pippin_json *json,
                                  pippin_model_config *out, pippin_error *err) {
     const pippin_keys *keys = &(pippin_keys){{pippin_json_get(json, "text_config"), json}, err};
-    PIPPIN_TRY(check_refused_keys(&(pippin_keys){{json}, err}));
-    PIPPIN_TRY(check_refused_keys(keys));
+    PIPPIN_TRY(check_refused_keys(family, &(pippin_keys){{json}, err}));
+    PIPPIN_TRY(check_refused_keys(family, keys));
     pippin_layer layer = family->layer;
     *out = family->model;
     if (!out->layer_count) out->layer_count = 32;
     if (!out->hidden) out->hidden = 4096;
+    if (out->stream_scale == 0) out->stream_scale = 1;
+    out->embedding_scale = out->branch_scale = out->logit_scale = 1;
+    PIPPIN_TRY(read_own_sizes(family, keys, &layer, out));
     PIPPIN_TRY(pippin_read_int(keys, "vocab_size", 1, PIPPIN_MAX_WIDTH, &out->vocabulary));
     PIPPIN_TRY(pippin_read_int(keys, "num_hidden_layers", 1, PIPPIN_MAX_LAYERS, &out->layer_count));
     PIPPIN_TRY(pippin_read_int(keys, "hidden_size", 1, PIPPIN_MAX_WIDTH, &out->hidden));
     PIPPIN_TRY(pippin_read_int(keys, "intermediate_size", 1, PIPPIN_MAX_WIDTH, &layer.mlp_width));
     PIPPIN_TRY(pippin_read_int(keys, "max_position_embeddings", 1, INT32_MAX, &out->max_positions));
     PIPPIN_TRY(read_heads(keys, out->hidden, &layer));
-    PIPPIN_TRY(pippin_read_rope(keys, layer.head_size, family->rotary_fraction, out));
+    if (!family->reads_rope) {
+        pippin_rope_source source = {.head_size = layer.head_size, .fraction = family->rotary_fraction};
+        PIPPIN_TRY(pippin_find_rope(keys, &source));
+        PIPPIN_TRY(pippin_read_rope(&source, out, &out->rope));
+    }
     PIPPIN_TRY(pippin_read_switch(keys, "tie_word_embeddings", &out->tied));
-    const char *activation = "silu";
-    PIPPIN_TRY(pippin_read_name(keys, "hidden_act", &activation));
-    if (strcmp(activation, "silu") != 0 && strcmp(activation, "swish") != 0)
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "hidden_act \"%.80s\" is not supported, only silu", activation);
-    double epsilon = 1e-6;
-    PIPPIN_TRY(pippin_read_positive(keys, "rms_norm_eps", &epsilon));
+    PIPPIN_TRY(read_activation(keys, family->keys.activation ? family->keys.activation : "hidden_act", out));
+    double epsilon = out->epsilon != 0 ? out->epsilon : 1e-6;
+    PIPPIN_TRY(pippin_read_positive(keys, family->keys.epsilon ? family->keys.epsilon : "rms_norm_eps", &epsilon));
     out->epsilon = (float)epsilon;
     if (!(out->layers = pippin_arena_new(arena, pippin_layer, out->layer_count))) return pippin_fail_nomem(err);
     return family->read(keys, layer, out);
@@ -91,10 +160,15 @@ static pippin_status find_family(const pippin_keys *keys, const pippin_family **
     PIPPIN_TRY(pippin_read_name(keys, "model_type", &type));
     char all[200] = "";
     for (size_t i = 0; (*out = pippin_families[i]); i++) {
-        const char *own = (*out)->model.model_type, *text = (*out)->text_model_type;
-        if (!strcmp(type, own) || (text && !strcmp(type, text))) return PIPPIN_OK;
+        const char *own = (*out)->model.model_type, *other = (*out)->other_model_type;
+        if (!strcmp(type, own) || (other && !strcmp(type, other))) return PIPPIN_OK;
         snprintf(all + strlen(all), sizeof all - strlen(all), "%s%s", i ? ", " : "", own);
     }
+    static const char *const expert_counts[] = {"num_experts", "num_local_experts", "n_routed_experts"};
+    for (size_t i = 0; i < PIPPIN_COUNT(expert_counts); i++)
+        if (pippin_is_in_use(pippin_look_up(keys, expert_counts[i])))
+            return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED,
+                               "model_type \"%.80s\": mixtures of experts are not supported", type);
     return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "model_type \"%.80s\" is not supported, only %s", type, all);
 }
 
@@ -132,10 +206,11 @@ pippin_status pippin_model_config_read(pippin_arena *arena, const pippin_json *j
     PIPPIN_TRY(check_level(text, family, err));
     PIPPIN_TRY(pippin_family_read(family, arena, json, out, err));
     for (int32_t i = 0; i < out->layer_count; i++) {
-        out->recurrent_layers += out->layers[i].type == PIPPIN_LINEAR_ATTENTION;
-        if (out->layers[i].type == PIPPIN_SLIDING_ATTENTION)
-            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
-                               "layer %d has sliding_attention; a sliding window (sliding_window) is not supported", i);
+        const pippin_layer *layer = &out->layers[i];
+        out->recurrent_layers += layer->type == PIPPIN_LINEAR_ATTENTION || layer->type == PIPPIN_SHORT_CONVOLUTION;
+        if (layer->type == PIPPIN_SLIDING_ATTENTION && !(out->window = layer->window))
+            return pippin_fail(err, PIPPIN_ERR_FORMAT,
+                               "layer %d has sliding_attention, but no sliding_window is in use", i);
     }
     if (out->recurrent_layers < out->layer_count) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "layer_types: a model without full_attention is not supported");

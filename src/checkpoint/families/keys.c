@@ -30,6 +30,13 @@ pippin_status pippin_read_positive(const pippin_keys *keys, const char *key, dou
     return pippin_fail(keys->err, PIPPIN_ERR_FORMAT, "%s is not a positive number that fp32 can hold", key);
 }
 
+pippin_status pippin_read_unless_zero(const pippin_keys *keys, const char *key, double *out) {
+    const pippin_json *value = pippin_look_up(keys, key);
+    double number;
+    return !value || (pippin_json_number(value, &number) && number == 0) ? PIPPIN_OK
+                                                                         : pippin_read_positive(keys, key, out);
+}
+
 pippin_status pippin_read_switch(const pippin_keys *keys, const char *key, bool *out) {
     const pippin_json *value = pippin_look_up(keys, key);
     if (!value || pippin_json_bool(value, out)) return PIPPIN_OK;

@@ -16,6 +16,8 @@ bool pippin_is_in_use(const pippin_json *value);                             /* 
 /* `*out` comes in as the default. Where the key is required, it comes in as -1, 0.0 or NULL. */
 pippin_status pippin_read_int(const pippin_keys *keys, const char *key, int32_t low, int32_t high, int32_t *out);
 pippin_status pippin_read_positive(const pippin_keys *keys, const char *key, double *out);
+/* For a key in which 0 leaves the default, as null does. */
+pippin_status pippin_read_unless_zero(const pippin_keys *keys, const char *key, double *out);
 pippin_status pippin_read_switch(const pippin_keys *keys, const char *key, bool *out);
 pippin_status pippin_read_name(const pippin_keys *keys, const char *key, const char **out);
 

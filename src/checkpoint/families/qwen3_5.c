@@ -40,7 +40,7 @@ static pippin_status read_layers(const pippin_keys *keys, pippin_layer layer, pi
 
 const pippin_family pippin_qwen3_5 = {
     .classes = {"Qwen3_5ForCausalLM", "Qwen3_5ForConditionalGeneration", "Qwen3_5Model", "Qwen3_5TextModel"},
-    .text_model_type = "qwen3_5_text",
+    .other_model_type = "qwen3_5_text",
     .decision_architecture = "qwen3.5-text-endpoints-global-query-shared-bilinear-mlp",
     .rotary_fraction = 0.25,
     .model = {.model_type = "qwen3_5",

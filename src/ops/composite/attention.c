@@ -10,7 +10,7 @@ pippin_value *pippin_build_attention(pippin_builder *builder, pippin_value *quer
                                      pippin_value *value, pippin_value *mask, float scale) {
     return pippin_build(builder, "attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", key}, {"value", value}, {"mask", mask},
-                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL, NULL)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)}));
 }
 
@@ -19,7 +19,7 @@ pippin_value *pippin_build_cached_attention(pippin_builder *builder, pippin_valu
                                             float scale) {
     return pippin_build(builder, "cached_attention", pippin_type_of(query),
                         PIPPIN_ARGS({"query", query}, {"key", keys.state}, {"value", values.state}, {"mask", mask},
-                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL)},
+                                    {"scanned", pippin_build_mask_scan(builder, mask, NULL, NULL)},
                                     {"scale", pippin_build_float(builder, PIPPIN_FP32, scale)},
                                     {"key_layer", pippin_build_int(builder, keys.layer)},
                                     {"value_layer", pippin_build_int(builder, values.layer)}, {"length", length}));

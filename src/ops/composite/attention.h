@@ -9,8 +9,9 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node);
 void pippin_attention_lower(pippin_builder *builder, pippin_node *node);
 
 /* The kernels trust these bits to lie within the mask, so the operand `scanned` must come from nowhere else.
- * `positions` may be NULL. */
-pippin_value *pippin_build_mask_scan(pippin_builder *builder, pippin_value *mask, pippin_value *positions);
+ * `positions` and `window` may be NULL. */
+pippin_value *pippin_build_mask_scan(pippin_builder *builder, pippin_value *mask, pippin_value *positions,
+                                     pippin_value *window);
 
 /* MIL's attention is head-major, [batch, heads, tokens, size]. This swaps the two middle axes, either way. */
 pippin_value *pippin_build_swapped(pippin_builder *builder, pippin_value *x);

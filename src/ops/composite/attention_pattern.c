@@ -217,8 +217,9 @@ void pippin_attention_lower(pippin_builder *builder, pippin_node *node) {
     pippin_value *key = build_grouped(builder, head_major_operand(builder, node, "key", "key_layer"), heads);
     pippin_value *value = build_grouped(builder, head_major_operand(builder, node, "value", "value_layer"), heads);
     pippin_value *mask = pippin_node_arg(node, "mask");
-    pippin_value *positions = pippin_node_arg(pippin_match(pippin_node_arg(node, "scanned"), "scan_mask"), "positions");
-    if (positions) mask = pippin_build_causal_mask(builder, mask, positions);
+    const pippin_node *scan = pippin_match(pippin_node_arg(node, "scanned"), "scan_mask");
+    pippin_value *positions = pippin_node_arg(scan, "positions");
+    if (positions) mask = pippin_build_causal_mask(builder, mask, positions, pippin_node_arg(scan, "window"));
     pippin_value *result =
         pippin_build(builder, "scaled_dot_product_attention", pippin_type_of(query),
                      PIPPIN_ARGS({"query", query}, {"key", key}, {"value", value}, {"attn_mask", mask}));

@@ -1,4 +1,5 @@
-/* SwiGLU: gated_mlp(x, gate, up, down) = down(silu(gate(x)) * up(x)). Its hidden layer need not be stored as floats. */
+/* gated_mlp(x, gate, up, down, [mode]) = down(f(gate(x)) * up(x)), where f is SiLU, or GELU in the mode given. Its
+ * hidden layer need not be stored as floats. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/composites.h"
@@ -6,19 +7,27 @@
 #include "ops/linear.h"
 #include "ops/operands.h"
 
-enum { X, GATE, UP, DOWN };
+enum { X, GATE, UP, DOWN, MODE };
+
+static const char *const gelu_modes[] = {"EXACT", "TANH_APPROXIMATION", NULL};
+
+pippin_value *pippin_build_activation(pippin_builder *builder, pippin_value *x, pippin_value *mode) {
+    return pippin_build(builder, mode ? "gelu" : "silu", pippin_type_of(x), PIPPIN_ARGS({"x", x}, {"mode", mode}));
+}
 
 pippin_value *pippin_build_gated_mlp(pippin_builder *builder, pippin_value *x, pippin_value *gate, pippin_value *up,
-                                     pippin_value *down) {
+                                     pippin_value *down, pippin_value *mode) {
     if (!x || !down) return NULL;
     pippin_type type = x->type;
     type.shape.dims[type.shape.rank - 1] = down->type.shape.dims[0];
-    return pippin_build(builder, "gated_mlp", type, PIPPIN_ARGS({"x", x}, {"gate", gate}, {"up", up}, {"down", down}));
+    return pippin_build(builder, "gated_mlp", type,
+                        PIPPIN_ARGS({"x", x}, {"gate", gate}, {"up", up}, {"down", down}, {"mode", mode}));
 }
 
 static pippin_status infer(pippin_op_call *call) {
     PIPPIN_TRY(pippin_check_rank(call, X, 1, PIPPIN_MAX_RANK));
     pippin_shape shape = call->in[X]->shape;
+    PIPPIN_TRY(pippin_read_choice(call, MODE, gelu_modes, &(int){0}));
     if (!call->in[GATE]->matrix || !call->in[UP]->matrix || !call->in[DOWN]->matrix)
         return pippin_op_fail(call, "its weights are not constant matrices");
     PIPPIN_TRY(pippin_check_weight(call, GATE, shape.dims[shape.rank - 1]));
@@ -30,7 +39,13 @@ static pippin_status infer(pippin_op_call *call) {
 }
 
 static pippin_gated_mlp weights_of(const pippin_op_call *call) {
-    return (pippin_gated_mlp){call->in[GATE]->matrix, call->in[UP]->matrix, call->in[DOWN]->matrix};
+    const pippin_vector_kernels *kernels = &call->compute->kernels.vector;
+    const char *mode = pippin_string_or(call->in[MODE], NULL);
+    pippin_unary_kernel *gelu = mode && !strcmp(mode, gelu_modes[0]) ? kernels->gelu : kernels->gelu_tanh;
+    return (pippin_gated_mlp){.gate = call->in[GATE]->matrix,
+                              .up = call->in[UP]->matrix,
+                              .down = call->in[DOWN]->matrix,
+                              .activation = mode ? gelu : NULL};
 }
 
 static size_t batch_scratch(const pippin_op_call *call, size_t rows) {
@@ -50,21 +65,34 @@ static pippin_value *plain_weight(const pippin_node *node) {
     return weight && !pippin_node_arg(node, "bias") && pippin_matrix_source_of(weight, &source) ? weight : NULL;
 }
 
+/* Of the two factors of a product, the one that an activation with a kernel made. */
+static const pippin_node *match_activation(const pippin_node *product, pippin_value **other) {
+    const pippin_node *found = pippin_match_either(product, "silu", other);
+    if (found) return found;
+    found = pippin_match_either(product, "gelu", other);
+    const pippin_value *mode = pippin_node_arg(found, "mode");
+    for (size_t i = 0; mode && mode->data && gelu_modes[i]; i++)
+        if (!strcmp(*(const char *const *)mode->data, gelu_modes[i])) return found;
+    return NULL;
+}
+
 static void fuse(pippin_builder *builder, pippin_node *down) {
     if (!plain_weight(down)) return;
     pippin_value *other;
-    const pippin_node *silu = pippin_match_either(pippin_match(pippin_node_arg(down, "x"), "mul"), "silu", &other);
-    const pippin_node *gate = pippin_match(pippin_node_arg(silu, "x"), "linear"), *up = pippin_match(other, "linear");
+    const pippin_node *activation = match_activation(pippin_match(pippin_node_arg(down, "x"), "mul"), &other);
+    const pippin_node *gate = pippin_match(pippin_node_arg(activation, "x"), "linear"),
+                      *up = pippin_match(other, "linear");
     pippin_value *x = pippin_node_arg(gate, "x"), *gate_weight = plain_weight(gate), *up_weight = plain_weight(up);
     if (!gate_weight || !up_weight || pippin_node_arg(up, "x") != x || x->type.shape.rank < 1) return;
     if (gate_weight->type.shape.dims[0] != up_weight->type.shape.dims[0]) return;
-    pippin_replace(down->outputs[0], pippin_build_gated_mlp(builder, x, gate_weight, up_weight, plain_weight(down)));
+    pippin_replace(down->outputs[0], pippin_build_gated_mlp(builder, x, gate_weight, up_weight, plain_weight(down),
+                                                            pippin_node_arg(activation, "mode")));
 }
 
 static void lower(pippin_builder *builder, pippin_node *node) {
     pippin_value *x = pippin_node_arg(node, "x");
-    pippin_value *gate =
-        pippin_build_unary(builder, "silu", pippin_build_linear(builder, x, pippin_node_arg(node, "gate"), NULL));
+    pippin_value *gate = pippin_build_activation(
+        builder, pippin_build_linear(builder, x, pippin_node_arg(node, "gate"), NULL), pippin_node_arg(node, "mode"));
     pippin_value *middle =
         pippin_build_binary(builder, "mul", gate, pippin_build_linear(builder, x, pippin_node_arg(node, "up"), NULL));
     pippin_replace(node->outputs[0], pippin_build_linear(builder, middle, pippin_node_arg(node, "down"), NULL));
@@ -74,7 +102,11 @@ enum { WEIGHT = PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_MATRIX };
 
 static const pippin_op_def ops[] = {
     {.name = "gated_mlp",
-     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS}, {"gate", WEIGHT}, {"up", WEIGHT}, {"down", WEIGHT}},
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
+                {"gate", WEIGHT},
+                {"up", WEIGHT},
+                {"down", WEIGHT},
+                {"mode", PIPPIN_STRING_SETTING}},
      .flags = PIPPIN_OP_COMPOSITE,
      .infer = infer,
      .inner_axes = 1,

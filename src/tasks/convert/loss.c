@@ -165,6 +165,8 @@ static pippin_status measure(pippin_conversion *conversion, pippin_status (*comp
         pippin_engine_detach(g.lanes[PACKAGE].model->engine, false); /* Nobody else writes in the stage. */
         status = pippin_reference_open(conversion->source, options.threads, NULL, &g.lanes[SOURCE].model, g.err);
     }
+    if (status == PIPPIN_OK)
+        status = pippin_reference_extend(&g.lanes[SOURCE].model, g.lanes[PACKAGE].model->info.context, g.err);
     if (status == PIPPIN_OK) status = compare(&g);
     for (int side = 0; side < SIDES; side++) {
         pippin_lane_stop(&g.lanes[side]);

@@ -5,6 +5,7 @@
 #include "base/file.h"
 #include "base/tokenizer_file.h"
 #include "formats/package.h"
+#include "model/reference.h"
 #include "pippin/decide.h"
 #include "tasks/validate/validation.h"
 
@@ -106,6 +107,7 @@ static pippin_status run_check(pippin_validation *v, size_t index, standing *so_
         so_far->loaded = load(v, &so_far->why);
         /* The first check that needs the package takes the failure, so that skipping "package" cannot hide it. */
         if (so_far->loaded != PIPPIN_OK) return pippin_fail(err, so_far->loaded, "%s", so_far->why.message);
+        if (v->release->source) PIPPIN_TRY(pippin_reference_extend(&v->release->source, v->model->info.context, err));
     }
     if (needs & NEEDS_GRAPH && so_far->loaded != PIPPIN_OK) return pippin_check_skip(v, "the package does not load");
     if (needs & NEEDS_RUN && so_far->broken) return pippin_check_skip(v, "the graph cannot run");

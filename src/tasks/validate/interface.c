@@ -77,6 +77,12 @@ static void compare_config(pippin_validation *v, const pippin_json *config, cons
         pippin_check_fault(v, "%s has %" PRId64 " where config.json has %s %" PRId64, what, size, key, wanted);
 }
 
+/* Then the sizes at the top of the config are not those of every cache. */
+static bool layers_differ(const pippin_json *config) {
+    return pippin_json_is_set(pippin_json_get(config, "per_layer_config")) ||
+           pippin_json_get(config, "global_head_dim") || pippin_json_get(config, "num_kv_shared_layers");
+}
+
 /* Whatever shapes the ranges allow must fit each other and the caches, [layers, 1, heads, slots, size]. */
 static void check_caches(pippin_validation *v, const pippin_decoder *decoder, const pippin_json *config) {
     const pippin_feature *ids = pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS);
@@ -92,7 +98,7 @@ static void check_caches(pippin_validation *v, const pippin_decoder *decoder, co
         if (end > slots)
             pippin_check_fault(v, "%s reaches position %" PRId64 ", but %s has %" PRId64 " slots", mask->name, end,
                                cache->name, slots);
-        if (cache->shape.rank != 5) continue;
+        if (cache->shape.rank != 5 || layers_differ(config)) continue;
         if (!decoder->recurs) /* Its recurrent layers have no cache. */
             compare_config(v, config, "num_hidden_layers", cache->name, cache->shape.dims[0]);
         compare_config(v, config, "num_key_value_heads", cache->name, cache->shape.dims[2]);

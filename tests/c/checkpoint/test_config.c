@@ -48,9 +48,30 @@ static void llama_3_2_has_its_frequencies(void **state) {
                     "'original_max_position_embeddings':8192}");
     float frequencies[64];
     require(config.rope.size == 128);
-    pippin_rope_frequencies(&config.rope, frequencies);
+    pippin_rope_frequencies(&config.rope, 0, frequencies);
     assert_true(frequencies[0] == 1);
     assert_true(fabs(frequencies[63] - 7.672e-8) < 0.0005e-8);
+}
+
+static void yarn_has_its_ramp(void **state) {
+    (void)state;
+    pippin_rope_config rope = config_with("'head_dim':128,'rope_theta':1e6,'rope_scaling':{'type':'yarn','factor':16,"
+                                          "'original_max_position_embeddings':16384}")
+                                  .rope;
+    assert_true(rope.ramp_begin == 20 && rope.ramp_end == 37);
+    assert_true(fabs(rope.amplitude - 1.277259) < 1e-6);
+}
+
+static void longrope_follows_the_context(void **state) {
+    (void)state;
+    pippin_model_config config = config_with("'model_type':'phi3','max_position_embeddings':131072,'rope_scaling':"
+                                             "{'type':'yarn','short_factor':[2,2],'long_factor':[4,4]}");
+    assert_true(fabs(config.rope.amplitude - 1.19024) < 1e-5);
+    assert_int_equal(config.max_positions, 4096);
+    float within[2], past[2];
+    pippin_rope_frequencies(&config.rope, 4096, within);
+    pippin_rope_frequencies(&config.rope, 4097, past);
+    assert_true(within[0] == 0.5f && past[0] == 0.25f);
 }
 
 static void sizes_default_only_when_absent(void **state) {
@@ -130,10 +151,9 @@ static void what_is_not_understood_is_named(void **state) {
         {"'per_layer_config':{'1':{'rms_norm_eps':1}}", "per_layer_config"},
         {"'transformers_weights':'tuned.safetensors'", "transformers_weights"},
         {"'sliding_window':16", "sliding_window"},
-        {"'model_type':'qwen2','use_sliding_window':true,'max_window_layers':1", "sliding window"},
         {"'rope_parameters':{'rope_theta':1e6},'rope_scaling':{'type':'linear','factor':2}", "keep one of them"},
         {"'rope_scaling':{'type':'dynamic','factor':2}", "RoPE type \"dynamic\""},
-        {"'rope_parameters':{'rope_type':'yarn','factor':2}", "RoPE type \"yarn\""},
+        {"'rope_parameters':{'rope_type':'longrope','short_factor':[1]}", "short_factor is not a list of 2"},
         {"'rope_parameters':{'rope_type':'llama3','factor':2}", "low_freq_factor is missing"},
         {"'rope_parameters':{'full_attention':{}}", "per type of layer"},
         {"'rope_scaling':'llama3'", "rope_scaling is not an object"},
@@ -141,7 +161,29 @@ static void what_is_not_understood_is_named(void **state) {
         {"'partial_rotary_factor':0.5", "partial_rotary_factor"},
         {"'hidden_act':'gelu'", "gelu"},
         {"'quantization_config':{'quant_method':'awq'}", "quantization_config"},
-        {"'model_type':'qwen2','use_sliding_window':true,'sliding_window':4,'max_window_layers':1", "sliding window"},
+        {"'model_type':'qwen2','layer_types':['full_attention','sliding_attention']", "no sliding_window is in use"},
+        {"'model_type':'qwen3_moe','num_experts':128", "\"qwen3_moe\": mixtures of experts"},
+        {"'model_type':'mixtral','num_local_experts':8", "\"mixtral\": mixtures of experts"},
+        {"'model_type':'granitemoehybrid'", "num_local_experts: mixtures of experts"},
+        {"'model_type':'granitemoehybrid','num_local_experts':0,'layer_types':['attention','mamba']", "1 has mamba"},
+        {"'model_type':'granite','sliding_window':16", "sliding_window"},
+        {"'model_type':'gemma3_text','use_bidirectional_attention':true", "use_bidirectional_attention"},
+        {"'model_type':'gemma3_text','rope_parameters':{'rope_theta':5}", "rope_theta outside a type of layer"},
+        {"'model_type':'gemma3_text','hidden_activation':'relu'", "hidden_activation \"relu\""},
+        {"'model_type':'gemma3_text','num_kv_shared_layers':1", "num_kv_shared_layers"},
+        {"'model_type':'gemma4_text','enable_moe_block':true", "enable_moe_block: mixtures of experts"},
+        {"'model_type':'gemma4_text','use_bidirectional_attention':'all'", "use_bidirectional_attention"},
+        {"'model_type':'gemma4_text','num_kv_shared_layers':1", "layer 1 no earlier one"},
+        {"'model_type':'gemma4_text','per_layer_config':{'1':{'rms_norm_eps':1}}", "per_layer_config: rms_norm_eps"},
+        {"'model_type':'gemma4_text','per_layer_config':{'2':{}}", "2 is not a layer"},
+        {"'model_type':'gemma4_text','num_hidden_layers':3,'per_layer_config':{'1':{'head_dim':2}}", "different sizes"},
+        {"'model_type':'phi3','rope_scaling':{'type':'linear','factor':2}", "\"linear\" is not supported for phi3"},
+        {"'model_type':'phi3','sliding_window':4,'layer_types':['full_attention','full_attention']", "contradicts"},
+        {"'model_type':'ministral3'", "llama_4_scaling_beta"},
+        {"'model_type':'smollm3','no_rope_layers':[1]", "no_rope_layers"},
+        {"'model_type':'lfm2','conv_L_cache':1", "conv_L_cache"},
+        {"'model_type':'lfm2','full_attn_idxs':[]", "without full_attention"},
+        {"'model_type':'gpt2','add_cross_attention':true", "add_cross_attention"},
         {"'layer_types':['full_attention','sliding_attention']", "layer 1 has sliding_attention"},
         {"'layer_types':['full_attention','linear_attention']", "layer 1 has linear_attention"},
         {"'model_type':'qwen2','architectures':['Qwen3ForCausalLM']", "Qwen3ForCausalLM"},
@@ -166,6 +208,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_base_is_found_in_each_place),
         cmocka_unit_test(llama_3_2_has_its_frequencies),
+        cmocka_unit_test(yarn_has_its_ramp),
+        cmocka_unit_test(longrope_follows_the_context),
         cmocka_unit_test(sizes_default_only_when_absent),
         cmocka_unit_test(an_idle_sliding_window_is_accepted),
         cmocka_unit_test(absent_keys_have_their_familys_defaults),

@@ -19,7 +19,7 @@ static void build_stack(rig *r) {
         }
         pippin_value *mixed = pippin_build_attention(B, parts[0], parts[1], parts[2], mask, 0.1f);
         x = pippin_build_binary(B, "add", x, pippin_build_reshape(B, mixed, PIPPIN_SHAPE(1, TOKENS, WIDTH)));
-        x = pippin_build_binary(B, "add", x, pippin_build_gated_mlp(B, x, weights[0], weights[1], weights[2]));
+        x = pippin_build_binary(B, "add", x, pippin_build_gated_mlp(B, x, weights[0], weights[1], weights[2], NULL));
     }
     pippin_build_output(B, "logits", pippin_build_linear(B, x, rig_random(r, PIPPIN_SHAPE(VOCABULARY, WIDTH)), NULL));
 }

@@ -42,6 +42,13 @@ static void seed(void) {
                    "\"target_layer_ids\":[0]}}");
     fuzz_seed_text("{\"model_type\":\"qwen3_5\",\"auto_map\":{\"AutoModelForCausalLM\":\"a.Qwen3_5Model\"},"
                    "\"text_config\":{\"rope_scaling\":{\"type\":\"linear\",\"factor\":2}}}");
+    fuzz_seed_text("{\"model_type\":\"gemma4_text\",\"num_hidden_layers\":8,\"num_kv_shared_layers\":2,"
+                   "\"per_layer_config\":{\"5\":{\"head_dim\":4},\"7\":{\"head_dim\":4}},\"rope_parameters\":{"
+                   "\"sliding_attention\":{\"rope_theta\":9,\"rope_type\":\"yarn\",\"factor\":2},"
+                   "\"full_attention\":{\"rope_theta\":9,\"rope_type\":\"proportional\"}}}");
+    fuzz_seed_text(
+        "{\"model_type\":\"lfm2\",\"head_dim\":2,\"full_attn_idxs\":[1],\"block_ff_dim\":9,\"rope_scaling\":{"
+        "\"type\":\"longrope\",\"short_factor\":[1],\"long_factor\":[2.5]}}");
 }
 
 const fuzz_target fuzz_config = {"config", run, seed};

@@ -40,7 +40,7 @@ static void build(pippin_bytes input, pippin_builder *builder, const pippin_op_d
         unsigned flags = def->params[i].flags;
         if (count && strcmp(def->params[i].name, "scanned") == 0) { /* No file can supply this operand. */
             pippin_value *mask = strcmp(args[count - 1].name, "mask") == 0 ? args[count - 1].value : NULL;
-            args[count++] = (pippin_arg){"scanned", pippin_build_mask_scan(builder, mask, NULL)};
+            args[count++] = (pippin_arg){"scanned", pippin_build_mask_scan(builder, mask, NULL, NULL)};
             continue;
         }
         if (flags & PIPPIN_PARAM_OPTIONAL && fuzz_pick(&input, 2)) continue;

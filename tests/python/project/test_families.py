@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[3]
 FAMILIES = Path("src/checkpoint/families")
 # ANEMLL's files start with this word, whatever their family, where meta.yaml gives no prefix.
 ANEMLL_STEM = ' : "llama"'
+TOKENIZERS = Path("src/text/tokenizer")  # Their parts are named after the models that brought them.
 
 
 def family_names(root):
@@ -25,7 +26,8 @@ def mentions(root):
         name, text = path.relative_to(root), path.read_text(errors="replace")
         if name.is_relative_to("src/conventions"):
             text = text.replace(ANEMLL_STEM, "")
-        if not name.is_relative_to(FAMILIES):
+        text = re.sub("#define DEFAULT_MODEL .*", "", text)
+        if not name.is_relative_to(FAMILIES) and not name.is_relative_to(TOKENIZERS):
             yield from (f"{name}: {word}" for word in pattern.findall(text))
 
 
