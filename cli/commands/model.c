@@ -34,6 +34,7 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_EVERYTHING, &opening.draft));
     PIPPIN_TRY(pippin_cli_locate(cli, options->tokenizer, PIPPIN_WANT_TOKENIZER, &opening.tokenizer));
     if (options->random_weights) return pippin_bench_open_random(model.path, &opening, out, cli->err);
+    PIPPIN_TRY(pippin_cli_locate(cli, options->source, PIPPIN_WANT_CHECKPOINT, &opening.source));
     return pippin_model_open(model.path, &opening, out, cli->err);
 }
 

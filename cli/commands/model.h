@@ -9,7 +9,7 @@
 typedef struct {
     int64_t threads, context, draft_block;
     int math, quantize, kv_cache;
-    const char *tokenizer, *function, *package, *draft;
+    const char *tokenizer, *function, *package, *draft, *source;
     bool no_passes, random_weights;
     pippin_hub_want want;
 } pippin_cli_model_options;
@@ -20,6 +20,9 @@ typedef struct {
     {"package", "NAME", "Which of several packages: its name, or a part of it", .text = &(to)->package}
 #define PIPPIN_CLI_TOKENIZER_OPTION(to) \
     {"tokenizer", "DIR", "The tokenizer's folder or hub name (default: beside the model)", .text = &(to)->tokenizer}
+#define PIPPIN_CLI_SOURCE_OPTION(to) \
+    {"source", "MODEL", "The checkpoint behind a package that lacks its embedding, rotation or tokenizer", \
+     .text = &(to)->source}
 #define PIPPIN_CLI_DRAFT_OPTIONS(to) \
     {"draft", "DRAFTER|lookup", "Decode faster, to the same tokens: a DFlash drafter, or repeats in the text", \
      .text = &(to)->draft}, \
@@ -27,6 +30,7 @@ typedef struct {
      .integer = &(to)->draft_block, .min = 1, .max = PIPPIN_MAX_DRAFT_BLOCK}
 #define PIPPIN_CLI_MODEL_OPTIONS(to) \
     PIPPIN_CLI_PACKAGE_OPTION(to), \
+    PIPPIN_CLI_SOURCE_OPTION(to), \
     {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \
     {"threads", "N", "Threads (default: one per usable core)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
     {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \

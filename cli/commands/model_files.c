@@ -9,11 +9,24 @@
 enum { MAX_DEPTH = 5 }; /* Of a package's weights, from the folder around it. */
 
 /* Results may be kept in a model's folder under any other name. */
-static const char *const PARTS[] = {
-    "*.mlpackage",          "*.mlmodelc",      "model*.safetensors*",     "backbone",          "decision_head.*",
-    "MODEL_MANIFEST.json",  "score_bias.json", "calibration.json",        "*config.json",      "tokenizer.json",
-    "vocab.json",           "merges.txt",      "special_tokens_map.json", "added_tokens.json", "*chat_template*",
-    "coreml_artifacts.json"};
+static const char *const PARTS[] = {"*.mlpackage",
+                                    "*.mlmodelc",
+                                    "model*.safetensors*",
+                                    "backbone",
+                                    "decision_head.*",
+                                    "MODEL_MANIFEST.json",
+                                    "score_bias.json",
+                                    "calibration.json",
+                                    "*config.json",
+                                    "tokenizer.json",
+                                    "vocab.json",
+                                    "merges.txt",
+                                    "special_tokens_map.json",
+                                    "added_tokens.json",
+                                    "*chat_template*",
+                                    "coreml_artifacts.json",
+                                    "*.fp16",
+                                    "*.ml*.zip"};
 
 static pippin_status check_under(pippin_cli *cli, const char *path, int depth, const char *output) {
     if (!pippin_is_folder(path)) return pippin_check_not_input(output, path, cli->err);
@@ -32,7 +45,7 @@ pippin_status pippin_cli_check_not_model(pippin_cli *cli, const pippin_model *mo
     const pippin_model_info *info = pippin_model_describe(model);
     if (!output || !pippin_is_file(strcmp(output, "-") != 0 ? output : "/dev/stdout")) return PIPPIN_OK;
     bool whole = info->is_package;
-    for (size_t i = 0; pippin_model_manifest_name(i); i++)
+    for (size_t i = 0; !pippin_hub_is_package(info->path) && pippin_model_manifest_name(i); i++)
         whole &= !pippin_folder_has(info->path, pippin_model_manifest_name(i));
     PIPPIN_TRY(check_under(cli, info->path, whole, output));
     return info->tokenizer_folder ? check_under(cli, info->tokenizer_folder, 0, output) : PIPPIN_OK;

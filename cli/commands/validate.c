@@ -116,6 +116,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
         {"report", NULL, "Keep the report under validation/", .flag = &validate.keep_report},
         PIPPIN_CLI_TOKENIZER_OPTION(&opening),
         PIPPIN_CLI_PACKAGE_OPTION(&opening),
+        PIPPIN_CLI_SOURCE_OPTION(&opening),
         {"threads", "N", "Threads (default: one per usable core)", .integer = &opening.threads,
          .max = PIPPIN_MAX_THREADS},
         {"math", "fast|exact|fp16", "The package's arithmetic (default: exact)", .choice = &opening.math},
@@ -130,6 +131,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     validate.tokenizer = found.tokenizer;
     PIPPIN_TRY(pippin_cli_locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
     PIPPIN_TRY(pippin_cli_locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));
+    PIPPIN_TRY(pippin_cli_locate(cli, opening.source, PIPPIN_WANT_CHECKPOINT, &validate.source));
     validate.threads = (int)opening.threads;
     validate.math = (pippin_math)opening.math;
     validate.progress = show_progress;

@@ -42,7 +42,32 @@ bool pippin_hub_is_manifest(const char *name) {
 
 static bool is_inside(const char *path, const char *folder) {
     size_t size = strlen(folder);
-    return !strncmp(path, folder, size) && path[size] == '/';
+    return !strncmp(path, folder, size) && (path[size] == '/' || !path[size]); /* A zipped part is one file. */
+}
+
+static const char *folder_prefix(pippin_cli *cli, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return pippin_cli_format(cli, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
+}
+
+/* `prefix` is empty or ends in a slash, here and below. */
+static bool has_file(const pippin_hub_repository *repository, const char *prefix, const char *name) {
+    return pippin_hub_find(repository, pippin_cli_format(repository->cli, "%s%s", prefix, name));
+}
+
+/* Whether the packages there are the parts of one model. */
+static bool has_manifest(const pippin_hub_repository *repository, const char *prefix) {
+    for (size_t i = 0; pippin_model_manifest_name(i); i++)
+        if (has_file(repository, prefix, pippin_model_manifest_name(i))) return true;
+    return false;
+}
+
+/* An archive counts only as a part, and only where its content is not there too. */
+static bool is_zipped_part(const pippin_hub_repository *repository, const char *path) {
+    if (!pippin_ends_with(path, ".mlmodelc.zip") && !pippin_ends_with(path, ".mlpackage.zip")) return false;
+    const char *folder = pippin_cli_format(repository->cli, "%.*s/", (int)(strlen(path) - strlen(".zip")), path);
+    return has_manifest(repository, folder_prefix(repository->cli, path)) &&
+           !has_file(repository, folder, "coremldata.bin") && !has_file(repository, folder, "Manifest.json");
 }
 
 static package_list find_packages(const pippin_hub_repository *repository) {
@@ -54,8 +79,24 @@ static package_list find_packages(const pippin_hub_repository *repository) {
         const char *end = strstr(path, ".mlpackage/");
         if (!end) end = strstr(path, ".mlmodelc/");
         if (end) found.paths[found.count++] = pippin_cli_format(cli, "%.*s", (int)(strchr(end, '/') - path), path);
+        if (!end && is_zipped_part(repository, path)) found.paths[found.count++] = path;
     }
     return found;
+}
+
+const char *pippin_hub_match_parts(pippin_cli *cli, const char *const *packages, size_t count, const char *name) {
+    size_t length = strlen(name);
+    while (length && name[length - 1] == '/') length--;
+    name = pippin_cli_format(cli, "%.*s", (int)length, name);
+    if (!strncmp(name, "./", 2)) name += 2;
+    const char *folder = NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (!strstr(packages[i], name)) continue;
+        const char *prefix = folder_prefix(cli, packages[i]);
+        if (!strstr(prefix, name) || (folder && strcmp(folder, prefix) != 0)) return NULL;
+        folder = prefix;
+    }
+    return folder && *folder ? pippin_cli_format(cli, "%.*s", (int)strlen(folder) - 1, folder) : NULL;
 }
 
 static const char *join_names(pippin_cli *cli, const char *const *names, size_t count) {
@@ -111,11 +152,6 @@ static void want_folder(pippin_hub_repository *repository, const char *folder) {
         repository->files[i].wanted |= is_inside(repository->files[i].path, folder);
 }
 
-/* `prefix` is empty or ends in a slash, here and below. */
-static bool has_file(const pippin_hub_repository *repository, const char *prefix, const char *name) {
-    return pippin_hub_find(repository, pippin_cli_format(repository->cli, "%s%s", prefix, name));
-}
-
 static bool has_tokenizer(pippin_hub_repository *repository, const char *prefix) {
     return has_file(repository, prefix, "tokenizer.json") ||
            (has_file(repository, prefix, "vocab.json") && has_file(repository, prefix, "merges.txt"));
@@ -129,8 +165,7 @@ static void want_companions(pippin_hub_repository *repository, const char *prefi
         pippin_hub_file *file = &repository->files[i];
         if (strncmp(file->path, prefix, strlen(prefix)) != 0) continue;
         const char *name = file->path + strlen(prefix);
-        bool needed = matches(NEEDED, name, FNM_PATHNAME) || pippin_hub_is_manifest(name) ||
-                      (slow && matches(SLOW_TOKENIZER, name, FNM_PATHNAME));
+        bool needed = matches(NEEDED, name, FNM_PATHNAME) || (slow && matches(SLOW_TOKENIZER, name, FNM_PATHNAME));
         file->dispensable |= !needed && matches(DISPENSABLE, name, FNM_PATHNAME);
         file->wanted |= needed || file->dispensable ||
                         (decides && !strchr(name, '/') && pippin_ends_with(name, ".json") &&
@@ -147,11 +182,6 @@ static pippin_hub_file *find_checkpoint(const pippin_hub_repository *repository)
     return file;
 }
 
-static const char *folder_prefix(pippin_cli *cli, const char *path) {
-    const char *slash = strrchr(path, '/');
-    return pippin_cli_format(cli, "%.*s", slash ? (int)(slash + 1 - path) : 0, path);
-}
-
 static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *weights) {
     weights->wanted = true;
     want_companions(repository, folder_prefix(repository->cli, weights->path));
@@ -159,15 +189,38 @@ static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *
     if (head) head->wanted = true;
 }
 
-/* `*package` stays NULL when one model is made of them all. */
+static const char *as_prefix(pippin_cli *cli, const char *folder) { return pippin_cli_format(cli, "%s/", folder); }
+
+/* `*package` may be a folder of parts. It stays NULL when the repository itself is that. */
 static pippin_status pick_package(const pippin_hub_repository *repository, package_list packages, const char *name,
                                   const char **package) {
     pippin_cli *cli = repository->cli;
-    if (name) return pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package);
-    bool joined = has_file(repository, "", "manifest.json");
-    for (size_t i = 0; i < repository->file_count; i++) joined |= pippin_hub_is_manifest(repository->files[i].path);
-    if (!joined) *package = best_package(repository, packages);
+    if (!name && has_manifest(repository, "")) return PIPPIN_OK;
+    if (!name) *package = best_package(repository, packages);
+    const char *parts = name ? pippin_hub_match_parts(cli, packages.paths, packages.count, name)
+                             : pippin_hub_match_parts(cli, package, 1, folder_prefix(cli, *package));
+    if (parts && has_manifest(repository, as_prefix(cli, parts)))
+        *package = parts;
+    else if (name)
+        return pippin_hub_match_package(cli, "the repository", packages.paths, packages.count, name, package);
     return PIPPIN_OK;
+}
+
+/* Of the folder with the tokenizer and the configs of what was picked. */
+static const char *companions_prefix(pippin_cli *cli, const char *package) {
+    return !package ? "" : pippin_hub_is_package(package) ? folder_prefix(cli, package) : as_prefix(cli, package);
+}
+
+/* The parts come with their manifests, and with tables of raw numbers. */
+static void want_parts(pippin_hub_repository *repository, package_list packages, const char *prefix) {
+    size_t size = strlen(prefix);
+    for (size_t i = 0; i < packages.count; i++)
+        if (!strncmp(packages.paths[i], prefix, size)) want_folder(repository, packages.paths[i]);
+    for (size_t i = 0; i < repository->file_count; i++) {
+        pippin_hub_file *file = &repository->files[i];
+        file->wanted |= !strncmp(file->path, prefix, size) && (pippin_hub_is_manifest(file->path + size) ||
+                                                               !fnmatch("*.fp16", file->path + size, FNM_PATHNAME));
+    }
 }
 
 static pippin_status want_package(pippin_hub_repository *repository, package_list packages, const char *name,
@@ -175,15 +228,16 @@ static pippin_status want_package(pippin_hub_repository *repository, package_lis
     pippin_cli *cli = repository->cli;
     if (!packages.count) return pippin_fail(cli->err, PIPPIN_ERR_UNSUPPORTED, "found no .mlpackage or .mlmodelc");
     PIPPIN_TRY(pick_package(repository, packages, name, package));
-    if (!*package) {
-        for (size_t i = 0; i < packages.count; i++) want_folder(repository, packages.paths[i]);
+    const char *prefix = companions_prefix(cli, *package);
+    want_companions(repository, prefix);
+    if (!*package || !pippin_hub_is_package(*package)) {
+        want_parts(repository, packages, prefix);
         return PIPPIN_OK;
     }
     if (!name && packages.count > 1)
         pippin_cli_note("using %s; --package chooses among %s", *package,
                         join_names(cli, packages.paths, packages.count));
     want_folder(repository, *package);
-    want_companions(repository, folder_prefix(cli, *package));
     return PIPPIN_OK;
 }
 
@@ -191,7 +245,7 @@ static pippin_status want_package(pippin_hub_repository *repository, package_lis
 static pippin_status want_tokenizer(pippin_hub_repository *repository, package_list packages, const char *name,
                                     const char **package) {
     if (packages.count || name) PIPPIN_TRY(pick_package(repository, packages, name, package));
-    const char *prefix = *package ? folder_prefix(repository->cli, *package) : "";
+    const char *prefix = companions_prefix(repository->cli, *package);
     if (has_tokenizer(repository, prefix))
         want_companions(repository, prefix);
     else if (!has_tokenizer(repository, ""))

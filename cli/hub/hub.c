@@ -80,7 +80,8 @@ static pippin_status pull(pippin_hub_repository *repository, const pippin_hub_re
 }
 
 static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_want want, pippin_hub_result *result) {
-    const char *slash = strrchr(package, '/');
+    /* A folder of parts holds its own tokenizer. */
+    const char *slash = pippin_hub_is_package(package) ? strrchr(package, '/') : strchr(package, 0);
     const char *beside =
         slash ? pippin_cli_format(cli, "%s/%.*s", result->folder, (int)(slash - package), package) : result->folder;
     if (!pippin_tokenizer_file_in(beside) && pippin_tokenizer_file_in(result->folder))
@@ -131,9 +132,13 @@ static pippin_status match_local_package(pippin_cli *cli, const char *folder, co
         pippin_buffer list = {0};
         *out = NULL;
         status = list_packages(cli, folder, "", depth, &list);
-        if (status == PIPPIN_OK)
-            status =
-                pippin_hub_match_package(cli, folder, (const char **)list.data, list.size / sizeof *out, name, out);
+        const char **packages = (const char **)list.data;
+        size_t count = list.size / sizeof *packages;
+        const char *parts = status == PIPPIN_OK ? pippin_hub_match_parts(cli, packages, count, name) : NULL;
+        for (size_t i = 0; parts && pippin_model_manifest_name(i); i++)
+            if (pippin_is_file(pippin_cli_format(cli, "%s/%s/%s", folder, parts, pippin_model_manifest_name(i))))
+                *out = parts;
+        if (status == PIPPIN_OK && !*out) status = pippin_hub_match_package(cli, folder, packages, count, name, out);
         settled = *out || status != PIPPIN_ERR_ARGUMENT;
         pippin_buffer_free(&list);
     }

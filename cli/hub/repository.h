@@ -46,6 +46,8 @@ pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository);
  * alone. */
 pippin_status pippin_hub_match_package(pippin_cli *cli, const char *owner, const char *const *packages, size_t count,
                                        const char *name, const char **out);
+/* The one subfolder that holds all the packages that `name` matches, if it matches by that folder's path; or NULL. */
+const char *pippin_hub_match_parts(pippin_cli *cli, const char *const *packages, size_t count, const char *name);
 
 /* download.c */
 bool pippin_hub_is_cached(const pippin_hub_repository *repository, const pippin_hub_file *file);

@@ -30,10 +30,13 @@ typedef struct {
      * the measured acceptance and pass times, down to no drafting. */
     size_t draft_block;
     pippin_kv_cache kv_cache; /* INT8 is refused for a package, a model without a KV cache, and PIPPIN_MATH_FP16. */
+    /* The folder of the checkpoint that a package was made from. It gives what the publisher left out: the embedding,
+     * the base of the rotation, the tokenizer. NULL: a config.json beside the package has to do. */
+    const char *source;
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 
-/* `path` is a package, a checkpoint folder, or a folder that holds one package. Opening reads the description only:
+/* `path` is a package, a checkpoint folder, or a folder of one package or of parts. Opening reads the description only:
  * weights are packed, and the tokenizer is read, when first needed.
  *
  * Files that are overwritten later never change an answer: a call gives the opened model's, or PIPPIN_ERR_IO when it

@@ -31,6 +31,7 @@ typedef struct {
     pippin_math math; /* Of the package. The source is always run in fp32. */
     pippin_validate_progress *progress;
     void *user;
+    const char *source; /* As in pippin_model_options. NULL: `against`, if that is a checkpoint. */
 } pippin_validate_options;
 #define PIPPIN_VALIDATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_validate_options),                                                                                  \

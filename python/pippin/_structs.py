@@ -41,6 +41,7 @@ class ModelOptions(Structure):
         ("draft", c_char_p),
         ("draft_block", c_size_t),
         ("kv_cache", c_int),
+        ("source", c_char_p),
     ]
 
 
@@ -248,4 +249,5 @@ class ValidateOptions(Structure):
         ("math", c_int),
         ("progress", ValidateCallback),
         ("user", c_void_p),
+        ("source", c_char_p),
     ]

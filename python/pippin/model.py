@@ -78,6 +78,7 @@ class Model:
     package    which of a repository's or a folder's packages: its path there, or a part of it
     function   the one that generates, and that predicts by default
     tokenizer  a folder or a hub name, when the tokenizer is not beside the model
+    source     the checkpoint behind a package that lacks its embedding, rotation or tokenizer
     quantize   what to make of a checkpoint's matrices
     kv_cache   "int8" nearly halves a checkpoint's KV cache
     context    tokens in a conversation
@@ -91,6 +92,7 @@ class Model:
         package: str | None = None,
         function: str | None = None,
         tokenizer: PathLike | None = None,
+        source: PathLike | None = None,
         threads: int | None = None,
         math: Math = "fast",
         quantize: Quantize | None = None,
@@ -114,6 +116,9 @@ class Model:
         if tokenizer:
             found = hub.locate(tokenizer, "tokenizer")
             settings.tokenizer, tokenizer = encode(found.path), found.reference
+        if source:
+            found = hub.locate(source, "checkpoint")
+            settings.source, source = encode(found.path), found.reference
         if draft == "lookup":
             settings.draft = b"lookup"
         elif draft:
@@ -127,6 +132,7 @@ class Model:
             package=location.package,
             function=function,
             tokenizer=tokenizer,
+            source=source,
             threads=threads,
             math=math,
             quantize=quantize,

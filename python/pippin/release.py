@@ -87,6 +87,7 @@ def validate(
     *,
     package: str | None = None,
     against: PathLike | None = None,
+    source: PathLike | None = None,
     tokenizer: PathLike | None = None,
     text: str | None = None,
     max_tokens: int | None = None,
@@ -119,6 +120,7 @@ def validate(
     settings = options(
         _structs.ValidateOptions,
         against=encode(hub.locate(against, "checkpoint").path) if against else None,
+        source=encode(hub.locate(source, "checkpoint").path) if source else None,
         tokenizer=encode(hub.locate(tokenizer, "tokenizer").path if tokenizer else release.tokenizer),
         text=data,
         text_size=len(data or b""),

@@ -1,34 +1,69 @@
-/* ANEMLL's convention, once its parts are linked. Both functions have fixed shapes and a mask over the whole cache. */
+/* ANEMLL's convention. Both functions have fixed shapes and a mask over the whole cache. */
+#include "conventions/anemll.h"
+
 #include <math.h>
 
-#include "conventions/anemll.h"
 #include "conventions/table.h"
 
-enum { MAX_BATCH = 4096 };
+#define PREFILL_NAME "prefill"
 
-/* A shorter state, such as a sliding window, could not take padding or go back. */
+enum { STEP, PREFILL, FUNCTIONS };
+enum { MAX_BATCH = 4096 };
+static const char *const function_names[FUNCTIONS] = {"infer", PREFILL_NAME};
+
 static bool has_fixed_shapes(const pippin_ports *ports) {
     const pippin_feature *mask = ports->of[PIPPIN_ROLE_CAUSAL_MASK];
     int64_t rows = pippin_shape_from_end(&mask->shape, 2), slots = pippin_shape_from_end(&mask->shape, 1);
-    for (size_t i = 0; i < ports->function->states.count; i++)
-        if (pippin_shape_from_end(&ports->function->states.items[i].shape, 2) < slots) return false;
     return rows > 0 && rows <= slots && rows <= (ports->of[PIPPIN_ROLE_LOGITS] ? 1 : MAX_BATCH) &&
-           pippin_shape_equal(&mask->shape, &PIPPIN_SHAPE(1, 1, rows, slots)) &&
+           pippin_caches_span_mask(ports) && pippin_shape_equal(&mask->shape, &PIPPIN_SHAPE(1, 1, rows, slots)) &&
            pippin_shape_equal(&ports->of[PIPPIN_ROLE_TOKENS]->shape, &PIPPIN_SHAPE(1, rows)) &&
            pippin_shape_equal(&ports->of[PIPPIN_ROLE_POSITIONS]->shape, &PIPPIN_SHAPE(rows));
 }
 
+static pippin_status link_parts(pippin_linker *linker) {
+    pippin_graph *graph = linker->graph;
+    pippin_anemll_parts names;
+    PIPPIN_TRY(pippin_anemll_find_parts(&graph->arena, linker->folder, &names, linker->err));
+    pippin_part parts[FUNCTIONS][PIPPIN_MAX_PARTS];
+    size_t counts[FUNCTIONS] = {0};
+    for (int i = 0; names.embeddings && i < FUNCTIONS; i++) /* Each needs nodes of its own. */
+        PIPPIN_TRY(pippin_part_read(linker, names.embeddings, &parts[i][counts[i]++]));
+    for (size_t chunk = 0; chunk < names.chunk_count; chunk++) {
+        pippin_part part;
+        PIPPIN_TRY(pippin_part_read(linker, names.chunks[chunk], &part));
+        for (int i = 0; i < FUNCTIONS; i++) {
+            if (!(part.function = pippin_graph_function(graph, function_names[i])))
+                return pippin_fail(linker->err, PIPPIN_ERR_UNSUPPORTED, "%s: it has no function %s", part.path,
+                                   function_names[i]);
+            parts[i][counts[i]++] = part;
+        }
+    }
+    if (names.head) PIPPIN_TRY(pippin_part_read(linker, names.head, &parts[STEP][counts[STEP]++]));
+    if (!(graph->functions = pippin_arena_new(&graph->arena, pippin_function, FUNCTIONS)))
+        return pippin_fail_nomem(linker->err);
+    graph->function_count = FUNCTIONS;
+    graph->default_function = STEP;
+    for (int i = 0; i < FUNCTIONS; i++)
+        PIPPIN_TRY(pippin_link(linker, parts[i], counts[i], function_names[i], i == STEP, &graph->functions[i]));
+    return PIPPIN_OK;
+}
+
 const pippin_convention pippin_anemll_convention = {
     .name = "split",
-    .ports = {[PIPPIN_ROLE_TOKENS] = {.name = "input_ids"},
-              [PIPPIN_ROLE_POSITIONS] = {.name = "position_ids"},
-              [PIPPIN_ROLE_FIRST_SLOT] = {.name = "current_pos"},
-              [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causal_mask"},
-              [PIPPIN_ROLE_KV] = {.name = "kv_cache"},
-              [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}},
+    .ports = {PIPPIN_LINKED_INPUTS, PIPPIN_LINKED_FIRST_SLOT,
+              PIPPIN_LINKED_LOGITS, [PIPPIN_ROLE_KV] = {.name = "kv_cache"}},
     .blocked = -INFINITY,
-    .prefill = PIPPIN_ANEMLL_PREFILL,
+    .prefill = PREFILL_NAME,
     .check = has_fixed_shapes,
-    .manifest = PIPPIN_ANEMLL_META,
-    .link = pippin_anemll_link,
+    .wires = (const pippin_input_wire[]){{"input_ids", PIPPIN_GIVEN_TOKENS},
+                                         {"hidden_states", PIPPIN_GIVEN_HIDDEN, true},
+                                         {"position_ids", PIPPIN_GIVEN_POSITIONS},
+                                         {"causal_mask", PIPPIN_GIVEN_MASK},
+                                         {"current_pos", PIPPIN_GIVEN_FIRST_SLOT},
+                                         {0}},
+    .hidden_output = "output_hidden_states",
+    .shares_states = true,
+    .stands_alone = true,
+    .manifests = {PIPPIN_ANEMLL_META},
+    .link = link_parts,
 };

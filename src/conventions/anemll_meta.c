@@ -1,13 +1,13 @@
 /* From meta.yaml, only the names of the parts are taken. Their sizes are in the parts themselves. */
 #include <stdlib.h>
 
-#include "base/file.h"
 #include "conventions/anemll.h"
 #include "formats/yaml.h"
 
+#define WHOLE_KEY "monolithic_model"
+
 typedef struct {
     pippin_arena *arena;
-    const char *folder;
     const pippin_json *parameters;
 } meta;
 
@@ -30,22 +30,12 @@ static const char *stem_of(const meta *m, const char *key, const char *bits_key,
     return pippin_arena_copy(m->arena, name, end ? (size_t)(end - name) : strlen(name));
 }
 
-/* Releases ship either form, whichever meta.yaml names. */
-static pippin_status find_part(const meta *m, const char *stem, const char **out, pippin_error *err) {
-    if (!stem) return pippin_fail_nomem(err);
-    if (!pippin_path_stays_inside(stem)) return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s is outside its folder", stem);
-    for (size_t i = 0; i < PIPPIN_COUNT(extensions); i++) {
-        if (!(*out = pippin_arena_format(m->arena, "%s/%s%s", m->folder, stem, extensions[i])))
-            return pippin_fail_nomem(err);
-        if (pippin_is_folder(*out)) return PIPPIN_OK;
-    }
-    const char *archive = pippin_arena_format(m->arena, "%s.zip", *out);
-    if (!archive) return pippin_fail_nomem(err);
-    if (pippin_is_file(archive)) return pippin_fail(err, PIPPIN_ERR_IO, "%s has to be unpacked first", archive);
-    return pippin_fail(err, PIPPIN_ERR_IO, "the part %s is there neither as .mlmodelc nor as .mlpackage", stem);
-}
-
 static pippin_status find_parts(const meta *m, pippin_anemll_parts *out, pippin_error *err) {
+    *out = (pippin_anemll_parts){.chunk_count = 1};
+    if (parameter(m, WHOLE_KEY)) {
+        *out->chunks = stem_of(m, WHOLE_KEY, "lut_bits", "monolithic_full");
+        return *out->chunks ? PIPPIN_OK : pippin_fail_nomem(err);
+    }
     const char *chunks = parameter(m, "num_chunks");
     char *rest = "";
     long count = chunks ? strtol(chunks, &rest, 10) : 0;
@@ -53,13 +43,13 @@ static pippin_status find_parts(const meta *m, pippin_anemll_parts *out, pippin_
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "model_info.parameters.num_chunks must be a number from 1 to %d",
                            PIPPIN_MAX_CHUNKS);
     out->chunk_count = (size_t)count;
-    PIPPIN_TRY(find_part(m, stem_of(m, "embeddings", "lut_embeddings", "embeddings"), &out->embeddings, err));
+    out->embeddings = stem_of(m, "embeddings", "lut_embeddings", "embeddings");
+    out->head = stem_of(m, "lm_head", "lut_lmhead", "lm_head");
     const char *layers = stem_of(m, "ffn", "lut_ffn", "FFN_PF");
-    if (!layers) return pippin_fail_nomem(err);
-    for (long i = 0; i < count; i++)
-        PIPPIN_TRY(find_part(m, pippin_arena_format(m->arena, "%s_chunk_%02ldof%02ld", layers, i + 1, count),
-                             &out->chunks[i], err));
-    return find_part(m, stem_of(m, "lm_head", "lut_lmhead", "lm_head"), &out->head, err);
+    bool named = layers && out->embeddings && out->head;
+    for (long i = 0; named && i < count; i++)
+        named = (out->chunks[i] = pippin_arena_format(m->arena, "%s_chunk_%02ldof%02ld", layers, i + 1, count));
+    return named ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
 pippin_status pippin_anemll_find_parts(pippin_arena *arena, const char *folder, pippin_anemll_parts *out,
@@ -68,9 +58,7 @@ pippin_status pippin_anemll_find_parts(pippin_arena *arena, const char *folder, 
     if (!path) return pippin_fail_nomem(err);
     const pippin_json *root;
     PIPPIN_TRY(pippin_yaml_read_file(arena, path, &root, err));
-    meta m = {.arena = arena,
-              .folder = folder,
-              .parameters = pippin_json_get(pippin_json_get(root, "model_info"), "parameters")};
+    meta m = {.arena = arena, .parameters = pippin_json_get(pippin_json_get(root, "model_info"), "parameters")};
     pippin_status status = find_parts(&m, out, err);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
 }

@@ -28,7 +28,7 @@ typedef enum {
     PIPPIN_ROLE_VALUES,
     PIPPIN_ROLE_KV, /* Any that has the port's name within its own. */
     /* Outputs. */
-    PIPPIN_ROLE_LOGITS, /* [1, Q, vocabulary] */
+    PIPPIN_ROLE_LOGITS, /* [1, Q, vocabulary], or only the last row. */
     PIPPIN_ROLE_COUNT
 } pippin_role;
 
@@ -37,7 +37,28 @@ typedef struct {
     bool optional;
 } pippin_port;
 
+/* What a publisher's app gives an input of a package. In a linked function (link.h) nodes do that. */
+typedef enum {
+    PIPPIN_GIVEN_TOKENS,
+    PIPPIN_GIVEN_POSITIONS,
+    PIPPIN_GIVEN_FIRST_SLOT,
+    PIPPIN_GIVEN_MASK,
+    PIPPIN_GIVEN_HIDDEN, /* The result of the part before, or the tokens' embedding. */
+    PIPPIN_GIVEN_COS,    /* Of the positions' angles, twice over. */
+    PIPPIN_GIVEN_SIN,
+    PIPPIN_GIVEN_WRITE_MASK, /* 1 for the token's slot, and 0 for the others. */
+    PIPPIN_GIVEN_ZEROS,
+    PIPPIN_GIVEN_COUNT
+} pippin_given;
+
+typedef struct {
+    const char *name;
+    pippin_given given;
+    bool optional; /* A package with layers need not take it. */
+} pippin_input_wire;
+
 typedef struct pippin_convention pippin_convention;
+typedef struct pippin_linker pippin_linker;
 
 /* One function's features by role. Where a role has many, this is the first. */
 typedef struct {
@@ -53,9 +74,22 @@ struct pippin_convention {
     float blocked;                            /* The causal mask's entry for a key that is not seen. */
     const char *prefill;                      /* A second function, which only fills the cache. May be NULL. */
     bool (*check)(const pippin_ports *ports); /* Whatever else it demands of a function. May be NULL. */
-    /* For a folder of parts: the file that lists them, and what joins them into one graph. NULL for one package. */
-    const char *manifest;
-    pippin_status (*link)(pippin_graph *graph, const char *folder, pippin_error *err);
+    bool slots_last;                          /* A state may be [..., 1, slots]. */
+
+    /* The rest is for packages that have to be linked. `ports` are then those of the linked function. */
+    const pippin_input_wire *wires;                 /* The packages' inputs, up to one without a name. */
+    const char *hidden_output;                      /* What a part hands on; without it, its first output. */
+    const char *embedding_file, *rotation_files[2]; /* Raw fp16 tables. Without them, the source gives these. */
+    bool shares_states;                             /* States of one name in several parts are one. */
+    bool stands_alone;                              /* One package with these inputs is a whole model. */
+    struct {
+        const char *file, *stop_ids, *tokenizer_name; /* A JSON file beside the packages, and its keys. */
+        const char *tokenizer_folder;
+    } settings;
+    /* For a folder of parts: files of which any marks it, a further test or NULL, and what joins the parts. */
+    const char *manifests[2];
+    bool (*holds)(const char *folder);
+    pippin_status (*link)(pippin_linker *linker);
 };
 
 const pippin_convention *pippin_convention_at(size_t index); /* NULL past the last. */
@@ -64,13 +98,20 @@ const pippin_convention *pippin_convention_for(bool caches, bool recurs);
 /* The one whose manifest the folder holds; NULL for a package, or any other folder. */
 const pippin_convention *pippin_convention_of_folder(const char *folder);
 
+/* The function that generates text in place of this one: the one that was linked from it, or else itself. */
+pippin_function *pippin_generating_function(const pippin_graph *graph, pippin_function *function);
+/* Which axis of a state, from the end, counts its slots. */
+static inline int pippin_state_slot_axis(const pippin_convention *convention, const pippin_shape *state) {
+    return convention->slots_last && pippin_shape_from_end(state, 2) == 1 ? 1 : 2;
+}
+
 /* Whether the function has every port that is not optional, and no other input or state. One that only fills the cache
  * needs no logits. */
 bool pippin_ports_bind(const pippin_convention *convention, const pippin_function *function, bool needs_logits,
                        pippin_ports *out);
 /* The output that gives a recurrent input back; NULL for any other input. */
 const pippin_feature *pippin_ports_recurrent_output(const pippin_ports *ports, const pippin_feature *input);
-/* PIPPIN_ERR_UNSUPPORTED, with a message that lists what the function has and what the conventions want. */
+/* PIPPIN_ERR_UNSUPPORTED, with a message that lists what the function has, and what the nearest convention wants. */
 pippin_status pippin_ports_refuse(const pippin_function *function, pippin_error *err);
 
 #endif

@@ -5,6 +5,7 @@
 #include "conventions/convention.h"
 
 extern const pippin_convention pippin_stateful_convention, pippin_hybrid_convention, pippin_stateless_convention,
-    pippin_anemll_convention;
+    pippin_anemll_convention, pippin_coreml_llm_convention, pippin_coreml_llm_chunks_convention,
+    pippin_dolphin_convention, pippin_fluid_convention;
 
 #endif

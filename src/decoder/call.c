@@ -49,7 +49,8 @@ static pippin_call_shape choose_shape(const pippin_decoder *decoder, const pippi
     if (!decoder->caches) return (pippin_call_shape){.rows = pippin_feature_fit(ids, 1, past + count)};
     if (decoder->recurs) {
         size_t rows = decoder->padded_rows ? decoder->padded_rows : count;
-        return (pippin_call_shape){.begin = past, .rows = rows, .columns = past + rows};
+        size_t columns = ports->of[PIPPIN_ROLE_FIRST_SLOT] ? pippin_feature_fit(mask, 1, past + rows) : past + rows;
+        return (pippin_call_shape){.begin = past, .rows = rows, .columns = columns};
     }
     size_t rows = pippin_feature_fit(ids, 1, count), end = pippin_min(past + rows, decoder->slots);
     size_t columns = pippin_feature_fit(mask, 1, end);

@@ -43,8 +43,11 @@ static void measure_cache(pippin_decoder *decoder) {
     const pippin_feature *ids = pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS);
     const pippin_feature *mask = pippin_decoder_port(decoder, PIPPIN_ROLE_CAUSAL_MASK);
     size_t slots = pippin_feature_largest(mask, 1);
-    for (size_t i = 0; i < states->count; i++)
-        slots = pippin_min(slots, (size_t)pippin_shape_from_end(&states->items[i].shape, 2));
+    for (size_t i = 0; i < states->count; i++) {
+        const pippin_shape *shape = &states->items[i].shape;
+        int axis = pippin_state_slot_axis(decoder->ports->convention, shape);
+        slots = pippin_min(slots, (size_t)pippin_shape_from_end(shape, axis));
+    }
     size_t most = pippin_min(pippin_min(pippin_feature_largest(ids, 1), pippin_feature_largest(mask, 2)), slots);
     decoder->chunk = most ? pippin_feature_fit(ids, 1, pippin_min(most, PIPPIN_DECODER_CHUNK)) : 0;
     decoder->capacity = decoder->slots = slots;
@@ -79,7 +82,8 @@ static bool measure_recurrence(pippin_decoder *decoder) {
     bool padded = pippin_decoder_port(decoder, PIPPIN_ROLE_VALID_LENGTH);
     size_t least = pippin_feature_fit(ids, 1, 1);
     if (padded ? least != pippin_feature_largest(ids, 1) : least != 1 || ids->choice_count) return false;
-    if (mask->choice_count || pippin_feature_fit(mask, 1, least) != least) return false;
+    bool placed = pippin_decoder_port(decoder, PIPPIN_ROLE_FIRST_SLOT); /* Otherwise the mask's width places a call. */
+    if (!placed && (mask->choice_count || pippin_feature_fit(mask, 1, least) != least)) return false;
     if (padded && says_any_length(decoder))
         decoder->chunk = pippin_max(decoder->chunk, pippin_min(decoder->slots, PIPPIN_DECODER_CHUNK));
     decoder->recurrent_bytes = (PIPPIN_KV_SNAPSHOTS + STATES_OF_A_CALL) * lay_out_recurrent(decoder);
@@ -107,6 +111,9 @@ static bool bind(pippin_decoder *decoder, const pippin_convention *convention, c
     if (!pippin_ports_bind(convention, function, true, &decoder->ports[PIPPIN_STEP])) return false;
     decoder->caches = function->states.count;
     decoder->recurs = pippin_decoder_port(decoder, PIPPIN_ROLE_RECURRENT);
+    const pippin_shape *logits = &pippin_decoder_port(decoder, PIPPIN_ROLE_LOGITS)->value->type.shape;
+    decoder->last_row = pippin_shape_from_end(logits, 2) == 1 &&
+                        pippin_feature_largest(pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS), 1) > 1;
     (decoder->caches ? measure_cache : measure_without_cache)(decoder);
     return decoder->chunk && measure_vocabulary(decoder) && (!decoder->recurs || measure_recurrence(decoder)) &&
            (!convention->prefill || bind_prefill(decoder));
@@ -118,6 +125,12 @@ pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_functi
     for (size_t i = 0; (convention = pippin_convention_at(i)); i++) {
         pippin_decoder decoder = {.graph = graph};
         if (!bind(&decoder, convention, function)) continue;
+        const pippin_feature *ids = pippin_decoder_port(&decoder, PIPPIN_ROLE_TOKENS);
+        if (decoder.last_row && (ids->choice_count || pippin_feature_fit(ids, 1, 1) != 1))
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                               "function %s gives one row of logits, but %s would need padding, so it is not known "
+                               "whose they are; export it with a range of lengths, or with all rows",
+                               function->name, ids->name);
         if (context > decoder.capacity)
             return pippin_fail(err, PIPPIN_ERR_LIMIT, "a context of %zu tokens was asked for, but it was built for %zu",
                                context, decoder.capacity);
@@ -146,10 +159,12 @@ static pippin_status lay_out_pages(pippin_decoder *decoder, pippin_kv_plane *pla
     for (size_t i = 0; i < states->count; i++) {
         pippin_tensor state;
         PIPPIN_TRY(pippin_state_describe(&states->items[i], &state, err));
-        size_t slots = (size_t)pippin_shape_from_end(&state.shape, 2);
-        size_t slot_bytes = pippin_dtype_bytes(state.dtype, (size_t)pippin_shape_from_end(&state.shape, 1));
+        int axis = state.shape.rank - pippin_state_slot_axis(decoder->ports->convention, &state.shape);
+        size_t slots = (size_t)state.shape.dims[axis];
+        size_t slot_bytes =
+            pippin_dtype_bytes(state.dtype, pippin_shape_product(&state.shape, axis + 1, state.shape.rank));
         planes[i] = (pippin_kv_plane){.offset = layout->page_bytes,
-                                      .heads = pippin_shape_product(&state.shape, 0, state.shape.rank - 2),
+                                      .heads = pippin_shape_product(&state.shape, 0, axis),
                                       .head_bytes = slot_bytes * (layout->paged ? PIPPIN_PAGE_TOKENS : slots),
                                       .slot_bytes = slot_bytes};
         layout->page_bytes += pippin_round_up(planes[i].heads * planes[i].head_bytes, ALIGNMENT);
@@ -186,7 +201,7 @@ pippin_status pippin_decoder_set_programs(pippin_decoder *decoder, const pippin_
     bool takes_back = replays(decoder);
     if (pippin_decoder_port(decoder, PIPPIN_ROLE_VALID_LENGTH) && !(says_any_length(decoder) && takes_back))
         decoder->padded_rows = pippin_feature_largest(pippin_decoder_port(decoder, PIPPIN_ROLE_TOKENS), 1);
-    size_t rows = decoder->padded_rows ? decoder->padded_rows : decoder->chunk;
+    size_t rows = decoder->last_row ? 1 : decoder->padded_rows ? decoder->padded_rows : decoder->chunk;
     decoder->max_tentative = takes_back ? pippin_min(rows, PIPPIN_DECODER_MAX_TENTATIVE) : 0;
     return PIPPIN_OK;
 }

@@ -22,6 +22,7 @@ typedef struct {
     pippin_ports ports[PIPPIN_ENTRIES];
     bool caches;     /* Earlier tokens are not computed again. */
     bool recurs;     /* It has recurrent layers, and goes back only to lengths that were kept. */
+    bool last_row;   /* A call gives only the logits of its last token. */
     size_t context;  /* Tokens in a sequence. */
     size_t capacity; /* The context that the function was built for. */
     size_t slots;    /* Of its KV cache, which may leave room for padding. */

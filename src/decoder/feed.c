@@ -50,6 +50,7 @@ static void choose_call(cursor *at, size_t past, size_t unwanted) {
     size_t most = batch ? pippin_feature_largest(batch, 1) : 0;
     at->entry = most && unwanted > most / PREFILL_WORTH && !sequence->marked ? PIPPIN_PREFILL : PIPPIN_STEP;
     if (at->entry == PIPPIN_STEP) most = decoder->padded_rows ? decoder->padded_rows : decoder->chunk;
+    if (decoder->last_row) most = pippin_min(most, unwanted + 1);
     if (!sequence->marked) most = pippin_min(most, pippin_kv_room(&sequence->kv));
     at->count = pippin_min(at->entry == PIPPIN_STEP ? at->end - past : unwanted, most);
     at->rows = at->count - pippin_min(unwanted, at->count);
@@ -73,7 +74,9 @@ static pippin_status prepare_call(cursor *at, pippin_error *err) {
     }
     pippin_frame_record(frame, sequence->marked);
     int row_axis = pippin_decoder_port(decoder, PIPPIN_ROLE_LOGITS)->value->type.shape.rank - 2;
-    pippin_frame_want_rows(frame, logits_index(decoder), row_axis, rows + at->count - at->rows, at->rows);
+    static const int32_t only_row = 0;
+    pippin_frame_want_rows(frame, logits_index(decoder), row_axis,
+                           decoder->last_row ? &only_row : rows + at->count - at->rows, at->rows);
     pippin_taps_want(decoder, frame, rows, at->feed->taps ? at->count : 0);
     return PIPPIN_OK;
 }

@@ -129,7 +129,7 @@ pippin_status pippin_components_from_bundle(pippin_components *components, const
            end = only == PIPPIN_ALL_COMPONENTS ? components->count : only + 1;
     for (size_t i = begin; i < end; i++) {
         pippin_draft_part *part = &components->parts[i];
-        PIPPIN_TRY(pippin_packages_read(bundle->packages[i].path, &part->graph, err));
+        PIPPIN_TRY(pippin_packages_read(bundle->packages[i].path, NULL, &part->graph, err));
         part->function = pippin_graph_function(part->graph, NULL);
     }
     PIPPIN_TRY(read_bundle_config(components, bundle, begin, err));

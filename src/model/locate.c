@@ -12,8 +12,13 @@
 #include "formats/package.h"
 
 const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
-    if (pippin_is_file(path) || pippin_is_package(path)) return pippin_arena_parent(arena, path);
+    if (pippin_is_file(path) || (pippin_is_package(path) && !pippin_convention_of_folder(path)))
+        return pippin_arena_parent(arena, path);
     return pippin_arena_copy(arena, path, strlen(path));
+}
+
+bool pippin_holds_weights(const char *folder) {
+    return pippin_folder_has(folder, "model.safetensors") || pippin_folder_has(folder, "model.safetensors.index.json");
 }
 
 static bool is_named(const char *name, const char *extension) {
@@ -50,8 +55,7 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
                            path);
 
     /* A config.json does not decide, since one often accompanies a package. */
-    if (pippin_folder_has(path, "model.safetensors") || pippin_folder_has(path, "model.safetensors.index.json"))
-        return PIPPIN_OK;
+    if (pippin_holds_weights(path)) return PIPPIN_OK;
 
     out->is_package = pippin_convention_of_folder(path) != NULL;
     if (out->is_package) return PIPPIN_OK;

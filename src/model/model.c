@@ -14,6 +14,7 @@
 #include "conventions/packages.h"
 #include "drafters/drafter.h"
 #include "model/locate.h"
+#include "model/source.h"
 #include "pippin/decide.h"
 
 typedef struct pippin_model_function {
@@ -30,8 +31,20 @@ pippin_status pippin_model_blame(const pippin_model *model, pippin_status status
     return status;
 }
 
+/* A package that cannot be linked still predicts, so that failure is kept apart, unless a source was named for it. */
+static pippin_status read_packages(const pippin_model *model, pippin_graph **out, pippin_status *link_status,
+                                   pippin_error *link_error, pippin_error *err) {
+    pippin_source source = pippin_source_at(model->source);
+    PIPPIN_TRY(pippin_packages_read(model->info.path, &source, out, err));
+    *link_status = pippin_package_adapt(*out, &source, link_error);
+    if (*link_status == PIPPIN_OK || (*link_status != PIPPIN_ERR_NOMEM && !model->source)) return PIPPIN_OK;
+    pippin_graph_destroy(*out);
+    *out = NULL;
+    return pippin_fail(err, *link_status, "%s", link_error->message);
+}
+
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
-    if (model->info.is_package) return pippin_packages_read(model->info.path, out, err);
+    if (model->info.is_package) return read_packages(model, out, &(pippin_status){0}, &(pippin_error){0}, err);
     if (!model->random_weights && pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){.quantize = model->options.quantize},
                                     out, err);
@@ -87,7 +100,42 @@ static pippin_status locate(pippin_model *model, const char *path, pippin_error 
     if (location.is_package && model->options.kv_cache != PIPPIN_KV_CACHE_DEFAULT)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                            "%s: a package runs as it is; only a checkpoint can have an int8 KV cache", location.path);
+    const char *source = model->options.source;
+    if (source && !location.is_package)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is a checkpoint; only a package takes a source",
+                           location.path);
+    if (source && !pippin_folder_has(source, "config.json"))
+        return pippin_fail(err, PIPPIN_ERR_IO, "%s: a source is a checkpoint's folder, and this has no config.json",
+                           source);
+    if (source && !(model->source = pippin_arena_copy(&model->arena, source, strlen(source))))
+        return pippin_fail_nomem(err);
     return locate_tokenizer(model, model->options.tokenizer, err);
+}
+
+/* The file in which the model's convention keeps its settings. Its `json` is NULL where there is none. */
+static pippin_status read_publishers_settings(pippin_model *model, pippin_settings_file *out, pippin_error *err) {
+    const pippin_convention *convention = model->decoder.ports->convention;
+    *out = (pippin_settings_file){0};
+    if (!convention || !convention->settings.file) return PIPPIN_OK;
+    const char *own = pippin_locate_companions(&model->arena, model->info.path);
+    if (!own) return pippin_fail_nomem(err);
+    return pippin_settings_file_read(&model->arena, own, convention->settings.file, out, err);
+}
+
+/* For a model with no tokenizer beside it: the source's, the publisher's copy of that, or at least its name. */
+static pippin_status look_further_for_tokenizer(pippin_model *model, pippin_error *err) {
+    const pippin_convention *convention = model->decoder.ports->convention;
+    const char *folders[] = {model->source, convention ? convention->settings.tokenizer_folder : NULL};
+    if (folders[1] && !(folders[1] = pippin_arena_join(&model->arena, model->companions, folders[1])))
+        return pippin_fail_nomem(err);
+    for (size_t i = 0; i < PIPPIN_COUNT(folders); i++)
+        if (folders[i] && pippin_tokenizer_file_in(folders[i])) return locate_tokenizer(model, folders[i], err);
+    if (!convention || !convention->settings.tokenizer_name) return PIPPIN_OK;
+    pippin_settings_file file;
+    PIPPIN_TRY(read_publishers_settings(model, &file, err));
+    const char *name = pippin_json_string(pippin_setting(&file, convention->settings.tokenizer_name));
+    if (name && *name != '/' && strchr(name, '/')) model->info.tokenizer_name = name; /* Else a path of theirs. */
+    return PIPPIN_OK;
 }
 
 static pippin_status find_function(const pippin_model *model, const char *name, pippin_function **out,
@@ -138,7 +186,9 @@ static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pipp
             err, PIPPIN_ERR_UNSUPPORTED,
             "%s: is a decision model, which answers typed questions (pippin decide) and generates no text",
             model->info.path);
-    pippin_status status = pippin_decoder_bind(model->graph, model->function, model->options.context, out, err);
+    if (model->link_status != PIPPIN_OK && model->function == pippin_graph_function(model->graph, NULL))
+        return pippin_fail(err, model->link_status, "%s", model->link_error.message);
+    pippin_status status = pippin_decoder_bind(model->graph, model->generator, model->options.context, out, err);
     return pippin_model_blame(model, status, err);
 }
 
@@ -147,7 +197,7 @@ static pippin_draft_target as_target(pippin_model *model) {
                                  .options = &model->options,
                                  .arena = &model->arena,
                                  .graph = model->graph,
-                                 .function = model->function,
+                                 .function = model->generator,
                                  .engine = model->engine,
                                  .passes = model->passes,
                                  .decoder = &model->decoder};
@@ -165,10 +215,13 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
                     : model->options.math == PIPPIN_MATH_FP16 ? PIPPIN_PASSES_UNFUSED
                                                               : PIPPIN_PASSES_ALL;
     PIPPIN_TRY(locate(model, path, err));
-    PIPPIN_TRY(pippin_model_read_graph(model, &model->graph, err));
+    PIPPIN_TRY(model->info.is_package
+                   ? read_packages(model, &model->graph, &model->link_status, &model->link_error, err)
+                   : pippin_model_read_graph(model, &model->graph, err));
     PIPPIN_TRY(find_function(model, model->options.function, &model->function, err));
     if (model->options.kv_cache != PIPPIN_KV_CACHE_DEFAULT && !model->function->states.count)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has no KV cache to keep in int8", model->info.path);
+    model->generator = pippin_generating_function(model->graph, model->function);
     PIPPIN_TRY(open_drafter(model, err));
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
@@ -180,9 +233,10 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     model->info.kernels = pippin_cpu_level_name(compute->kernels.level);
     model->info.threads = pippin_pool_threads(compute->pool);
     model->info.tokenizer_name = pippin_graph_metadata(model->graph, "co.huggingface.exporters.name");
+    if (!model->info.tokenizer_folder) PIPPIN_TRY(look_further_for_tokenizer(model, err));
     model->info.context = model->decoder.context;
     model->info.state_bytes += model->decoder.recurrent_bytes;
-    model->options.tokenizer = model->options.function = model->options.draft = NULL;
+    model->options.tokenizer = model->options.function = model->options.draft = model->options.source = NULL;
     return PIPPIN_OK;
 }
 
@@ -268,7 +322,7 @@ static function_slot *slot_of(const pippin_model *model, const pippin_function *
 
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
     PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, model->passes, out, err));
-    if (function == model->function && model->decoder.context) {
+    if (function == model->generator && model->decoder.context) {
         const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
         PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,
                                                &model->arena, err));
@@ -298,23 +352,23 @@ pippin_status pippin_model_program(pippin_model *model, const char *function, co
     pippin_function *found = model->function;
     if (function) PIPPIN_TRY(find_function(model, function, &found, err));
     const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
-    if (prefill && found == model->function)
+    if (prefill && found == model->generator)
         PIPPIN_TRY(program_of(model, pippin_graph_function(model->graph, prefill->name),
                               &(const pippin_program *){NULL}, err));
     return program_of(model, found, out, err);
 }
 
 pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err) {
-    return pippin_model_program(model, NULL, &(const pippin_program *){NULL}, err);
+    return pippin_model_program(model, model->generator->name, &(const pippin_program *){NULL}, err);
 }
 
 pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err) {
     *out = NULL;
     if (!model->decoder.context) { /* Binding fails again, this time with its message. */
         pthread_mutex_lock(&model->lock);
-        bind_decoder(model, &(pippin_decoder){0}, err);
+        pippin_status status = bind_decoder(model, &(pippin_decoder){0}, err);
         pthread_mutex_unlock(&model->lock);
-        return PIPPIN_ERR_UNSUPPORTED;
+        return status == PIPPIN_OK ? PIPPIN_ERR_UNSUPPORTED : status;
     }
     PIPPIN_TRY(pippin_model_prepare(model, err));
     *out = &model->decoder;
@@ -354,8 +408,10 @@ static pippin_status open_chat(pippin_model *model, pippin_error *err) {
         return pippin_chat_open(model->info.tokenizer_folder, &model->chat, err);
     }
     const char *name = model->info.tokenizer_name;
-    return pippin_fail(err, PIPPIN_ERR_IO, "%s: needs a tokenizer%s%s, but there is no tokenizer.json in %s",
-                       model->info.path, name ? ", that of " : "", name ? name : "", model->companions);
+    return pippin_fail(
+        err, PIPPIN_ERR_IO,
+        "%s: needs a tokenizer%s%s, but there is no tokenizer.json in %s; name one with --tokenizer or --source",
+        model->info.path, name ? ", that of " : "", name ? name : "", model->companions);
 }
 
 pippin_status pippin_model_chat(pippin_model *model, const pippin_chat **out, pippin_error *err) {
@@ -378,11 +434,15 @@ static pippin_status read_config(pippin_model *model, pippin_error *err) {
     *config = PIPPIN_GENERATION_CONFIG_INIT;
     PIPPIN_TRY(pippin_stop_ids_read(&config->stops, own, tokenizer, err));
     if (strcmp(own, borrowed) != 0) PIPPIN_TRY(pippin_stop_ids_read(&config->stops, borrowed, tokenizer, err));
+    pippin_settings_file file;
+    PIPPIN_TRY(read_publishers_settings(model, &file, err));
+    if (file.json)
+        PIPPIN_TRY(
+            pippin_stop_ids_add(&config->stops, &file, model->decoder.ports->convention->settings.stop_ids, err));
     /* A model's own settings beat those beside a borrowed tokenizer. */
     bool borrows =
         !pippin_folder_has(own, PIPPIN_GENERATION_CONFIG_NAME) &&
         (pippin_folder_has(borrowed, PIPPIN_GENERATION_CONFIG_NAME) || !pippin_folder_has(own, "config.json"));
-    pippin_settings_file file;
     PIPPIN_TRY(pippin_generation_settings_read(&model->arena, borrows ? borrowed : own, &file, err));
     PIPPIN_TRY(pippin_generation_config_read(&model->arena, &file, model->decoder.vocab_size, config, err));
     model->config = config;

@@ -18,10 +18,14 @@ struct pippin_model {
     pippin_file_stamp tokenizer_stamp; /* As it was at opening. */
     bool random_weights;
     pippin_graph *graph;
-    pippin_function *function; /* The chosen one. */
+    pippin_function *function;  /* The chosen one. */
+    pippin_function *generator; /* The one that generates text for it; see pippin_generating_function. */
+    const char *source;         /* As in the options. */
+    pippin_status link_status;  /* Why a package could not be linked, which matters only to text. */
+    pippin_error link_error;
     pippin_engine *engine;
     pippin_passes passes;           /* A task may change them until something has been compiled. */
-    struct pippin_drafter *drafter; /* NULL without one. Prepared with the chosen function. */
+    struct pippin_drafter *drafter; /* NULL without one. Prepared with the generator. */
 
     pthread_mutex_t chat_lock; /* Its own, so that it can be read while weights load. Taken after `lock`. */
     pippin_chat *chat;

@@ -12,4 +12,8 @@ bool pippin_matrix_source_of(const pippin_value *value, pippin_matrix_source *ou
 /* The unsigned type with exactly that many values, or PIPPIN_DTYPE_NONE. */
 pippin_dtype pippin_palette_index_type(size_t entries);
 
+static inline bool pippin_node_is_constexpr(const pippin_node *node) {
+    return node && !strncmp(node->op, "constexpr_", strlen("constexpr_"));
+}
+
 #endif

@@ -1,7 +1,5 @@
 #include "sampling/stop_ids.h"
 
-#include "sampling/settings_file.h"
-
 bool pippin_stop_ids_have(const pippin_stop_ids *stops, int32_t id) {
     for (size_t i = 0; i < stops->count; i++)
         if (stops->ids[i] == id) return true;
@@ -16,13 +14,14 @@ static pippin_status add(pippin_stop_ids *stops, int64_t id, const pippin_settin
     return PIPPIN_OK;
 }
 
-static pippin_status add_eos_ids(pippin_stop_ids *stops, const pippin_settings_file *file, pippin_error *err) {
-    pippin_json ids = pippin_setting_list(file, "eos_token_id");
+pippin_status pippin_stop_ids_add(pippin_stop_ids *stops, const pippin_settings_file *file, const char *key,
+                                  pippin_error *err) {
+    pippin_json ids = pippin_setting_list(file, key);
     for (size_t i = 0; i < ids.count; i++) {
         int64_t id;
         if (!pippin_json_int(&ids.items[i], &id))
-            return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: eos_token_id is neither an integer nor a list of them",
-                               file->path);
+            return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s: %s is neither an integer nor a list of them", file->path,
+                               key);
         PIPPIN_TRY(add(stops, id, file, err));
     }
     return PIPPIN_OK;
@@ -57,12 +56,12 @@ static pippin_status read_files(pippin_arena *arena, pippin_stop_ids *stops, con
                                 const pippin_tokenizer *tokenizer, pippin_error *err) {
     pippin_settings_file file;
     PIPPIN_TRY(pippin_generation_settings_read(arena, folder, &file, err));
-    PIPPIN_TRY(add_eos_ids(stops, &file, err));
+    PIPPIN_TRY(pippin_stop_ids_add(stops, &file, "eos_token_id", err));
     if (tokenizer) PIPPIN_TRY(add_named_tokens(arena, stops, folder, &file, tokenizer, err));
     if (stops->count) return PIPPIN_OK;
     /* Beside a generation_config.json, config.json's id is often stale. It is still better than never stopping. */
     PIPPIN_TRY(pippin_settings_file_read(arena, folder, "config.json", &file, err));
-    return add_eos_ids(stops, &file, err);
+    return pippin_stop_ids_add(stops, &file, "eos_token_id", err);
 }
 
 pippin_status pippin_stop_ids_read(pippin_stop_ids *stops, const char *folder, const pippin_tokenizer *tokenizer,

@@ -14,9 +14,10 @@ enum { MAX_REMARK = 2048 };
 enum {
     NEEDS_GRAPH = 1 << 0, /* `model` and `graph`. */
     NEEDS_SOURCE = 1 << 1,
-    NEEDS_RUN = 1 << 2,   /* A language or decision model whose graph has not been found faulty. */
-    GUARDS_RUN = 1 << 3,  /* Its failure is such a finding. */
-    BUNDLES_ONLY = 1 << 4 /* Other packages' reports do not name it. */
+    NEEDS_RUN = 1 << 2,    /* A language or decision model whose graph has not been found faulty. */
+    GUARDS_RUN = 1 << 3,   /* Its failure is such a finding. */
+    BUNDLES_ONLY = 1 << 4, /* Other packages' reports do not name it. */
+    ALSO_LINKED = 1 << 5   /* Like those that need a run or a source, it applies to the model that parts make. */
 };
 
 static const struct {
@@ -30,7 +31,7 @@ static const struct {
     {"bundle-hash", pippin_check_bundle_hash, BUNDLES_ONLY},
     {"package", pippin_check_package, NEEDS_GRAPH},
     {"specification", pippin_check_specification, NEEDS_GRAPH},
-    {"interface", pippin_check_interface, NEEDS_GRAPH},
+    {"interface", pippin_check_interface, NEEDS_GRAPH | ALSO_LINKED},
     {"quantization", pippin_check_quantization, NEEDS_GRAPH},
     {"graph", pippin_check_graph, NEEDS_GRAPH | GUARDS_RUN},
     {"rules", pippin_check_rules, NEEDS_GRAPH},
@@ -74,6 +75,9 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
                                      pippin_error *err) {
     pippin_model_options options = {
         .size = sizeof options, .threads = v->options->threads, .math = math, .tokenizer = v->options->tokenizer};
+    const pippin_model *against = v->release->source;
+    options.source = v->options->source;
+    if (!options.source && against && !against->info.is_package) options.source = against->info.path;
     PIPPIN_TRY(pippin_model_open(v->path, &options, out, err));
     if ((*out)->info.tokenizer_folder) return PIPPIN_OK;
     if (pippin_tokenizer_file_in(v->release->folder))
@@ -93,8 +97,16 @@ typedef struct {
 } standing;
 
 static pippin_status load(pippin_validation *v, pippin_error *err) {
-    PIPPIN_TRY(pippin_package_read_with(pippin_package_read_into, v->path, &v->graph, err));
-    return pippin_validation_open(v, v->options->math, &v->model, err);
+    if (!v->linked) PIPPIN_TRY(pippin_package_read_with(pippin_package_read_into, v->path, &v->graph, err));
+    PIPPIN_TRY(pippin_validation_open(v, v->options->math, &v->model, err));
+    return v->linked ? pippin_model_read_graph(v->model, &v->graph, err) : PIPPIN_OK;
+}
+
+/* A part is checked as it is stored. What the model computes is checked once, on all parts together. */
+static bool applies(const pippin_validation *v, unsigned needs) {
+    if (v->linked) return needs & (NEEDS_RUN | NEEDS_SOURCE | ALSO_LINKED);
+    if (v->release->in_parts && needs & (NEEDS_RUN | NEEDS_SOURCE)) return false;
+    return !(needs & BUNDLES_ONLY) || pippin_validation_in_bundle(v);
 }
 
 static pippin_status run_check(pippin_validation *v, size_t index, standing *so_far, pippin_error *err) {
@@ -111,6 +123,8 @@ static pippin_status run_check(pippin_validation *v, size_t index, standing *so_
     }
     if (needs & NEEDS_GRAPH && so_far->loaded != PIPPIN_OK) return pippin_check_skip(v, "the package does not load");
     if (needs & NEEDS_RUN && so_far->broken) return pippin_check_skip(v, "the graph cannot run");
+    if (needs & NEEDS_RUN && v->model->link_status != PIPPIN_OK)
+        return pippin_check_skip(v, "%s", v->model->link_error.message);
     if (needs & NEEDS_RUN && !v->model->info.context && !pippin_model_is_decision(v->model))
         return pippin_check_skip(v, "it is no known kind of language or decision model");
     return checks[index].run(v, err);
@@ -133,7 +147,7 @@ static pippin_status conclude(pippin_validation *v, pippin_check_result *out, pi
 static pippin_status run_checks(pippin_validation *v, pippin_check_result *results, bool *ok, pippin_error *err) {
     standing so_far = {0};
     for (size_t i = 0; i < PIPPIN_COUNT(checks); i++) {
-        if (checks[i].needs & BUNDLES_ONLY && !pippin_validation_in_bundle(v)) continue;
+        if (!applies(v, checks[i].needs)) continue;
         pippin_buffer_truncate(&v->notes, 0);
         pippin_buffer_truncate(&v->faults, 0);
         v->check = checks[i].name;

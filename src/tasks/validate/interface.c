@@ -94,7 +94,8 @@ static void check_caches(pippin_validation *v, const pippin_decoder *decoder, co
                            mask->name, rows);
     const pippin_features *states = &decoder->ports->function->states;
     for (const pippin_feature *cache = states->items; cache < states->items + states->count; cache++) {
-        int64_t slots = pippin_shape_from_end(&cache->shape, 2);
+        int64_t slots =
+            pippin_shape_from_end(&cache->shape, pippin_state_slot_axis(decoder->ports->convention, &cache->shape));
         if (end > slots)
             pippin_check_fault(v, "%s reaches position %" PRId64 ", but %s has %" PRId64 " slots", mask->name, end,
                                cache->name, slots);

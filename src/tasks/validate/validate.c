@@ -11,6 +11,9 @@
 #include "model/reference.h"
 #include "tasks/validate/validation.h"
 
+/* In a report, after the parts of a model: all of them together. */
+#define LINKED_NAME "linked"
+
 enum { MAX_PACKAGES = 256, DEFAULT_TOKENS = 2048, DEFAULT_WINDOW = 512, MAX_TOKENS = 1 << 24 };
 
 typedef struct {
@@ -69,6 +72,8 @@ static pippin_status find_in_folder(job *work, const char *folder, pippin_error 
     for (size_t i = 0; i < count; i++)
         if (names[i][0] != '.' && pippin_ends_with(names[i], extension))
             PIPPIN_TRY(add_package(work, names[i], strlen(names[i]), err));
+    work->release.in_parts = pippin_convention_of_folder(folder);
+    if (work->release.in_parts) return add_package(work, LINKED_NAME, strlen(LINKED_NAME), err);
     pippin_inventory inventory;
     pippin_status status = pippin_inventory_read(arena, folder, NULL, &inventory, err);
     if (status != PIPPIN_OK) /* The check of that name reports a damaged one. */
@@ -117,7 +122,7 @@ static pippin_status find_packages(job *work, const char *path, pippin_error *er
     if (!pippin_is_folder(path))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is a file, and a package or a release is a folder", path);
     if (pippin_holds_bundle(path)) return find_in_bundle(work, path, err);
-    if (!pippin_is_package(path)) return find_in_folder(work, path, err);
+    if (!pippin_is_package(path) || pippin_convention_of_folder(path)) return find_in_folder(work, path, err);
     PIPPIN_TRY(split_package_path(work, path, err));
     if (work->packages->name[strspn(work->packages->name, ".")]) return PIPPIN_OK;
     char *real = realpath(path, NULL); /* Of "." or "..", which say nothing of the name. */
@@ -135,7 +140,8 @@ static pippin_status validate_package(pippin_release_validation *release, outcom
                            .arena = &release->arena,
                            .name = package->name,
                            .figures.out = &figures};
-    v.path = pippin_arena_join(v.arena, release->folder, v.name);
+    v.linked = release->in_parts && !strcmp(v.name, LINKED_NAME);
+    v.path = v.linked ? release->folder : pippin_arena_join(v.arena, release->folder, v.name);
     if (!v.path) return pippin_fail_nomem(err);
     pippin_json_begin_object(&v.figures, NULL);
     pippin_status status = pippin_validation_run(&v, &package->checks, &package->ok, err);
@@ -173,7 +179,7 @@ static void put_report(pippin_json_writer *json, const char *path, const outcome
             pippin_json_end_object(json);
         }
     pippin_json_end_array(json);
-    if (count == 1) put_members(json, packages->figures);
+    if (count == 1 || !strcmp(packages[count - 1].name, LINKED_NAME)) put_members(json, packages[count - 1].figures);
     pippin_json_begin_array(json, "packages");
     for (size_t i = 0; i < count; i++) {
         pippin_json_begin_object(json, NULL);

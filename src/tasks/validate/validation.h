@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "formats/inventory.h"
 #include "model/model.h"
+#include "ops/compressed.h"
 #include "pippin/validate.h"
 
 /* What the packages of one call share. */
@@ -13,6 +14,7 @@ typedef struct {
     pippin_arena arena;
     const char *folder;
     bool whole_folder; /* Otherwise one package was named. */
+    bool in_parts;     /* The folder's packages are one model. */
     pippin_pool *pool;
     pippin_map hashed; /* By path from the folder, so that no file is read twice. */
     pippin_model *source;
@@ -23,6 +25,7 @@ typedef struct {
     const pippin_validate_options *options;
     pippin_arena *arena;
     const char *name, *path;    /* From the folder, and as it is opened. */
+    bool linked;                /* It is the model that the parts make, and `path` is their folder. */
     pippin_json_writer figures; /* An open object, for the report's members about this package. */
 
     /* Set before a check whose needs name them. */
@@ -105,9 +108,5 @@ typedef struct {
     double max_kl, min_top1, max_perplexity_ratio, max_probability_difference;
 } pippin_parity_limits;
 pippin_parity_limits pippin_parity_limits_of(const pippin_validation *v);
-
-static inline bool pippin_node_is_constexpr(const pippin_node *node) {
-    return node && !strncmp(node->op, "constexpr_", strlen("constexpr_"));
-}
 
 #endif

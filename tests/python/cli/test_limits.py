@@ -126,13 +126,13 @@ def test_split_models(refused, tmp_path, message, text):
 
 
 def test_inputs_of_a_split_model(refused, tmp_path):
-    names = ["x", *(f"n{i}" for i in range(64))]
+    names = ["x", *(f"n{i}" for i in range(2048))]
     features = b"".join(raw.feature(1, name) for name in names)
     package = raw.write(tmp_path, description=features + raw.feature(10, "y", ()), inputs=names)
-    for part in ["embeddings", "FFN_PF_chunk_01of01", "lm_head"]:
-        shutil.copytree(package, tmp_path / f"split/llama_{part}.mlpackage")
-    (tmp_path / "split/meta.yaml").write_text("model_info: {parameters: {num_chunks: 1}}")
-    refused("more than 64 inputs or states", "inspect", tmp_path / "split")
+    for part in "ab":
+        shutil.copytree(package, tmp_path / f"split/chunk_{part}.mlpackage")
+    (tmp_path / "split/head_meta.json").touch()
+    refused("more than 4096 inputs and states", "inspect", tmp_path / "split")
 
 
 def test_weight_files(refused, tmp_path):

@@ -9,6 +9,7 @@ from support import ROOT
 pytestmark = pytest.mark.quick
 
 HOME = ROOT / "src" / "conventions"
+HOMONYMS = {"bundle.c": {"manifest.json"}, "http.c": {"Cache"}}
 TAKES_A_PORT = r"pippin_(?:features_find|build_input|build_output|build_state|packed_set_input)\([^;\"]*"
 
 
@@ -40,6 +41,7 @@ def test_no_other_file_spells_them():
         for path in (ROOT / folder).rglob("*.[ch]"):
             # A drafter's bundle has an interface of its own, whose rotation tables are also "cos" and "sin".
             own = {"cos", "sin"} if "drafter" in str(path.relative_to(ROOT)) else set()
+            own |= HOMONYMS.get(path.name, set())
             if HOME not in path.parents and (wrong := misplaced(code(path), names - own)):
                 found[str(path.relative_to(ROOT))] = wrong
     assert found == {}
