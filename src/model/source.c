@@ -21,6 +21,11 @@ static pippin_status embed_from(pippin_checkpoint *checkpoint, pippin_builder *b
                                 pippin_shape shape, pippin_value *head, pippin_value **out, pippin_error *err) {
     pippin_model_config config;
     PIPPIN_TRY(pippin_checkpoint_model(checkpoint, &config, err));
+    if (config.embedding_scale != 1 || config.modules.positions || config.layer_inputs.width)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "it leaves out the embedding, which for %s is more than a look-up, and it is not known how "
+                           "much of that the package does",
+                           config.model_type);
     bool stored = pippin_holds_weights(checkpoint->folder);
     if (!stored && !(config.tied && head && pippin_shape_equal(&head->type.shape, &shape)))
         return pippin_fail(err, PIPPIN_ERR_IO, "it leaves out the embedding, and %s; " ADVICE ", with its weights",
@@ -32,7 +37,8 @@ static pippin_status embed_from(pippin_checkpoint *checkpoint, pippin_builder *b
     pippin_backbone backbone = pippin_backbone_of(builder, checkpoint, &config, PIPPIN_QUANTIZE_NONE, err);
     pippin_value *table =
         stored ? pippin_backbone_matrix(&backbone, config.modules.embedding, shape.dims[0], shape.dims[1]) : head;
-    *out = pippin_backbone_embed(&backbone, table, ids);
+    *out = pippin_build_gather(builder, table, ids, 0);
+    if (*out) (*out)->type.dtype = PIPPIN_FP16; /* Whatever type the table is stored in. */
     return pippin_backbone_status(&backbone);
 }
 
@@ -59,7 +65,9 @@ static pippin_status read_rope(const pippin_json *json, int32_t width, pippin_mo
     int32_t size = heads && hidden >= heads ? hidden / heads : width;
     PIPPIN_TRY(pippin_read_int(keys, "head_dim", 1, PIPPIN_MAX_HEAD_SIZE, &size));
     PIPPIN_TRY(pippin_read_int(keys, "max_position_embeddings", 1, INT32_MAX, &config->max_positions));
-    PIPPIN_TRY(pippin_read_rope(keys, size, width < size ? (width + 0.5) / size : 1, config));
+    pippin_rope_source rope = {.head_size = size, .fraction = width < size ? (width + 0.5) / size : 1};
+    PIPPIN_TRY(pippin_find_rope(keys, &rope));
+    PIPPIN_TRY(pippin_read_rope(&rope, config, &config->rope));
     if (config->rope.size == width) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_FORMAT, "rotates %d elements of a head, but the package takes %d",
                        config->rope.size, width);
@@ -69,13 +77,13 @@ static pippin_status rotate(const pippin_source *source, const char *folder, pip
                             pippin_value *positions, int32_t width, int32_t limit, pippin_rotation *out,
                             pippin_error *err) {
     pippin_checkpoint checkpoint;
-    pippin_model_config config = {.max_positions = limit};
+    pippin_model_config config = {.model_type = "a linked package", .max_positions = limit};
     pippin_status status = open_source(source, folder, "the base of the rotation", &checkpoint, err);
     if (status == PIPPIN_OK && (status = read_rope(checkpoint.config, width, &config, err)) != PIPPIN_OK)
         pippin_error_prepend(err, "%s", checkpoint.config_path);
     pippin_backbone backbone = {.builder = builder, .config = &config, .err = err};
-    if (status == PIPPIN_OK) pippin_backbone_set_positions(&backbone, positions, limit);
-    *out = backbone.rotation;
+    if (status == PIPPIN_OK) pippin_backbone_set_positions(&backbone, positions, limit, limit);
+    *out = backbone.full.rotation;
     pippin_checkpoint_close(&checkpoint);
     builder->label = NULL;
     return status;
