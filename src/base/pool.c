@@ -1,8 +1,10 @@
-/* A loop is published by storing its task count in `unclaimed`. Whoever decrements that from above zero owns a task,
- * and only then reads the loop, which cannot end before the task is reported. So workers never join or leave a loop,
- * and one that is asleep or descheduled without a task holds nobody up. */
+/* A loop is published by giving each thread a range of its tasks, on a cache line of its own. A thread takes tasks from
+ * the front of its range, and then from the back of others'. Whoever takes a task reads the loop only then, and the
+ * loop cannot end before that task is reported. So workers never join or leave a loop, and one that is asleep or
+ * descheduled without a task holds nobody up. */
 #include "base/pool.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,6 +18,7 @@
 enum {
     LINE = 128, /* A cache line on Apple's processors; a prefetched pair of them on x86. */
     PAUSES_PER_CLOCK_READ = 64,
+    NEIGHBOURS = 4, /* Whose ranges a worker looks at. Only the caller looks at all, so no line has many readers. */
     WORKER_STACK_BYTES = 4 << 20
 };
 
@@ -23,22 +26,18 @@ enum {
 static const double YIELD_AFTER_SECONDS = 50e-6, SLEEP_AFTER_SECONDS = 500e-6;
 
 typedef struct {
+    _Alignas(LINE) atomic_uint_fast64_t range; /* The first task that is left, and in the high half their end. */
+    pippin_task *task;                         /* Taking a task brings the loop into the cache with it. */
+    void *context;
+
+    _Alignas(LINE) atomic_size_t reported; /* Tasks that it has finished, ever; callers only read this. */
     pippin_pool *pool;
     pthread_t thread;
-    int number;
 } worker;
 
 struct pippin_pool {
-    /* The claim brings the loop into the cache with it. */
-    _Alignas(LINE) atomic_ptrdiff_t unclaimed;
-    pippin_task *task;
-    void *context;
-    size_t count;
-
-    _Alignas(LINE) atomic_size_t reported; /* Tasks that workers have finished, ever; callers only read it. */
-
     _Alignas(LINE) pthread_mutex_t caller_lock;
-    size_t expected; /* `reported` at the end of the last loop. */
+    size_t expected; /* The sum of `reported` at the end of the last loop. */
 
     _Alignas(LINE) atomic_bool has_sleepers, closing;
     bool oversubscribed;
@@ -47,7 +46,7 @@ struct pippin_pool {
     pippin_pool *next;
     pthread_mutex_t sleep_lock;
     pthread_cond_t wake;
-    worker workers[PIPPIN_MAX_THREADS - 1];
+    worker workers[]; /* The first stands for the caller, and has no thread. */
 };
 
 typedef struct {
@@ -68,23 +67,35 @@ static void wait_a_moment(const pippin_pool *pool, waiting *wait) {
     if (pool->oversubscribed || wait->seconds > YIELD_AFTER_SECONDS) sched_yield();
 }
 
-/* Returns how many tasks this thread ran. */
-static size_t run_unclaimed(pippin_pool *pool, int thread) {
+static bool is_empty(uint64_t range) { return (uint32_t)range == range >> 32; }
+
+/* Runs what is left of a range, and returns how many tasks that was. */
+static size_t run_range(worker *owner, int thread, bool own) {
     size_t done = 0;
-    for (ptrdiff_t left; (left = atomic_fetch_sub_explicit(&pool->unclaimed, 1, memory_order_acquire)) > 0;) {
-        pool->task(pool->context, pool->count - (size_t)left, thread);
+    for (uint_fast64_t range; !is_empty(range = atomic_load_explicit(&owner->range, memory_order_relaxed));) {
+        uint64_t rest = own ? range + 1 : range - ((uint64_t)1 << 32);
+        if (!atomic_compare_exchange_weak_explicit(&owner->range, &range, rest, memory_order_acquire,
+                                                   memory_order_relaxed))
+            continue;
+        owner->task(owner->context, own ? (uint32_t)range : rest >> 32, thread);
         done++;
-        if (left == 1) break;
     }
     return done;
 }
 
+static size_t run_ranges(pippin_pool *pool, int thread, int others) {
+    size_t done = 0;
+    for (int i = 0; i <= others && i < pool->threads; i++)
+        done += run_range(&pool->workers[(thread + i) % pool->threads], thread, i == 0);
+    return done;
+}
+
 /* Each side stores its flag and then loads the other's, so a worker sees the loop or the caller sees the sleeper. */
-static void sleep_until_woken(pippin_pool *pool) {
+static void sleep_until_woken(pippin_pool *pool, const worker *self) {
     pthread_mutex_lock(&pool->sleep_lock);
     pool->has_sleepers = true;
     /* Any wake-up leads back to spinning: the loop that caused it may be over, but more are about to come. */
-    if (pool->unclaimed <= 0 && !pool->closing)
+    if (is_empty(self->range) && !pool->closing)
         pthread_cond_wait(&pool->wake, &pool->sleep_lock); // NOLINT(bugprone-spuriously-wake-up-functions): as above.
     pthread_mutex_unlock(&pool->sleep_lock);
 }
@@ -97,16 +108,16 @@ static void wake_sleepers(pippin_pool *pool) {
 }
 
 static void *work(void *argument) {
-    const worker *self = argument;
+    worker *self = argument;
     pippin_pool *pool = self->pool;
     waiting wait = {0};
-    while (!atomic_load_explicit(&pool->closing, memory_order_relaxed)) {
-        if (atomic_load_explicit(&pool->unclaimed, memory_order_relaxed) > 0) {
-            size_t done = run_unclaimed(pool, self->number);
-            if (done) atomic_fetch_add_explicit(&pool->reported, done, memory_order_release);
+    for (size_t done = 0; !atomic_load_explicit(&pool->closing, memory_order_relaxed);) {
+        if (!is_empty(atomic_load_explicit(&self->range, memory_order_relaxed))) {
+            done += run_ranges(pool, (int)(self - pool->workers), NEIGHBOURS);
+            atomic_store_explicit(&self->reported, done, memory_order_release);
             wait = (waiting){0};
         } else if (wait.seconds > SLEEP_AFTER_SECONDS) {
-            sleep_until_woken(pool);
+            sleep_until_woken(pool, self);
             wait = (waiting){0};
         } else {
             wait_a_moment(pool, &wait);
@@ -115,21 +126,36 @@ static void *work(void *argument) {
     return NULL;
 }
 
+static size_t count_reported(const pippin_pool *pool) {
+    size_t sum = 0;
+    for (int i = 1; i < pool->threads; i++)
+        sum += atomic_load_explicit(&pool->workers[i].reported, memory_order_acquire);
+    return sum;
+}
+
 void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count) {
     if (!pool || pool->threads == 1 || count < 2) {
         for (size_t i = 0; i < count; i++) task(context, i, 0);
         return;
     }
+    assert(count <= UINT32_MAX);
     pthread_mutex_lock(&pool->caller_lock);
-    pool->task = task;
-    pool->context = context;
-    pool->count = count;
-    pool->unclaimed = (ptrdiff_t)count - 1; /* Task 0 is the caller's, without a race for it. */
+    /* Task 0 is the caller's, without a race for it. */
+    for (uint64_t i = 0, threads = (uint64_t)pool->threads, begin = 1, end; i < threads; i++, begin = end) {
+        end = (count * (i + 1) + threads - 1) / threads;
+        if (begin == end) continue;
+        pool->workers[i].task = task;
+        pool->workers[i].context = context;
+        if (end < count)
+            atomic_store_explicit(&pool->workers[i].range, end << 32 | begin, memory_order_release);
+        else
+            pool->workers[i].range = end << 32 | begin; /* The last store is ordered before the load that follows. */
+    }
     if (pool->has_sleepers) wake_sleepers(pool);
     task(context, 0, 0);
-    pool->expected += count - 1 - run_unclaimed(pool, 0);
+    pool->expected += count - 1 - run_ranges(pool, 0, pool->threads);
     waiting wait = {0};
-    while (atomic_load_explicit(&pool->reported, memory_order_acquire) != pool->expected) wait_a_moment(pool, &wait);
+    while (count_reported(pool) != pool->expected) wait_a_moment(pool, &wait);
     pthread_mutex_unlock(&pool->caller_lock);
 }
 
@@ -145,8 +171,7 @@ static int start_workers(pippin_pool *pool) {
     for (size_t i = 0; i < PIPPIN_COUNT(faults); i++) sigdelset(&blocked, faults[i]);
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     while (!failure && pool->started < pool->threads - 1) {
-        worker *next = &pool->workers[pool->started];
-        *next = (worker){.pool = pool, .number = pool->started + 1};
+        worker *next = &pool->workers[pool->started + 1];
         failure = pthread_create(&next->thread, &attributes, work, next);
         pool->started += !failure;
     }
@@ -172,7 +197,7 @@ static void watch_forks(void) { pthread_atfork(lock_pools, unlock_pools, forget_
 static void stop(pippin_pool *pool) {
     pool->closing = true;
     wake_sleepers(pool);
-    for (int i = 0; i < pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
+    for (int i = 1; i <= pool->started; i++) pthread_join(pool->workers[i].thread, NULL);
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->sleep_lock);
     pthread_mutex_destroy(&pool->caller_lock);
@@ -180,7 +205,7 @@ static void stop(pippin_pool *pool) {
 }
 
 static pippin_status start(int threads, bool oversubscribed, pippin_pool **out, pippin_error *err) {
-    pippin_pool *pool = aligned_alloc(LINE, sizeof *pool);
+    pippin_pool *pool = aligned_alloc(LINE, sizeof *pool + (size_t)threads * sizeof *pool->workers);
     if (!pool) return pippin_fail_nomem(err);
     *pool = (pippin_pool){.caller_lock = PTHREAD_MUTEX_INITIALIZER,
                           .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -188,6 +213,7 @@ static pippin_status start(int threads, bool oversubscribed, pippin_pool **out, 
                           .threads = threads,
                           .oversubscribed = oversubscribed,
                           .next = pools};
+    for (int i = 0; i < threads; i++) pool->workers[i] = (worker){.pool = pool};
     int failure = start_workers(pool);
     if (failure) {
         stop(pool);

@@ -17,8 +17,9 @@ pippin_status pippin_pool_acquire(int threads, pippin_pool **out, pippin_error *
 void pippin_pool_release(pippin_pool *pool);      /* Accepts NULL. */
 int pippin_pool_threads(const pippin_pool *pool); /* 1 for NULL. */
 
-/* Runs tasks 0 to count - 1, handed out in order, and returns when all are done. The caller works too, so a NULL pool
- * is a plain loop. Any thread may call this, but a task may not. Never allocates. */
+/* Runs tasks 0 to count - 1, and returns when all are done. Each thread starts on an equal run of them, in order, and
+ * then helps others, so no task may wait for another. The caller works too, from task 0, so a NULL pool is a plain
+ * loop. Any thread may call this, but a task may not. Never allocates. */
 void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count);
 
 #endif

@@ -108,6 +108,33 @@ static void sleeping_workers_wake_with_signals_blocked(void **state) {
     pippin_pool_release(pool);
 }
 
+enum { RELAY_THREADS = 3, RELAY_TASKS = 30 };
+
+typedef struct {
+    atomic_int started, finished;
+    int first_task[RELAY_THREADS];
+} relay;
+
+/* The last thread stays in its first task until all others are done, which they can be only if they are taken over. */
+static void run_leg(void *context, size_t task, int thread) {
+    relay *r = context;
+    if (r->first_task[thread] < 0) {
+        r->first_task[thread] = (int)task;
+        for (r->started++; r->started < RELAY_THREADS;) sched_yield();
+        while (thread == RELAY_THREADS - 1 && r->finished < RELAY_TASKS - 1) sched_yield();
+    }
+    r->finished++;
+}
+
+static void threads_start_on_their_own_tasks_and_then_help(void **state) {
+    (void)state;
+    pippin_pool *pool = create(RELAY_THREADS);
+    relay r = {.first_task = {-1, -1, -1}};
+    pippin_pool_run(pool, run_leg, &r, RELAY_TASKS);
+    for (int i = 0; i < RELAY_THREADS; i++) assert_int_equal(r.first_task[i], i * RELAY_TASKS / RELAY_THREADS);
+    pippin_pool_release(pool);
+}
+
 static void idle_workers_use_no_processor(void **state) {
     (void)state;
 #if defined(__linux__)
@@ -150,6 +177,7 @@ int main(void) {
         cmocka_unit_test(callers_may_share_a_pool),
         cmocka_unit_test(sleeping_workers_wake_with_signals_blocked),
         cmocka_unit_test(idle_workers_use_no_processor),
+        cmocka_unit_test(threads_start_on_their_own_tasks_and_then_help),
         cmocka_unit_test(thread_counts_are_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
