@@ -1,8 +1,9 @@
-/* The one copy of the blocking and threading. A task is a range of panels for a block of rows, and never splits a sum.
+/* The one copy of the blocking and threading. Each thread owns a range of panels, the same in every pass. A task is a
+ * slice of such a range for a block of rows, and never splits a sum.
  *
- * Rows that fit one tile are bound by memory: a task reads several parts of its range side by side, prefetching a
- * fixed distance down each. More rows take one panel at a time, which stays in the cache while tile after tile passes
- * over it, and between them prefetch the next. */
+ * Rows that fit one tile are bound by memory: a thread reads several parts of its range side by side, prefetching a
+ * fixed distance down each, and its next slice goes on down the same streams. More rows take one panel at a time, which
+ * stays in the cache while tile after tile passes over it, and between them prefetch the next. */
 #include "weights/multiply.h"
 
 #include <assert.h>
@@ -16,8 +17,8 @@ enum {
     PREFETCH_BYTES = 8192,       /* Down each stream. */
     ROW_BLOCK_BYTES = 512 << 10, /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
     DECODED_ROWS = 192,          /* Rows that share the decoding of a matrix that is not packed. */
-    TASK_WORK = 1 << 21,         /* A thread gets several tasks only if each has this much work, */
-    MAX_TASKS_PER_THREAD = 8,    /* since streams start cold. */
+    SLICE_WORK = 1 << 21,        /* A range is cut into slices of at least this much work, */
+    MAX_SLICES = 8,              /* which a thread that is done can take over. */
     ROWS_PER_READ = 8,           /* Multiplying this many rows takes about as long as reading the weights. */
 };
 
@@ -51,7 +52,7 @@ struct product {
     const pippin_projection *projections;
     const pippin_gated_mlp *mlp;
     const inputs *hidden;
-    size_t panels, groups, block_rows;
+    size_t panels, owners, slices, block_rows, blocks;
 };
 
 static input_form form_for(const pippin_matrix *matrix) {
@@ -201,32 +202,40 @@ static inline __attribute__((always_inline)) void start_streams(const pippin_mat
             __builtin_prefetch(matrix->packed.panels + (first + stream * stride) * panel_bytes + at);
 }
 
-static void compute_range(const product *job, size_t part, size_t first, size_t end, size_t row, size_t rows) {
+static void compute_slice(const product *job, size_t part, size_t first, size_t end, size_t slice, size_t row) {
     bool decoded = job->x->needed[INPUT_FLOAT];
     size_t span_rows = decoded ? DECODED_ROWS : job->x->kernels->matrix.tile_rows;
-    if (!decoded && rows <= span_rows) {
-        /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
-        size_t streams = job->mlp ? STREAMS / 2 : STREAMS, length = (end - first) / streams,
-               rest = (end - first) % streams;
-        start_streams(job->projections[part].matrix, first, length ? STREAMS : rest, pippin_max(length, 1));
-        for (size_t i = 0; i < length; i++) job->compute_span(job, part, (span){first + i, streams, length, row, rows});
-        if (rest) job->compute_span(job, part, (span){end - rest, rest, 1, row, rows});
-        return;
+    size_t rows = pippin_min(job->x->rows - row, job->block_rows);
+    bool streaming = !decoded && rows <= span_rows;
+    /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
+    size_t streams = !streaming ? 1 : job->mlp ? STREAMS / 2 : STREAMS;
+    size_t length = (end - first) / streams, rest = (end - first) % streams;
+    if (streaming && !slice) {
+        start_streams(job->projections[part].matrix, first, length ? streams : rest, pippin_max(length, 1));
+        if (job->mlp) start_streams(job->mlp->up, first, length ? streams : rest, pippin_max(length, 1));
     }
-    for (size_t panel = first; panel < end; panel++)
-        for (size_t done = 0; done < rows; done += span_rows)
-            job->compute_span(job, part, (span){panel, 1, 1, row + done, pippin_min(rows - done, span_rows)});
+    span at = {.streams = streams, .stride = length};
+    for (at.panel = first + length * slice / job->slices; at.panel < first + length * (slice + 1) / job->slices;
+         at.panel++)
+        for (at.row = row; at.row < row + rows; at.row += span_rows) {
+            at.rows = pippin_min(row + rows - at.row, span_rows);
+            job->compute_span(job, part, at);
+        }
+    if (rest && slice + 1 == job->slices)
+        job->compute_span(job, part,
+                          (span){.panel = end - rest, .streams = rest, .stride = 1, .row = row, .rows = rows});
 }
 
+/* The pool starts each thread on an equal run of the tasks, so those of one owner come together. */
 static void product_task(void *context, size_t task, int thread) {
     (void)thread;
     const product *job = context;
-    size_t group = task % job->groups, row = task / job->groups * job->block_rows;
-    size_t first = job->panels * group / job->groups, end = job->panels * (group + 1) / job->groups;
+    size_t slice = task % job->slices, block = task / job->slices % job->blocks,
+           owner = task / job->slices / job->blocks;
+    size_t first = job->panels * owner / job->owners, end = job->panels * (owner + 1) / job->owners;
     for (size_t part = 0, base = 0; part < job->parts; base += job->part_panels[part++]) {
         size_t from = pippin_max(first, base), to = pippin_min(end, base + job->part_panels[part]);
-        if (from < to)
-            compute_range(job, part, from - base, to - base, row, pippin_min(job->x->rows - row, job->block_rows));
+        if (from < to) compute_slice(job, part, from - base, to - base, slice, block * job->block_rows);
     }
 }
 
@@ -248,9 +257,11 @@ static void run_product(pippin_pool *pool, product *job) {
     size_t threads = (size_t)pippin_pool_threads(pool), weights = job->panels * PIPPIN_PANEL * x->columns;
     /* Work is in weights, times the rows over ROWS_PER_READ. */
     size_t work = (job->mlp ? 2 : 1) * weights * pippin_divide_up(pippin_min(x->rows, job->block_rows), ROWS_PER_READ);
-    size_t per_thread = threads == 1 ? 1 : pippin_min(work / threads / TASK_WORK, MAX_TASKS_PER_THREAD);
-    job->groups = work < PIPPIN_PARALLEL_WORK ? 1 : pippin_min(threads * pippin_max(per_thread, 1), job->panels);
-    pippin_pool_run(pool, product_task, job, job->groups * pippin_divide_up(x->rows, job->block_rows));
+    job->owners = work < PIPPIN_PARALLEL_WORK ? 1 : pippin_min(threads, job->panels);
+    size_t most = job->owners == 1 ? 1 : pippin_min(job->panels / job->owners, MAX_SLICES);
+    job->slices = pippin_max(pippin_min(work / job->owners / SLICE_WORK, most), 1);
+    job->blocks = pippin_divide_up(x->rows, job->block_rows);
+    pippin_pool_run(pool, product_task, job, job->owners * job->blocks * job->slices);
 }
 
 static void project(pippin_pool *pool, const inputs *x, const pippin_projection *projections, size_t count) {
