@@ -41,7 +41,8 @@ jinja_value pippin_jinja_from_json(jinja_context *c, const pippin_json *json, pi
     int64_t integer;
     jinja_value value = pippin_jinja_none();
     pippin_jinja_enter(c);
-    switch (json ? json->kind : PIPPIN_JSON_NULL) {
+    pippin_json_kind kind = json ? json->kind : PIPPIN_JSON_NULL;
+    switch (kind) {
     case PIPPIN_JSON_NULL: break;
     case PIPPIN_JSON_BOOL: value = pippin_jinja_bool(json->boolean); break;
     case PIPPIN_JSON_FLOAT: value = pippin_jinja_float(json->real); break;
