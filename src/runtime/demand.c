@@ -93,6 +93,13 @@ static void pass_back(pippin_frame *frame, size_t at) {
     }
 }
 
+static bool has_rows(const pippin_shape *shape, const pippin_frame_result *result) {
+    bool valid = result->axis >= 0 && result->axis < shape->rank && pippin_shape_product(shape, 0, result->axis) == 1;
+    for (size_t i = 0; i < result->count && valid; i++)
+        valid = result->rows[i] > (i ? result->rows[i - 1] : -1) && result->rows[i] < shape->dims[result->axis];
+    return valid;
+}
+
 static pippin_status want_result(pippin_frame *frame, size_t output, pippin_error *err) {
     const pippin_frame_result *result = &frame->results[output];
     pippin_slot_id slot = frame->program->outputs[output];
@@ -101,10 +108,7 @@ static pippin_status want_result(pippin_frame *frame, size_t output, pippin_erro
         return PIPPIN_OK;
     }
     const pippin_shape *shape = &frame->tensors[slot].shape;
-    bool valid = result->axis >= 0 && result->axis < shape->rank && pippin_shape_product(shape, 0, result->axis) == 1;
-    for (size_t i = 0; i < result->count && valid; i++)
-        valid = result->rows[i] > (i ? result->rows[i - 1] : -1) && result->rows[i] < shape->dims[result->axis];
-    if (!valid)
+    if (!has_rows(shape, result))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the output '%s' has the shape %s, which lacks the wanted rows",
                            frame->program->function->outputs.items[output].name, pippin_shape_format(shape).text);
     uint8_t *flags = result->count ? open_rows(frame, want_of(frame, slot), shape->dims[result->axis]) : NULL;
@@ -112,14 +116,31 @@ static pippin_status want_result(pippin_frame *frame, size_t output, pippin_erro
     return PIPPIN_OK;
 }
 
+/* A bit for each wanted output, if each is wanted whole or as its only row; else 0. */
+static uint64_t whole_outputs(const pippin_frame *frame) {
+    uint64_t bits = 0;
+    for (size_t i = 0; i < frame->program->function->outputs.count; i++) {
+        const pippin_frame_result *result = &frame->results[i];
+        const pippin_shape *shape = &frame->tensors[frame->program->outputs[i]].shape;
+        if (i >= 64 || (result->rows && !(has_rows(shape, result) && shape->dims[result->axis] == 1))) return 0;
+        bits |= (uint64_t)(!result->rows || result->count) << i;
+    }
+    return bits;
+}
+
 pippin_status pippin_frame_find_demand(pippin_frame *frame, pippin_error *err) {
     const pippin_program *program = frame->program;
+    uint64_t outputs = whole_outputs(frame);
+    if (outputs && outputs == frame->whole_outputs) return PIPPIN_OK;
+    frame->whole_outputs = 0;
     for (;;) {
         frame->flags_used = 0;
         memset(frame->slot_wants, 0, program->slot_count * sizeof(pippin_want));
         for (size_t i = 0; i < program->function->outputs.count; i++) PIPPIN_TRY(want_result(frame, i, err));
         for (size_t at = program->step_count; at-- > 0;)
             if (!program->steps[at].early) pass_back(frame, at);
+        /* Wants without flags cover whatever rows another call with these outputs needs. */
+        if (!frame->flags_used) frame->whole_outputs = outputs;
         if (frame->flags_used <= frame->flags_capacity) return PIPPIN_OK;
         PIPPIN_TRY(pippin_check_tensor_bytes(frame->workspace->used, frame->flags_used, err));
         free(frame->flags);

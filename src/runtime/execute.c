@@ -23,6 +23,26 @@ static pippin_status bind_features(pippin_frame *frame, pippin_error *err) {
     return PIPPIN_OK;
 }
 
+static pippin_status infer_shapes(pippin_frame *frame, pippin_error *err) {
+    const pippin_program *program = frame->program;
+    bool all = !frame->has_shapes;
+    frame->has_shapes = false;
+    for (size_t at = 0; at < program->step_count; at++) {
+        const pippin_step *step = &program->steps[at];
+        bool stale = all || step->varies;
+        for (size_t i = 0; i < step->operand_count; i++) stale |= frame->reshaped[step->operands[i].slot];
+        if (!stale) continue;
+        const pippin_shape *shape = step->out_count == 1 ? &frame->tensors[step->out].shape : NULL;
+        pippin_shape before = shape ? *shape : (pippin_shape){0};
+        PIPPIN_TRY(pippin_step_infer(step, &frame->calls[at], err));
+        if (step->early) PIPPIN_TRY(pippin_host_run_step(frame, at, err));
+        memset(frame->reshaped + step->out, !shape || !pippin_shape_equal(shape, &before), step->out_count);
+    }
+    memset(frame->reshaped, false, program->slot_count);
+    frame->has_shapes = true;
+    return PIPPIN_OK;
+}
+
 static pippin_status prepare(pippin_frame *frame, pippin_error *err) {
     const pippin_program *program = frame->program;
     pippin_buffers_release_all(&frame->buffers);
@@ -31,10 +51,7 @@ static pippin_status prepare(pippin_frame *frame, pippin_error *err) {
     frame->overflow = NULL;
     frame->turns = 0;
     PIPPIN_TRY(bind_features(frame, err));
-    for (size_t at = 0; at < program->step_count; at++) {
-        PIPPIN_TRY(pippin_step_infer(&program->steps[at], &frame->calls[at], err));
-        if (program->steps[at].early) PIPPIN_TRY(pippin_host_run_step(frame, at, err));
-    }
+    PIPPIN_TRY(infer_shapes(frame, err));
     return pippin_frame_find_demand(frame, err);
 }
 

@@ -15,12 +15,13 @@ static bool allocate_tables(pippin_frame *frame) {
     frame->tensors = pippin_arena_copy(arena, program->tensors, program->slot_count * sizeof(pippin_tensor));
     frame->held = pippin_arena_new(arena, void *, program->slot_count);
     frame->places = pippin_arena_new(arena, pippin_place, program->slot_count);
+    frame->reshaped = pippin_arena_new(arena, bool, program->slot_count);
     frame->slot_wants = pippin_arena_new(arena, pippin_want, program->slot_count);
     frame->calls = pippin_arena_new(arena, pippin_op_call, program->step_count);
     frame->step_wants = pippin_arena_new(arena, pippin_want, program->step_count);
     frame->blocks = pippin_arena_new(arena, pippin_frame *, program->block_count);
     if (!frame->blocks || !frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants ||
-        !frame->calls || !frame->step_wants || !frame->places)
+        !frame->calls || !frame->step_wants || !frame->places || !frame->reshaped)
         return false;
     for (size_t i = 0; i < program->step_count; i++)
         if (!pippin_step_bind(program, &program->steps[i], frame->tensors, arena, &frame->calls[i])) return false;
@@ -90,6 +91,7 @@ pippin_status pippin_frame_set_input(pippin_frame *frame, size_t input, const pi
 
 void pippin_frame_force_input(pippin_frame *frame, size_t input, const pippin_shape *shape, const void *data) {
     assert(input < frame->program->function->inputs.count);
+    frame->reshaped[input] |= !pippin_shape_equal(&frame->tensors[input].shape, shape);
     frame->tensors[input].shape = *shape;
     frame->inputs[input] = data;
 }

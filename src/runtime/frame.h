@@ -36,11 +36,14 @@ struct pippin_frame {
     pippin_tensor *tensors; /* By slot. */
     void **held;            /* By slot: the buffer that a root has now. */
     pippin_place *places;   /* By slot. */
+    bool *reshaped;         /* By slot: its shape is not that of the last call. */
+    bool has_shapes;        /* The last call worked them all out. */
     pippin_want *slot_wants;
     pippin_op_call *calls; /* By step. */
     pippin_want *step_wants;
     uint8_t *flags; /* The memory of all wants. */
     size_t flags_used, flags_capacity;
+    uint64_t whole_outputs; /* Unless 0, the wants are of whole tensors only, for the outputs with a bit here. */
 
     bool records;
     pippin_observer *observer;

@@ -64,6 +64,7 @@ static pippin_status run_pieces(const pippin_op_call *whole, const pippin_want *
 
 pippin_status pippin_host_hold_results(pippin_frame *frame, size_t at, pippin_error *err) {
     const pippin_step *step = &frame->program->steps[at];
+    frame->calls[at].err = err;
     for (size_t i = 0; i < step->out_count; i++)
         PIPPIN_TRY(pippin_host_hold(frame, step->out + i, pippin_count(&frame->calls[at].out[i]), err));
     return PIPPIN_OK;

@@ -19,8 +19,10 @@ static void mark_early(pippin_program *program, bool *wanted_early) {
         for (size_t i = 0; i < step->out_count; i++)
             program->slots[step->out + i].late = !step->early && !(step->def->flags & PIPPIN_OP_VIEW);
         state_is_early |= step->early && stateful;
+        step->varies = step->early || stateful;
         for (size_t i = 0; i < step->operand_count; i++) {
             unsigned flags = pippin_operand_flags(step, i);
+            step->varies |= flags & PIPPIN_PARAM_EARLY && !program->tensors[step->operands[i].slot].data;
             if (flags & (PIPPIN_PARAM_EARLY | PIPPIN_PARAM_SELECTS) ||
                 (step->early && !(flags & PIPPIN_PARAM_SHAPE_ONLY)))
                 wanted_early[step->operands[i].slot] = true;

@@ -2,7 +2,8 @@
  *
  * A call has three sweeps. The first works out every shape, and runs the early steps: those whose results decide
  * shapes or rows, which in a language model is a little integer arithmetic. The second goes backward and finds the
- * rows that each step has to compute. The third, which is the back end's, runs the other steps. */
+ * rows that each step has to compute. The third, which is the back end's, runs the other steps. From one decoded token
+ * to the next, the first visits only the steps that the position changes, and the second is skipped. */
 #ifndef PIPPIN_RUNTIME_PROGRAM_H
 #define PIPPIN_RUNTIME_PROGRAM_H
 
@@ -33,6 +34,7 @@ typedef struct {
     pippin_slot_id out; /* The results have consecutive slots. */
     size_t out_count;
     bool early;
+    bool varies;          /* Its shapes may change while those of its operands do not. */
     bool batched;         /* It runs through `run_batch`. */
     uint32_t first_block; /* Among the program's, for an op that has blocks. */
 } pippin_step;
