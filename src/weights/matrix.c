@@ -337,7 +337,7 @@ static pippin_status pack_all(pippin_matrix_store *store, packing *job, pippin_e
 /* Not if a source changed while it was read. */
 static void save(const pippin_matrix_store *store, const packing *job) {
     pippin_buffer now = cache_key_of(store, job->first).bytes;
-    if (!now.failed && now.size == job->key.bytes.size && !memcmp(now.data, job->key.bytes.data, now.size))
+    if (!now.failed && now.data && now.size == job->key.bytes.size && !memcmp(now.data, job->key.bytes.data, now.size))
         pippin_cache_file_save(job->file);
     pippin_buffer_free(&now);
 }
