@@ -141,6 +141,43 @@ pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_functi
     return pippin_ports_refuse(function, err);
 }
 
+static const pippin_port widened_ports[PIPPIN_ROLE_COUNT] = {
+    [PIPPIN_ROLE_TOKENS] = {.name = PIPPIN_WIDE_TOKENS},
+    [PIPPIN_ROLE_POSITIONS] = {.name = PIPPIN_WIDE_POSITIONS},
+    [PIPPIN_ROLE_CAUSAL_MASK] = {.name = PIPPIN_WIDE_MASK},
+    [PIPPIN_ROLE_RECURRENT] = {.name = PIPPIN_WIDE_RECURRENT, .optional = true},
+    [PIPPIN_ROLE_KV] = {.name = PIPPIN_WIDE_CACHE},
+    [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_WIDE_LOGITS}};
+
+pippin_status pippin_decoder_widen(pippin_decoder *decoder, pippin_graph *graph, pippin_widened *out,
+                                   pippin_error *err) {
+    *out = (pippin_widened){0};
+    const pippin_ports *ports = &decoder->ports[PIPPIN_STEP];
+    const pippin_features *inputs = &ports->function->inputs;
+    if (!decoder->caches || decoder->chunk > 1 || decoder->tap_count || decoder->ports[PIPPIN_PREFILL].function)
+        return PIPPIN_OK;
+    const pippin_feature **recurrents = pippin_arena_new(&graph->arena, const pippin_feature *, inputs->count);
+    pippin_convention *convention = pippin_arena_copy(&graph->arena, ports->convention, sizeof *convention);
+    if (!recurrents || !convention) return pippin_fail_nomem(err);
+    for (size_t i = 0; i < inputs->count; i++) recurrents[i] = pippin_ports_recurrent_output(ports, &inputs->items[i]);
+    pippin_narrow_ports narrow = {.token = ports->of[PIPPIN_ROLE_TOKENS],
+                                  .mask = ports->of[PIPPIN_ROLE_CAUSAL_MASK],
+                                  .logits = ports->of[PIPPIN_ROLE_LOGITS],
+                                  .positions = {ports->of[PIPPIN_ROLE_POSITIONS], ports->of[PIPPIN_ROLE_FIRST_SLOT]},
+                                  .recurrents = recurrents};
+    PIPPIN_TRY(pippin_widen(graph, ports->function, &narrow, out, err));
+    /* It keeps its name and its publisher's settings. */
+    memcpy(convention->ports, widened_ports, sizeof widened_ports);
+    convention->check = NULL;
+    convention->slots_last = false;
+    pippin_decoder wide = {.graph = graph, .context = decoder->context};
+    if (out->function && bind(&wide, convention, out->function) && wide.capacity == decoder->capacity)
+        *decoder = wide;
+    else
+        out->function = NULL;
+    return PIPPIN_OK;
+}
+
 /* Where a plain op touches a state, it has to be one array, and so one page holds all the slots. */
 static pippin_status lay_out_pages(pippin_decoder *decoder, pippin_kv_plane *planes, pippin_error *err) {
     static atomic_uint_fast64_t layouts;

@@ -5,6 +5,7 @@
 
 #include "cache/kv.h"
 #include "conventions/convention.h"
+#include "passes/widen.h"
 #include "runtime/runtime.h"
 
 enum {
@@ -46,6 +47,9 @@ typedef struct {
  * A `context` other than 0 lowers the function's own; a higher one is PIPPIN_ERR_LIMIT. */
 pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_function *function, size_t context,
                                   pippin_decoder *out, pippin_error *err);
+/* Where its function takes one token a call, and can be widened (passes/widen.h), binds it to the result instead. */
+pippin_status pippin_decoder_widen(pippin_decoder *decoder, pippin_graph *graph, pippin_widened *out,
+                                   pippin_error *err);
 /* Gives it a program for each function of its `ports`, and lays out its pages, with tables in `arena`. */
 pippin_status pippin_decoder_set_programs(pippin_decoder *decoder, const pippin_program *step,
                                           const pippin_program *prefill, pippin_arena *arena, pippin_error *err);

@@ -15,12 +15,18 @@ pippin_node *pippin_match_either(const pippin_node *node, const char *op, pippin
     return found ? found : pippin_match(y, op);
 }
 
-bool pippin_match_halves(const pippin_node *concat, pippin_value *parts[2]) {
+size_t pippin_match_parts(const pippin_node *concat, pippin_value **parts, size_t most, int *axis) {
     size_t count = 0;
     for (size_t i = 0; concat && i < concat->arg_count; i++)
-        if (!strcmp(concat->args[i].name, "values") && count++ < 2) parts[count - 1] = concat->args[i].value;
-    return count == 2 && pippin_match_last_axis(concat, "axis", parts[0]->type.shape.rank) &&
-           pippin_match_setting(concat, "interleave", 0, 0);
+        if (!strcmp(concat->args[i].name, "values") && count++ < most) parts[count - 1] = concat->args[i].value;
+    bool matches = count && count <= most && pippin_match_setting(concat, "interleave", 0, 0) &&
+                   pippin_match_axis(concat, "axis", concat->outputs[0]->type.shape.rank, axis);
+    return matches ? count : 0;
+}
+
+bool pippin_match_halves(const pippin_node *concat, pippin_value *parts[2]) {
+    int axis;
+    return pippin_match_parts(concat, parts, 2, &axis) == 2 && axis == parts[0]->type.shape.rank - 1;
 }
 
 bool pippin_match_number(const pippin_value *value, double *out) {
@@ -41,9 +47,25 @@ bool pippin_match_setting(const pippin_node *node, const char *name, double fall
     return node && (!value || pippin_match_number(value, &fallback)) && fallback == wanted;
 }
 
+pippin_value *pippin_match_square(const pippin_value *value) {
+    double exponent;
+    const pippin_node *power = pippin_match(value, "pow"), *product = pippin_match(value, "mul");
+    if (pippin_match_number(pippin_node_arg(power, "y"), &exponent) && exponent == 2)
+        return pippin_node_arg(power, "x");
+    if (product && pippin_node_arg(product, "x") == pippin_node_arg(product, "y")) return pippin_node_arg(product, "x");
+    return pippin_match_unary(value, "square");
+}
+
+bool pippin_match_axis(const pippin_node *node, const char *name, int rank, int *axis) {
+    double given;
+    if (!pippin_match_number(pippin_node_arg(node, name), &given) || !(given >= -rank && given < rank)) return false;
+    *axis = (int)given + (given < 0 ? rank : 0);
+    return true;
+}
+
 bool pippin_match_last_axis(const pippin_node *node, const char *name, int rank) {
-    double axis;
-    return rank > 0 && pippin_match_number(pippin_node_arg(node, name), &axis) && (axis == -1 || axis == rank - 1);
+    int axis;
+    return pippin_match_axis(node, name, rank, &axis) && axis == rank - 1;
 }
 
 pippin_value *pippin_match_row_reduction(const pippin_value *value, const char *op) {

@@ -10,6 +10,8 @@ pippin_node *pippin_match(const pippin_value *value, const char *op);
 pippin_value *pippin_match_unary(const pippin_value *value, const char *op);
 /* Of a node's operands `x` and `y`, the one that an `op` made; `other` gets the other. */
 pippin_node *pippin_match_either(const pippin_node *node, const char *op, pippin_value **other);
+/* How many operands a concat has that does not interleave, and its axis. 0 for more than `most`. */
+size_t pippin_match_parts(const pippin_node *concat, pippin_value **parts, size_t most, int *axis);
 /* The two operands of a concat along the last axis. */
 bool pippin_match_halves(const pippin_node *concat, pippin_value *parts[2]);
 
@@ -19,6 +21,10 @@ bool pippin_match_number(const pippin_value *value, double *out);
 pippin_value *pippin_match_with_number(const pippin_value *value, const char *op, double *number);
 /* Whether a scalar parameter is constant and equal to `wanted`; when left out it is `fallback`. */
 bool pippin_match_setting(const pippin_node *node, const char *name, double fallback, double wanted);
+/* The x of x^2. */
+pippin_value *pippin_match_square(const pippin_value *value);
+/* The one axis that the parameter names, of a value of this rank, counted from the front. */
+bool pippin_match_axis(const pippin_node *node, const char *name, int rank, int *axis);
 /* Whether the parameter names exactly the last axis of a value of this rank. */
 bool pippin_match_last_axis(const pippin_node *node, const char *name, int rank);
 /* The operand of a reduction over the last axis that keeps it. */

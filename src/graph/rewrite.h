@@ -14,6 +14,10 @@ typedef void pippin_rule(pippin_builder *builder, pippin_node *node, void *conte
 pippin_status pippin_rewrite(pippin_graph *graph, pippin_function *function, pippin_rule *rule, void *context,
                              pippin_error *err);
 
+/* A function without blocks once more, to be rewritten by itself. It shares the constants, and is not among the graph's
+ * functions. NULL when out of memory. */
+pippin_function *pippin_function_copy(pippin_graph *graph, const pippin_function *function);
+
 /* Does nothing when `with` is NULL, or when broadcasting gave `value` another shape than `with` has. */
 void pippin_replace(pippin_value *value, pippin_value *with);
 

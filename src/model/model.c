@@ -153,7 +153,7 @@ static pippin_status find_function(const pippin_model *model, const char *name, 
 
 static pippin_status describe_functions(pippin_model *model, pippin_error *err) {
     const pippin_graph *graph = model->graph;
-    model->functions = pippin_arena_new(&model->arena, function_slot, graph->function_count);
+    model->functions = pippin_arena_new(&model->arena, function_slot, graph->function_count + 1); /* See slot_of. */
     bool ok = model->functions;
     pippin_map counted = {0}; /* Functions share states by name. */
     for (size_t i = 0; ok && i < graph->function_count; i++) {
@@ -209,6 +209,13 @@ static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
     return pippin_drafter_open(&target, &model->drafter, err);
 }
 
+static pippin_status widen(pippin_model *model, pippin_error *err) {
+    pippin_widened wide;
+    PIPPIN_TRY(pippin_model_blame(model, pippin_decoder_widen(&model->decoder, model->graph, &wide, err), err));
+    if (wide.function) model->generator = wide.function;
+    return PIPPIN_OK;
+}
+
 static pippin_status load(pippin_model *model, const char *path, pippin_error *err) {
     PIPPIN_TRY(check_options(&model->options, err));
     model->passes = model->options.no_passes                  ? PIPPIN_PASSES_NONE
@@ -226,6 +233,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
     if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
+    if (status == PIPPIN_OK && model->passes == PIPPIN_PASSES_ALL) PIPPIN_TRY(widen(model, err));
     PIPPIN_TRY(pippin_engine_open(model->options.threads, model->options.math, &model->engine, err));
     pippin_engine_detach(model->engine, true);
 
@@ -270,7 +278,7 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
 
 void pippin_model_close(pippin_model *model) {
     if (!model) return;
-    for (size_t i = 0; model->functions && i < model->graph->function_count; i++)
+    for (size_t i = 0; model->functions && i <= model->graph->function_count; i++)
         pippin_program_destroy(model->functions[i].program);
     pippin_drafter *drafter = model->drafter;
     if (drafter && drafter->kind->unprepare) drafter->kind->unprepare(drafter);
@@ -316,8 +324,11 @@ static pippin_status prepare_drafter(pippin_model *model, pippin_error *err) {
     return model->drafter->kind->prepare ? model->drafter->kind->prepare(model->drafter, &target, err) : PIPPIN_OK;
 }
 
+/* The last is for a widened function, which is not among the graph's. */
 static function_slot *slot_of(const pippin_model *model, const pippin_function *function) {
-    return &model->functions[function - model->graph->functions];
+    size_t index = 0;
+    while (index < model->graph->function_count && function != &model->graph->functions[index]) index++;
+    return &model->functions[index];
 }
 
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
@@ -346,20 +357,25 @@ static pippin_status program_of(pippin_model *model, pippin_function *function, 
     return PIPPIN_OK;
 }
 
+static pippin_status program_with_prefill(pippin_model *model, pippin_function *function, const pippin_program **out,
+                                          pippin_error *err) {
+    const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+    if (prefill && function == model->generator)
+        PIPPIN_TRY(program_of(model, pippin_graph_function(model->graph, prefill->name),
+                              &(const pippin_program *){NULL}, err));
+    return program_of(model, function, out, err);
+}
+
 pippin_status pippin_model_program(pippin_model *model, const char *function, const pippin_program **out,
                                    pippin_error *err) {
     *out = NULL;
     pippin_function *found = model->function;
     if (function) PIPPIN_TRY(find_function(model, function, &found, err));
-    const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
-    if (prefill && found == model->generator)
-        PIPPIN_TRY(program_of(model, pippin_graph_function(model->graph, prefill->name),
-                              &(const pippin_program *){NULL}, err));
-    return program_of(model, found, out, err);
+    return program_with_prefill(model, found, out, err);
 }
 
 pippin_status pippin_model_prepare(pippin_model *model, pippin_error *err) {
-    return pippin_model_program(model, model->generator->name, &(const pippin_program *){NULL}, err);
+    return program_with_prefill(model, model->generator, &(const pippin_program *){NULL}, err);
 }
 
 pippin_status pippin_model_decoder(pippin_model *model, const pippin_decoder **out, pippin_error *err) {

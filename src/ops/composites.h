@@ -8,6 +8,10 @@
 /* A matrix of plain floats as it is after quantising. The result is declared fp16. */
 pippin_value *pippin_build_quantized(pippin_builder *builder, pippin_value *matrix, pippin_quantize format);
 
+/* Parting and joining along the last axis. Unlike MIL's ops these are row-wise, so demand passes through. */
+pippin_value *pippin_build_columns(pippin_builder *builder, pippin_value *x, int32_t begin, int32_t end);
+pippin_value *pippin_build_joined_columns(pippin_builder *builder, pippin_value *x, pippin_value *y);
+
 /* Over the last axis. `gain` may be NULL. */
 pippin_value *pippin_build_rms_norm(pippin_builder *builder, pippin_value *x, pippin_value *gain, float epsilon);
 

@@ -4,6 +4,8 @@
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/composite/attention.h"
+#include "ops/composite/heads.h"
+#include "ops/strided.h"
 
 enum { MAX_LAYOUT_DEPTH = 4 }; /* A norm and a rotation lie between a projection and its attention. */
 
@@ -38,23 +40,21 @@ static pippin_value *token_major(pippin_builder *builder, pippin_value *x, int d
 
 pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x) { return token_major(builder, x, 0); }
 
-/* The same as below without the batch axis: [heads, 1, keys, size], tiled along axis 1. */
-static pippin_value *ungrouped_unbatched(pippin_builder *builder, pippin_value *value, const pippin_node *tile) {
-    pippin_value *x = pippin_node_arg(tile, "x");
-    const pippin_shape *before = &x->type.shape, *after = &tile->outputs[0]->type.shape;
-    if (!pippin_shape_is_concrete(before) || !pippin_shape_is_concrete(after) || before->dims[1] != 1) return value;
-    const int64_t *dims = before->dims, group = pippin_shape_from_end(after, 3);
-    if (!pippin_shape_equal(after, &PIPPIN_SHAPE(dims[0], group, dims[2], dims[3])) ||
-        !pippin_shape_equal(&value->type.shape, &PIPPIN_SHAPE(1, dims[0] * group, dims[2], dims[3])))
-        return value;
-    pippin_value *heads = pippin_build_reshape(builder, x, PIPPIN_SHAPE(1, dims[0], dims[2], dims[3]));
-    return heads ? heads : value;
+/* Any spelling of the same for fixed shapes, such as the six ops of repeat_interleave. */
+static pippin_value *without_copies(pippin_builder *builder, pippin_value *value) {
+    pippin_shape shape = value->type.shape;
+    pippin_strided all = pippin_strided_of(value), heads = pippin_strided_axis(all, &shape, 1);
+    if (!heads.count || heads.loops[heads.count - 1].stride) return value;
+    int64_t group = heads.loops[heads.count - 1].size;
+    shape.dims[1] /= group;
+    pippin_shape grouped = PIPPIN_SHAPE(shape.dims[0], shape.dims[1], group, shape.dims[2], shape.dims[3]);
+    pippin_value *once = pippin_build_strided(builder, pippin_strided_range(all, &grouped, 2, 0, 1), shape);
+    return once ? once : value;
 }
 
 /* Undoes the copying of each key head for its group of query heads. */
-static pippin_value *ungrouped(pippin_builder *builder, pippin_value *value) {
+static pippin_value *ungrouped(pippin_value *value) {
     const pippin_node *tile = pippin_match(pippin_match_unary(value, "reshape"), "tile");
-    if (tile && pippin_node_arg(tile, "x")->type.shape.rank == 4) return ungrouped_unbatched(builder, value, tile);
     const pippin_node *expand = pippin_match(pippin_node_arg(tile, "x"), "expand_dims");
     pippin_value *x = pippin_node_arg(expand, "x");
     pippin_known_ints reps;
@@ -77,6 +77,7 @@ static pippin_value *ungrouped(pippin_builder *builder, pippin_value *value) {
 typedef struct {
     pippin_value *query, *key, *value, *mask; /* Head-major. */
     double scale;
+    bool keys_are_columns;
 } operands;
 
 /* Takes factors that are plain numbers off a value. */
@@ -101,17 +102,26 @@ static bool match_scores(pippin_value *scores, operands *out) {
     const pippin_node *product = pippin_match(unscaled(scores, &out->scale), "matmul");
     if (!pippin_match_setting(product, "transpose_x", 0, 0)) return false;
     pippin_value *key = unscaled(pippin_node_arg(product, "y"), &out->scale);
-    if (pippin_match_setting(product, "transpose_y", 0, 0))
-        key = match_permuted(key, swap_last);
-    else if (!pippin_match_setting(product, "transpose_y", 0, 1))
-        return false;
+    out->keys_are_columns = pippin_match_setting(product, "transpose_y", 0, 0);
+    if (!out->keys_are_columns && !pippin_match_setting(product, "transpose_y", 0, 1)) return false;
+    pippin_value *rows = out->keys_are_columns ? match_permuted(key, swap_last) : NULL;
+    if (rows) key = rows, out->keys_are_columns = false;
     out->key = unscaled(key, &out->scale);
     out->query = unscaled(pippin_node_arg(product, "x"), &out->scale);
-    return out->key != NULL;
+    return out->key->type.shape.rank == 4;
+}
+
+/* Some exporters drop the batch axis of 1 for the second product. */
+static pippin_value *before_unbatching(pippin_value *value) {
+    const pippin_shape *shape = &value->type.shape;
+    pippin_value *x = pippin_match_reshaped(value);
+    bool matches = shape->rank == 3 && pippin_shape_is_concrete(shape) &&
+                   pippin_shape_equal(&x->type.shape, &PIPPIN_SHAPE(1, shape->dims[0], shape->dims[1], shape->dims[2]));
+    return matches ? x : value;
 }
 
 static bool match_spelled_out(const pippin_node *product, operands *out) {
-    const pippin_node *softmax = pippin_match(pippin_node_arg(product, "x"), "softmax");
+    const pippin_node *softmax = pippin_match(before_unbatching(pippin_node_arg(product, "x")), "softmax");
     if (!softmax || !pippin_match_setting(product, "transpose_x", 0, 0) ||
         !pippin_match_setting(product, "transpose_y", 0, 0))
         return false;
@@ -159,27 +169,75 @@ static bool same_length(const pippin_value *a, const pippin_value *b) {
     return a == b || (pippin_match_number(a, &x) && pippin_match_number(b, &y) && x == y);
 }
 
+/* The result is token-major. */
+static pippin_value *build_fused(pippin_builder *builder, const pippin_node *now, const operands *o) {
+    pippin_value *query = pippin_build_token_major(builder, o->query), *mask = additive(builder, o->mask);
+    pippin_value *length, *value_length;
+    pippin_cache_layer keys, values;
+    if (pippin_match_cache_read(builder, o->key, now, &keys, &length) &&
+        pippin_match_cache_read(builder, o->value, now, &values, &value_length) && same_length(length, value_length))
+        return pippin_build_cached_attention(builder, query, keys, values, length, mask, (float)o->scale);
+    pippin_value *key = pippin_build_token_major(builder, o->key), *value = pippin_build_token_major(builder, o->value);
+    return pippin_build_attention(builder, query, key, value, mask, (float)o->scale);
+}
+
+/* The keys or values of heads that attend one by one, head-major, if groups of them read evenly spaced parts of one
+ * value. */
+static pippin_value *build_shared(pippin_builder *builder, const pippin_heads *heads, const char *name) {
+    const pippin_value *head = pippin_node_arg(heads->items[0]->producer, name);
+    pippin_strided first = pippin_strided_of(head);
+    int64_t group = heads->count, spacing = 0;
+    for (int64_t i = 1; i < heads->count; i++) {
+        pippin_strided own = pippin_strided_of(pippin_node_arg(heads->items[i]->producer, name));
+        if (!spacing && own.offset > first.offset) group = i, spacing = own.offset - first.offset;
+        own.offset -= i / group * spacing;
+        if (!pippin_strided_equal(own, first)) return NULL;
+    }
+    if (heads->count % group) return NULL;
+    pippin_strided all = PIPPIN_STRIDED(first.root, first.offset, {heads->count / group, spacing});
+    return pippin_build_strided(builder, pippin_strided_nest(all, first),
+                                PIPPIN_SHAPE(1, heads->count / group, head->type.shape.dims[1], heads->size));
+}
+
+static pippin_value *fuse_heads(pippin_builder *builder, const pippin_node *concat) {
+    pippin_heads heads;
+    if (!pippin_match_heads(concat, "attention", &heads)) return NULL;
+    pippin_heads queries = heads;
+    operands o = {.mask = pippin_node_arg(heads.items[0]->producer, "mask")};
+    for (int64_t i = 0; i < heads.count; i++) {
+        const pippin_node *head = heads.items[i]->producer;
+        double scale;
+        if (pippin_node_arg(head, "mask") != o.mask || !pippin_match_number(pippin_node_arg(head, "scale"), &scale))
+            return NULL;
+        queries.items[i] = unscaled(pippin_match_reshaped(pippin_node_arg(head, "query")), &scale);
+        if (i && scale != o.scale) return NULL;
+        o.scale = scale;
+    }
+    o.key = build_shared(builder, &heads, "key");
+    o.value = build_shared(builder, &heads, "value");
+    if (o.key && o.value) o.query = pippin_build_swapped(builder, pippin_build_joined_heads(builder, &queries));
+    if (!o.query || !shapes_suit(&o)) return NULL;
+    return pippin_build_reshape(builder, build_fused(builder, concat, &o), concat->outputs[0]->type.shape);
+}
+
 void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
+    if (!strcmp(node->op, "concat")) pippin_replace(node->outputs[0], fuse_heads(builder, node));
     operands o = {0};
     bool found = !strcmp(node->op, "matmul")
                      ? match_spelled_out(node, &o)
                      : !strcmp(node->op, "scaled_dot_product_attention") && match_single_op(node, &o);
-    if (!found || !shapes_suit(&o)) return;
-    operands grouped = {o.query, ungrouped(builder, o.key), ungrouped(builder, o.value), o.mask, o.scale};
-    if (shapes_suit(&grouped)) o = grouped;
-
-    pippin_value *query = pippin_build_token_major(builder, o.query), *mask = additive(builder, o.mask);
-    pippin_value *length, *value_length, *result;
-    pippin_cache_layer keys, values;
-    if (pippin_match_cache_read(builder, o.key, node, &keys, &length) &&
-        pippin_match_cache_read(builder, o.value, node, &values, &value_length) && same_length(length, value_length)) {
-        result = pippin_build_cached_attention(builder, query, keys, values, length, mask, (float)o.scale);
-    } else {
-        pippin_value *key = pippin_build_token_major(builder, o.key),
-                     *value = pippin_build_token_major(builder, o.value);
-        result = pippin_build_attention(builder, query, key, value, mask, (float)o.scale);
-    }
-    pippin_replace(node->outputs[0], pippin_build_swapped(builder, result));
+    if (!found) return;
+    if (o.keys_are_columns) o.key = pippin_build_transpose(builder, o.key, swap_last);
+    if (o.value->type.shape.rank == 3) o.value = pippin_build_expand_dims(builder, o.value, 0);
+    if (builder->failed || !shapes_suit(&o)) return;
+    operands grouped = o;
+    grouped.key = without_copies(builder, ungrouped(o.key));
+    grouped.value = without_copies(builder, ungrouped(o.value));
+    pippin_value *result =
+        pippin_build_swapped(builder, build_fused(builder, node, shapes_suit(&grouped) ? &grouped : &o));
+    const pippin_shape *shape = &node->outputs[0]->type.shape;
+    if (shape->rank == 3 && pippin_shape_is_concrete(shape)) result = pippin_build_reshape(builder, result, *shape);
+    pippin_replace(node->outputs[0], result);
 }
 
 /* MIL's attention has no grouped heads, so each key head is copied for its group. */

@@ -6,6 +6,7 @@
 #include "kernels/attention.h"
 #include "ops/composite/attention.h"
 #include "ops/state.h"
+#include "ops/strided.h"
 #include "ops/walk.h"
 
 enum { STATE, X, LAYER, BEGIN, END };
@@ -132,13 +133,32 @@ static pippin_value *build_bound(pippin_builder *builder, const pippin_node *sli
                  : build_entry(builder, pippin_node_arg(slice, name), rank - 2);
 }
 
+/* The layer of which a value of fixed shape is the first slots, however it was cut out. */
+static bool match_fixed_read(const pippin_value *value, pippin_state_part *part) {
+    pippin_strided read = pippin_strided_of_state(value, &part->read);
+    const int64_t *dims = value->type.shape.dims;
+    if (!read.root || read.root->type.shape.rank < 3 || value->type.shape.rank != 4) return false;
+    const pippin_shape *whole = &read.root->type.shape;
+    int64_t heads = pippin_shape_from_end(whole, 3), slots = pippin_shape_from_end(whole, 2),
+            size = pippin_shape_from_end(whole, 1);
+    part->state = read.root;
+    part->index = read.offset / (heads * slots * size);
+    part->shape = PIPPIN_SHAPE(heads, slots, size);
+    return dims[1] == heads && dims[2] <= slots && dims[3] == size &&
+           pippin_strided_equal(read, PIPPIN_STRIDED(read.root, part->index * heads * slots * size,
+                                                     {heads, slots * size}, {dims[2] * size, 1}));
+}
+
 bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value, const pippin_node *now,
                              pippin_cache_layer *cache, pippin_value **length) {
     pippin_state_part part;
     pippin_axis_range slots;
     *length = NULL;
-    if (pippin_match_state_part(value, &part) && cache_of(&part, cache))
+    if (match_fixed_read(value, &part) && cache_of(&part, cache)) {
+        int64_t keys = value->type.shape.dims[2];
+        if (keys < part.shape.dims[1]) *length = pippin_build_int(builder, (int32_t)keys);
         return pippin_state_part_is_current(&part, now);
+    }
     const pippin_node *slice = pippin_match(value, "state_slice");
     if (!slice || !pippin_match_sliced_part(slice, &part) || !match_slots(&part, slice, cache, &slots)) return false;
     if (!slots.begin_known || slots.begin || !pippin_state_part_is_current(&part, now)) return false;

@@ -34,19 +34,10 @@ static void norm_rows(const void *context, const pippin_range *range) {
 
 static pippin_status run(pippin_op_call *call) { return pippin_parallel_rows(call, call->out, 1, norm_rows); }
 
-static pippin_value *match_square(const pippin_value *value) {
-    double exponent;
-    const pippin_node *power = pippin_match(value, "pow"), *product = pippin_match(value, "mul");
-    if (pippin_match_number(pippin_node_arg(power, "y"), &exponent) && exponent == 2)
-        return pippin_node_arg(power, "x");
-    if (product && pippin_node_arg(product, "x") == pippin_node_arg(product, "y")) return pippin_node_arg(product, "x");
-    return pippin_match_unary(value, "square");
-}
-
 /* x / m, with m = max(max |x|, root) and `term` = (root / m)^2: the form that `lower` writes. */
 static pippin_value *match_rescaled(const pippin_value *scaled, const pippin_value *term, double *epsilon) {
     const pippin_node *division = pippin_match(scaled, "real_div"),
-                      *ratio = pippin_match(match_square(term), "real_div");
+                      *ratio = pippin_match(pippin_match_square(term), "real_div");
     pippin_value *x = pippin_node_arg(division, "x"), *m = pippin_node_arg(division, "y");
     double root, floor;
     if (!x || pippin_node_arg(ratio, "y") != m || !pippin_match_number(pippin_node_arg(ratio, "x"), &root)) return NULL;
@@ -60,7 +51,7 @@ static pippin_value *match_rescaled(const pippin_value *scaled, const pippin_val
 static pippin_value *match_sum(pippin_value *x, const pippin_value *sum, double *epsilon) {
     pippin_value *term;
     const pippin_node *mean = pippin_match_either(pippin_match(sum, "add"), "reduce_mean", &term);
-    if (!mean || match_square(pippin_match_row_reduction(mean->outputs[0], "reduce_mean")) != x) return NULL;
+    if (!mean || pippin_match_square(pippin_match_row_reduction(mean->outputs[0], "reduce_mean")) != x) return NULL;
     return pippin_match_number(term, epsilon) ? x : match_rescaled(x, term, epsilon);
 }
 
@@ -94,6 +85,27 @@ static pippin_value *match_doubled(const pippin_value *half, double *epsilon) {
     return matches ? parts[0] : NULL;
 }
 
+/* The Neural Engine keeps a token as [1, channels, 1, 1], so the channels are a row in all but shape. */
+static pippin_value *fuse_column(pippin_builder *builder, const pippin_node *product) {
+    pippin_value *x, *term;
+    const pippin_node *root = pippin_match_either(product, "rsqrt", &x);
+    const pippin_node *mean =
+        pippin_match_either(pippin_match(pippin_node_arg(root, "x"), "add"), "reduce_mean", &term);
+    const pippin_value *guard = pippin_node_arg(root, "epsilon");
+    double epsilon, added = 1e-12;
+    int axis;
+    if (!mean || pippin_match_square(pippin_node_arg(mean, "x")) != x ||
+        !pippin_match_setting(mean, "keep_dims", 0, 1) || !pippin_match_number(term, &epsilon) ||
+        (guard && !pippin_match_number(guard, &added)))
+        return NULL;
+    const pippin_shape *shape = &x->type.shape;
+    if (!pippin_shape_is_concrete(shape) || !pippin_match_axis(mean, "axes", shape->rank, &axis) ||
+        shape->dims[axis] > INT32_MAX || (int64_t)pippin_shape_count(shape) != shape->dims[axis])
+        return NULL;
+    pippin_value *row = pippin_build_reshape(builder, x, PIPPIN_SHAPE(1, shape->dims[axis]));
+    return pippin_build_reshape(builder, pippin_build_rms_norm(builder, row, NULL, (float)(epsilon + added)), *shape);
+}
+
 static void fuse_gain(pippin_builder *builder, pippin_node *product) {
     pippin_value *gain;
     const pippin_node *norm = pippin_match_either(product, "rms_norm", &gain);
@@ -115,6 +127,7 @@ static void fuse(pippin_builder *builder, pippin_node *node) {
     if (!strcmp(node->op, "mul")) {
         fuse_gain(builder, node);
         x = match_product(node, &epsilon);
+        if (!x) pippin_replace(node->outputs[0], fuse_column(builder, node));
     } else if (!strcmp(node->op, "real_div")) {
         x = match_sum(pippin_node_arg(node, "x"), pippin_match_unary(pippin_node_arg(node, "y"), "sqrt"), &epsilon);
     } else {

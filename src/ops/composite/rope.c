@@ -2,7 +2,9 @@
  * of cos and sin, which broadcast over the other axes. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
+#include "ops/composite/heads.h"
 #include "ops/composites.h"
+#include "ops/strided.h"
 #include "ops/walk.h"
 
 enum { X, COS, SIN };
@@ -102,11 +104,167 @@ static pippin_value *fuse_partial(pippin_builder *builder, const pippin_node *jo
     return pippin_build_rope(builder, x, (pippin_rotation){pippin_node_arg(rope, "cos"), pippin_node_arg(rope, "sin")});
 }
 
+static pippin_value *build_swapped_with_last(pippin_builder *builder, pippin_value *x, int axis) {
+    int32_t perm[PIPPIN_MAX_RANK], last = pippin_type_of(x).shape.rank - 1;
+    for (int32_t i = 0; i <= last; i++) perm[i] = i == axis ? last : i == last ? axis : i;
+    return axis == last ? x : pippin_build_transpose(builder, x, perm);
+}
+
+/* Whether `parts` are the negated second half of x along an axis, and its first half. */
+static bool are_turned_halves(const pippin_value *x, pippin_value *const parts[2], int axis) {
+    const pippin_shape *shape = &x->type.shape;
+    pippin_shape half = *shape;
+    pippin_strided all = pippin_strided_of(x);
+    double sign;
+    const pippin_value *second = pippin_match_with_number(parts[0], "mul", &sign);
+    if (!second || sign != -1 || axis >= shape->rank) return false;
+    int64_t middle = half.dims[axis] /= 2;
+    return pippin_shape_equal(&parts[0]->type.shape, &half) && pippin_shape_equal(&parts[1]->type.shape, &half) &&
+           pippin_strided_equal(pippin_strided_of(parts[1]), pippin_strided_range(all, shape, axis, 0, middle)) &&
+           pippin_strided_equal(pippin_strided_of(second),
+                                pippin_strided_range(all, shape, axis, middle, shape->dims[axis]));
+}
+
+/* The same terms along any axis, where the shapes are fixed. The Neural Engine keeps a head's elements on axis 1. */
+static pippin_value *fuse_terms_on_axis(pippin_builder *builder, const pippin_value *straight,
+                                        const pippin_value *turned) {
+    pippin_rotation rotation;
+    pippin_value *parts[2];
+    int axis;
+    const pippin_node *joined = pippin_match_either(pippin_match(turned, "mul"), "concat", &rotation.sin);
+    const pippin_node *product = pippin_match(straight, "mul");
+    if (!product || pippin_match_parts(joined, parts, 2, &axis) != 2) return NULL;
+    bool left = are_turned_halves(pippin_node_arg(product, "x"), parts, axis);
+    pippin_value *x = pippin_node_arg(product, left ? "x" : "y");
+    rotation.cos = pippin_node_arg(product, left ? "y" : "x");
+    const pippin_shape *angles = &rotation.cos->type.shape;
+    if (!are_turned_halves(x, parts, axis) || !pippin_dtype_is_float(x->type.dtype) ||
+        angles->rank != x->type.shape.rank || angles->dims[axis] != x->type.shape.dims[axis] ||
+        !pippin_shape_equal(angles, &rotation.sin->type.shape))
+        return NULL;
+    x = build_swapped_with_last(builder, x, axis);
+    rotation.cos = build_swapped_with_last(builder, rotation.cos, axis);
+    rotation.sin = build_swapped_with_last(builder, rotation.sin, axis);
+    if (builder->failed || !angles_fit(&x->type.shape, &rotation.cos->type.shape)) return NULL;
+    return build_swapped_with_last(builder, pippin_build_rope(builder, x, rotation), axis);
+}
+
+/* The two parts of (a + i b) (cos + i sin). */
+typedef struct {
+    pippin_value *a, *b, *cos, *sin;
+} complex_product;
+
+static bool is_product(const pippin_value *value, const pippin_value *a, const pippin_value *b) {
+    const pippin_node *product = pippin_match(value, "mul");
+    const pippin_value *x = pippin_node_arg(product, "x"), *y = pippin_node_arg(product, "y");
+    return (x == a && y == b) || (x == b && y == a);
+}
+
+/* Products commute, so `order` says which operands are taken for the angles. */
+static bool match_complex_product(pippin_value *const parts[2], int order, complex_product *out) {
+    const pippin_node *real = pippin_match(parts[0], "sub"), *imaginary = pippin_match(parts[1], "add");
+    const pippin_node *first = pippin_match(pippin_node_arg(real, "x"), "mul");
+    const pippin_node *second = pippin_match(pippin_node_arg(real, "y"), "mul");
+    if (!first || !second || !imaginary) return false;
+    *out = (complex_product){.a = pippin_node_arg(first, order ? "y" : "x"),
+                             .cos = pippin_node_arg(first, order ? "x" : "y"),
+                             .b = pippin_node_arg(second, order ? "y" : "x"),
+                             .sin = pippin_node_arg(second, order ? "x" : "y")};
+    const pippin_value *x = pippin_node_arg(imaginary, "x"), *y = pippin_node_arg(imaginary, "y");
+    const pippin_shape *shape = &out->a->type.shape, *angles = &out->cos->type.shape;
+    return ((is_product(x, out->b, out->cos) && is_product(y, out->a, out->sin)) ||
+            (is_product(y, out->b, out->cos) && is_product(x, out->a, out->sin))) &&
+           pippin_dtype_is_float(out->a->type.dtype) && angles->rank &&
+           pippin_shape_equal(angles, &out->sin->type.shape) &&
+           pippin_shape_from_end(angles, 1) == pippin_shape_from_end(shape, 1);
+}
+
+static pippin_value *build_complex_product(pippin_builder *builder, pippin_value *x, const complex_product *product) {
+    pippin_rotation rotation;
+    rotation.cos = pippin_build_concat(builder, (pippin_value *[]){product->cos, product->cos}, 2, -1);
+    rotation.sin = pippin_build_concat(builder, (pippin_value *[]){product->sin, product->sin}, 2, -1);
+    bool fits = x && !builder->failed && angles_fit(&x->type.shape, &rotation.cos->type.shape);
+    return fits ? pippin_build_rope(builder, x, rotation) : NULL;
+}
+
+/* (a cos - b sin, b cos + a sin), where a and b are the first two runs of x, and each angle is given once. */
+static pippin_value *fuse_halves(pippin_builder *builder, const pippin_node *joined) {
+    pippin_value *parts[2];
+    complex_product product;
+    for (int order = 0; order < 2 && pippin_match_halves(joined, parts); order++) {
+        int64_t begin[2], end[2];
+        pippin_value *x =
+            match_complex_product(parts, order, &product) ? pippin_match_columns(product.a, &begin[0], &end[0]) : NULL;
+        if (!x || pippin_match_columns(product.b, &begin[1], &end[1]) != x || begin[0] || begin[1] != end[0] ||
+            end[1] != 2 * end[0] || end[1] > INT32_MAX)
+            continue;
+        if (end[1] < pippin_shape_from_end(&x->type.shape, 1))
+            x = pippin_build_slice(builder, x, -1, 0, (int32_t)end[1]);
+        return build_complex_product(builder, x, &product);
+    }
+    return NULL;
+}
+
+/* The two values whose elements a node puts in turn along the last axis. */
+static bool match_interleaved(const pippin_node *node, pippin_value *parts[2]) {
+    size_t count = 0;
+    for (size_t i = 0; i < node->arg_count; i++)
+        if (!strcmp(node->args[i].name, "values") && count++ < 2) parts[count - 1] = node->args[i].value;
+    const pippin_shape *shape = &node->outputs[0]->type.shape;
+    if (count != 2 || !pippin_match_last_axis(node, "axis", shape->rank) ||
+        (pippin_shape_from_end(shape, 1) != 2 && !pippin_match_setting(node, "interleave", 0, 1)))
+        return false;
+    for (int i = 0; i < 2; i++) parts[i] = pippin_match_reshaped(parts[i]);
+    return true;
+}
+
+/* The same on adjacent pairs, as Meta's Llama has it. The pairs are parted into halves, rotated, and paired again. */
+static pippin_value *fuse_pairs(pippin_builder *builder, const pippin_node *joined) {
+    pippin_value *parts[2];
+    complex_product product;
+    for (int order = 0; order < 2 && match_interleaved(joined, parts); order++) {
+        if (!match_complex_product(parts, order, &product)) continue;
+        pippin_shape shape = product.a->type.shape;
+        pippin_strided a = pippin_strided_of(product.a), b = pippin_strided_of(product.b);
+        int64_t size = pippin_strided_size(a), half = pippin_shape_from_end(&shape, 1);
+        if (!shape.rank || !pippin_shape_equal(&shape, &product.b->type.shape) ||
+            pippin_strided_size(pippin_strided_of(joined->outputs[0])) != 2 * size ||
+            !pippin_strided_equal(a, PIPPIN_STRIDED(a.root, 0, {size, 2})) ||
+            !pippin_strided_equal(b, PIPPIN_STRIDED(a.root, 1, {size, 2})))
+            continue;
+        shape.dims[shape.rank - 1] *= 2;
+        pippin_value *x =
+            pippin_build_strided(builder, PIPPIN_STRIDED(a.root, 0, {size / half, 2 * half}, {2, 1}, {half, 2}), shape);
+        x = build_complex_product(builder, x, &product);
+        return pippin_build_strided(builder, PIPPIN_STRIDED(x, 0, {size / half, 2 * half}, {half, 1}, {2, half}),
+                                    joined->outputs[0]->type.shape);
+    }
+    return NULL;
+}
+
+static pippin_value *fuse_heads(pippin_builder *builder, const pippin_node *joined) {
+    pippin_heads heads;
+    pippin_value *all = pippin_match_heads(joined, "rope", &heads) ? pippin_build_joined_heads(builder, &heads) : NULL;
+    return pippin_match(all, "rope") ? pippin_build_reshape(builder, all, joined->outputs[0]->type.shape) : NULL;
+}
+
 static void rope_fuse(pippin_builder *builder, pippin_node *node) {
-    if (!strcmp(node->op, "concat")) pippin_replace(node->outputs[0], fuse_partial(builder, node));
-    if (strcmp(node->op, "add") != 0) return;
-    pippin_value *x = pippin_node_arg(node, "x"), *y = pippin_node_arg(node, "y"), *fused = fuse_terms(builder, x, y);
-    pippin_replace(node->outputs[0], fused ? fused : fuse_terms(builder, y, x));
+    pippin_value *fused = NULL;
+    if (!strcmp(node->op, "add")) {
+        pippin_value *x = pippin_node_arg(node, "x"), *y = pippin_node_arg(node, "y");
+        fused = fuse_terms(builder, x, y);
+        if (!fused) fused = fuse_terms(builder, y, x);
+        if (!fused) fused = fuse_terms_on_axis(builder, x, y);
+        if (!fused) fused = fuse_terms_on_axis(builder, y, x);
+    } else if (!strcmp(node->op, "concat")) {
+        fused = fuse_partial(builder, node);
+        if (!fused) fused = fuse_halves(builder, node);
+        if (!fused) fused = fuse_pairs(builder, node);
+        if (!fused) fused = fuse_heads(builder, node);
+    } else if (!strcmp(node->op, "stack")) {
+        fused = fuse_pairs(builder, node);
+    }
+    if (fused) pippin_replace(node->outputs[0], fused);
 }
 
 static void rope_lower(pippin_builder *builder, pippin_node *node) {

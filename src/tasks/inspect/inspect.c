@@ -1,20 +1,21 @@
 /* A model's report. It works on its own copy of the graph, so it shows the same whether or not the model has run. */
 #include <stdlib.h>
 
+#include "graph/match.h"
 #include "model/model.h"
+#include "ops/strided.h"
 #include "tasks/inspect/weights.h"
 
-static void put_decoder(pippin_json_writer *json, const pippin_graph *graph, const pippin_function *function) {
-    pippin_decoder decoder;
-    if (pippin_decoder_bind(graph, function, 0, &decoder, NULL) != PIPPIN_OK) {
+static void put_decoder(pippin_json_writer *json, const pippin_decoder *decoder) {
+    if (!decoder) {
         pippin_json_put_null(json, "decoder");
         return;
     }
     pippin_json_begin_object(json, "decoder");
-    pippin_json_put_string(json, "convention", decoder.ports->convention->name);
-    pippin_json_put_int(json, "context", (int64_t)decoder.context);
-    pippin_json_put_int(json, "chunk", (int64_t)decoder.chunk);
-    pippin_json_put_int(json, "vocab_size", (int64_t)decoder.vocab_size);
+    pippin_json_put_string(json, "convention", decoder->ports->convention->name);
+    pippin_json_put_int(json, "context", (int64_t)decoder->context);
+    pippin_json_put_int(json, "chunk", (int64_t)decoder->chunk);
+    pippin_json_put_int(json, "vocab_size", (int64_t)decoder->vocab_size);
     pippin_json_end_object(json);
 }
 
@@ -54,16 +55,49 @@ static bool joins_negated_half(const pippin_node *node) {
            (is_minus_one(pippin_node_arg(negation, "x")) || is_minus_one(pippin_node_arg(negation, "y")));
 }
 
+static bool is_made_by(const pippin_value *value, const char *op) {
+    return pippin_match(pippin_match_reshaped(value), op);
+}
+
+/* Or it joins a cos - b sin to b cos + a sin. */
+static bool is_rotation(const pippin_node *node) {
+    const pippin_node *real = pippin_match(pippin_match_reshaped(pippin_node_arg(node, "values")), "sub");
+    return joins_negated_half(node) ||
+           (is_made_by(pippin_node_arg(real, "x"), "mul") && is_made_by(pippin_node_arg(real, "y"), "mul"));
+}
+
+static bool is_norm(const pippin_node *node) {
+    return !strcmp(node->op, "rsqrt") || is_made_by(pippin_node_arg(node, "x"), "concat");
+}
+
+static bool attends_with_one_head(const pippin_node *node) {
+    const pippin_value *first = pippin_match_reshaped(pippin_node_arg(node, "values"));
+    return is_made_by(first, "attention") || is_made_by(first, "cached_attention");
+}
+
+static bool reads_copied_heads(const pippin_node *node) {
+    const pippin_value *key = pippin_node_arg(node, "key");
+    for (int depth = 0; depth < 8 && (pippin_match(key, "transpose") || pippin_match(key, "reshape")); depth++)
+        key = pippin_node_arg(key->producer, "x");
+    return pippin_match(key, "tile");
+}
+
 /* Plain ops that fusion would have absorbed, had it recognised what they belong to. */
 static const struct {
     const char *kind, *ops[2];
     bool (*confirm)(const pippin_node *node);
+    bool only_in_decoders; /* Other models have these ops for other purposes. */
 } leftovers[] = {
-    {"rms_norm", {"rsqrt"}},
-    {"rope", {"concat"}, joins_negated_half},
-    {"attention", {"softmax", "scaled_dot_product_attention"}},
-    {"gated_mlp", {"silu"}},
-    {"state_update", {"write_state"}},
+    {.kind = "rms_norm", .ops = {"rsqrt", "layer_norm"}, .confirm = is_norm},
+    {.kind = "rope", .ops = {"concat", "stack"}, .confirm = is_rotation},
+    {.kind = "attention", .ops = {"softmax", "scaled_dot_product_attention"}},
+    {.kind = "attention_heads", .ops = {"concat"}, .confirm = attends_with_one_head},
+    {.kind = "grouped_heads", .ops = {"attention"}, .confirm = reads_copied_heads},
+    {.kind = "gated_mlp", .ops = {"silu"}},
+    {.kind = "gated_delta", .ops = {"softplus"}, .only_in_decoders = true},
+    {.kind = "state_update", .ops = {"write_state"}},
+    {.kind = "cache_write", .ops = {"state_update"}, .only_in_decoders = true},
+    {.kind = "cache_read", .ops = {"read_state", "state_slice"}, .only_in_decoders = true},
 };
 
 static bool is_leftover(size_t kind, const pippin_node *node) {
@@ -73,20 +107,26 @@ static bool is_leftover(size_t kind, const pippin_node *node) {
     return false;
 }
 
-static void put_unfused(pippin_json_writer *json, const pippin_function *function) {
+static void put_leftover(pippin_json_writer *json, const char *kind, int64_t count, const pippin_node *first) {
+    if (!first) return;
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "kind", kind);
+    pippin_json_put_int(json, "count", count);
+    pippin_json_put_string(json, "first", pippin_node_label(first));
+    pippin_json_end_object(json);
+}
+
+static void put_unfused(pippin_json_writer *json, const pippin_function *function, bool decodes,
+                        const pippin_node *obstacle) {
     pippin_json_begin_array(json, "unfused");
     for (size_t kind = 0; kind < PIPPIN_COUNT(leftovers); kind++) {
         const pippin_node *first = NULL;
         int64_t count = 0;
         for (const pippin_node *node = function->first; node; node = node->next)
             if (is_leftover(kind, node) && !count++) first = node;
-        if (!first) continue;
-        pippin_json_begin_object(json, NULL);
-        pippin_json_put_string(json, "kind", leftovers[kind].kind);
-        pippin_json_put_int(json, "count", count);
-        pippin_json_put_string(json, "first", pippin_node_label(first));
-        pippin_json_end_object(json);
+        if (decodes || !leftovers[kind].only_in_decoders) put_leftover(json, leftovers[kind].kind, count, first);
     }
+    put_leftover(json, "prompt_rows", 1, obstacle);
     pippin_json_end_array(json);
 }
 
@@ -102,16 +142,22 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "name", function->name);
     pippin_json_put_int(json, "opset", function->opset);
-    put_decoder(json, work->graph, function);
+    pippin_decoder decoder;
+    pippin_widened wide = {0};
+    bool decodes = pippin_decoder_bind(work->graph, function, 0, &decoder, NULL) == PIPPIN_OK;
+    if (decodes && work->model->passes == PIPPIN_PASSES_ALL)
+        PIPPIN_TRY(pippin_decoder_widen(&decoder, work->graph, &wide, err));
+    put_decoder(json, decodes ? &decoder : NULL);
     pippin_features_put(json, "inputs", &function->inputs);
     pippin_features_put(json, "states", &function->states);
     pippin_features_put(json, "outputs", &function->outputs);
     PIPPIN_TRY(put_op_counts(json, "ops_before", function, err));
+    if (wide.function) function = wide.function;
     pippin_program *program; /* Only for the passes and the compiler's checks. */
     PIPPIN_TRY(pippin_program_compile(work->engine, work->graph, function, work->model->passes, &program, err));
     pippin_program_destroy(program);
     PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));
-    put_unfused(json, function);
+    put_unfused(json, function, decodes, wide.obstacle);
     pippin_json_end_object(json);
     return PIPPIN_OK;
 }
