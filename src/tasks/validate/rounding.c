@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     const pippin_compute *compute;
     const pippin_matrix_source *stored, *source;
+    pippin_paired_rows paired;
     size_t rows;
     row_sums *sums;
 } measurement;
@@ -62,13 +63,15 @@ static size_t allow(const pippin_matrix_source *stored, size_t row, size_t colum
 
 static row_sums measure_row(const measurement *work, size_t row) {
     const pippin_matrix_tiles *tiles = &work->compute->kernels.matrix;
+    size_t stored_row = work->paired.first_stored + row;
     row_sums sums = {0};
     for (size_t first = 0; first < work->source->columns; first += RUN) {
         size_t count = pippin_min(RUN, work->source->columns - first);
         float wanted[RUN], found[RUN], allowed[RUN] = {0};
-        pippin_decode_row(tiles, work->source, row, first, count, wanted);
-        pippin_decode_row(tiles, work->stored, row, first, count, found);
-        for (size_t i = 0; i < count;) i += allow(work->stored, row, first + i, count - i, wanted + i, allowed + i);
+        pippin_decode_row(tiles, work->source, work->paired.first_source + row, first, count, wanted);
+        pippin_decode_row(tiles, work->stored, stored_row, first, count, found);
+        for (size_t i = 0; i < count;)
+            i += allow(work->stored, stored_row, first + i, count - i, wanted + i, allowed + i);
         for (size_t i = 0; i < count; i++) {
             double error = fabsf(found[i] - wanted[i]), excess = error - allowed[i] - fabsf(wanted[i]) * 0x1p-10f;
             excess = (excess + fabs(excess)) / 2;
@@ -84,7 +87,7 @@ static void measure_rows(void *context, size_t task, int thread) {
     (void)thread;
     const measurement *work = context;
     for (size_t i = task * ROWS_PER_TASK; i < pippin_min((task + 1) * ROWS_PER_TASK, work->rows); i++)
-        work->sums[i] = measure_row(work, i * (work->source->rows / work->rows));
+        work->sums[i] = measure_row(work, i * (work->paired.count / work->rows));
 }
 
 static double relative(double squares, double size) {
@@ -92,10 +95,13 @@ static double relative(double squares, double size) {
 }
 
 pippin_status pippin_rounding_measure(const pippin_compute *compute, const pippin_matrix_source *stored,
-                                      const pippin_matrix_source *source, size_t most_rows, pippin_rounding *out,
-                                      pippin_error *err) {
-    measurement work = {
-        .compute = compute, .stored = stored, .source = source, .rows = pippin_min(source->rows, most_rows)};
+                                      const pippin_matrix_source *source, pippin_paired_rows paired, size_t most_rows,
+                                      pippin_rounding *out, pippin_error *err) {
+    measurement work = {.compute = compute,
+                        .stored = stored,
+                        .source = source,
+                        .paired = paired,
+                        .rows = pippin_min(paired.count, most_rows)};
     if (!(work.sums = calloc(work.rows, sizeof *work.sums))) return pippin_fail_nomem(err);
     pippin_pool_run(compute->pool, measure_rows, &work, pippin_divide_up(work.rows, ROWS_PER_TASK));
     row_sums total = {0};

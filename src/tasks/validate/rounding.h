@@ -13,10 +13,15 @@ typedef struct {
     double worst_row_excess;
 } pippin_rounding;
 
-/* The two have one shape. With `most_rows` below their rows, evenly spaced ones are compared. */
+/* Rows of two matrices that have the same columns. */
+typedef struct {
+    size_t first_stored, first_source, count;
+} pippin_paired_rows;
+
+/* With `most_rows` below their count, evenly spaced ones are compared. */
 pippin_status pippin_rounding_measure(const pippin_compute *compute, const pippin_matrix_source *stored,
-                                      const pippin_matrix_source *source, size_t most_rows, pippin_rounding *out,
-                                      pippin_error *err);
+                                      const pippin_matrix_source *source, pippin_paired_rows paired, size_t most_rows,
+                                      pippin_rounding *out, pippin_error *err);
 /* A negative `max_excess` is the default for the stored format. */
 bool pippin_rounding_holds(const pippin_rounding *found, const pippin_matrix_source *stored, double max_excess);
 

@@ -2,7 +2,8 @@
  *
  * A package's names mean nothing, and exporters order a layer's ops as they like. So a weight is known by its shape and
  * its depth: the number of products with weights on the longest path that leads through it. Both graphs go through the
- * passes first, which makes convolutions, casts and transposes look alike. */
+ * passes first, which makes convolutions, casts and transposes look alike. An exporter may also split a matrix by rows,
+ * pad it, or join it with others that read the same value, so what is matched are runs of rows. */
 #include <math.h>
 
 #include "ops/compressed.h"
@@ -10,7 +11,7 @@
 #include "tasks/validate/validation.h"
 #include "weights/decode.h"
 
-enum { SAMPLE_ROWS = 8, MAX_WEIGHTS = 1 << 14 };
+enum { SAMPLE_ROWS = 8, MAX_WEIGHTS = 1 << 14, MAX_JOINED = 8 };
 
 typedef struct weight {
     const char *name;
@@ -18,6 +19,7 @@ typedef struct weight {
     uint32_t depth;
     pippin_matrix_source matrix; /* A vector is one row. */
     bool vector;
+    bool divisible;             /* A matrix or a bias, which may be split or joined. */
     bool learned;               /* Not a constant that an exporter may have made in its own way. */
     const struct weight *match; /* Of a source's weight, once it is compared. */
 } weight;
@@ -72,8 +74,9 @@ static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint3
                         .depth = depth + (mlp && !strcmp(arg->name, "down"))};
         found.vector = !(flags & (PIPPIN_PARAM_MATRIX | PIPPIN_PARAM_TABLE));
         if (!(found.vector ? describe_vector : pippin_matrix_source_of)(arg->value, &found.matrix)) continue;
-        found.learned = !found.vector || !strcmp(arg->name, "gain") || !strcmp(arg->name, "gamma") ||
-                        !strcmp(arg->name, "beta") || !strncmp(arg->name, "bias", strlen("bias"));
+        found.divisible = !found.vector || !strncmp(arg->name, "bias", strlen("bias"));
+        found.learned =
+            found.divisible || !strcmp(arg->name, "gain") || !strcmp(arg->name, "gamma") || !strcmp(arg->name, "beta");
         pippin_buffer_add(&weights->list, &found, sizeof found);
     }
     return depth + mlp;
@@ -82,7 +85,7 @@ static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint3
 static pippin_status list_weights(pippin_validation *v, const pippin_model *model, weight_list *out,
                                   pippin_error *err) {
     PIPPIN_TRY(pippin_model_read_graph(model, &out->graph, err));
-    pippin_function *function = pippin_graph_function(out->graph, NULL);
+    pippin_function *function = pippin_generating_function(out->graph, pippin_graph_function(out->graph, NULL));
     PIPPIN_TRY(pippin_optimize(out->graph, function, PIPPIN_PASSES_ALL, err));
     uint32_t *depths = pippin_arena_new(v->arena, uint32_t, out->graph->value_count);
     if (!depths) return pippin_fail_nomem(err);
@@ -106,45 +109,108 @@ static bool same_shape(const weight *a, const weight *b) {
     return a->vector == b->vector && a->matrix.rows == b->matrix.rows && a->matrix.columns == b->matrix.columns;
 }
 
+/* A matrix's rows, or a vector's elements: one for each output. */
+static size_t length_of(const weight *w) { return w->vector ? w->matrix.columns : w->matrix.rows; }
+
 static bool same_place(const weight *a, const weight *b) {
-    return same_shape(a, b) && a->depth == b->depth && (!a->role || !b->role || !strcmp(a->role, b->role));
+    return a->vector == b->vector && (a->vector || a->matrix.columns == b->matrix.columns) && a->depth == b->depth &&
+           (!a->role || !b->role || !strcmp(a->role, b->role));
 }
 
-/* The package's weight in that place that is nearest to it, or NULL. */
-static pippin_status find_counterpart(const comparison *work, const weight *source, const weight **out,
-                                      pippin_error *err) {
-    double least = INFINITY;
-    *out = NULL;
-    for (size_t i = 0; i < work->stored.count; i++) {
-        const weight *stored = &work->stored.items[i];
-        if (!same_place(stored, source)) continue;
-        pippin_rounding found;
-        PIPPIN_TRY(pippin_rounding_measure(work->compute, &stored->matrix, &source->matrix, SAMPLE_ROWS, &found, err));
-        if (*out && found.excess >= least) continue;
-        least = found.excess;
-        *out = stored;
+/* Some of a source's weight, and where the package has it. */
+typedef struct {
+    const weight *stored;
+    pippin_paired_rows rows;
+    pippin_rounding found;
+} piece;
+
+static pippin_matrix_source elements_of(const weight *vector, size_t first, size_t count) {
+    pippin_array data = vector->matrix.data;
+    data.data = (const char *)data.data + pippin_dtype_bytes(data.dtype, first);
+    return (pippin_matrix_source){.rows = 1, .columns = count, .data = data};
+}
+
+static pippin_status measure(const comparison *work, const weight *source, piece *p, size_t most_rows,
+                             pippin_error *err) {
+    if (!source->vector)
+        return pippin_rounding_measure(work->compute, &p->stored->matrix, &source->matrix, p->rows, most_rows,
+                                       &p->found, err);
+    pippin_matrix_source stored = elements_of(p->stored, p->rows.first_stored, p->rows.count);
+    pippin_matrix_source wanted = elements_of(source, p->rows.first_source, p->rows.count);
+    return pippin_rounding_measure(work->compute, &stored, &wanted, (pippin_paired_rows){.count = 1}, 1, &p->found,
+                                   err);
+}
+
+static pippin_status keep_nearer(const comparison *work, const weight *source, piece candidate, piece *best,
+                                 pippin_error *err) {
+    PIPPIN_TRY(measure(work, source, &candidate, SAMPLE_ROWS, err));
+    bool nearer = !best->stored || candidate.found.excess < best->found.excess ||
+                  (candidate.found.excess == best->found.excess && candidate.found.error < best->found.error);
+    if (nearer) *best = candidate;
+    return PIPPIN_OK;
+}
+
+/* Whether a weight of the package has the shape of one of the source's in its place, and so is no part of another. */
+static bool stands_alone(const comparison *work, const weight *stored) {
+    for (const weight *source = work->source.items; source < work->source.items + work->source.count; source++)
+        if (source->learned && same_place(source, stored) && same_shape(source, stored)) return true;
+    return false;
+}
+
+/* A longer weight may have the source's after any choice of the others of its place. */
+static pippin_status try_joined(const comparison *work, const weight *source, const weight *stored, piece *best,
+                                pippin_error *err) {
+    size_t starts[1 << MAX_JOINED] = {0}, count = 1;
+    for (const weight *other = work->source.items; other < work->source.items + work->source.count; other++) {
+        if (other == source || !other->divisible || !same_place(other, stored) || count == PIPPIN_COUNT(starts))
+            continue;
+        for (size_t i = 0; i < count; i++) starts[count + i] = starts[i] + length_of(other);
+        count *= 2;
+    }
+    for (size_t i = 0; i < count; i++) {
+        piece candidate = {.stored = stored, .rows = {.first_stored = starts[i], .count = length_of(source)}};
+        if (starts[i] + length_of(source) <= length_of(stored))
+            PIPPIN_TRY(keep_nearer(work, source, candidate, best, err));
     }
     return PIPPIN_OK;
 }
 
-static pippin_status report_wrong(comparison *work, const weight *source, const pippin_rounding *found,
-                                  pippin_error *err) {
-    const weight *stored = source->match, *origin = NULL;
+/* The nearest that the package has, in that place, to the source's rows from `first` on. */
+static pippin_status find_piece(const comparison *work, const weight *source, size_t first, piece *out,
+                                pippin_error *err) {
+    *out = (piece){0};
+    for (const weight *stored = work->stored.items; stored < work->stored.items + work->stored.count; stored++) {
+        if (!same_place(stored, source)) continue;
+        if (!same_shape(stored, source) && (!source->divisible || !stored->divisible || stands_alone(work, stored)))
+            continue;
+        piece candidate = {
+            .stored = stored,
+            .rows = {.first_source = first, .count = pippin_min(length_of(stored), length_of(source) - first)}};
+        if (!first && length_of(stored) > length_of(source))
+            PIPPIN_TRY(try_joined(work, source, stored, out, err));
+        else
+            PIPPIN_TRY(keep_nearer(work, source, candidate, out, err));
+    }
+    return PIPPIN_OK;
+}
+
+static pippin_status report_wrong(comparison *work, const weight *source, const piece *wrong, pippin_error *err) {
+    const weight *stored = wrong->stored, *origin = NULL;
     double least = INFINITY;
     pippin_buffer_add(&work->wrong, &source->name, sizeof source->name);
     for (const weight *other = work->source.items; other < work->source.items + work->source.count; other++) {
-        if (!same_shape(other, stored) || other->matrix.data.data == source->matrix.data.data) continue;
-        pippin_rounding sample;
-        PIPPIN_TRY(pippin_rounding_measure(work->compute, &stored->matrix, &other->matrix, SAMPLE_ROWS, &sample, err));
-        if (sample.excess >= least || !pippin_rounding_holds(&sample, &stored->matrix, -1)) continue;
-        least = sample.excess;
+        if (!same_shape(other, source) || other->matrix.data.data == source->matrix.data.data) continue;
+        piece sample = *wrong;
+        PIPPIN_TRY(measure(work, other, &sample, SAMPLE_ROWS, err));
+        if (sample.found.excess >= least || !pippin_rounding_holds(&sample.found, &stored->matrix, -1)) continue;
+        least = sample.found.excess;
         origin = other;
     }
     if (origin)
         pippin_check_fault(work->v, "%s has the values of %s", source->name, origin->name);
     else
         pippin_check_fault(work->v, "%s is not a rounding of %s (off by %.2g of its norm, and %.2g in the worst row)",
-                           stored->name, source->name, found->excess, found->worst_row_excess);
+                           stored->name, source->name, wrong->found.excess, wrong->found.worst_row_excess);
     return PIPPIN_OK;
 }
 
@@ -167,19 +233,28 @@ static bool was_compared(const comparison *work, const weight *source) {
 }
 
 static pippin_status compare_weight(comparison *work, weight *source, pippin_error *err) {
-    PIPPIN_TRY(find_counterpart(work, source, &source->match, err));
-    if (!source->match && !is_all_ones(source) && !work->unmatched++) work->first_unmatched = source->name;
-    if (!source->match || was_compared(work, source)) return PIPPIN_OK;
-    const pippin_matrix_source *stored = &source->match->matrix;
-    pippin_rounding found;
-    PIPPIN_TRY(pippin_rounding_measure(work->compute, stored, &source->matrix, SIZE_MAX, &found, err));
-    pippin_release_rows(stored, 0, stored->rows);
-    pippin_release_rows(&source->matrix, 0, stored->rows);
+    piece p;
+    PIPPIN_TRY(find_piece(work, source, 0, &p, err));
+    source->match = p.stored;
+    if (!p.stored && !is_all_ones(source) && !work->unmatched++) work->first_unmatched = source->name;
+    if (!p.stored || was_compared(work, source)) return PIPPIN_OK;
     work->compared++;
-    work->worst_error = fmax(work->worst_error, found.error);
-    work->worst_excess = fmax(work->worst_excess, found.excess);
-    if (pippin_rounding_holds(&found, stored, work->v->options->max_weight_error)) return PIPPIN_OK;
-    return report_wrong(work, source, &found, err);
+    for (;;) {
+        const pippin_matrix_source *stored = &p.stored->matrix;
+        PIPPIN_TRY(measure(work, source, &p, SIZE_MAX, err));
+        if (!source->vector) {
+            pippin_release_rows(stored, p.rows.first_stored, p.rows.count);
+            pippin_release_rows(&source->matrix, p.rows.first_source, p.rows.count);
+        }
+        work->worst_error = fmax(work->worst_error, p.found.error);
+        work->worst_excess = fmax(work->worst_excess, p.found.excess);
+        if (!pippin_rounding_holds(&p.found, stored, work->v->options->max_weight_error))
+            return report_wrong(work, source, &p, err);
+        size_t done = p.rows.first_source + p.rows.count;
+        if (done == length_of(source)) return PIPPIN_OK;
+        PIPPIN_TRY(pippin_check_tick(work->v, err));
+        PIPPIN_TRY(find_piece(work, source, done, &p, err)); /* The last piece is a candidate again, so there is one. */
+    }
 }
 
 static pippin_status compare_all(comparison *work, pippin_error *err) {

@@ -113,7 +113,7 @@ def test_serve_bench_and_validate(pippin, folder, source, layout):
     assert reply["choices"][0]["text"] == greedy["text"]
     report = pippin.json("bench", folder(layout), "--prompt-tokens", 32, "--new-tokens", 8, "--repeats", 1)
     assert (report["prompt_tokens"], report["new_tokens"]) == (32, 8)
-    report = pippin.json("validate", folder(layout), "--against", source, "--tokens", CONTEXT, "--skip", "weights")
+    report = pippin.json("validate", folder(layout), "--against", source, "--tokens", CONTEXT)
     ran = [(check["name"], check["status"]) for check in report["checks"] if check["name"] in ("logits", "parity")]
     assert ran == [("logits", "passed"), ("parity", "passed")]
 
