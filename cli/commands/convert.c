@@ -129,6 +129,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
         {"lut-bits", "N", "A drafter's palettes: 4, 6 or 8 bits (default: 0, plain fp16)", .size = &chosen.lut_bits,
          .max = 8},
         {"revision", "REV", "The source's branch, tag or commit", .text = &request.revision},
+        PIPPIN_CLI_BASE_OPTION(&request),
         {"force", NULL, "Replace what an earlier conversion wrote for this output", .flag = &chosen.force},
         {"threads", "N", "Threads (default: one per usable core)", .integer = &threads, .max = PIPPIN_MAX_THREADS},
         {"math", "fast|exact|fp16", "The arithmetic of calibration (default: fast)", .choice = &math},
@@ -149,6 +150,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
 
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &found));
+    chosen.base = found.base;
     chosen.source_name = found.repository;
     chosen.source_revision = found.commit ? found.commit : request.revision;
     return convert(cli, found.path, output, &chosen);

@@ -14,7 +14,8 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
                                     pippin_model **out) {
     *out = NULL;
     if (options->draft_block && !options->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
-    pippin_hub_request request = {.name = name, .package = options->package, .want = options->want};
+    pippin_hub_request request = {
+        .name = name, .package = options->package, .base = options->base, .want = options->want};
     pippin_hub_result model;
     PIPPIN_TRY(pippin_hub_locate(cli, &request, &model));
     pippin_model_options opening = {
@@ -25,6 +26,7 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         .no_passes = options->no_passes,
         .context = (size_t)options->context,
         .tokenizer = model.tokenizer,
+        .base = model.base,
         .function = options->function,
         .draft = options->draft,
         .draft_block = (size_t)options->draft_block,

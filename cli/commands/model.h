@@ -9,7 +9,7 @@
 typedef struct {
     int64_t threads, context, draft_block;
     int math, quantize, kv_cache;
-    const char *tokenizer, *function, *package, *draft, *source;
+    const char *tokenizer, *function, *package, *draft, *source, *base;
     bool no_passes, random_weights;
     pippin_hub_want want;
 } pippin_cli_model_options;
@@ -18,6 +18,8 @@ typedef struct {
 // clang-format off
 #define PIPPIN_CLI_PACKAGE_OPTION(to) \
     {"package", "NAME", "Which of several packages: its name, or a part of it", .text = &(to)->package}
+#define PIPPIN_CLI_BASE_OPTION(to) \
+    {"base", "MODEL", "The base of a LoRA adapter (default: the one that it names)", .text = &(to)->base}
 #define PIPPIN_CLI_TOKENIZER_OPTION(to) \
     {"tokenizer", "DIR", "The tokenizer's folder or hub name (default: beside the model)", .text = &(to)->tokenizer}
 #define PIPPIN_CLI_SOURCE_OPTION(to) \
@@ -31,6 +33,7 @@ typedef struct {
 #define PIPPIN_CLI_MODEL_OPTIONS(to) \
     PIPPIN_CLI_PACKAGE_OPTION(to), \
     PIPPIN_CLI_SOURCE_OPTION(to), \
+    PIPPIN_CLI_BASE_OPTION(to), \
     {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \
     {"threads", "N", "Threads (default: one per usable core)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
     {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \

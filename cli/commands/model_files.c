@@ -12,6 +12,8 @@ enum { MAX_DEPTH = 5 }; /* Of a package's weights, from the folder around it. */
 static const char *const PARTS[] = {"*.mlpackage",
                                     "*.mlmodelc",
                                     "model*.safetensors*",
+                                    "pytorch_model*.bin*",
+                                    "adapter_model.*",
                                     "backbone",
                                     "decision_head.*",
                                     "MODEL_MANIFEST.json",

@@ -10,6 +10,7 @@ pippin_status pippin_command_pull(pippin_cli *cli) {
     bool prefer_local = false;
     const pippin_cli_option options[] = {
         PIPPIN_CLI_PACKAGE_OPTION(&request),
+        PIPPIN_CLI_BASE_OPTION(&request),
         {"revision", "REVISION", "A branch, tag or commit, as after an @ (default: main)", .text = &request.revision},
         {"files", "package|release|checkpoint|tokenizer|all", "What to fetch (default: what `run` needs)",
          .choice = &want, .min = PIPPIN_WANT_PACKAGE},
@@ -32,6 +33,7 @@ pippin_status pippin_command_pull(pippin_cli *cli) {
     pippin_json_put_string(&json, "folder", result.folder);
     pippin_json_put_string(&json, "path", result.path);
     pippin_json_put_string(&json, "tokenizer", result.tokenizer);
+    pippin_json_put_string(&json, "base", result.base);
     pippin_json_put_string(&json, "repository", result.repository);
     pippin_json_put_string(&json, "commit", result.commit);
     pippin_json_end_object(&json);

@@ -96,6 +96,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     const char *against = NULL, *text = NULL, *shown = NULL;
     const pippin_cli_option options[] = {
         {"against", "MODEL", "Compare logits, weights and tokenizer with this source", .text = &against},
+        PIPPIN_CLI_BASE_OPTION(&opening),
         {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
         PIPPIN_CLI_ENCODING_OPTION(cli, "--text"),
         {"tokens", "N", "How much of the text to use (default: 2048)", .size = &validate.max_tokens, .min = 1,
@@ -123,13 +124,18 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
         {0},
     };
     const char *name = pippin_cli_parse(cli, options, 1, 1).items[0];
+    if (opening.base && !against) pippin_cli_wrong_usage(cli, "--base needs --against");
     read_skips(cli, &skips, &validate);
     if (text) PIPPIN_TRY(pippin_cli_read_text(cli, text, &validate.text, &validate.text_size));
     pippin_hub_result found;
     PIPPIN_TRY(pippin_hub_locate(
         cli, &(pippin_hub_request){.name = name, .package = opening.package, .want = PIPPIN_WANT_RELEASE}, &found));
     validate.tokenizer = found.tokenizer;
-    PIPPIN_TRY(pippin_cli_locate(cli, against, PIPPIN_WANT_CHECKPOINT, &validate.against));
+    pippin_hub_request request = {.name = against, .base = opening.base, .want = PIPPIN_WANT_CHECKPOINT};
+    pippin_hub_result source = {0};
+    if (against) PIPPIN_TRY(pippin_hub_locate(cli, &request, &source));
+    validate.against = source.path;
+    validate.base = source.base;
     PIPPIN_TRY(pippin_cli_locate(cli, opening.tokenizer, PIPPIN_WANT_TOKENIZER, &validate.tokenizer));
     PIPPIN_TRY(pippin_cli_locate(cli, opening.source, PIPPIN_WANT_CHECKPOINT, &validate.source));
     validate.threads = (int)opening.threads;

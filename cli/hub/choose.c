@@ -8,15 +8,13 @@
 enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
 
 /* Patterns for the files beside the weights, each list ending in NULL. Every file that can change an answer is needed,
- * also one that pippin would only refuse: "*config.json" takes in an adapter's. */
+ * also one that pippin would only refuse. */
 static const char *const NEEDED[] = {"*config.json",      "tokenizer.json",   "special_tokens_map.json",
                                      "added_tokens.json", "chat_template.j*", "additional_chat_templates/*.jinja",
                                      "score_bias.json",   "manifest.json",    NULL};
 static const char *const SLOW_TOKENIZER[] = {"vocab.json", "merges.txt", NULL}; /* Needed without a tokenizer.json. */
 static const char *const DISPENSABLE[] = {
     "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
-
-#define SHARD_INDEX "model.safetensors.index.json"
 
 typedef struct {
     const char **paths;
@@ -173,13 +171,28 @@ static void want_companions(pippin_hub_repository *repository, const char *prefi
     }
 }
 
-/* The one file of weights, or else the index of the shards. */
-static pippin_hub_file *find_checkpoint(const pippin_hub_repository *repository) {
-    static const char *const paths[] = {"model.safetensors", SHARD_INDEX, "backbone/model.safetensors",
-                                        "backbone/" SHARD_INDEX}; // NOLINT(bugprone-suspicious-missing-comma): joined
+static pippin_hub_file *find_first(const pippin_hub_repository *repository, const char *const *paths) {
     pippin_hub_file *file = NULL;
-    for (size_t i = 0; i < PIPPIN_COUNT(paths) && !file; i++) file = pippin_hub_find(repository, paths[i]);
+    for (; *paths && !file; paths++) file = pippin_hub_find(repository, *paths);
     return file;
+}
+
+static pippin_hub_file *find_adapter(const pippin_hub_repository *repository) {
+    static const char *const paths[] = {"adapter_model.safetensors", "adapter_model.bin", NULL};
+    return has_file(repository, "", "adapter_config.json") ? find_first(repository, paths) : NULL;
+}
+
+/* The one file of weights, or else the index of the shards, or else an adapter alone. */
+static pippin_hub_file *find_checkpoint(const pippin_hub_repository *repository) {
+    static const char *const paths[] = {"model.safetensors",
+                                        "model.safetensors.index.json",
+                                        "backbone/model.safetensors",
+                                        "backbone/model.safetensors.index.json",
+                                        "pytorch_model.bin",
+                                        "pytorch_model.bin.index.json",
+                                        NULL};
+    pippin_hub_file *file = find_first(repository, paths);
+    return file ? file : find_adapter(repository);
 }
 
 static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *weights) {
@@ -187,6 +200,8 @@ static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *
     want_companions(repository, folder_prefix(repository->cli, weights->path));
     pippin_hub_file *head = pippin_hub_find(repository, "decision_head.safetensors");
     if (head) head->wanted = true;
+    pippin_hub_file *adapter = find_adapter(repository);
+    if (adapter) adapter->wanted = true;
 }
 
 static const char *as_prefix(pippin_cli *cli, const char *folder) { return pippin_cli_format(cli, "%s/", folder); }
@@ -273,18 +288,19 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
 
     package_list packages = find_packages(repository);
     pippin_hub_file *checkpoint = find_checkpoint(repository);
-    /* A package in a subfolder is an extra that came with the checkpoint; one at the top is the point. */
-    bool about_checkpoint = checkpoint && !request->package;
+    /* A package in a subfolder is an extra that came with model.safetensors; any other is the point. */
+    bool about_checkpoint =
+        checkpoint && !request->package && (!packages.count || !fnmatch("*model.safetensors*", checkpoint->path, 0));
     for (size_t i = 0; i < packages.count; i++) about_checkpoint = about_checkpoint && strchr(packages.paths[i], '/');
     if (want == PIPPIN_WANT_TOKENIZER)
         return want_tokenizer(repository, about_checkpoint ? (package_list){0} : packages, request->package, package);
-    if (!checkpoint && !packages.count && has_file(repository, "", "adapter_config.json"))
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "holds only an adapter; merge it into its base model first");
     if (want == PIPPIN_WANT_MODEL && !checkpoint && !packages.count)
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found neither a Core ML package nor model.safetensors");
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "found neither a Core ML package nor model.safetensors, pytorch_model.bin or an adapter");
     if (want != PIPPIN_WANT_CHECKPOINT && !(want == PIPPIN_WANT_MODEL && about_checkpoint))
         return want_package(repository, packages, request->package, package);
-    if (!checkpoint) return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors or index of shards");
+    if (!checkpoint)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors, pytorch_model.bin or adapter");
     want_checkpoint(repository, checkpoint);
     return PIPPIN_OK;
 }
@@ -292,7 +308,7 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
 pippin_status pippin_hub_choose_shards(pippin_hub_repository *repository) {
     pippin_cli *cli = repository->cli;
     const pippin_hub_file *index = find_checkpoint(repository);
-    if (!index || !index->wanted || !pippin_ends_with(index->path, SHARD_INDEX)) return PIPPIN_OK;
+    if (!index || !index->wanted || !pippin_ends_with(index->path, ".index.json")) return PIPPIN_OK;
     const char *path = pippin_cli_format(cli, "%s/%s", repository->snapshot, index->path);
     const char *prefix = folder_prefix(cli, index->path);
     const pippin_json *json;

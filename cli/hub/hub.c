@@ -92,7 +92,7 @@ static void point_at_package(pippin_cli *cli, const char *package, pippin_hub_wa
         result->path = beside;
 }
 
-pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+static pippin_status pull_remote(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
     pippin_hub_repository repository = {.cli = cli};
     const char *package = NULL;
     pippin_status status = pull(&repository, request, &package);
@@ -155,16 +155,64 @@ static pippin_status locate_local(pippin_cli *cli, const pippin_hub_request *req
     return PIPPIN_OK;
 }
 
-pippin_status pippin_hub_locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+static pippin_status locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
     struct stat info;
     if (!lstat(request->name, &info)) return locate_local(cli, request, out);
     if ((errno != ENOENT && errno != ENOTDIR) || !repository_length(request->name) ||
         pippin_hub_is_package(request->name))
         return pippin_cli_fail_errno(cli, request->name);
-    pippin_status status = pippin_hub_pull(cli, request, out);
+    pippin_status status = pull_remote(cli, request, out);
     /* When the "owner" is a folder here, a mistyped path is the likelier story. */
     if (status != PIPPIN_OK &&
         pippin_is_folder(pippin_cli_format(cli, "%.*s", (int)strcspn(request->name, "/"), request->name)))
         pippin_error_prepend(cli->err, "no such file or folder, and as a Hugging Face name");
     return status;
+}
+
+/* Leaves `base` alone unless `path` is an adapter that lacks what is wanted. */
+static pippin_status read_base_name(pippin_cli *cli, pippin_hub_want want, const char *path, pippin_hub_request *base) {
+    bool has_text = pippin_folder_has(path, "tokenizer_config.json") || pippin_tokenizer_file_in(path);
+    if (want == PIPPIN_WANT_TOKENIZER ? has_text : want != PIPPIN_WANT_MODEL && want != PIPPIN_WANT_CHECKPOINT)
+        return PIPPIN_OK;
+    char *name, *revision;
+    PIPPIN_TRY(pippin_model_base_name(path, &name, &revision, cli->err));
+    if (name) base->name = pippin_cli_format(cli, "%s", name);
+    if (name && *revision) base->revision = pippin_cli_format(cli, "%s", revision);
+    pippin_free(name);
+    pippin_free(revision);
+    return PIPPIN_OK;
+}
+
+/* The name in a downloaded adapter is a stranger's, so it is never taken for a path. */
+static pippin_status locate_base(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    bool text_only = request->want == PIPPIN_WANT_TOKENIZER;
+    pippin_hub_request base = {.want = text_only ? request->want : PIPPIN_WANT_CHECKPOINT};
+    PIPPIN_TRY(read_base_name(cli, request->want, out->path, &base));
+    if (!base.name && request->base)
+        return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: takes no --base; only an adapter alone does",
+                           request->name);
+    if (!base.name) return PIPPIN_OK;
+    pippin_hub_result found;
+    if (request->base) {
+        PIPPIN_TRY(locate(cli, &(pippin_hub_request){.name = request->base, .want = base.want}, &found));
+    } else {
+        pippin_status status = !*base.name       ? pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "none is named")
+                               : out->repository ? pull_remote(cli, &base, &found)
+                                                 : locate(cli, &base, &found);
+        if (status != PIPPIN_OK)
+            return pippin_error_prefix(cli->err, status, "%s: the base model in its adapter_config.json (see --base)",
+                                       request->name);
+    }
+    *(text_only ? &out->path : &out->base) = found.path;
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_hub_pull(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    PIPPIN_TRY(pull_remote(cli, request, out));
+    return locate_base(cli, request, out);
+}
+
+pippin_status pippin_hub_locate(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
+    PIPPIN_TRY(locate(cli, request, out));
+    return locate_base(cli, request, out);
 }

@@ -18,6 +18,7 @@ typedef struct {
     const char *name;     /* owner/name[@revision]; for pippin_hub_locate, also a path. */
     const char *revision; /* Optional; used when the name has none. */
     const char *package;  /* Optional: a package's path in the repository, or a part that only one has. */
+    const char *base;     /* Optional: a model to stand for the base that an adapter names. */
     pippin_hub_want want;
 } pippin_hub_request;
 
@@ -26,6 +27,7 @@ typedef struct {
     const char *path;      /* What to open: the chosen package, the wanted tokenizer's folder, or else the folder. */
     const char *folder;    /* The snapshot, or the local path as given. */
     const char *tokenizer; /* The folder of the tokenizer when it is not beside the package; else NULL. */
+    const char *base;      /* The folder of the base of an adapter alone; else NULL. */
     const char *repository, *commit;
 } pippin_hub_result;
 

@@ -48,6 +48,7 @@ typedef struct {
     double max_kl; /* The mean KL divergence from the source past which it is PIPPIN_ERR_NUMERIC. 0: 0.7. */
 
     const char *calibration_encoding; /* Of `calibration_file`: any name that iconv knows. NULL: UTF-8. */
+    const char *base;                 /* As in pippin_model_options. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

@@ -33,6 +33,7 @@ typedef struct {
     /* The folder of the checkpoint that a package was made from. It gives what the publisher left out: the embedding,
      * the base of the rotation, the tokenizer. NULL: a config.json beside the package has to do. */
     const char *source;
+    const char *base; /* The checkpoint folder under a LoRA adapter alone. NULL: the folder that the adapter names. */
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 
@@ -64,6 +65,10 @@ PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *mo
 
 /* The names of the files that make one model of all the packages in their folder. NULL past the last index. */
 PIPPIN_API const char *pippin_model_manifest_name(size_t index);
+
+/* For callers that fetch models: the path or hub name that the LoRA adapter in `path` gives for its base, and the
+ * revision. Each may be empty. Both are NULL unless `path` is an adapter alone. Free them with pippin_free. */
+PIPPIN_API pippin_status pippin_model_base_name(const char *path, char **name, char **revision, pippin_error *err);
 
 /* For a model that found no tokenizer: gives it one, as the `tokenizer` option would have. Sessions that exist keep
  * the stop ids and sampling defaults that they were made with. Other threads may be predicting or generating, but none

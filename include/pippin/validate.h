@@ -32,6 +32,7 @@ typedef struct {
     pippin_validate_progress *progress;
     void *user;
     const char *source; /* As in pippin_model_options. NULL: `against`, if that is a checkpoint. */
+    const char *base;   /* Of `against`, as in pippin_model_options. */
 } pippin_validate_options;
 #define PIPPIN_VALIDATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_validate_options),                                                                                  \

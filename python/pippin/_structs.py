@@ -42,6 +42,7 @@ class ModelOptions(Structure):
         ("draft_block", c_size_t),
         ("kv_cache", c_int),
         ("source", c_char_p),
+        ("base", c_char_p),
     ]
 
 
@@ -224,6 +225,7 @@ class ConvertOptions(Structure):
         ("no_sink", c_bool),
         ("max_kl", c_double),
         ("calibration_encoding", c_char_p),
+        ("base", c_char_p),
     ]
 
 
@@ -250,4 +252,5 @@ class ValidateOptions(Structure):
         ("progress", ValidateCallback),
         ("user", c_void_p),
         ("source", c_char_p),
+        ("base", c_char_p),
     ]

@@ -18,13 +18,14 @@ _log = logging.getLogger("pippin")
 @dataclass(frozen=True)
 class Location:
     """`path` is what to open: the chosen package, or else the folder. `tokenizer` is that package's, when it is not
-    beside it. A local path has no repository or commit."""
+    beside it, and `base` is that of an adapter alone. A local path has no repository or commit."""
 
     path: str
     folder: str
     repository: str | None = None
     commit: str | None = None
     tokenizer: str | None = None
+    base: str | None = None
 
     @property
     def reference(self) -> str:
@@ -52,7 +53,7 @@ def _ask(name: str, files: Files | None, package: str | None, *flags: str) -> Lo
     for line in lines:
         _log.info("%s", line)
     found = json.loads(os.fsdecode(result.stdout))
-    paths = {key: _absolute(found[key]) for key in ("path", "folder", "tokenizer") if found[key]}
+    paths = {key: _absolute(found[key]) for key in ("path", "folder", "tokenizer", "base") if found[key]}
     return Location(**paths, repository=found["repository"], commit=found["commit"])
 
 
@@ -61,11 +62,17 @@ def pull(name: str, *, files: Files | None = None, package: str | None = None) -
     return _ask(name, files, package)
 
 
-def locate(model: PathLike, files: Files | None = None, package: str | None = None) -> Location:
-    """What the command makes of a MODEL, except that a `Path` is never taken for a hub name."""
+def spell(model: PathLike) -> str:
+    """A MODEL for the command, in any working folder. A `Path` is never taken for a hub name."""
     name = os.path.expanduser(model)
-    if not isinstance(model, str) or os.path.lexists(name):
-        name = _absolute(name)
-    if os.path.isabs(name) and not package:  # Nothing to resolve, so no process to start.
-        return Location(name, name)
-    return _ask(name, files, package, "--prefer-local")
+    return _absolute(name) if not isinstance(model, str) or os.path.lexists(name) else name
+
+
+def locate(
+    model: PathLike, files: Files | None = None, package: str | None = None, base: PathLike | None = None
+) -> Location:
+    """What the command makes of a MODEL."""
+    name = spell(model)
+    if os.path.isabs(name) and not (package or base or os.path.lexists(os.path.join(name, "adapter_config.json"))):
+        return Location(name, name)  # Nothing to resolve, so no process to start.
+    return _ask(name, files, package, "--prefer-local", *([f"--base={spell(base)}"] if base else []))

@@ -79,6 +79,7 @@ class Model:
     function   the one that generates, and that predicts by default
     tokenizer  a folder or a hub name, when the tokenizer is not beside the model
     source     the checkpoint behind a package that lacks its embedding, rotation or tokenizer
+    base       of a LoRA adapter, in place of the one that it names
     quantize   what to make of a checkpoint's matrices
     kv_cache   "int8" nearly halves a checkpoint's KV cache
     context    tokens in a conversation
@@ -100,6 +101,7 @@ class Model:
         context: int | None = None,
         draft: PathLike | None = None,
         draft_block: int | None = None,
+        base: PathLike | None = None,
     ) -> None:
         settings = options(
             _structs.ModelOptions,
@@ -111,8 +113,8 @@ class Model:
             function=encode(function),
             draft_block=count("draft_block", draft_block),
         )
-        location = hub.locate(model, package=package)
-        settings.tokenizer = encode(location.tokenizer)
+        location = hub.locate(model, package=package, base=base)
+        settings.tokenizer, settings.base = encode(location.tokenizer), encode(location.base)
         if tokenizer:
             found = hub.locate(tokenizer, "tokenizer")
             settings.tokenizer, tokenizer = encode(found.path), found.reference
@@ -140,6 +142,7 @@ class Model:
             context=context,
             draft=draft,
             draft_block=draft_block,
+            base=hub.spell(base) if base else None,
         )
 
     def _open(self) -> _Open:

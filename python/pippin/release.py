@@ -29,6 +29,7 @@ def convert(
     model: PathLike,
     output: PathLike,
     *,
+    base: PathLike | None = None,
     quantize: Quantize | None = None,
     int8_table: bool = False,
     stateless: bool = False,
@@ -77,7 +78,8 @@ def convert(
         math=choose("math", math, MATHS),
         progress=_structs.ConvertCallback(lambda _, stage, done, total: watcher.report(_STAGES[stage], done, total)),
     )
-    source = hub.locate(model, "checkpoint")
+    source = hub.locate(model, "checkpoint", base=base)
+    settings.base = encode(source.base)
     settings.source_name, settings.source_revision = encode(source.repository), encode(source.commit)
     return watcher.run(lambda: Handle("convert", "free", encode(source.path), encode(output), byref(settings))).json()
 
@@ -88,6 +90,7 @@ def validate(
     package: str | None = None,
     against: PathLike | None = None,
     source: PathLike | None = None,
+    base: PathLike | None = None,
     tokenizer: PathLike | None = None,
     text: str | None = None,
     max_tokens: int | None = None,
@@ -117,9 +120,11 @@ def validate(
         "max_probability_difference": max_probability_difference,
     }
     release = hub.locate(path, "release", package)
+    reference = hub.locate(against, "checkpoint", base=base) if against else None
     settings = options(
         _structs.ValidateOptions,
-        against=encode(hub.locate(against, "checkpoint").path) if against else None,
+        against=encode(reference.path) if reference else None,
+        base=encode(reference.base) if reference else None,
         source=encode(hub.locate(source, "checkpoint").path) if source else None,
         tokenizer=encode(hub.locate(tokenizer, "tokenizer").path if tokenizer else release.tokenizer),
         text=data,

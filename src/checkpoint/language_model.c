@@ -194,14 +194,32 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     pippin_build_output(backbone->builder, PIPPIN_LOGITS, capped(backbone->builder, logits, config->logit_cap));
 }
 
-static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {
-    const char *const *prefixes = config->modules.ignored, *list = "";
-    for (size_t i = 0; list && i < PIPPIN_COUNT(config->modules.ignored) && prefixes[i]; i++) {
-        size_t count = pippin_checkpoint_skip(checkpoint, prefixes[i], "");
-        if (count)
+/* Value heads, and vision towers under the names that transformers and MLX have saved them by. */
+static const char *const LEFT_OVER[] = {"v_head.",
+                                        "value_head.",
+                                        "model.language_model.visual.",
+                                        "model.visual.",
+                                        "visual.",
+                                        "model.vision_tower.",
+                                        "vision_tower.",
+                                        "model.multi_modal_projector.",
+                                        "multi_modal_projector."};
+
+/* Adds the groups that there are to `list`, which is NULL when out of memory. */
+static const char *skip_groups(pippin_checkpoint *checkpoint, const char *const *prefixes, size_t count,
+                               const char *list) {
+    for (size_t i = 0; list && i < count && prefixes[i]; i++) {
+        size_t found = pippin_checkpoint_skip(checkpoint, prefixes[i], "");
+        if (found)
             list =
-                pippin_arena_format(&checkpoint->arena, "%s%s%s* (%zu)", list, *list ? ", " : "", prefixes[i], count);
+                pippin_arena_format(&checkpoint->arena, "%s%s%s* (%zu)", list, *list ? ", " : "", prefixes[i], found);
     }
+    return list;
+}
+
+static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {
+    const char *list = skip_groups(checkpoint, LEFT_OVER, PIPPIN_COUNT(LEFT_OVER), "");
+    list = skip_groups(checkpoint, config->modules.ignored, PIPPIN_COUNT(config->modules.ignored), list);
     return list && (!*list || pippin_graph_set_metadata(graph, PIPPIN_SKIPPED_KEY, list));
 }
 
@@ -251,8 +269,10 @@ pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint
                                      pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(out, err));
     pippin_checkpoint checkpoint;
-    pippin_status status = options->random_weights ? pippin_checkpoint_open_random(&checkpoint, folder, *out, err)
-                                                   : pippin_checkpoint_open(&checkpoint, folder, err);
+    pippin_status status = options->random_weights
+                               ? pippin_checkpoint_open_random(&checkpoint, folder, *out, err)
+                               : pippin_checkpoint_open_adapted(&checkpoint, folder, options->base, err);
+    checkpoint.threads = options->threads;
     if (status == PIPPIN_OK) status = build_graph(&checkpoint, *options, *out, err);
     return pippin_checkpoint_finish(&checkpoint, status, out);
 }

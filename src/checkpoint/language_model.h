@@ -31,6 +31,8 @@ typedef struct {
     /* For a package of a stateful hybrid, since MIL needs a fixed Q for the delta rule: the functions are "prefill",
      * with the most Q, and "decode", with 1. Both take valid_length [1], and the caches get Q - 1 slots more. */
     bool fixed;
+    const char *base;    /* Of an adapter alone. NULL: the folder that it names. */
+    int threads;         /* For dequantising and merging. */
     bool random_weights; /* Only the config is read, and `folder` may be that file itself. */
     bool int8_cache;     /* For running only: such a graph cannot be lowered to MIL. */
 } pippin_checkpoint_options;

@@ -14,10 +14,6 @@ static const char *const dtype_names[PIPPIN_DTYPE_COUNT] = {
     [PIPPIN_BOOL] = "BOOL",
 };
 
-static size_t stored_size(const pippin_stored_tensor *tensor) {
-    return pippin_dtype_bytes(tensor->dtype, pippin_shape_count(&tensor->shape));
-}
-
 static pippin_status read_dtype(const char *name, pippin_dtype *out, pippin_error *err) {
     if (!name) return pippin_fail(err, PIPPIN_ERR_FORMAT, "no dtype is given");
     for (*out = 0; *out < PIPPIN_DTYPE_COUNT; ++*out)
@@ -39,7 +35,9 @@ static pippin_status read_shape(const pippin_json *list, pippin_shape *out, pipp
 
 static pippin_status read_entry(const pippin_json *entry, pippin_bytes data, pippin_stored_tensor *out,
                                 pippin_error *err) {
-    PIPPIN_TRY(read_dtype(pippin_json_string(pippin_json_get(entry, "dtype")), &out->dtype, err));
+    const char *dtype = pippin_json_string(pippin_json_get(entry, "dtype"));
+    out->e4m3 = dtype && !strcmp(dtype, "F8_E4M3");
+    PIPPIN_TRY(read_dtype(out->e4m3 ? "U8" : dtype, &out->dtype, err));
     PIPPIN_TRY(read_shape(pippin_json_get(entry, "shape"), &out->shape, err));
     const pippin_json *offsets = pippin_json_get(entry, "data_offsets");
     int64_t begin, end;
@@ -47,10 +45,9 @@ static pippin_status read_entry(const pippin_json *entry, pippin_bytes data, pip
         !pippin_json_int(&offsets->items[0], &begin) || !pippin_json_int(&offsets->items[1], &end) || begin < 0 ||
         end < begin)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "data_offsets is not a range of bytes");
-    if ((uint64_t)(end - begin) != stored_size(out))
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s %s takes %zu bytes, but %" PRId64 " are stored",
-                           dtype_names[out->dtype], pippin_shape_format(&out->shape).text, stored_size(out),
-                           end - begin);
+    if ((uint64_t)(end - begin) != pippin_stored_size(out))
+        return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s %s takes %zu bytes, but %" PRId64 " are stored", dtype,
+                           pippin_shape_format(&out->shape).text, pippin_stored_size(out), end - begin);
     if ((uint64_t)end > data.size)
         return pippin_fail(err, PIPPIN_ERR_FORMAT,
                            "it ends %" PRIu64 " bytes past the end of the file, which is cut off",
@@ -99,7 +96,7 @@ pippin_status pippin_safetensors_index(pippin_arena *arena, pippin_bytes file, p
         pippin_status status = read_entry(&member->value, file, tensor, err);
         if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "tensor %s", tensor->name);
         /* Shared bytes would let a small file stand for a model of any size. */
-        claimed += stored_size(tensor);
+        claimed += pippin_stored_size(tensor);
         if (claimed > file.size) return pippin_fail(err, PIPPIN_ERR_FORMAT, "its tensors overlap");
     }
     qsort(tensors, count, sizeof *tensors, compare_names);
@@ -137,7 +134,7 @@ static void write_header(pippin_buffer *out, const pippin_stored_tensor *tensors
         pippin_json_end_array(&json);
         pippin_json_begin_array(&json, "data_offsets");
         pippin_json_put_int(&json, NULL, (int64_t)offset);
-        offset += stored_size(tensor);
+        offset += pippin_stored_size(tensor);
         pippin_json_put_int(&json, NULL, (int64_t)offset);
         pippin_json_end_array(&json);
         pippin_json_end_object(&json);
@@ -155,12 +152,12 @@ pippin_status pippin_safetensors_write(const char *path, const pippin_stored_ten
         if (!dtype_names[tensors[i].dtype])
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: tensor %s: safetensors has no type for %s", path,
                                tensors[i].name, pippin_dtype_name(tensors[i].dtype));
-        data_size += stored_size(&tensors[i]);
+        data_size += pippin_stored_size(&tensors[i]);
     }
     pippin_buffer file = {0};
     write_header(&file, tensors, count);
     if (pippin_buffer_reserve(&file, data_size))
-        for (size_t i = 0; i < count; i++) pippin_buffer_add(&file, tensors[i].data, stored_size(&tensors[i]));
+        for (size_t i = 0; i < count; i++) pippin_buffer_add(&file, tensors[i].data, pippin_stored_size(&tensors[i]));
     pippin_status status = pippin_buffer_status(&file, err);
     if (status == PIPPIN_OK) status = pippin_write_file(path, file.data, file.size, err);
     pippin_buffer_free(&file);

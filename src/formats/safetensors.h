@@ -11,8 +11,14 @@ typedef struct {
     const char *name;
     pippin_dtype dtype;
     pippin_shape shape;
-    const void *data; /* Row-major, at any alignment; never NULL. */
+    const void *data;       /* At any alignment; never NULL. */
+    const int64_t *strides; /* In elements. NULL when it is row-major, as in any safetensors file. */
+    bool e4m3;              /* Its bytes, of the type UINT8, are FP8. */
 } pippin_stored_tensor;
+
+static inline size_t pippin_stored_size(const pippin_stored_tensor *tensor) {
+    return pippin_dtype_bytes(tensor->dtype, pippin_shape_count(&tensor->shape));
+}
 
 typedef struct {
     const pippin_stored_tensor *items; /* Sorted by name. */

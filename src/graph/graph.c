@@ -10,6 +10,7 @@ pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err) {
 void pippin_graph_destroy(pippin_graph *graph) {
     if (!graph) return;
     pippin_mappings_free(graph->files);
+    pippin_mappings_free(graph->scratch);
     pippin_arena_free(&graph->arena);
     free(graph);
 }

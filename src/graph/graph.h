@@ -18,7 +18,7 @@ typedef struct pippin_value {
     uint32_t id;           /* Below the graph's value_count, for side tables. */
     pippin_node *producer; /* NULL for inputs and constants. */
     const void *data;      /* A constant's elements, all of them, as base/dtype.h stores the type; else NULL. */
-    bool mapped;           /* `data` lies in one of the graph's files. */
+    bool mapped;           /* `data` lies in one of the graph's files, or in its scratch. */
     struct pippin_value *replacement; /* Set by a rewrite rule; see graph/rewrite.h. */
 } pippin_value;
 
@@ -95,6 +95,7 @@ typedef struct {
     const char *description, *author, *license, *version; /* Each may be NULL. */
     uint32_t value_count;
     pippin_mapping *files;
+    pippin_mapping *scratch; /* Constants that were computed at load. They are in none of `files`. */
 } pippin_graph;
 
 pippin_status pippin_graph_create(pippin_graph **out, pippin_error *err);

@@ -10,6 +10,7 @@
 #include "conventions/convention.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
+#include "pippin/model.h"
 
 const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
     if (pippin_is_file(path) || (pippin_is_package(path) && !pippin_convention_of_folder(path)))
@@ -73,6 +74,24 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
     }
     if (pippin_is_checkpoint(path)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_IO, "%s: holds neither an .mlpackage nor a checkpoint's config.json", path);
+}
+
+pippin_status pippin_model_base_name(const char *path, char **name, char **revision, pippin_error *err) {
+    *name = *revision = NULL;
+    if (!pippin_is_lone_adapter(path)) return PIPPIN_OK;
+    pippin_arena arena = {0};
+    pippin_location location;
+    pippin_adapter_config config = {0};
+    pippin_status status = pippin_locate_model(&arena, path, &location, err);
+    if (status == PIPPIN_OK && !location.is_package) status = pippin_adapter_config_read(&arena, path, &config, err);
+    if (status == PIPPIN_OK && config.base &&
+        (!(*name = strdup(config.base)) || !(*revision = strdup(config.revision)))) {
+        free(*name);
+        *name = NULL;
+        status = pippin_fail_nomem(err);
+    }
+    pippin_arena_free(&arena);
+    return status;
 }
 
 pippin_status pippin_locate_origin(pippin_arena *arena, const char *path, pippin_origin *out, pippin_error *err) {

@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "base/map.h"
 #include "base/tokenizer_file.h"
+#include "checkpoint/adapter.h"
 #include "checkpoint/decision.h"
 #include "checkpoint/language_model.h"
 #include "conventions/decision.h"
@@ -51,7 +52,9 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
                                          .random_weights = model->random_weights,
                                          .context = (int32_t)model->options.context,
-                                         .int8_cache = model->options.kv_cache == PIPPIN_KV_CACHE_INT8};
+                                         .int8_cache = model->options.kv_cache == PIPPIN_KV_CACHE_INT8,
+                                         .base = model->options.base,
+                                         .threads = model->options.threads};
     return pippin_checkpoint_read(model->info.path, &options, out, err);
 }
 
@@ -77,6 +80,7 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
 static pippin_status locate_tokenizer(pippin_model *model, const char *given, pippin_error *err) {
     const char *folder = pippin_locate_companions(&model->arena, given ? given : model->info.path);
     if (!folder) return pippin_fail_nomem(err);
+    if (!given) folder = pippin_adapter_tokenizer_folder(folder, model->options.base);
     const char *name = pippin_tokenizer_file_in(folder);
     const char *file = pippin_arena_format(&model->arena, "%s/%s", folder, name ? name : "tokenizer.json");
     if (!file) return pippin_fail_nomem(err);
@@ -109,6 +113,9 @@ static pippin_status locate(pippin_model *model, const char *path, pippin_error 
                            source);
     if (source && !(model->source = pippin_arena_copy(&model->arena, source, strlen(source))))
         return pippin_fail_nomem(err);
+    const char **base = &model->options.base;
+    if (!location.is_package || *base)
+        PIPPIN_TRY(pippin_adapter_locate_base(&model->arena, location.path, *base, base, err));
     return locate_tokenizer(model, model->options.tokenizer, err);
 }
 
@@ -447,6 +454,7 @@ static pippin_status read_config(pippin_model *model, pippin_error *err) {
     pippin_generation_config *config = pippin_arena_new(&model->arena, pippin_generation_config, 1);
     const char *own = pippin_locate_companions(&model->arena, model->info.path), *borrowed = model->companions;
     if (!config || !own) return pippin_fail_nomem(err);
+    own = pippin_adapter_settings_folder(own, model->options.base);
     *config = PIPPIN_GENERATION_CONFIG_INIT;
     PIPPIN_TRY(pippin_stop_ids_read(&config->stops, own, tokenizer, err));
     if (strcmp(own, borrowed) != 0) PIPPIN_TRY(pippin_stop_ids_read(&config->stops, borrowed, tokenizer, err));

@@ -11,7 +11,7 @@
 
 struct pippin_model {
     pippin_arena arena;
-    pippin_model_options options; /* Without its strings. */
+    pippin_model_options options; /* Without its strings, but for `base`, which is NULL unless there is one. */
     pippin_model_info info;
     const char *companions; /* Where the tokenizer is looked for. */
     const char *tokenizer_file;

@@ -14,7 +14,6 @@ static const struct {
     {"is_encoder_decoder", "encoder-decoder models are"},
     {"num_kv_shared_layers", "layers that share a KV cache are"},
     {"per_layer_config", "settings per layer are"},
-    {"quantization_config", "checkpoints that are already quantised are"},
     {"transformers_weights", "weights under another name are"},
 };
 

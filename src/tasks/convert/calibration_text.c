@@ -29,6 +29,7 @@ pippin_status pippin_calibration_model_open(const pippin_conversion *conversion,
                                     .threads = conversion->options.threads,
                                     .math = conversion->options.math,
                                     .context = context};
+    options.base = conversion->options.base;
     PIPPIN_TRY(pippin_model_open(conversion->source, &options, out, conversion->err));
     (*out)->passes = passes;
     pippin_engine_detach((*out)->engine, false);
@@ -104,7 +105,7 @@ static pippin_status write_text(author *a, pippin_error *err) {
 
 static pippin_status make_text(author *a, pippin_error *err) {
     pippin_calibration_text *text = a->text;
-    pippin_status status = pippin_tokenizer_open(a->conversion->source, &a->tokenizer, err);
+    pippin_status status = pippin_tokenizer_open(a->conversion->release.tokenizer, &a->tokenizer, err);
     if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "calibration needs the tokenizer");
     PIPPIN_TRY(
         pippin_tokenizer_encode(a->tokenizer, "", 0, PIPPIN_ENCODE_ADD_SPECIAL, &a->opening, &a->opening_count, err));

@@ -13,7 +13,8 @@ enum { MAX_NAMED_INSIDE = 400 /* Bytes of a message. */ };
 
 /* Names that show a model, which reads the companions beside it. */
 static const char *const PACKAGES[] = {"*.mlpackage", "*.mlmodelc", NULL};
-static const char *const CHECKPOINTS[] = {"model*.safetensors", "pytorch_model*.bin", "decision_head.*", NULL};
+static const char *const CHECKPOINTS[] = {"model*.safetensors", "pytorch_model*.bin", "adapter_model.*",
+                                          "decision_head.*", NULL};
 
 typedef struct {
     pippin_changes *changes;

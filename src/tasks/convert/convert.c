@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/tokenizer_file.h"
+#include "checkpoint/adapter.h"
 #include "model/locate.h"
 #include "model/model.h"
 #include "tasks/convert/conversion.h"
@@ -178,8 +179,13 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                            "%s: is no drafter, and takes no block size, sink, window or palette bits",
                            conversion->source);
+    PIPPIN_TRY(pippin_adapter_locate_base(&conversion->arena, conversion->source, options->base,
+                                          &conversion->options.base, err));
+    const char *tokenizer = pippin_adapter_tokenizer_folder(conversion->source, options->base);
     conversion->release = (pippin_release){.name = conversion->name,
                                            .source = conversion->source,
+                                           .base = options->base,
+                                           .tokenizer = tokenizer,
                                            .calibration_file = options->calibration_file,
                                            .reads = kind->reads,
                                            .force = options->force};

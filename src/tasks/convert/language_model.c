@@ -40,7 +40,7 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
     if (format < PIPPIN_QUANTIZE_INT4 && four_bits)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and lut4, not %s",
                            options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
-    PIPPIN_TRY(pippin_checkpoint_open(&lm->checkpoint, lm->conversion->source, err));
+    PIPPIN_TRY(pippin_checkpoint_open_adapted(&lm->checkpoint, lm->conversion->source, options->base, err));
     PIPPIN_TRY(pippin_checkpoint_model(&lm->checkpoint, &lm->config, err));
     lm->shape.quantize = format;
     lm->convention = lm->conversion->target->plan(&lm->config, options, &lm->shape);
@@ -59,10 +59,13 @@ static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) 
 }
 
 /* A checkpoint converts without a usable tokenizer, and then has only the ids that its configs give as numbers. */
-static pippin_status read_stop_ids(const char *source, pippin_stop_ids *out, pippin_error *err) {
+static pippin_status read_stop_ids(const pippin_release *release, pippin_stop_ids *out, pippin_error *err) {
     pippin_tokenizer *tokenizer;
-    if (pippin_tokenizer_open(source, &tokenizer, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
-    pippin_status status = pippin_stop_ids_read(out, source, tokenizer, err);
+    if (pippin_tokenizer_open(release->tokenizer, &tokenizer, NULL) == PIPPIN_ERR_NOMEM) return pippin_fail_nomem(err);
+    const char *settings = pippin_adapter_settings_folder(release->source, release->base);
+    pippin_status status = pippin_stop_ids_read(out, settings, tokenizer, err);
+    if (status == PIPPIN_OK && settings != release->tokenizer)
+        status = pippin_stop_ids_read(out, release->tokenizer, tokenizer, err);
     pippin_tokenizer_close(tokenizer);
     return status;
 }
@@ -78,7 +81,7 @@ static const char *list_stop_ids(pippin_arena *arena, const pippin_stop_ids *sto
 static pippin_status describe(language_model *lm, pippin_error *err) {
     const pippin_convert_options *options = &lm->conversion->options;
     pippin_stop_ids stops = {0};
-    PIPPIN_TRY(read_stop_ids(lm->conversion->source, &stops, err));
+    PIPPIN_TRY(read_stop_ids(&lm->conversion->release, &stops, err));
     pippin_arena *arena = &lm->conversion->arena;
     const char *const entries[][2] = {
         {"pippin.architecture", lm->config.model_type},
@@ -109,6 +112,8 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
 static pippin_status convert_model(language_model *lm, pippin_error *err) {
     pippin_conversion *conversion = lm->conversion;
     PIPPIN_TRY(choose_shape(lm, err));
+    lm->shape.base = conversion->options.base;
+    lm->shape.threads = conversion->options.threads;
     PIPPIN_TRY(pippin_checkpoint_read(conversion->source, &lm->shape, &lm->graph, err));
     if (conversion->options.int8_table) PIPPIN_TRY(keep_table_in_int8(lm->graph, err));
     PIPPIN_TRY(describe(lm, err));

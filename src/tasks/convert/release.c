@@ -4,12 +4,16 @@
 #include "tasks/convert/changes.h"
 #include "tasks/convert/companions.h"
 
-static pippin_status copy_companions(pippin_release *release, pippin_error *err) {
+/* A tokenizer's files all come from one folder. Of the others, the source's own beat its base's. */
+static pippin_status copy_companions(pippin_release *release, const char *folder, pippin_error *err) {
     unsigned wanted = (release->reads | PIPPIN_COMPANION_INERT) & ~(unsigned)PIPPIN_COMPANION_DECISION;
     const pippin_companion *found;
-    PIPPIN_TRY(pippin_companions_list(&release->stage.arena, release->source, &found, err));
+    PIPPIN_TRY(pippin_companions_list(&release->stage.arena, folder, &found, err));
     for (; found->name; found++) {
-        const char *path = pippin_arena_format(&release->stage.arena, "%s/%s", release->source, found->name);
+        if (found->kind == PIPPIN_COMPANION_TOKENIZER ? folder != release->tokenizer
+                                                      : pippin_folder_has(release->stage.fresh, found->name))
+            continue;
+        const char *path = pippin_arena_format(&release->stage.arena, "%s/%s", folder, found->name);
         if (!path) return pippin_fail_nomem(err);
         if (found->kind & wanted) PIPPIN_TRY(pippin_release_copy(release, found->name, path, err));
     }
@@ -24,7 +28,8 @@ pippin_status pippin_release_open(pippin_release *release, const char *folder, p
     if (!release->path || !release->report_name) return pippin_fail_nomem(err);
     pippin_inventory old; /* A damaged one is better found before the work than after it. */
     PIPPIN_TRY(pippin_inventory_read(arena, folder, NULL, &old, err));
-    return release->reads ? copy_companions(release, err) : PIPPIN_OK;
+    if (release->reads) PIPPIN_TRY(copy_companions(release, release->source, err));
+    return release->base ? copy_companions(release, release->base, err) : PIPPIN_OK;
 }
 
 void pippin_release_close(pippin_release *release) {

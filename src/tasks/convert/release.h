@@ -10,7 +10,9 @@ typedef struct {
     /* The caller sets these, and zeroes the rest. */
     const char *name; /* Of the package, or of the bundle's folder. */
     const char *source, *calibration_file;
-    unsigned reads; /* The kinds of companion (companions.h) on which its answers depend. */
+    const char *base;      /* Of an adapter alone, for the companions that it lacks; or NULL. */
+    const char *tokenizer; /* Whichever of the two has the tokenizer. */
+    unsigned reads;        /* The kinds of companion (companions.h) on which its answers depend. */
     bool force;
 
     pippin_stage stage;

@@ -40,6 +40,9 @@ static pippin_status read_file(pippin_owned_ndarrays *owned, const char *path, p
     if (!items) return pippin_fail_nomem(err);
     for (size_t i = 0; i < file.count; i++) {
         const pippin_stored_tensor *tensor = &file.items[i];
+        if (tensor->e4m3)
+            return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: tensor %s: the dtype F8_E4M3 is not supported", path,
+                               tensor->name);
         items[i] = (pippin_ndarray){.name = tensor->name,
                                     .type = pippin_element_type_of(tensor->dtype),
                                     .rank = (size_t)tensor->shape.rank,

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/tokenizer_file.h"
 #include "base/utf8.h"
+#include "checkpoint/adapter.h"
 #include "model/locate.h"
 #include "pippin/decide.h"
 #include "tasks/validate/validation.h"
@@ -166,6 +167,7 @@ pippin_status pippin_check_tokenizer(pippin_validation *v, pippin_error *err) {
                        .source.folder = pippin_locate_companions(v->arena, v->release->source->info.path),
                        .own.folder = pippin_locate_companions(v->arena, v->path)};
     if (!work.source.folder || !work.own.folder) return pippin_fail_nomem(err);
+    work.source.folder = pippin_adapter_tokenizer_folder(work.source.folder, v->release->source->options.base);
     if (!pippin_tokenizer_file_in(work.own.folder)) {
         if (!v->options->tokenizer && !is_release(v->release))
             return pippin_check_skip(v, "it is a package alone, with no release around it");

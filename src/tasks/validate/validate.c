@@ -213,8 +213,8 @@ static pippin_status run(job *work, const char *path, pippin_error *err) {
     PIPPIN_TRY(find_packages(work, path, err));
     PIPPIN_TRY(pippin_pool_acquire(options->threads, &release->pool, err));
     if (options->against)
-        PIPPIN_TRY(
-            pippin_reference_open(options->against, options->threads, options->tokenizer, &release->source, err));
+        PIPPIN_TRY(pippin_reference_open(options->against, options->base, options->threads, options->tokenizer,
+                                         &release->source, err));
     for (size_t i = 0; i < work->count; i++) PIPPIN_TRY(validate_package(release, &work->packages[i], err));
     for (size_t i = 0; i < work->count && options->keep_report; i++)
         PIPPIN_TRY(keep_report(release, &work->packages[i], err));

@@ -168,7 +168,7 @@ static void a_file_cut_at_any_length_is_named(void **state) {
     }
     remove_scratch_file(*state, WEIGHTS);
     write_scratch_file(*state, "pytorch_model.bin", "", 0);
-    assert_refused(*state, "pytorch_model.bin", "pickled");
+    assert_refused(*state, "pytorch_model.bin", "not a file from torch.save");
 }
 
 static void shards_are_whole_distinct_and_inside(void **state) {

@@ -160,7 +160,6 @@ static void what_is_not_understood_is_named(void **state) {
         {"'rope_theta':0", "rope_theta"},
         {"'partial_rotary_factor':0.5", "partial_rotary_factor"},
         {"'hidden_act':'gelu'", "gelu"},
-        {"'quantization_config':{'quant_method':'awq'}", "quantization_config"},
         {"'model_type':'qwen2','layer_types':['full_attention','sliding_attention']", "no sliding_window is in use"},
         {"'model_type':'qwen3_moe','num_experts':128", "\"qwen3_moe\": mixtures of experts"},
         {"'model_type':'mixtral','num_local_experts':8", "\"mixtral\": mixtures of experts"},

@@ -37,7 +37,7 @@ static void bad_headers_are_refused(void **state) {
         {"[]", "not a JSON object"},
         {"{'a':", "header"},
         {"{'a':1}", "tensor a: no dtype"},
-        {"{'a':{'dtype':'F8_E4M3','shape':[8],'data_offsets':[0,8]}}", "F8_E4M3 is not supported"},
+        {"{'a':{'dtype':'F8_E5M2','shape':[8],'data_offsets':[0,8]}}", "F8_E5M2 is not supported"},
         {"{'a':{'dtype':'U8','shape':[-1],'data_offsets':[0,8]}}", "negative"},
         {"{'a':{'dtype':'U8','shape':[4294967296,4294967296],'data_offsets':[0,0]}}", "too large"},
         {"{'a':{'dtype':'U8','shape':[1,1,1,1,1,1,1,1,8],'data_offsets':[0,8]}}", "rank 9"},

@@ -126,6 +126,8 @@ SETTINGS = {f"{name}.json": name.encode() for name in SIDE_FILES}
 SETTINGS |= {f"additional_chat_templates/{name}.jinja": name.encode() for name in ("tool_use", "rag")}
 NESTED = {f"coreml/{path}": content for path, content in (TEXT | SETTINGS).items()}
 NESTED |= {"coreml/coreml_config.json": b"{}", "coreml/calibration.json": b"[6]"}
+ADAPTER = {"adapter_model.safetensors": b"lora"}
+PICKLED_SHARDS = {"pytorch_model.bin.index.json": b'{"weight_map": {"a": "1.bin"}}', "1.bin": b"first"}
 ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
 
 
@@ -135,7 +137,10 @@ ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
         (TEXT | SHARDS, {"consolidated.safetensors": b"twin"}, []),
         (DECISION, {"decision2/model.py": b"pass"}, []),
         (BUNDLE, EXTRAS, []),
-        (CHECKPOINT | SETTINGS, {"adapter_model.safetensors": b"lora", "old/added_tokens.json": b"{}"}, []),
+        (CHECKPOINT | SETTINGS | ADAPTER, {"adapter_model.bin": b"twin", "old/added_tokens.json": b"{}"}, []),
+        (TEXT | {"pytorch_model.bin": b"old"}, {"training_args.bin": b"0"} | ADAPTER, []),
+        (TEXT | PICKLED_SHARDS, {"training_args.bin": b"0"}, []),
+        (TEXT | package("coreml/m.mlpackage"), PICKLED_SHARDS, []),
         (TEXT | SETTINGS, SHARDS, ["--files", "tokenizer"]),
         (NESTED | package("coreml/m.mlpackage"), EXTRAS, []),
         (NESTED, package("coreml/m.mlpackage"), ["--files", "tokenizer"]),
@@ -164,10 +169,8 @@ def test_revisions(hub, pull, refusal):
 
 
 def test_a_repository_without_a_model_is_refused_before_any_download(hub, refusal):
-    hub.publish(TEXT | EXTRAS)
+    hub.publish(TEXT | {"model.gguf": b"other"})
     assert "neither a Core ML package nor model.safetensors" in refusal()
-    hub.publish(TEXT | {"adapter_config.json": b"{}", "adapter_model.safetensors": b"lora"})
-    assert "only an adapter" in refusal()
     assert hub.downloads() == []
 
 

@@ -184,10 +184,7 @@ def test_the_metadata_has_every_stop_id_and_no_stale_one(pippin, tmp_path):
     assert pippin.json("inspect", package)["metadata"]["pippin.stop_ids"] == "260,262,261"
 
 
-def test_an_adapter_is_refused_beside_the_weights_or_alone(pippin, tmp_path):
-    for folder in small_checkpoints.language_model(tmp_path / "both"), tmp_path:
-        write(folder, "adapter_config.json", peft_type="LORA")
-        assert "adapter_config.json" in pippin.fails("run", folder, "Hi")
+def test_a_decision_model_takes_no_adapter(pippin, tmp_path):
     decider = small_checkpoints.decision_model(tmp_path / "decider")
     write(decider, "adapter_config.json", peft_type="LORA")
     assert "adapter_config.json" in pippin.fails("convert", decider, "--output", tmp_path / "out/model.mlpackage")
