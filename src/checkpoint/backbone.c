@@ -176,12 +176,14 @@ static pippin_value *norm_of_stream(pippin_backbone *backbone, const char *modul
     return norm_between(backbone, module, x, backbone->config->stream_scale, 1);
 }
 
+/* `change` has been multiplied by `scale` already. */
 static pippin_value *add_to_stream(pippin_backbone *backbone, const char *label, pippin_value *x, const char *post_norm,
-                                   pippin_value *change) {
+                                   pippin_value *change, double scale) {
     const pippin_model_config *config = backbone->config;
-    if (post_norm) change = norm_between(backbone, post_norm, change, 1, config->stream_scale);
+    if (post_norm) change = norm_between(backbone, post_norm, change, scale, config->stream_scale);
     pippin_backbone_enter(backbone, label);
-    change = pippin_backbone_scaled(backbone, change, config->branch_scale * (post_norm ? 1 : config->stream_scale));
+    change =
+        pippin_backbone_scaled(backbone, change, config->branch_scale * (post_norm ? 1 : config->stream_scale / scale));
     return pippin_build_binary(backbone->builder, "add", x, change);
 }
 
@@ -216,7 +218,7 @@ pippin_value *pippin_backbone_embed(pippin_backbone *backbone, pippin_value *tab
     /* Too small to be worth compressing. */
     table = pippin_backbone_tensor(backbone, module, "weight", PIPPIN_SHAPE(config->max_positions, config->hidden));
     if (backbone->quantize) table = pippin_build_quantized(backbone->builder, table, PIPPIN_QUANTIZE_FP16);
-    return add_to_stream(backbone, module, x, NULL, look_up(backbone, module, table, backbone->positions));
+    return add_to_stream(backbone, module, x, NULL, look_up(backbone, module, table, backbone->positions), 1);
 }
 
 /* As ops/composites.h names the activation. */
@@ -231,19 +233,22 @@ static pippin_value *activated(pippin_backbone *backbone, pippin_value *x) {
     return pippin_build_activation(backbone->builder, x, mode ? pippin_build_string(backbone->builder, mode) : NULL);
 }
 
-static pippin_value *mlp(pippin_backbone *backbone, pippin_value *x) {
+/* Its result times `scale`, which comes in before the product with the gate, since that may not fit fp16 either. */
+static pippin_value *mlp(pippin_backbone *backbone, pippin_value *x, double scale) {
     const pippin_layer *layer = backbone->layer;
     pippin_builder *builder = backbone->builder;
     int64_t hidden = backbone->config->hidden, width = layer->mlp_width,
             total = layer->fused_gate_up ? 2 * width : width;
     pippin_outputs gate_rows = {.count = width, .total = total};
     pippin_outputs up_rows = {.first = total - width, .count = width, .total = total};
-    if (layer->mlp_bias || !layer->modules.gate) { /* The composite has a gate and no biases. */
+    assert(scale == 1 || (layer->modules.gate && !layer->mlp_bias));
+    if (layer->mlp_bias || !layer->modules.gate || scale != 1) { /* The composite has a gate, and no bias or factor. */
         pippin_value *gate = layer->modules.gate ? pippin_backbone_linear_part(backbone, layer->modules.gate, x,
                                                                                gate_rows, layer->mlp_bias)
                                                  : NULL;
         pippin_value *up = pippin_backbone_linear_part(backbone, layer->modules.up, x, up_rows, layer->mlp_bias);
         pippin_backbone_enter(backbone, "mlp");
+        up = pippin_backbone_scaled(backbone, up, scale);
         x = gate ? pippin_build_binary(builder, "mul", activated(backbone, gate), up) : activated(backbone, up);
         return pippin_backbone_linear(backbone, layer->modules.down, x, hidden, layer->mlp_bias);
     }
@@ -264,7 +269,7 @@ static pippin_value *add_layer_input(pippin_backbone *backbone, pippin_value *x)
     pippin_value *own = pippin_build_slice(builder, backbone->layer_inputs, -1, first, first + width);
     pippin_value *change = pippin_backbone_linear(
         backbone, "per_layer_projection", pippin_build_binary(builder, "mul", gate, own), config->hidden, false);
-    return add_to_stream(backbone, "per_layer_input", x, "post_per_layer_input_norm", change);
+    return add_to_stream(backbone, "per_layer_input", x, "post_per_layer_input_norm", change, 1);
 }
 
 pippin_value *pippin_backbone_layer(pippin_backbone *backbone, const pippin_layer *layer, pippin_mixer *mixer,
@@ -272,9 +277,10 @@ pippin_value *pippin_backbone_layer(pippin_backbone *backbone, const pippin_laye
     assert(!backbone->layer);
     backbone->layer = layer;
     pippin_value *change = mixer(backbone, norm_of_stream(backbone, layer->modules.mixer_norm, x));
-    x = add_to_stream(backbone, "residual", x, layer->modules.mixer_post_norm, change);
-    change = mlp(backbone, norm_of_stream(backbone, layer->modules.mlp_norm, x));
-    x = add_to_stream(backbone, "output", x, layer->modules.mlp_post_norm, change);
+    x = add_to_stream(backbone, "residual", x, layer->modules.mixer_post_norm, change, 1);
+    double scale = layer->modules.mlp_post_norm ? 1 : backbone->config->stream_scale;
+    change = mlp(backbone, norm_of_stream(backbone, layer->modules.mlp_norm, x), scale);
+    x = add_to_stream(backbone, "output", x, layer->modules.mlp_post_norm, change, scale);
     if (backbone->config->layer_inputs.width) x = add_layer_input(backbone, x);
     if (layer->modules.scalar)
         x = pippin_build_binary(backbone->builder, "mul", x,

@@ -184,8 +184,11 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     bool tied = config->tied && (!has_head || head_only || pippin_checkpoint_equal(checkpoint, table_name, head_name));
     if (tied) pippin_checkpoint_skip(checkpoint, head_name, head_name);
 
+    pippin_quantize format = backbone->quantize;
+    if (config->fp16_table && format != PIPPIN_QUANTIZE_NONE) backbone->quantize = PIPPIN_QUANTIZE_FP16;
     pippin_value *table = head_only ? head_matrix(backbone)
                                     : pippin_backbone_matrix(backbone, embedding, config->vocabulary, config->hidden);
+    backbone->quantize = format;
     pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids));
     pippin_value *head = tied ? table : head_matrix(backbone);
     backbone->builder->label = config->modules.head;

@@ -10,7 +10,7 @@ import numpy as np
 
 from support import models
 
-REVISION = 1  # Part of the cache's name: raise it when a change here alters what is made.
+REVISION = 2  # Part of the cache's name: raise it when a change here alters what is made.
 TOKENS = models.random_tokens(100)
 CONTEXT = 128
 
@@ -123,6 +123,7 @@ CONFIGS = {
     "lfm2": ("lfm2", {"full_attn_idxs": [1], "conv_bias": True, "block_multiple_of": 9, "norm_eps": 1e-2}),
     "gpt2": ("gpt2", {"n_inner": 77, "scale_attn_by_inverse_layer_idx": True, "layer_norm_epsilon": 1e-2}),
 }
+CONFIGS["granite4-loud"] = CONFIGS["granite4"]  # The product within its last MLP passes fp16's range.
 
 
 def checkpoint(cached, name):
@@ -146,6 +147,8 @@ def draw(random, name, shape, family):
     if name.endswith("conv.conv.weight"):
         return random.normal(0, 0.6, shape)
     gain = 2.0 if any(part in name for part in ("embed_tokens", "lm_head", "wte", "wpe")) else 1.2
+    if family == "granite4-loud" and "2.shared_mlp.input" in name:
+        gain *= 160
     return random.normal(0, gain / np.sqrt(shape[0 if family == "gpt2" and ".h." in name else 1]), shape)
 
 

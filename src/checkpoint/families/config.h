@@ -65,6 +65,7 @@ typedef struct {
     bool layer_norms;  /* LayerNorm with a bias in place of RMSNorm. */
     bool offset_gains; /* A norm's gain is 1 plus its weight. */
     bool tied;         /* The embedding is also the head. */
+    bool fp16_table;   /* The embedding is too sensitive as a head to be compressed. */
     bool transposed;   /* The layers' matrices are stored as inputs by outputs. */
     double embedding_scale, logit_scale;
     double branch_scale; /* Of all that the layers add to the stream. */

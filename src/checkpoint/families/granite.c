@@ -33,6 +33,7 @@ static pippin_status read_fourth_layers(const pippin_keys *keys, pippin_layer la
     PIPPIN_TRY(pippin_read_int(keys, "shared_intermediate_size", 1, PIPPIN_MAX_WIDTH, &layer.mlp_width));
     PIPPIN_TRY(pippin_read_switch(keys, "attention_bias", &layer.output_bias));
     layer.qkv_bias = layer.output_bias;
+    model->stream_scale = 1.0 / 16; /* The 350M model's MLP passes fp16's range at a text's first token. */
     layer.fused_gate_up = true;
     layer.modules.gate = layer.modules.up = "shared_mlp.input_linear";
     layer.modules.down = "shared_mlp.output_linear";

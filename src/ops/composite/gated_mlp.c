@@ -80,13 +80,19 @@ static void fuse(pippin_builder *builder, pippin_node *down) {
     if (!plain_weight(down)) return;
     pippin_value *other;
     const pippin_node *activation = match_activation(pippin_match(pippin_node_arg(down, "x"), "mul"), &other);
+    /* A factor that keeps the product within fp16 can as well follow the whole. */
+    double factor = 1;
+    pippin_value *unscaled = activation ? pippin_match_with_number(other, "mul", &factor) : NULL;
+    if (unscaled && unscaled->type.shape.rank == other->type.shape.rank) other = unscaled;
     const pippin_node *gate = pippin_match(pippin_node_arg(activation, "x"), "linear"),
                       *up = pippin_match(other, "linear");
     pippin_value *x = pippin_node_arg(gate, "x"), *gate_weight = plain_weight(gate), *up_weight = plain_weight(up);
     if (!gate_weight || !up_weight || pippin_node_arg(up, "x") != x || x->type.shape.rank < 1) return;
     if (gate_weight->type.shape.dims[0] != up_weight->type.shape.dims[0]) return;
-    pippin_replace(down->outputs[0], pippin_build_gated_mlp(builder, x, gate_weight, up_weight, plain_weight(down),
-                                                            pippin_node_arg(activation, "mode")));
+    x = pippin_build_gated_mlp(builder, x, gate_weight, up_weight, plain_weight(down),
+                               pippin_node_arg(activation, "mode"));
+    if (unscaled) x = pippin_build_binary(builder, "mul", x, pippin_build_float(builder, PIPPIN_FP32, (float)factor));
+    pippin_replace(down->outputs[0], x);
 }
 
 static void lower(pippin_builder *builder, pippin_node *node) {
