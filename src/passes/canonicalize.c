@@ -20,6 +20,14 @@ static pippin_value *simplify_identity(pippin_builder *builder, pippin_node *nod
     return pippin_node_arg(node, "x");
 }
 
+/* Two reshapes that cancel would keep the transposes around them apart. */
+static pippin_value *simplify_reshape(pippin_builder *builder, pippin_node *node) {
+    (void)builder;
+    const pippin_shape *shape = &node->outputs[0]->type.shape;
+    pippin_value *x = pippin_match_unary(pippin_node_arg(node, "x"), "reshape");
+    return x && pippin_shape_is_concrete(shape) && pippin_shape_equal(&x->type.shape, shape) ? x : NULL;
+}
+
 /* exp(x - max(x)) over its sum, as models for the Neural Engine spell it. */
 static pippin_value *simplify_quotient(pippin_builder *builder, pippin_node *node) {
     pippin_value *weights = pippin_node_arg(node, "x");
@@ -142,7 +150,7 @@ static const struct {
 } rules[] = {
     {"cast", simplify_cast},   {"identity", simplify_identity}, {"transpose", pippin_simplify_transpose},
     {"mul", simplify_product}, {"linear", simplify_linear},     {"matmul", simplify_matmul},
-    {"conv", simplify_conv},   {"real_div", simplify_quotient},
+    {"conv", simplify_conv},   {"real_div", simplify_quotient}, {"reshape", simplify_reshape},
 };
 
 static void canonicalize(pippin_builder *builder, pippin_node *node, void *context) {

@@ -163,8 +163,10 @@ def test_the_start_of_a_longer_cache_is_read_in_place(report, miss):
         if miss == "overwritten":
             store(2, k)
         weights = mb.softmax(x=mb.add(x=mb.matmul(x=q, y=keys, transpose_y=True), y=mask), axis=-1)
-        return mb.matmul(x=mb.reshape(x=weights, shape=(HEADS, ROWS, KEYS)), y=values)
+        mixed = mb.matmul(x=mb.reshape(x=weights, shape=(HEADS, ROWS, KEYS)), y=values)
+        return mb.transpose(x=mb.reshape(x=mixed, shape=q.shape), perm=[0, 2, 1, 3])
 
     shapes = (1, HEADS, ROWS, SIZE), *[(1, GROUPS, KEYS, SIZE)] * 2, (1, 1, ROWS, KEYS)
     ops, _ = report(build, *shapes, state=(3, GROUPS, KEYS + 2, SIZE))
     assert ops["attention" if miss else "cached_attention"] == 1 and "tile" not in ops
+    assert miss or ops["transpose"] == 3  # Those of the inputs; the result is token-major already.
