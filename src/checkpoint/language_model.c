@@ -257,6 +257,8 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
             return pippin_fail(err, PIPPIN_ERR_LIMIT, "%s: a cache of the shape %s is too large",
                                checkpoint->config_path, pippin_shape_format(&caches[i]).text);
     PIPPIN_TRY(pippin_checkpoint_map(checkpoint, graph, NULL, err));
+    /* When MLX turns a hybrid's convolutions, it also adds the 1 to its gains. */
+    if (pippin_restore_mlx_convolutions(&checkpoint->tensors) && config.recurrent_layers) config.offset_gains = false;
     pippin_checkpoint_skip(checkpoint, "", "rotary_emb.inv_freq"); /* Old checkpoints store it; the config decides. */
     for (size_t i = 0; i < PIPPIN_COUNT(config.modules.buffers) && config.modules.buffers[i]; i++)
         pippin_checkpoint_skip(checkpoint, "", config.modules.buffers[i]);

@@ -95,3 +95,15 @@ pippin_status pippin_quantization_apply(const pippin_quantization *quantization,
     }
     return PIPPIN_OK;
 }
+
+bool pippin_restore_mlx_convolutions(pippin_tensors *tensors) {
+    bool found = false;
+    for (pippin_checkpoint_tensor *tensor = tensors->first; tensor; tensor = tensor->next) {
+        const int64_t *dims = tensor->shape.dims;
+        if (tensor->shape.rank != 3 || dims[1] < 2 || dims[2] != 1) continue;
+        if (!pippin_ends_with(tensor->name, "conv1d" WEIGHT)) continue;
+        tensor->shape = PIPPIN_SHAPE(dims[0], 1, dims[1]);
+        found = true;
+    }
+    return found;
+}

@@ -16,5 +16,8 @@ pippin_status pippin_quantization_read(const pippin_json *config, pippin_quantiz
 /* Joins each tensor of codes with its scales and biases. */
 pippin_status pippin_quantization_apply(const pippin_quantization *quantization, pippin_tensors *tensors,
                                         pippin_error *err);
+/* MLX saves a convolution over each channel as [channels, taps, 1]. Gives those PyTorch's shape, which has the same
+ * bytes, and says whether there were any. */
+bool pippin_restore_mlx_convolutions(pippin_tensors *tensors);
 
 #endif

@@ -1,4 +1,4 @@
-"""Checkpoints as torch.save, PEFT, MLX and transformers' FP8 quantiser leave them, against those libraries."""
+"""Checkpoints as torch.save, PEFT and MLX leave them, and in block FP8, against those libraries."""
 
 import copy
 import json
@@ -170,6 +170,27 @@ def test_mlx_weights(pippin, tmp_path, dtype, settings):
     assert "scales has the shape" in pippin.fails("inspect", folder)
 
 
+def test_mlx_layout_of_a_hybrid(pippin, tmp_path):
+    """The names, gains and convolutions are those that `sanitize` in mlx-lm's qwen3_5.py gives."""
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_attention_heads": 2, "head_dim": 32}
+    sizes |= {"linear_num_key_heads": 2, "linear_num_value_heads": 2, "initializer_range": 0.1}
+    config = AutoConfig.for_model("qwen3_5_text", **models.COMMON | sizes | {"num_hidden_layers": 4})
+    lm = AutoModelForCausalLM.from_config(config).eval()
+    lm.save_pretrained(tmp_path)
+    gains = ("layernorm.weight", "model.norm.weight", "q_norm.weight", "k_norm.weight")
+    tensors = {name: tensor + name.endswith(gains) for name, tensor in lm.state_dict().items()}
+    tensors |= {name: tensor.moveaxis(2, 1).contiguous() for name, tensor in tensors.items() if "conv1d" in name}
+    save_file({f"language_model.{name}": tensor for name, tensor in tensors.items()}, tmp_path / "model.safetensors")
+    shapes = {"conv_state": (1, 3, 768), "rec_state": (1, 2, 128, 128)}
+    states = {f"{name}_{i}": np.zeros(shape, np.float32) for name, shape in shapes.items() for i in range(3)}
+    calls = [call | states for call in logits.stateful_calls(IDS, [len(IDS)])]
+    actual = logits.predict(pippin, tmp_path, calls, "--math", "exact")
+    logits.assert_close(models.oracle_logits(lm, IDS), actual, "exact")
+
+
 def quantize_to_fp8(lm, rows, columns):
     """The tensors to save, in blocks that need not divide a matrix. Makes `lm` the model that they stand for."""
     tensors = {name: tensor.clone() for name, tensor in lm.state_dict().items()}
@@ -272,6 +293,15 @@ def test_an_adapter_brings_its_added_tokens(pippin, tmp_path, settings):
     tuned = tune(lm, tmp_path / "tuned", **settings)
     assert_matches(pippin, tmp_path / "tuned", tuned)
     assert_matches(pippin, converted(pippin, tmp_path / "tuned", tmp_path), tuned)
+
+
+def test_an_adapter_of_transposed_layers(pippin, tmp_path):
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    torch.manual_seed(0)
+    config = GPT2Config(vocab_size=models.VOCABULARY, n_embd=48, n_head=3, n_layer=2, initializer_range=0.1)
+    (lm := GPT2LMHeadModel(config)).save_pretrained(tmp_path)
+    assert_matches(pippin, tmp_path, tune(lm, tmp_path, target_modules=["c_attn", "c_proj", "lm_head"]))
 
 
 def test_an_adapter_beside_quantised_weights(pippin, tmp_path):
