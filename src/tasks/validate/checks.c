@@ -77,7 +77,8 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
         .size = sizeof options, .threads = v->options->threads, .math = math, .tokenizer = v->options->tokenizer};
     const pippin_model *against = v->release->source;
     options.source = v->options->source;
-    if (!options.source && against && !against->info.is_package && !against->options.base)
+    if (!options.source && against && !against->info.is_package && !against->options.base &&
+        !pippin_model_is_decision(against))
         options.source = against->info.path;
     PIPPIN_TRY(pippin_model_open(v->path, &options, out, err));
     if ((*out)->info.tokenizer_folder) return PIPPIN_OK;

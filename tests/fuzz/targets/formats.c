@@ -2,12 +2,14 @@
 #include "base/file.h"
 #include "conventions/anemll.h"
 #include "conventions/packages.h"
+#include "conventions/table.h"
 #include "formats/blob.h"
 #include "formats/compiled.h"
 #include "formats/description.h"
 #include "formats/manifest.h"
 #include "formats/mil_program.h"
 #include "formats/mil_text.h"
+#include "formats/package_zip.h"
 #include "formats/safetensors.h"
 #include "formats/schema.h"
 #include "formats/zip.h"
@@ -51,6 +53,10 @@ static void run_zip(const uint8_t *data, size_t size) {
         fuzz_check(pippin_zip_find(&zip, zip.items[i].name) == &zip.items[i]);
         fuzz_ok(pippin_zip_extract(&zip.items[i], pippin_arena_alloc(&arena, zip.items[i].size, 1), &fuzz_error));
     }
+    pippin_unzipped part = {0};
+    const char *path = ok ? pippin_arena_join(&arena, fuzz_write("part.zip", data, size), "part.zip") : NULL;
+    if (path) fuzz_ok(pippin_package_unzip(&arena, path, &part, &fuzz_error));
+    if (part.folder) pippin_remove_tree(part.folder);
     pippin_arena_free(&arena);
 }
 
@@ -134,6 +140,11 @@ static void run_folder(const uint8_t *data, size_t size) {
         pippin_manifest_find_model(&graph->arena, fuzz_write(PIPPIN_MANIFEST_NAME, data, size), &model, &fuzz_error));
     fuzz_ok(pippin_anemll_find_parts(&graph->arena, fuzz_write(PIPPIN_ANEMLL_META, data, size),
                                      &(pippin_anemll_parts){0}, &fuzz_error));
+    pippin_linker blocks = {.convention = &pippin_dolphin_convention,
+                            .graph = graph,
+                            .folder = fuzz_write("manifest.json", data, size),
+                            .err = &fuzz_error};
+    fuzz_check(!fuzz_ok(blocks.convention->link(&blocks))); /* The folder has no parts. */
     pippin_graph_destroy(graph);
 }
 
@@ -142,6 +153,7 @@ static void seed_folder(void) {
     fuzz_seed_file(FUZZ_TINY "/Manifest.json");
     fuzz_seed_text(
         "model_info:\n  parameters:\n    model_prefix: m\n    num_chunks: 2\n    lut_ffn: 4\n    x: [a, {b: c}]\n");
+    fuzz_seed_text("{\"format_version\": 2, \"block_names\": [\"a\", \"b\"]}");
 }
 
 const fuzz_target fuzz_folder = {"folder", run_folder, seed_folder};

@@ -6,6 +6,7 @@ import shutil
 import struct
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -133,6 +134,14 @@ def test_inputs_of_a_split_model(refused, tmp_path):
         shutil.copytree(package, tmp_path / f"split/chunk_{part}.mlpackage")
     (tmp_path / "split/head_meta.json").touch()
     refused("more than 4096 inputs and states", "inspect", tmp_path / "split")
+
+
+def test_entries_of_a_zipped_part(refused, tmp_path):
+    (tmp_path / "head_meta.json").touch()
+    with zipfile.ZipFile(tmp_path / "chunk_a.mlmodelc.zip", "w") as archive:
+        for i in range(8193):
+            archive.writestr(str(i), "")
+    refused("more than 8192 entries", "inspect", tmp_path)
 
 
 def test_weight_files(refused, tmp_path):

@@ -227,3 +227,31 @@ def test_an_unknown_layout_is_described(pippin, folder, source, tmp_path):
     assert "nearest convention is stateless" in pippin.fails(
         "run", raw_packages.write(tmp_path), "--tokenizer", source, "Grant"
     )
+
+
+def test_anemlls_single_package_runs_without_its_meta_file(answer, copy, expected):
+    assert answer(copy("monolith", "meta.yaml")) == expected
+
+
+def test_a_compressed_head_stands_in_for_the_embedding(pippin, copy, source):
+    import coremltools as ct
+    from coremltools.optimize import coreml as optimize
+
+    path = copy("fluid")
+    model = ct.models.MLModel(str(path / "decoder.mlpackage"), skip_model_load=True)
+    config = optimize.OptimizationConfig(optimize.OpLinearQuantizerConfig(weight_threshold=60000))  # Only the head.
+    optimize.linear_quantize_weights(model, config).save(str(path / "int8.mlpackage"))
+    report = pippin.json(
+        "validate", path / "int8.mlpackage", "--against", path / "decoder.mlpackage", "--skip", "weights"
+    )
+    assert 0 < report["mean_kl"] < 1e-2
+
+
+def test_one_row_of_logits_with_padding_is_refused(pippin, copy):
+    path = copy("last_row") / "model.mlpackage"
+
+    def from_four_tokens(spec):
+        spec.description.input[0].type.multiArrayType.shapeRange.sizeRanges[1].lowerBound = 4
+
+    models.edit_spec(path, from_four_tokens)
+    assert "input_ids would need padding" in pippin.fails("run", path, "Grant")
