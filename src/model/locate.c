@@ -18,10 +18,6 @@ const char *pippin_locate_companions(pippin_arena *arena, const char *path) {
     return pippin_arena_copy(arena, path, strlen(path));
 }
 
-bool pippin_holds_weights(const char *folder) {
-    return pippin_folder_has(folder, "model.safetensors") || pippin_folder_has(folder, "model.safetensors.index.json");
-}
-
 static bool is_named(const char *name, const char *extension) {
     return name[0] != '.' && pippin_ends_with(name, extension);
 }
@@ -56,7 +52,8 @@ pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_
                            path);
 
     /* A config.json does not decide, since one often accompanies a package. */
-    if (pippin_holds_weights(path)) return PIPPIN_OK;
+    if (pippin_folder_has(path, "model.safetensors") || pippin_folder_has(path, "model.safetensors.index.json"))
+        return PIPPIN_OK;
 
     out->is_package = pippin_convention_of_folder(path) != NULL;
     if (out->is_package) return PIPPIN_OK;

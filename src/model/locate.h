@@ -11,7 +11,6 @@ typedef struct {
 
 /* The strings of both results live in `arena`. */
 pippin_status pippin_locate_model(pippin_arena *arena, const char *path, pippin_location *out, pippin_error *err);
-bool pippin_holds_weights(const char *folder); /* A checkpoint's. */
 /* Where the tokenizer and configs for `path` belong: in a folder itself, but beside a package or a file.
  * NULL when out of memory. */
 const char *pippin_locate_companions(pippin_arena *arena, const char *path);

@@ -108,7 +108,7 @@ static pippin_status locate(pippin_model *model, const char *path, pippin_error 
     if (source && !location.is_package)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is a checkpoint; only a package takes a source",
                            location.path);
-    if (source && !pippin_folder_has(source, "config.json"))
+    if (source && !pippin_is_checkpoint(source))
         return pippin_fail(err, PIPPIN_ERR_IO, "%s: a source is a checkpoint's folder, and this has no config.json",
                            source);
     if (source && !(model->source = pippin_arena_copy(&model->arena, source, strlen(source))))

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "checkpoint/backbone.h"
 #include "checkpoint/families/family.h"
-#include "model/locate.h"
 
 #define ADVICE "name the checkpoint that it was made from with --source MODEL"
 
@@ -12,7 +11,7 @@ static pippin_status open_source(const pippin_source *source, const char *folder
                                  pippin_checkpoint *out, pippin_error *err) {
     *out = (pippin_checkpoint){0};
     if (source->path || pippin_folder_has(folder, "config.json"))
-        return pippin_checkpoint_open(out, source->path ? source->path : folder, err);
+        return pippin_checkpoint_open_adapted(out, source->path ? source->path : folder, NULL, err);
     return pippin_fail(err, PIPPIN_ERR_IO, "it leaves out %s; " ADVICE ", or put its config.json in %s", lacking,
                        folder);
 }
@@ -26,7 +25,7 @@ static pippin_status embed_from(pippin_checkpoint *checkpoint, pippin_builder *b
                            "it leaves out the embedding, which for %s is more than a look-up, and it is not known how "
                            "much of that the package does",
                            config.model_type);
-    bool stored = pippin_holds_weights(checkpoint->folder);
+    bool stored = pippin_weights_name(checkpoint->folder);
     if (!stored && !(config.tied && head && pippin_shape_equal(&head->type.shape, &shape)))
         return pippin_fail(err, PIPPIN_ERR_IO, "it leaves out the embedding, and %s; " ADVICE ", with its weights",
                            config.tied ? "its head cannot stand in" : "config.json does not tie that to the head");

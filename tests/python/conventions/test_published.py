@@ -229,6 +229,15 @@ def test_an_unknown_layout_is_described(pippin, folder, source, tmp_path):
     )
 
 
+def test_an_untied_embedding_comes_from_a_source_in_pytorchs_format(answer, folder, source, oracle, expected, tmp_path):
+    import torch
+
+    config = json.loads((source / "config.json").read_text()) | {"tie_word_embeddings": False}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    torch.save(oracle.state_dict(), tmp_path / "pytorch_model.bin")
+    assert answer(folder("fluid"), "--source", tmp_path) == expected
+
+
 def test_anemlls_single_package_runs_without_its_meta_file(answer, copy, expected):
     assert answer(copy("monolith", "meta.yaml")) == expected
 
