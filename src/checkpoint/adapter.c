@@ -171,7 +171,7 @@ static pippin_status add_update(merger *m, tensor *down) {
 
     bool head = !strcmp(bare(module), m->model->modules.head);
     struct pippin_tensor_update *update = &weight->update;
-    /* PEFT goes by the kind of layer, whatever fan_in_fan_out says. GPT-2's Conv1D has its inputs first. */
+    /* PEFT goes by the kind of layer, whatever fan_in_fan_out says. A Conv1D has its inputs first. */
     update->transposed = embedding || (!head && m->model->transposed);
     int64_t outputs = weight->shape.dims[update->transposed], inputs = weight->shape.dims[!update->transposed];
     int32_t rank;

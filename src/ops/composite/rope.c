@@ -218,7 +218,7 @@ static bool match_interleaved(const pippin_node *node, pippin_value *parts[2]) {
     return true;
 }
 
-/* The same on adjacent pairs, as Meta's Llama has it. The pairs are parted into halves, rotated, and paired again. */
+/* The same on adjacent pairs. The pairs are parted into halves, rotated, and paired again. */
 static pippin_value *fuse_pairs(pippin_builder *builder, const pippin_node *joined) {
     pippin_value *parts[2];
     complex_product product;
