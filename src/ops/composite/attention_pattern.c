@@ -40,7 +40,7 @@ static pippin_value *token_major(pippin_builder *builder, pippin_value *x, int d
 
 pippin_value *pippin_build_token_major(pippin_builder *builder, pippin_value *x) { return token_major(builder, x, 0); }
 
-/* Any spelling of the same for fixed shapes, such as the six ops of repeat_interleave. */
+/* Keys or values with each head once, however it was copied for its group, if their shape is fixed. */
 static pippin_value *without_copies(pippin_builder *builder, pippin_value *value) {
     pippin_shape shape = value->type.shape;
     pippin_strided all = pippin_strided_of(value), heads = pippin_strided_axis(all, &shape, 1);
@@ -50,6 +50,37 @@ static pippin_value *without_copies(pippin_builder *builder, pippin_value *value
     pippin_shape grouped = PIPPIN_SHAPE(shape.dims[0], shape.dims[1], group, shape.dims[2], shape.dims[3]);
     pippin_value *once = pippin_build_strided(builder, pippin_strided_range(all, &grouped, 2, 0, 1), shape);
     return once ? once : value;
+}
+
+/* The operand of one or two transposes that together swap the first two axes. */
+static pippin_value *match_first_swapped(const pippin_value *value) {
+    int32_t outer[PIPPIN_MAX_RANK], inner[PIPPIN_MAX_RANK];
+    pippin_value *x = pippin_match_transpose(value, outer), *earlier = pippin_match_transpose(x, inner);
+    bool by_one = x, by_two = earlier;
+    for (int32_t axis = 0; x && axis < x->type.shape.rank; axis++) {
+        int32_t wanted = axis < 2 ? 1 - axis : axis;
+        by_one &= outer[axis] == wanted;
+        by_two = by_two && inner[outer[axis]] == wanted;
+    }
+    return by_one ? x : by_two ? earlier : NULL;
+}
+
+/* repeat_interleave over a flexible number of keys: the heads go first, are tiled, and are sorted into groups. */
+static pippin_value *before_interleaving(pippin_value *value) {
+    const pippin_value *joined = match_first_swapped(value);
+    const pippin_value *split = match_first_swapped(pippin_match_unary(joined, "reshape"));
+    const pippin_node *tile = pippin_match(pippin_match_unary(split, "reshape"), "tile");
+    pippin_value *x = match_first_swapped(pippin_node_arg(tile, "x"));
+    pippin_known_ints reps;
+    if (!x || !pippin_match_ints(pippin_node_arg(tile, "reps"), &reps) || reps.count != 4) return value;
+    for (int axis = 0; axis < 4; axis++)
+        if (!reps.known[axis] || (axis && reps.items[axis] != 1)) return value;
+    int64_t group = reps.items[0], heads = x->type.shape.dims[1], size = x->type.shape.dims[3];
+    bool matches = group > 0 && heads > 0 && heads <= INT32_MAX && size > 0 &&
+                   pippin_shape_equal(&x->type.shape, &PIPPIN_SHAPE(1, heads, PIPPIN_UNKNOWN, size)) &&
+                   pippin_shape_equal(&split->type.shape, &PIPPIN_SHAPE(group, heads, 1, PIPPIN_UNKNOWN, size)) &&
+                   pippin_shape_equal(&joined->type.shape, &PIPPIN_SHAPE(group * heads, 1, PIPPIN_UNKNOWN, size));
+    return matches ? x : value;
 }
 
 /* Undoes the copying of each key head for its group of query heads. */
@@ -231,8 +262,8 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
     if (o.value->type.shape.rank == 3) o.value = pippin_build_expand_dims(builder, o.value, 0);
     if (builder->failed || !shapes_suit(&o)) return;
     operands grouped = o;
-    grouped.key = without_copies(builder, ungrouped(o.key));
-    grouped.value = without_copies(builder, ungrouped(o.value));
+    grouped.key = without_copies(builder, before_interleaving(ungrouped(o.key)));
+    grouped.value = without_copies(builder, before_interleaving(ungrouped(o.value)));
     pippin_value *result =
         pippin_build_swapped(builder, build_fused(builder, node, shapes_suit(&grouped) ? &grouped : &o));
     const pippin_shape *shape = &node->outputs[0]->type.shape;

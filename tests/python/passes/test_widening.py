@@ -164,3 +164,8 @@ def test_exported_layouts_become_the_ops_of_a_checkpoint(pippin, cached, layout)
     expected = {"rms_norm": 5, "rope": 4, "cache_write": 4, "cached_attention": 2, "gated_mlp": 2}
     assert {op: function["ops_after"].get(op) for op in expected} == expected
     assert not function["unfused"] and not {"transpose", "tile", "mul", "concat"} & set(function["ops_after"])
+
+
+def test_repeat_interleave_over_a_flexible_length_leaves_the_cache_in_place(pippin, cached):
+    function = generator(pippin, published_models.folder(cached, "fluid"))
+    assert function["ops_after"]["cached_attention"] == 2 and not function["unfused"]
