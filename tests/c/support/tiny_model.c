@@ -126,6 +126,9 @@ static void write_weights(const char *folder, tiny_model_options options) {
     if (options.poisoned) table[TINY_POISON * HIDDEN] = pippin_float_to_fp16(NAN);
     for (int layer = 0; layer < layers; layer++) {
         if (options.hybrid) add_hybrid_mixer(&all, layer);
+        for (const char *part = "qk"; options.qwen3 && *part; part++)
+            add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.self_attn.%c_norm.weight", layer, *part),
+                       HIDDEN / HEADS, 0, 1);
         for (size_t i = 0; i < PIPPIN_COUNT(parts); i++)
             if (!options.hybrid || !strstr(parts[i].name, "self_attn"))
                 add_tensor(&all, pippin_arena_format(&all.arena, "model.layers.%d.%s.weight", layer, parts[i].name),
@@ -141,9 +144,10 @@ static void write_weights(const char *folder, tiny_model_options options) {
         "\"num_hidden_layers\": %d, \"hidden_size\": %d, \"intermediate_size\": %d, \"num_attention_heads\": %d, "
         "\"num_key_value_heads\": %d, \"vocab_size\": %d, \"max_position_embeddings\": %d, \"eos_token_id\": %d, "
         "\"head_dim\": %d, \"rms_norm_eps\": 1e-5, \"rope_theta\": 10000.0, \"tie_word_embeddings\": false}",
-        options.hybrid ? "\"model_type\": \"qwen3_5_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": "
-                         "2, \"linear_key_head_dim\": 8, \"linear_num_value_heads\": 4, \"linear_value_head_dim\": 16"
-                       : "\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\"",
+        options.hybrid  ? "\"model_type\": \"qwen3_5_text\", \"full_attention_interval\": 2, \"linear_num_key_heads\": "
+                          "2, \"linear_key_head_dim\": 8, \"linear_num_value_heads\": 4, \"linear_value_head_dim\": 16"
+        : options.qwen3 ? "\"model_type\": \"qwen3\""
+                        : "\"architectures\": [\"LlamaForCausalLM\"], \"model_type\": \"llama\"",
         layers, HIDDEN, MLP, HEADS, KV_HEADS, TINY_VOCAB_SIZE, TINY_CONTEXT, TINY_IM_START, HIDDEN / HEADS);
     pippin_error err;
     require(path && config);

@@ -21,6 +21,7 @@ typedef struct {
     uint64_t seed;
     int layers; /* 0: two. */
     bool poisoned;
+    bool qwen3;  /* In place of Llama. */
     bool hybrid; /* Qwen3.5 in place of Llama: every other layer, from the first, is recurrent. */
 } tiny_model_options;
 

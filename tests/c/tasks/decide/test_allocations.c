@@ -70,7 +70,7 @@ static int make_chat_model(void **state) {
 }
 
 static int make_decision_model(void **state) {
-    make_chat_model(state);
+    *state = tiny_model_create((tiny_model_options){.layers = 1, .qwen3 = true});
     add_decision_head(*state);
     return 0;
 }
