@@ -47,12 +47,12 @@ size_t pippin_kv_shortfall(const pippin_kv *kv, size_t begin, size_t end) {
     return bytes;
 }
 
-/* Only the slots in use are copied: the others may hold another sequence's tokens, and cost no memory until written. */
+/* Only the slots in use are copied: the others may hold another sequence's tokens. */
 static pippin_status replace_page(pippin_kv *kv, size_t index, pippin_error *err) {
     const pippin_kv_layout *layout = kv->layout;
     pippin_page *page;
-    PIPPIN_TRY(pippin_page_create(layout->memory, layout->page_bytes, false, pippin_cache_account(kv->sharing.cache),
-                                  &page, err));
+    PIPPIN_TRY(pippin_page_create(layout->memory, layout->page_bytes, layout->paged,
+                                  pippin_cache_account(kv->sharing.cache), &page, err));
     size_t first = index * layout->page_tokens,
            used = pippin_min(pippin_max(kv->length, first) - first, layout->page_tokens);
     for (const pippin_kv_plane *plane = layout->planes; used && plane < layout->planes + layout->plane_count; plane++)

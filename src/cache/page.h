@@ -8,7 +8,7 @@
 
 /* A back end's side: it holds the bytes, and the cache only counts references. */
 typedef struct {
-    /* Zeroed, or NULL. `filled` promises that all of it will be written at once. */
+    /* Zeroed, or NULL. `filled` says that all of it is likely to be written soon. */
     void *(*add)(size_t bytes, bool filled);
     void (*drop)(void *data, size_t bytes);
     void (*copy)(void *to, const void *from, size_t offset, size_t bytes);
