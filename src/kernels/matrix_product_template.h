@@ -11,9 +11,14 @@ _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole c
 _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= MAX_CONSTANT_ROWS, "see WITH_CONSTANT_ROWS");
 
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
-#define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+#define EACH_VECTOR UNROLLED for (int v = 0; v < channels_of(rows) / LANES; v++)
+#define EACH_FLOAT_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
-/* TILE_CHANNELS channels of one block. Every pointer is already at the first of them. */
+/* One row leaves the registers for a whole panel of wide vectors, which is then read straight through. */
+enum { MOST_VECTORS = LANES >= 8 ? PIPPIN_PANEL / LANES : TILE_VECTORS };
+INLINE int channels_of(int rows) { return rows == 1 ? MOST_VECTORS * LANES : TILE_CHANNELS; }
+
+/* A tile's channels of one block. Every pointer is already at the first of them. */
 typedef struct {
     const uint8_t *scales, *steps, *palettes;
     const uint8_t *ahead; /* Mirrors `steps` for prefetching. */
@@ -63,13 +68,14 @@ INLINE ints dot(pippin_panel_format format, ints sum, ints weights, ints x) {
 }
 
 INLINE void add_step(int rows, pippin_panel_format format, bool streaming, block_part part, size_t step,
-                     ints dots[TILE_ROWS][TILE_VECTORS]) {
+                     ints dots[TILE_ROWS][MOST_VECTORS]) {
     const int halves = format == PIPPIN_PANEL_INT4 || format == PIPPIN_PANEL_PALETTE4 ? 2 : 1;
     const size_t at = step * PIPPIN_PANEL_STEP_BYTES;
     if (streaming)
-        UNROLLED for (int line = 0; line < TILE_CHANNELS * 4; line += LINE) __builtin_prefetch(part.ahead + at + line);
+        UNROLLED for (int line = 0; line < channels_of(rows) * 4; line += LINE)
+            __builtin_prefetch(part.ahead + at + line);
     UNROLLED for (int half = 0; half < halves; half++) {
-        ints weights[TILE_VECTORS];
+        ints weights[MOST_VECTORS];
         EACH_VECTOR weights[v] =
             unpack(format, load_ints(part.steps + at + v * VECTOR_BYTES), half, part.palettes + v * VECTOR_BYTES);
         EACH_ROW {
@@ -81,11 +87,11 @@ INLINE void add_step(int rows, pippin_panel_format format, bool streaming, block
 
 /* A short block is straight code: around a loop, GCC shuffles the sums between registers. */
 INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bool streaming, block_part part,
-                           floats held[TILE_ROWS][TILE_VECTORS]) {
+                           floats held[TILE_ROWS][MOST_VECTORS]) {
     const bool wide = format == PIPPIN_PANEL_INT16;
     /* Hiding where these come from keeps each access one register plus a constant. */
     __asm__("" : "+r"(part.steps), "+r"(part.ahead));
-    ints dots[TILE_ROWS][TILE_VECTORS];
+    ints dots[TILE_ROWS][MOST_VECTORS];
     EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
     if (wide) {
         for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, streaming, part, step, dots);
@@ -94,7 +100,7 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bo
         UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, streaming, part, step, dots);
     }
 
-    floats scales[TILE_VECTORS];
+    floats scales[MOST_VECTORS];
     EACH_VECTOR scales[v] = !scaled ? all_floats(1)
                             : wide  ? load_floats(part.scales + v * VECTOR_BYTES)
                                     : load_fp16(part.scales + v * LANES * 2);
@@ -130,7 +136,7 @@ INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool stre
                                    offsetof(pippin_panel_header, palettes) + channel * 4,
                        .x = (const uint8_t *)tile->x + first * x_bytes,
                        .sums = tile->sums + stream * rows * PIPPIN_PANEL + channel};
-    floats held[TILE_ROWS][TILE_VECTORS];
+    floats held[TILE_ROWS][MOST_VECTORS];
     if (rows <= HELD_ROWS) EACH_ROW EACH_VECTOR held[r][v] = load_floats(part.sums + r * PIPPIN_PANEL + v * LANES);
     for (size_t at = first; at < end; at++, block += block_bytes, ahead += prefetch_step, part.x += x_bytes) {
         if (scaled || !streaming) __builtin_prefetch(ahead);
@@ -148,12 +154,12 @@ INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const 
     const pippin_panel_layout *layout = tile->layout;
     const size_t blocks =
         pippin_divide_up(layout->columns, format == PIPPIN_PANEL_INT16 ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK);
-    const bool alone = tile->streams == 1 && PIPPIN_PANEL / TILE_CHANNELS == 1;
+    const bool alone = tile->streams == 1 && channels_of(rows) == PIPPIN_PANEL;
     const size_t run = alone ? blocks : pippin_divide_up(RUN_BYTES, layout->block_bytes);
     for (size_t first = 0; first < blocks; first += run)
         for (size_t stream = 0; stream < tile->streams; stream++)
             for (size_t channel = 0, end = pippin_min(first + run, blocks); channel < PIPPIN_PANEL;
-                 channel += TILE_CHANNELS)
+                 channel += channels_of(rows))
                 if (rows == TILE_ROWS && tile->prefetch_step <= LINE)
                     add_run(rows, format, scaled, false, tile, stream, channel, first, end);
                 else
@@ -196,18 +202,18 @@ INLINE void add_float_part(int rows, const pippin_float_tile *tile, size_t first
     floats sums[FLOAT_ROWS][TILE_VECTORS];
     const float *x[FLOAT_ROWS];
     EACH_ROW x[r] = tile->x[first_row + r];
-    EACH_ROW EACH_VECTOR sums[r][v] = load_floats(out + r * PIPPIN_PANEL + v * LANES);
+    EACH_ROW EACH_FLOAT_VECTOR sums[r][v] = load_floats(out + r * PIPPIN_PANEL + v * LANES);
     const float *panel = tile->panel + channel;
     for (size_t left = tile->depth, at = tile->first * tile->step; left; left--, at += tile->step) {
         floats weights[TILE_VECTORS];
-        EACH_VECTOR weights[v] = load_floats(panel + v * LANES);
+        EACH_FLOAT_VECTOR weights[v] = load_floats(panel + v * LANES);
         panel += PIPPIN_PANEL;
         EACH_ROW {
             floats input = all_floats(x[r][at]);
-            EACH_VECTOR sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
+            EACH_FLOAT_VECTOR sums[r][v] = multiply_add(weights[v], input, sums[r][v]);
         }
     }
-    EACH_ROW EACH_VECTOR store_floats(out + r * PIPPIN_PANEL + v * LANES, sums[r][v]);
+    EACH_ROW EACH_FLOAT_VECTOR store_floats(out + r * PIPPIN_PANEL + v * LANES, sums[r][v]);
 }
 
 static void float_tile(const pippin_float_tile *tile) {

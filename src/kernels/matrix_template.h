@@ -7,6 +7,7 @@
 
 #define MATRIX_TILES                                                                                                   \
     {.tile_rows = TILE_ROWS,                                                                                           \
+     .streams = STREAMS,                                                                                               \
      .packed_tile = {[PIPPIN_PANEL_INT4] = int4_tile,                                                                  \
                      [PIPPIN_PANEL_PALETTE4] = palette4_tile,                                                          \
                      [PIPPIN_PANEL_INT8] = int8_tile,                                                                  \

@@ -85,6 +85,7 @@ typedef struct {
 
 typedef struct {
     size_t tile_rows; /* Divides PIPPIN_MAX_TILE_ROWS. */
+    size_t streams;   /* Runs of memory that a thread reads side by side for few rows: 1 or 2. */
     void (*packed_tile[PIPPIN_PANEL_FORMATS])(const pippin_packed_tile *tile);
     void (*float_tile)(const pippin_float_tile *tile);
     /* out[row][column + channel] = sums[row][channel] + bias[channel], for a whole panel; `bias` may be NULL. */

@@ -1,7 +1,7 @@
 /* The one copy of the blocking and threading. Each thread owns a range of panels, the same in every pass. A task is a
  * slice of such a range for a block of rows, and never splits a sum.
  *
- * Rows that fit one tile are bound by memory: a thread reads several parts of its range side by side, prefetching a
+ * Rows that fit one tile are bound by memory: a thread reads its range as one or two streams, prefetching a
  * fixed distance down each, and its next slice goes on down the same streams. More rows take one panel at a time, which
  * stays in the cache while tile after tile passes over it, and between them prefetch the next. */
 #include "weights/multiply.h"
@@ -13,17 +13,16 @@
 
 /* Tuning. None of these changes a result. */
 enum {
-    STREAMS = 2,                 /* Runs of memory that a thread reads side by side. */
     PREFETCH_BYTES = 8192,       /* Down each stream. */
     ROW_BLOCK_BYTES = 512 << 10, /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
     DECODED_ROWS = 192,          /* Rows that share the decoding of a matrix that is not packed. */
-    SLICE_WORK = 1 << 21,        /* A range is cut into slices of at least this much work, */
+    SLICE_WORK = 1 << 20,        /* A range is cut into slices of at least this much work, */
     MAX_SLICES = 8,              /* which a thread that is done can take over. */
     ROWS_PER_READ = 8,           /* Multiplying this many rows takes about as long as reading the weights. */
 };
 
-enum { LINE = 64, MAX_SUMS = DECODED_ROWS * PIPPIN_PANEL };
-_Static_assert(DECODED_ROWS % PIPPIN_MAX_TILE_ROWS == 0 && STREAMS * PIPPIN_MAX_TILE_ROWS <= DECODED_ROWS,
+enum { LINE = 64, MAX_STREAMS = 2, MAX_SUMS = DECODED_ROWS * PIPPIN_PANEL };
+_Static_assert(DECODED_ROWS % PIPPIN_MAX_TILE_ROWS == 0 && MAX_STREAMS * PIPPIN_MAX_TILE_ROWS <= DECODED_ROWS,
                "a span is whole tiles, and fits MAX_SUMS");
 
 typedef enum { INPUT_INT8, INPUT_INT16, INPUT_FLOAT, INPUT_FORMS } input_form;
@@ -133,7 +132,7 @@ static void compute_sums(const product *job, const pippin_matrix *matrix, span a
         aim_prefetch(&tile, row - block_first, pippin_min(x->rows - block_first, job->block_rows));
         tiles->packed_tile[packed->layout.format](&tile);
         if (!packed->refined) continue;
-        _Alignas(LINE) float fine[STREAMS * PIPPIN_MAX_TILE_ROWS * PIPPIN_PANEL];
+        _Alignas(LINE) float fine[MAX_STREAMS * PIPPIN_MAX_TILE_ROWS * PIPPIN_PANEL];
         tile.header = 1, tile.sums = fine;
         tiles->packed_tile[packed->layout.format](&tile);
         x->kernels->vector.add(tile_sums, fine, tile_sums, tile.streams * tile.rows * PIPPIN_PANEL);
@@ -208,7 +207,7 @@ static void compute_slice(const product *job, size_t part, size_t first, size_t 
     size_t rows = pippin_min(job->x->rows - row, job->block_rows);
     bool streaming = !decoded && rows <= span_rows;
     /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
-    size_t streams = !streaming ? 1 : job->mlp ? STREAMS / 2 : STREAMS;
+    size_t streams = !streaming || job->mlp ? 1 : job->x->kernels->matrix.streams;
     size_t length = (end - first) / streams, rest = (end - first) % streams;
     if (streaming && !slice) {
         start_streams(job->projections[part].matrix, first, length ? streams : rest, pippin_max(length, 1));
