@@ -9,6 +9,7 @@
 #include "base/map.h"
 #include "base/tokenizer_file.h"
 #include "checkpoint/adapter.h"
+#include "checkpoint/checkpoint.h"
 #include "checkpoint/decision.h"
 #include "checkpoint/language_model.h"
 #include "conventions/decision.h"
