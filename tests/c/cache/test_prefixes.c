@@ -2,9 +2,11 @@
 #include <string.h>
 
 #include "cache/prefixes.h"
+#include "tasks/generate/session.h"
+
+/* After the library's headers, whose parameters have the names of its globals. */
 #include "support/check.h"
 #include "support/requests.h"
-#include "tasks/generate/session.h"
 
 static void any_history_of_a_cache_gives_the_cold_answers(void **state) {
     (void)state;
