@@ -1,5 +1,6 @@
 #include "screen.h"
 
+#include <pthread.h>
 #include <stdarg.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,11 +13,12 @@ enum { BLOCK_BYTES = 1024 };
 
 typedef struct {
     FILE *raw, *guarded;
+    pthread_mutex_t lock; /* ThreadSanitizer cannot see the stream's own lock. */
     char text[BLOCK_BYTES];
     size_t held; /* Bytes at the start of `text` whose meaning depends on the next write. */
 } guard;
 
-static guard output, errors;
+static guard output = {.lock = PTHREAD_MUTEX_INITIALIZER}, errors = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static bool is_control(uint32_t code) {
     bool reorders_text = (code >= 0x202a && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
@@ -63,6 +65,7 @@ static void add_harmless(pippin_buffer *out, const char *text, size_t size) {
 static ssize_t write_guarded(void *cookie, const char *bytes, size_t size) {
     guard *self = cookie;
     pippin_buffer safe = {0};
+    pthread_mutex_lock(&self->lock);
     for (size_t at = 0; at < size;) {
         size_t taken = pippin_min(size - at, sizeof self->text - self->held), filled = self->held + taken;
         memcpy(self->text + self->held, bytes + at, taken);
@@ -73,6 +76,7 @@ static ssize_t write_guarded(void *cookie, const char *bytes, size_t size) {
     }
     bool written =
         !safe.failed && fwrite(pippin_buffer_text(&safe), 1, safe.size, self->raw) == safe.size && !fflush(self->raw);
+    pthread_mutex_unlock(&self->lock);
     pippin_buffer_free(&safe);
     return written ? (ssize_t)size : 0;
 }
