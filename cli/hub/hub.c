@@ -192,7 +192,7 @@ static pippin_status locate_base(pippin_cli *cli, const pippin_hub_request *requ
         return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: takes no --base; only an adapter alone does",
                            request->name);
     if (!base.name) return PIPPIN_OK;
-    pippin_hub_result found;
+    pippin_hub_result found = {0};
     if (request->base) {
         PIPPIN_TRY(locate(cli, &(pippin_hub_request){.name = request->base, .want = base.want}, &found));
     } else {

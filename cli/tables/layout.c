@@ -37,9 +37,8 @@ static void describe(shape *row, const char *cell, const char *wanted) {
         row->filled += size > 0;
         row->numeric |= size && isdigit((uint8_t)*text);
         if (size > MAX_NAME_BYTES) continue;
-        char name[MAX_NAME_BYTES + 1];
+        char name[MAX_NAME_BYTES + 1] = {0};
         memcpy(name, text, size);
-        name[size] = 0;
         bool phrase = strchr(name, ' ') != strrchr(name, ' '); /* "I lost my ID" */
         row->prose |= phrase && strchr(".!", name[size - 1]);
         pippin_column_kind kind = phrase ? PIPPIN_COLUMN_UNKNOWN : pippin_column_kind_of(name);
