@@ -13,7 +13,7 @@
 #define AUTHOR "com.apple.CoreML"
 
 enum { MODEL, WEIGHTS, MANIFEST };
-const char *const PIPPIN_PACKAGE_FILE_NAMES[PIPPIN_PACKAGE_FILES] = {
+const char *const pippin_package_file_names[PIPPIN_PACKAGE_FILES] = {
     "Data/" AUTHOR "/model.mlmodel", "Data/" AUTHOR "/" PIPPIN_WEIGHT_FILE, PIPPIN_MANIFEST_NAME};
 
 typedef struct {
@@ -73,7 +73,7 @@ static pippin_status write_files(package *p, const char *folder, pippin_pending_
                                  pippin_error *err) {
     const char *paths[PIPPIN_PACKAGE_FILES];
     for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++)
-        if (!(paths[i] = pippin_arena_format(&p->blobs.arena, "%s/%s", folder, PIPPIN_PACKAGE_FILE_NAMES[i])))
+        if (!(paths[i] = pippin_arena_format(&p->blobs.arena, "%s/%s", folder, pippin_package_file_names[i])))
             return pippin_fail_nomem(err);
     PIPPIN_TRY(pippin_make_parent(paths[WEIGHTS], err));
     PIPPIN_TRY(pippin_output_save(paths[MODEL], p->model.data, p->model.size, &p->files[MODEL], err));
@@ -93,7 +93,7 @@ pippin_status pippin_package_write(const pippin_graph *graph, const char *path, 
     package p = {.files = files};
     pippin_status status = encode_model(graph, &p, err);
     if (status == PIPPIN_OK) status = write_files(&p, path, write_pending, context, err);
-    for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) files[i].path = PIPPIN_PACKAGE_FILE_NAMES[i];
+    for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++) files[i].path = pippin_package_file_names[i];
     pippin_output_close(&p.weights);
     pippin_buffer_free(&p.manifest);
     pippin_buffer_free(&p.model);

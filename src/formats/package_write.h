@@ -6,7 +6,7 @@
 #include "graph/graph.h"
 
 enum { PIPPIN_PACKAGE_FILES = 3 };
-extern const char *const PIPPIN_PACKAGE_FILE_NAMES[PIPPIN_PACKAGE_FILES]; /* The model's is the first. */
+extern const char *const pippin_package_file_names[PIPPIN_PACKAGE_FILES]; /* The model's is the first. */
 
 /* A value that is no input and has neither a producer nor data is a pending constant, such as a weight that is yet to
  * be quantised. This writes its elements. Each is asked for once, in the order in which the ops first read them. */

@@ -81,7 +81,7 @@ static bool is_in_place(planner *p, const char *name) {
 static bool is_our_package(planner *p, const char *name) {
     static const char KEY[] = "pippin.version";
     pippin_bytes model;
-    const char *path = join(p, in_folder(p, name), PIPPIN_PACKAGE_FILE_NAMES[0]);
+    const char *path = join(p, in_folder(p, name), pippin_package_file_names[0]);
     if (!succeeds(p, pippin_map_file(path, &model, NULL))) return !mode_of(path);
     bool ours = model.size && memmem(model.data, model.size, KEY, strlen(KEY));
     pippin_unmap_file(&model);
@@ -106,7 +106,7 @@ static bool is_listed(const planner *p, const char *name) {
 
 static bool is_package_file(const char *inner) {
     for (size_t i = 0; i < PIPPIN_PACKAGE_FILES; i++)
-        if (pippin_path_is_under(PIPPIN_PACKAGE_FILE_NAMES[i], inner)) return true;
+        if (pippin_path_is_under(pippin_package_file_names[i], inner)) return true;
     return false;
 }
 
