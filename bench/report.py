@@ -22,17 +22,16 @@ def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]]) if lines[1:] else "Not measured."
 
 
-def limit_rows(results: Results, latest: Record) -> Iterator[list[str]]:
-    taken = roofline.limits(results, latest)
+def limit_rows(latest: Record) -> Iterator[list[str]]:
     for kind, name in {"read": "Reading, GB/s", "int8": "int8, GOP/s", "fp32": "fp32, GFLOP/s"}.items():
-        yield [name, f"{latest.limits[kind] / 1e9:,.1f}", f"{taken[kind] / 1e9:,.1f}"]
+        yield [name, f"{latest.limits[kind] / 1e9:,.1f}"]
 
 
 def speed_cell(results: Results, case: str, contender: str, phase: str) -> str:
     rate = results[case].median(contender, phase)
     if rate is None:
         return ""
-    shares = roofline.shares(results, case, contender, phase)
+    shares = {kind: share.median for kind, share in roofline.shares(results, case, contender, phase).items()}
     kind = max(shares, key=shares.__getitem__)
     flash = f", `-fa {results[case].settings['flash'][phase]}`" if contender == SPEED_CASES[case].theirs else ""
     return f"{rate:,.1f} ({shares[kind]:.0%} {kind}{flash})"
@@ -92,7 +91,7 @@ def sections(machine: str, results: Results) -> Iterator[str]:
     if rows := list(cost_rows(results)):
         yield from ["#### Loading, converting and tokenizing", table(["What", "pippin", "Peer"], rows)]
     yield from ["#### The machine's limits", "As measured around the latest case. Each case is held against its own."]
-    yield table(["Limit", "Measured", "Taken as"], limit_rows(results, latest))
+    yield table(["Limit", "Measured"], limit_rows(latest))
     for name in sorted(results):
         if results[name].text:
             yield from [f"#### {name.capitalize()}", results[name].text.strip()]

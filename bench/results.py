@@ -20,6 +20,7 @@ class Record:
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     text: str = ""  # Markdown, from a case that words its own results.
     peer: str = ""  # Which llama.cpp, if the case ran it.
+    round_limits: list[dict[str, float]] = field(default_factory=list)  # Where a case measures them in each round.
 
     def add(self, contender: str, figure: str, value: float) -> None:
         self.samples.setdefault(contender, {}).setdefault(figure, []).append(value)

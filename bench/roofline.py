@@ -1,5 +1,6 @@
 """Turns tokens per second into shares of the machine's limits."""
 
+from paired import Ratio
 from results import Record, Results
 from shapes import BITS_PER_WEIGHT, SHAPES
 from speed_cases import SPEED_CASES
@@ -20,22 +21,13 @@ def reached(record: Record, contender: str, phase: str, tokens_per_second: float
     return {"read": passes * shape.bytes_read(bits, cached), "int8": passes * operations}
 
 
-def limits(results: Results, record: Record) -> dict[str, float]:
-    """Those measured in the record's run, but never lower than what an engine reached in any case."""
-    raised = dict(record.limits)
-    for other in (results[name] for name in SPEED_CASES if name in results):
-        for contender, phases in other.samples.items():
-            for phase in phases:
-                for kind, rate in reached(other, contender, phase, other.median(contender, phase) or 0).items():
-                    raised[kind] = max(raised[kind], rate)
-    return raised
-
-
-def shares(results: Results, case: str, contender: str, phase: str) -> dict[str, float]:
-    """Of the "read" and the "int8" limit; empty when the figure was not measured."""
+def shares(results: Results, case: str, contender: str, phase: str) -> dict[str, Ratio]:
+    """Of the "read" and the "int8" limit, round by round; empty when the figure was not measured."""
     record = results.get(case)
-    if not record or not (rate := record.median(contender, phase)):
+    if not record or not (rates := record.samples.get(contender, {}).get(phase)):
         return {}
+    work = [reached(record, contender, phase, rate) for rate in rates]
+    limits = record.round_limits or [record.limits] * len(rates)
     return {
-        kind: each / limits(results, record)[kind] for kind, each in reached(record, contender, phase, rate).items()
+        kind: Ratio([done[kind] / limit[kind] for done, limit in zip(work, limits, strict=True)]) for kind in work[0]
     }

@@ -27,7 +27,7 @@ def scaling(setting: Setting, record: Record) -> None:
         for phase, kind in [("prefill", "int8"), ("decode", "read")]:
             rate, over_peer = run.median("int4", phase), run.ratio(phase, "int4", "q4_0")
             assert rate and over_peer
-            share = roofline.reached(run, "int4", phase, rate)[kind] / run.limits[kind]
+            share = roofline.shares({"run": run}, "run", "int4", phase)[kind].median
             figures = {phase: [rate], f"{phase}_share": [share], f"{phase}_over_peer": list(over_peer.rounds)}
             record.samples.setdefault(str(threads), {}).update(figures)
             gain = rate / record.samples["1"][phase][0]

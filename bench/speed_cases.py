@@ -38,7 +38,13 @@ class SpeedCase:
         theirs, record.peer = setting.files.gguf(model, self.theirs), setting.peer.name
         for turn in setting.rounds(self.rounds):
             for contender in in_turn([*ours, self.theirs], turn):
-                if contender in ours:
+                if contender == self.ours[0]:
+                    # A shared host's limits move within seconds, so they are measured on both sides of the run.
+                    before = setting.limits()[1]
+                    self.time_pippin(setting, record, contender, ours[contender])
+                    after = setting.limits()[1]
+                    record.round_limits.append({kind: (before[kind] + after[kind]) / 2 for kind in after})
+                elif contender in ours:
                     self.time_pippin(setting, record, contender, ours[contender])
                 else:
                     self.time_peer(setting, record, theirs)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import roofline
-from paired import Ratio
+from paired import Ratio, median_interval
 from paired_cases import CROWDING
 from results import Results
 from shapes import SHAPES
@@ -80,9 +80,13 @@ def at_most(subject: str, value: Ratio | None, most: float, of: str) -> Verdict:
     return Verdict(subject, wanted, str(value), value.median <= most) if value else Verdict(subject, wanted)
 
 
-def of_limit(subject: str, share: float | None, kind: str, least: float) -> Verdict:
+def of_limit(subject: str, share: Ratio | None, kind: str, least: float) -> Verdict:
     wanted = f"at least {least:.0%} of {LIMIT_NAMES[kind]}"
-    return Verdict(subject, wanted, f"{share:.1%}", share >= least) if share else Verdict(subject, wanted)
+    if not share:
+        return Verdict(subject, wanted)
+    low, high = median_interval(share.rounds)
+    spread = f" ({low:.0%} to {high:.0%} in {len(share.rounds)} rounds)" if len(share.rounds) > 1 else ""
+    return Verdict(subject, wanted, f"{share.median:.1%}{spread}", share.median >= least)
 
 
 def speed_verdicts(results: Results) -> Iterator[Verdict]:
@@ -109,7 +113,8 @@ def speed_verdicts(results: Results) -> Iterator[Verdict]:
 def many_core_verdicts(results: Results) -> Iterator[Verdict]:
     threads = str(MANY_THREADS)
     subject = f"Dolphin 3B on {threads} threads"
-    yield of_limit(f"{subject}, decoding", median(results, "scaling", threads, "decode_share"), "read", 0.75)
+    read = median(results, "scaling", threads, "decode_share")
+    yield of_limit(f"{subject}, decoding", Ratio([read]) if read else None, "read", 0.75)
     yield at_least(f"{subject}, prefill", ratio(results, "scaling", "prefill", threads, "1"), 10, "one thread")
     for phase, name in PHASES.items():
         value = stored_ratio(results, "scaling", threads, f"{phase}_over_peer")

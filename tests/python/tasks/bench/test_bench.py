@@ -122,9 +122,12 @@ def test_ratios_are_those_of_each_round():
     assert paired.median_interval(range(1, 21)) == (6, 15)  # As in tables of the sign test.
 
 
-def test_a_limit_is_never_lower_than_what_an_engine_reached():
-    measured = dolphin(10e9, 1500e9, decode=(10, 20))
-    assert roofline.shares(measured, "dolphin", "int4", "decode")["read"] == pytest.approx(0.5)
+def test_each_round_is_held_against_its_own_limits():
+    measured = dolphin(1e9, 1500e9, decode=(10, 20))
+    measured["dolphin"].samples["int4"]["decode"] = [10, 20, 10]
+    measured["dolphin"].round_limits = [{"read": read, "int8": 1500e9} for read in [36.2e9, 72.4e9, 18.1e9]]
+    shares = roofline.shares(measured, "dolphin", "int4", "decode")["read"]
+    assert shares.rounds == pytest.approx([0.5, 0.5, 1], rel=0.01)
 
 
 def test_the_page_keeps_its_own_text(tmp_path):
