@@ -61,7 +61,8 @@ tidy() {
     step "clang-tidy"
     if ! sed -n 's/^ *"file": "\(.*\)",\{0,1\}$/\1/p' build/compile_commands.json | sort -u | tr '\n' '\0' |
         xargs -0 -P "$jobs" -n 8 "$venv/bin/clang-tidy" -p build --quiet >build/clang-tidy.log 2>&1; then
-        grep -v 'warnings\? generated' build/clang-tidy.log
+        grep -A 2 'error:' build/clang-tidy.log || true
+        echo "clang-tidy failed. build/clang-tidy.log has the paths to its findings."
         return 1
     fi
 }

@@ -16,7 +16,7 @@ static pippin_value *spread(pippin_strided x, const pippin_shape *shape, unsigne
         loops[axis] = (struct pippin_loop){.size = shape->dims[axis], .stride = has ? size : 0};
         if (has) size *= shape->dims[axis];
     }
-    bool matches = pippin_strided_equal(x, pippin_strided_make(x.root, 0, loops, 3)) &&
+    bool matches = x.root && pippin_strided_equal(x, pippin_strided_make(x.root, 0, loops, 3)) &&
                    (int64_t)pippin_shape_count(&x.root->type.shape) == size;
     return matches ? x.root : NULL;
 }
@@ -25,6 +25,7 @@ static pippin_value *spread(pippin_strided x, const pippin_shape *shape, unsigne
 static pippin_value *factor(const pippin_value *product, const pippin_shape *shape, unsigned axes, const char *op,
                             pippin_strided *other) {
     pippin_strided sides[2];
+    *other = (pippin_strided){0};
     if (!pippin_match_operands(product, "mul", sides)) return NULL;
     for (int i = 0; i < 2; i++) {
         *other = sides[!i];
@@ -119,7 +120,7 @@ static bool match_update(const pippin_value *decayed, const pippin_value *added,
     pippin_shape shape = PIPPIN_SHAPE(out->value_heads, out->key_size, out->value_size);
     pippin_shape rows = PIPPIN_SHAPE(out->value_heads, 1, out->value_size),
                  heads = PIPPIN_SHAPE(out->value_heads, 1, 1);
-    pippin_strided other = {0}, sides[2];
+    pippin_strided other, sides[2];
     const pippin_value *decay = factor(decayed, &shape, H, "exp", &other);
     out->state = spread(other, &shape, ALL);
     out->a = operand_of(factor(operand_of(decay, "exp"), &heads, H, "softplus", &other), "softplus");
