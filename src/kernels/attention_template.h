@@ -100,7 +100,8 @@ INLINE void transpose_as(const pippin_key_block *keys, pippin_dtype dtype, float
                 if (key % 2) prefetch(&ahead);
             }
             transpose_lanes(square);
-            UNROLLED for (int lane = 0; lane < LANES; lane++) store(panel + (i + lane) * BLOCK + first, square[lane]);
+            UNROLLED for (int lane = 0; lane < LANES; lane++)
+                store_floats(panel + (i + lane) * BLOCK + first, square[lane]);
         });
     }
 }
@@ -129,14 +130,14 @@ INLINE float *next_row(float *row, size_t stride) {
 INLINE void load_tile(float *from, size_t stride, tile sums, int rows, int vectors) {
     UNROLLED for (int row = 0; row < rows; row++) {
         from = next_row(from, row ? stride : 0);
-        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load(from + v * LANES);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[row][v] = load_floats(from + v * LANES);
     }
 }
 
 INLINE void store_tile(float *to, size_t stride, tile sums, int rows, int vectors) {
     UNROLLED for (int row = 0; row < rows; row++) {
         to = next_row(to, row ? stride : 0);
-        UNROLLED for (int v = 0; v < vectors; v++) store(to + v * LANES, sums[row][v]);
+        UNROLLED for (int v = 0; v < vectors; v++) store_floats(to + v * LANES, sums[row][v]);
     }
 }
 
@@ -154,7 +155,7 @@ INLINE void score_rows(const float *queries, size_t slice_stride, int rows, cons
             const float *query = queries + start / BLOCK * slice_stride, *end = query + pippin_min(BLOCK, size - start);
             do {
                 floats columns[WIDE_VECTORS];
-                UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load(keys + v * LANES);
+                UNROLLED for (int v = 0; v < vectors; v++) columns[v] = load_floats(keys + v * LANES);
                 prefetch(&ahead);
                 add_products(sums, rows, vectors, query, columns);
                 keys += BLOCK;
@@ -197,7 +198,8 @@ INLINE void score_direct_rows(const float *queries, size_t slice_stride, int row
             }
         }
         UNROLLED for (int row = 0; row < rows; row++) {
-            UNROLLED for (int s = 0; s < SQUARES; s++) store(scores + row * BLOCK + first + s * LANES, sums[row][s]);
+            UNROLLED for (int s = 0; s < SQUARES; s++)
+                store_floats(scores + row * BLOCK + first + s * LANES, sums[row][s]);
         }
     }
 }
@@ -214,35 +216,35 @@ static void score_direct(const float *queries, size_t slice_stride, size_t rows,
 
 static void mask(float *scores, const uint32_t *visible, size_t rows, pippin_softmax_lanes *softmax) {
     for (size_t row = 0; row < rows; row++, scores += BLOCK) {
-        floats peak = load(softmax[row].peak);
+        floats peak = load_floats(softmax[row].peak);
         uint32_t seen = visible[row];
         if (seen != UINT32_MAX) {
             UNROLLED for (int i = 0; i < BLOCK; i += LANES) {
-                store(scores + i, pick(seen >> i, load(scores + i), splat(-INFINITY)));
+                store_floats(scores + i, pick(seen >> i, load_floats(scores + i), splat(-INFINITY)));
             }
         }
-        UNROLLED for (int i = 0; i < BLOCK; i += LANES) peak = larger(peak, load(scores + i));
-        store(softmax[row].peak, peak);
+        UNROLLED for (int i = 0; i < BLOCK; i += LANES) peak = larger(peak, load_floats(scores + i));
+        store_floats(softmax[row].peak, peak);
     }
 }
 
 static void weigh(const float *scores, size_t rows, pippin_softmax_lanes *softmax, float *out) {
     for (size_t row = 0; row < rows; row++, scores += BLOCK, out += BLOCK) {
         floats peak = splat(softmax[row].peak[0]);
-        word_pairs total = (word_pairs)load(softmax[row].total);
+        word_pairs total = (word_pairs)load_floats(softmax[row].total);
         UNROLLED for (int i = 0; i < BLOCK; i += 2 * LANES) {
             words units = {0}; /* Has room for two weights. */
             UNROLLED for (int j = i; j < i + 2 * LANES; j += LANES) {
                 /* At -88 the exponent's bits are all clear, which makes the weight exactly zero. */
                 words exponent;
-                floats fraction = exp_fraction(larger(splat(-88), load(scores + j) - peak), &exponent);
+                floats fraction = exp_fraction(larger(splat(-88), load_floats(scores + j) - peak), &exponent);
                 floats weights = fraction * (floats)(exponent << 23);
-                store(out + j, weights);
+                store_floats(out + j, weights);
                 units += nearest_integers(weights * PIPPIN_WEIGHT_ONE);
             }
             total += ((word_pairs)units & UINT32_MAX) + ((word_pairs)units >> 32);
         }
-        store(softmax[row].total, (floats)total);
+        store_floats(softmax[row].total, (floats)total);
     }
 }
 

@@ -23,17 +23,9 @@ INLINE floats load_fp16(const void *from);
 INLINE void store_fp16(void *to, floats x);
 INLINE void transpose_lanes(floats rows[LANES]);
 
-INLINE floats load(const void *from) {
-    floats x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-INLINE void store(void *to, floats x) { memcpy(to, &x, sizeof x); }
-
 /* The first `count` lanes, with `fill` in the others. Tails go through these, and then through the code of the body. */
 INLINE floats load_part(const void *from, size_t count, float fill) {
-    if (count == LANES) return load(from);
+    if (count == LANES) return load_floats(from);
     floats x = splat(fill);
     memcpy(&x, from, count * sizeof(float));
     return x;

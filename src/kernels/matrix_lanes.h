@@ -42,15 +42,6 @@ INLINE ints load_uint16(const void *from);
 INLINE void store_int8(void *to, ints x);
 INLINE void store_int16(void *to, ints x);
 
-INLINE ints load_ints(const void *from) {
-    ints x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
-INLINE void store_ints(void *to, ints x) { memcpy(to, &x, sizeof x); }
-INLINE void store_floats(void *to, floats x) { memcpy(to, &x, sizeof x); }
 INLINE ints all_ints(int32_t x) { return x + (ints){0}; }
 INLINE floats all_floats(float x) { return x - (floats){0}; }
 INLINE floats to_floats(ints x) { return __builtin_convertvector(x, floats); }

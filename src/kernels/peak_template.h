@@ -17,7 +17,7 @@ static uint32_t peak_read(const uint8_t *memory, size_t run, size_t streams) {
         for (size_t stream = 0; stream < streams; stream++) {
             words line = {0};
             UNROLLED for (size_t i = 0; i < PIPPIN_PEAK_LINE / sizeof line; i++) line +=
-                (words)load(memory + stream * run + at + i * sizeof line);
+                (words)load_floats(memory + stream * run + at + i * sizeof line);
             sum += line;
         }
     }

@@ -3,12 +3,24 @@
 #define PIPPIN_KERNELS_SIMD_H
 
 #include <stdint.h>
+#include <string.h>
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
 
 #define INLINE static inline __attribute__((always_inline))
+
+/* At any alignment. */
+INLINE ints load_ints(const void *from) {
+    ints x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
+INLINE void store_ints(void *to, ints x) { memcpy(to, &x, sizeof x); }
+INLINE void store_floats(void *to, floats x) { memcpy(to, &x, sizeof x); }
 
 /* UNROLLED is for loops over registers, whose bounds are constants once inlined. WITH_CONSTANT_ROWS runs a statement
  * with ROWS a constant equal to `rows`, which is from 1 to `limit`. */

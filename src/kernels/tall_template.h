@@ -3,8 +3,6 @@
 #ifndef PIPPIN_KERNELS_TALL_TEMPLATE_H
 #define PIPPIN_KERNELS_TALL_TEMPLATE_H
 
-#include <string.h>
-
 #include "kernels/simd.h"
 #include "kernels/tall_tiles.h"
 
@@ -14,15 +12,6 @@ enum { TALL_ROWS = PIPPIN_MAX_TILE_ROWS, LINE = 64 };
  * BELOW, a sum starts at zero and takes one fused multiply-add for each block in turn: the exact integer sum, times the
  * product of the two scales. */
 INLINE void multiply_panel(pippin_panel_format format, const pippin_packed_tile *tile);
-
-INLINE ints load_ints(const void *from) {
-    ints x;
-    memcpy(&x, from, sizeof x);
-    return x;
-}
-
-INLINE floats load_floats(const void *from) { return (floats)load_ints(from); }
-INLINE void store_floats(void *to, floats x) { memcpy(to, &x, sizeof x); }
 
 INLINE const uint8_t *header_of(const pippin_packed_tile *tile) {
     return tile->panel + tile->header * sizeof(pippin_panel_header);

@@ -124,9 +124,9 @@ static void transpose(const float *x, size_t x_step, float *out, size_t out_step
     for (size_t column = 0; column < whole_columns; column += LANES)
         for (size_t row = 0; row < whole_rows; row += LANES) {
             floats tile[LANES];
-            UNROLLED for (int i = 0; i < LANES; i++) tile[i] = load(x + (row + i) * x_step + column);
+            UNROLLED for (int i = 0; i < LANES; i++) tile[i] = load_floats(x + (row + i) * x_step + column);
             transpose_lanes(tile);
-            UNROLLED for (int i = 0; i < LANES; i++) store(out + (column + i) * out_step + row, tile[i]);
+            UNROLLED for (int i = 0; i < LANES; i++) store_floats(out + (column + i) * out_step + row, tile[i]);
         }
     for (size_t column = 0; column < columns; column++)
         for (size_t row = column < whole_columns ? whole_rows : 0; row < rows; row++)

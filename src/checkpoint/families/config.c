@@ -69,6 +69,14 @@ pippin_status pippin_read_layer_types(const pippin_keys *keys, pippin_layer_type
     return PIPPIN_OK;
 }
 
+pippin_status pippin_read_periodic_layers(const pippin_keys *keys, pippin_layer layer, int32_t period,
+                                          pippin_layer_type other, pippin_model_config *model) {
+    pippin_fill_layers(model, layer);
+    for (int32_t i = 0; i < model->layer_count; i++)
+        model->layers[i].type = (i + 1) % period ? other : PIPPIN_FULL_ATTENTION;
+    return pippin_read_layer_types(keys, other, model);
+}
+
 pippin_status pippin_read_window(const pippin_keys *keys, pippin_layer *layer) {
     if (!pippin_is_absent(keys, "sliding_window")) layer->window = 0;
     PIPPIN_TRY(pippin_read_int(keys, "sliding_window", 1, INT32_MAX, &layer->window));

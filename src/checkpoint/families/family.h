@@ -74,6 +74,9 @@ pippin_status pippin_read_rope(const pippin_rope_source *source, pippin_model_co
 void pippin_fill_layers(pippin_model_config *model, pippin_layer layer);
 /* Where there is a list layer_types, it replaces the layers' types. It may name full attention and `other`. */
 pippin_status pippin_read_layer_types(const pippin_keys *keys, pippin_layer_type other, pippin_model_config *model);
+/* Fills the layers so that every `period`-th has full attention and the rest `other`, and then reads layer_types. */
+pippin_status pippin_read_periodic_layers(const pippin_keys *keys, pippin_layer layer, int32_t period,
+                                          pippin_layer_type other, pippin_model_config *model);
 /* sliding_window, for which a null means none. `layer` holds the default, and gets the type that follows. */
 pippin_status pippin_read_window(const pippin_keys *keys, pippin_layer *layer);
 /* Fills the layers of a family whose window covers them all. */

@@ -33,11 +33,7 @@ static pippin_status read_layers(const pippin_keys *keys, pippin_layer layer, pi
     PIPPIN_TRY(pippin_read_window(keys, &layer));
     int32_t period = 6;
     PIPPIN_TRY(pippin_read_int(keys, "sliding_window_pattern", 1, INT32_MAX, &period));
-    for (int32_t i = 0; i < model->layer_count; i++) {
-        layer.type = (i + 1) % period ? PIPPIN_SLIDING_ATTENTION : PIPPIN_FULL_ATTENTION;
-        model->layers[i] = layer;
-    }
-    return pippin_read_layer_types(keys, PIPPIN_SLIDING_ATTENTION, model);
+    return pippin_read_periodic_layers(keys, layer, period, PIPPIN_SLIDING_ATTENTION, model);
 }
 
 const pippin_family pippin_gemma3 = {

@@ -113,13 +113,11 @@ static pippin_status read_layers(const pippin_keys *keys, pippin_layer layer, pi
     PIPPIN_TRY(pippin_read_switch(keys, "attention_bias", &layer.output_bias));
     layer.qkv_bias = layer.output_bias;
     PIPPIN_TRY(pippin_read_window(keys, &layer));
-    for (int32_t i = 0; i < model->layer_count; i++) {
-        layer.type = (i + 1) % PERIOD ? PIPPIN_SLIDING_ATTENTION : PIPPIN_FULL_ATTENTION;
-        layer.shares_kv = i >= model->layer_count - shared;
-        model->layers[i] = layer;
-        if (layer.shares_kv && double_wide) model->layers[i].mlp_width *= 2;
+    PIPPIN_TRY(pippin_read_periodic_layers(keys, layer, PERIOD, PIPPIN_SLIDING_ATTENTION, model));
+    for (int32_t i = model->layer_count - shared; i < model->layer_count; i++) {
+        model->layers[i].shares_kv = true;
+        if (double_wide) model->layers[i].mlp_width *= 2;
     }
-    PIPPIN_TRY(pippin_read_layer_types(keys, PIPPIN_SLIDING_ATTENTION, model));
     model->layers[model->layer_count - 1].type = PIPPIN_FULL_ATTENTION;
     PIPPIN_TRY(read_full_layers(keys, model));
     return read_by_type(keys, model);

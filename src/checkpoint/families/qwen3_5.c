@@ -31,11 +31,7 @@ static pippin_status read_layers(const pippin_keys *keys, pippin_layer layer, pi
     model->tied |= outer_tied;
     int32_t interval = 4;
     PIPPIN_TRY(pippin_read_int(keys, "full_attention_interval", 1, PIPPIN_MAX_LAYERS, &interval));
-    for (int32_t i = 0; i < model->layer_count; i++) {
-        layer.type = (i + 1) % interval ? PIPPIN_LINEAR_ATTENTION : PIPPIN_FULL_ATTENTION;
-        model->layers[i] = layer;
-    }
-    return pippin_read_layer_types(keys, PIPPIN_LINEAR_ATTENTION, model);
+    return pippin_read_periodic_layers(keys, layer, interval, PIPPIN_LINEAR_ATTENTION, model);
 }
 
 const pippin_family pippin_qwen3_5 = {
