@@ -31,6 +31,9 @@ typedef struct {
      "Of " what ": any name in `iconv -l` (default: utf-8)", .text = &(cli)->encoding}
 // clang-format on
 
+#define PIPPIN_CLI_TARGET_OPTION(help, to)                                                                             \
+    {"target", "gpu|neural-engine", help, .choice = (to), .min = PIPPIN_TARGET_GPU}
+
 /* Takes `--name value` and `--name=value` anywhere before a `--`, adds --json and --help, and returns the operands.
  * The table ends with `{0}`. Exits after --help and on wrong usage. */
 pippin_cli_list pippin_cli_parse(pippin_cli *cli, const pippin_cli_option *options, size_t min_operands,

@@ -100,11 +100,15 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     const char *output = NULL, *calibrate = NULL;
     int64_t threads = 0, sink = -1;
     double max_kl = -1;
-    int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST;
+    int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST, target = PIPPIN_TARGET_DEFAULT;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
         {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int8; a decision model or drafter: fp16)",
          .choice = &quantize, .min = PIPPIN_QUANTIZE_FP16},
+        PIPPIN_CLI_TARGET_OPTION("For neural-engine, --output is a folder of parts (default: gpu, but for a drafter)",
+                                 &target),
+        {"max-part-bytes", "N", "The most in each such part (default: 1000000000)", .size = &chosen.max_part_bytes,
+         .min = 1, .max = 1e15},
         {"max-kl", "X", "Fail past this mean KL divergence from the source (default: 0.7)", .real = &max_kl,
          .max = 1e9},
         {"int8-table", NULL, "Keep the embedding table in int8, beside int4 or lut4 (default: int4)",
@@ -140,6 +144,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     if (chosen.calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
     chosen.quantize = quantize;
     chosen.math = math;
+    chosen.target = target;
     chosen.max_kl = max_kl < 0 ? 0 : fmax(max_kl, DBL_MIN); /* To the library, 0 means the default. */
     chosen.sink = sink > 0 ? (size_t)sink : 0;
     chosen.no_sink = !sink;

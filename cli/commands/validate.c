@@ -93,6 +93,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     pippin_validate_options validate = PIPPIN_VALIDATE_OPTIONS_INIT;
     pippin_cli_model_options opening = {.math = PIPPIN_MATH_EXACT};
     pippin_cli_list skips = {0};
+    int target = PIPPIN_TARGET_DEFAULT;
     const char *against = NULL, *text = NULL, *shown = NULL;
     const pippin_cli_option options[] = {
         {"against", "MODEL", "Compare logits, weights and tokenizer with this source", .text = &against},
@@ -113,6 +114,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
          .real = &validate.max_weight_error, .max = 1e9},
         {"max-probability-difference", "X", "For a decision model", .real = &validate.max_probability_difference,
          .max = 1},
+        PIPPIN_CLI_TARGET_OPTION("neural-engine also checks what keeps a package off it (default: gpu)", &target),
         {"skip", "CHECK", pippin_cli_format(cli, "Leave out checks; may repeat: %s", check_names(cli)), .list = &skips},
         {"report", NULL, "Keep the report under validation/", .flag = &validate.keep_report},
         PIPPIN_CLI_TOKENIZER_OPTION(&opening),
@@ -140,6 +142,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     PIPPIN_TRY(pippin_cli_locate(cli, opening.source, PIPPIN_WANT_CHECKPOINT, &validate.source));
     validate.threads = (int)opening.threads;
     validate.math = (pippin_math)opening.math;
+    validate.target = target;
     validate.progress = show_progress;
     validate.user = &shown;
 

@@ -4,6 +4,9 @@
 
 #include "pippin/core.h"
 
+/* The processor that packages are laid out for, or checked for. */
+typedef enum { PIPPIN_TARGET_DEFAULT = 0, PIPPIN_TARGET_GPU = 1, PIPPIN_TARGET_NEURAL_ENGINE = 2 } pippin_target;
+
 typedef enum {
     PIPPIN_STAGE_CHECK = 0,     /* Last: the written package runs beside its source; in tokens. */
     PIPPIN_STAGE_GENERATE = 1,  /* The model writes calibration text; in tokens. */
@@ -49,6 +52,11 @@ typedef struct {
 
     const char *calibration_encoding; /* Of `calibration_file`: any name that iconv knows. NULL: UTF-8. */
     const char *base;                 /* As in pippin_model_options. */
+
+    /* The default is the GPU, or for a drafter the Neural Engine. For that engine a language model becomes parts, and
+     * the output is their folder. Its defaults are then LUT6, a context of 1024 and 64 tokens a call. */
+    pippin_target target;
+    size_t max_part_bytes; /* Of each such part. 0: 1,000,000,000. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

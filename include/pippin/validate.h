@@ -2,6 +2,7 @@
 #ifndef PIPPIN_VALIDATE_H
 #define PIPPIN_VALIDATE_H
 
+#include "pippin/convert.h"
 #include "pippin/model.h"
 
 /* The checks, in the order in which they run; NULL past the last. Later releases may add more. */
@@ -31,8 +32,9 @@ typedef struct {
     pippin_math math; /* Of the package. The source is always run in fp32. */
     pippin_validate_progress *progress;
     void *user;
-    const char *source; /* As in pippin_model_options. NULL: `against`, if that is a checkpoint. */
-    const char *base;   /* Of `against`, as in pippin_model_options. */
+    const char *source;   /* As in pippin_model_options. NULL: `against`, if that is a checkpoint. */
+    const char *base;     /* Of `against`, as in pippin_model_options. */
+    pippin_target target; /* PIPPIN_TARGET_NEURAL_ENGINE adds the check "neural-engine". */
 } pippin_validate_options;
 #define PIPPIN_VALIDATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_validate_options),                                                                                  \

@@ -18,8 +18,10 @@ PathLike = str | os.PathLike[str]
 Math = Literal["fast", "exact", "fp16"]
 KVCache = Literal["int8"]
 Quantize = Literal["fp16", "int8", "int4", "lut4"]
+Target = Literal["gpu", "neural-engine"]
 MATHS = ("fast", "exact", "fp16")  # These two are in the order of their enums.
 KV_CACHES = (None, "int8")
+TARGETS = (None, "gpu", "neural-engine")
 QUANTIZATIONS = (None, "fp16", "int8", "int4", "lut4")
 
 _Struct = TypeVar("_Struct", bound=ctypes.Structure)

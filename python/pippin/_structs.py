@@ -226,6 +226,8 @@ class ConvertOptions(Structure):
         ("max_kl", c_double),
         ("calibration_encoding", c_char_p),
         ("base", c_char_p),
+        ("target", c_int),
+        ("max_part_bytes", c_size_t),
     ]
 
 
@@ -253,4 +255,5 @@ class ValidateOptions(Structure):
         ("user", c_void_p),
         ("source", c_char_p),
         ("base", c_char_p),
+        ("target", c_int),
     ]

@@ -10,10 +10,12 @@ from ._interrupt import Watcher
 from ._library import (
     MATHS,
     QUANTIZATIONS,
+    TARGETS,
     Handle,
     Math,
     PathLike,
     Quantize,
+    Target,
     choose,
     count,
     decode,
@@ -31,6 +33,8 @@ def convert(
     *,
     base: PathLike | None = None,
     quantize: Quantize | None = None,
+    target: Target | None = None,
+    max_part_bytes: int | None = None,
     int8_table: bool = False,
     stateless: bool = False,
     force: bool = False,
@@ -58,6 +62,8 @@ def convert(
     settings = options(
         _structs.ConvertOptions,
         quantize=choose("quantize", quantize, QUANTIZATIONS),
+        target=choose("target", target, TARGETS),
+        max_part_bytes=count("max_part_bytes", max_part_bytes),
         int8_table=int8_table,
         stateless=stateless,
         force=force,
@@ -100,6 +106,7 @@ def validate(
     max_perplexity_ratio: float | None = None,
     max_weight_error: float | None = None,
     max_probability_difference: float | None = None,
+    target: Target | None = None,
     skip: Sequence[str] | str = (),
     keep_report: bool = False,
     threads: int | None = None,
@@ -132,6 +139,7 @@ def validate(
         max_tokens=count("max_tokens", max_tokens),
         window=count("window", window),
         **{name: -1 if limit is None else limit for name, limit in limits.items()},
+        target=choose("target", target, TARGETS),
         skip=skipped,
         skip_count=len(skipped),
         keep_report=keep_report,
@@ -139,5 +147,5 @@ def validate(
         math=choose("math", math, MATHS),
         progress=_structs.ValidateCallback(lambda _, name, check: watcher.report(decode(name), decode(check))),
     )
-    target = encode(release.path)
-    return watcher.run(lambda: Handle("validate", "free", target, byref(settings), byref(c_bool()))).json()
+    found = encode(release.path)
+    return watcher.run(lambda: Handle("validate", "free", found, byref(settings), byref(c_bool()))).json()

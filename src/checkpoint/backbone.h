@@ -31,8 +31,10 @@ typedef struct {
     struct pippin_layer_cache {
         pippin_value *keys, *values; /* States [layers, 1, heads, slots, size]. */
         int32_t layers_used;
+        int32_t first_values; /* Where both are one state: the layer at which the values start. */
     } caches[2];
     pippin_value *begin, *end; /* The slots of this call's tokens in the caches. */
+    pippin_value *length;      /* The slots that attention reads; NULL for all. */
     pippin_value *positions, *query_growth, *layer_inputs;
 
     /* What recurrent layers see; as in pippin_delta_operands. */

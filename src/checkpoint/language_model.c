@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "checkpoint/backbone.h"
-#include "conventions/convention.h"
+#include "conventions/split.h"
 
 #define BLOCKED (-1e4f)
 
@@ -86,7 +86,7 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
     return pippin_build_binary(builder, "add", counted, begin);
 }
 
-/* These two declare the inputs, tell the backbone what attention sees, and return the token ids. */
+/* These three declare the inputs, tell the backbone what attention sees, and return the token ids. */
 static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cache, int32_t context, int32_t slots,
                                      int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
@@ -103,7 +103,7 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cac
                                                          PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
 
     builder->label = "positions";
-    pippin_value *end = backbone->end = pippin_build_size(builder, mask, -1);
+    pippin_value *end = backbone->length = backbone->end = pippin_build_size(builder, mask, -1);
     pippin_value *begin = backbone->begin =
         pippin_build_binary(builder, "sub", end, pippin_build_size(builder, ids, -1));
     pippin_value *positions = least == query
@@ -116,6 +116,47 @@ static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cac
     if (window)
         backbone->sliding.mask = pippin_build_causal_mask(builder, mask, positions, pippin_build_int(builder, window));
     pippin_backbone_set_positions(backbone, positions, context, slots);
+    return ids;
+}
+
+static pippin_value *hide(pippin_builder *builder, pippin_value *mask, pippin_value *hidden) {
+    pippin_value *blocked = pippin_build_float(builder, PIPPIN_FP16, BLOCKED);
+    return pippin_build(builder, "select", pippin_type_of(mask),
+                        PIPPIN_ARGS({"cond", hidden}, {"a", blocked}, {"b", mask}));
+}
+
+static pippin_value *split_inputs(pippin_backbone *backbone, int32_t context, int32_t rows) {
+    pippin_builder *builder = backbone->builder;
+    const pippin_port *ports = pippin_convention_split()->ports;
+    pippin_shape row = PIPPIN_SHAPE(1, rows), flat = PIPPIN_SHAPE(rows), scores = PIPPIN_SHAPE(1, 1, rows, context);
+    pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32, row, row);
+    pippin_value *positions = pippin_build_input(builder, ports[PIPPIN_ROLE_POSITIONS].name, PIPPIN_INT32, flat, flat);
+    pippin_value *mask = pippin_build_input(builder, ports[PIPPIN_ROLE_CAUSAL_MASK].name, PIPPIN_FP16, scores, scores);
+    backbone->begin =
+        pippin_build_input(builder, ports[PIPPIN_ROLE_FIRST_SLOT].name, PIPPIN_INT32, PIPPIN_SHAPE(1), PIPPIN_SHAPE(1));
+    pippin_shape pairs[2];
+    cache_shapes(backbone->config, PIPPIN_FP16, context, pairs);
+    const int64_t *sizes = pairs->dims;
+    pippin_value *state = pippin_build_state(builder, PIPPIN_SPLIT_CACHE, PIPPIN_FP16,
+                                             PIPPIN_SHAPE(2 * sizes[0], sizes[2], sizes[3], sizes[4]));
+    *backbone->caches = (struct pippin_layer_cache){.keys = state, .values = state, .first_values = (int32_t)sizes[0]};
+    backbone->sliding.cache = backbone->full.cache = backbone->caches;
+
+    builder->label = "positions";
+    backbone->end = pippin_build_binary(builder, "add", backbone->begin, pippin_build_int(builder, rows));
+    /* ANEMLL's Swift host opens one slot past the newest token. */
+    builder->label = "mask";
+    pippin_value *slots = pippin_build_indices(builder, context);
+    pippin_value *column = pippin_build_reshape(builder, positions, PIPPIN_SHAPE(1, 1, rows, 1));
+    backbone->sliding.mask = backbone->full.mask =
+        hide(builder, mask, pippin_build_binary(builder, "greater", slots, column));
+    int32_t window = window_of(backbone->config, context);
+    if (window) {
+        pippin_value *edge = pippin_build_binary(builder, "sub", column, pippin_build_int(builder, window));
+        backbone->sliding.mask =
+            hide(builder, backbone->full.mask, pippin_build_binary(builder, "less_equal", slots, edge));
+    }
+    pippin_backbone_set_positions(backbone, pippin_build_expand_dims(builder, positions, 0), context, context);
     return ids;
 }
 
@@ -229,6 +270,14 @@ static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_
 static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_options *options) {
     pippin_builder *builder = backbone->builder;
     int32_t context = options->context, query = options->max_query_length;
+    if (options->split) {
+        for (int prefill = 0; prefill <= 1; prefill++) {
+            pippin_build_function(builder, prefill ? PIPPIN_SPLIT_PREFILL : PIPPIN_SPLIT_STEP, PIPPIN_CHECKPOINT_OPSET);
+            if (builder->failed) return;
+            build_logits(backbone, split_inputs(backbone, context, prefill ? query : 1));
+        }
+        return;
+    }
     if (options->stateless || !options->fixed || !backbone->config->recurrent_layers) {
         pippin_build_function(builder, "main", PIPPIN_CHECKPOINT_OPSET);
         if (builder->failed) return;
@@ -244,6 +293,13 @@ static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_o
         build_logits(backbone, stateful_inputs(backbone, cache_dtype(options), context, context + query - 1,
                                                decode ? 1 : query, true));
     }
+}
+
+const char *pippin_split_obstacle(const pippin_model_config *config) {
+    pippin_shape caches[2];
+    if (config->recurrent_layers) return "its recurrent layers need states beside the KV cache";
+    if (config->layer_inputs.width) return "each of its layers reads the token ids";
+    return cache_shapes(config, PIPPIN_FP16, 1, caches) > 1 ? "its layers need KV caches of two shapes" : NULL;
 }
 
 static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoint_options options, pippin_graph *graph,

@@ -6,10 +6,12 @@
  *               states keySlidingCache and valueSlidingCache.
  *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the input
  *               conv_state_i, a Gated DeltaNet also rec_state_i, and for each an output with new_ before its name.
+ *   split       the functions infer and prefill of conventions/anemll.h, each the whole model up to its logits.
  *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V]. */
 #ifndef PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
 #define PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
 
+#include "checkpoint/families/config.h"
 #include "graph/graph.h"
 
 #define PIPPIN_SKIPPED_KEY "pippin.skipped_tensors" /* Metadata: the groups of tensors that were left out. */
@@ -31,13 +33,17 @@ typedef struct {
     /* For a package of a stateful hybrid, since MIL needs a fixed Q for the delta rule: the functions are "prefill",
      * with the most Q, and "decode", with 1. Both take valid_length [1], and the caches get Q - 1 slots more. */
     bool fixed;
+    bool split; /* That convention, for a model without a pippin_split_obstacle. Q is fixed, and so is the mask. */
     const char *base;    /* Of an adapter alone. NULL: the folder that it names. */
     int threads;         /* For dequantising and merging. */
     bool random_weights; /* Only the config is read, and `folder` may be that file itself. */
     bool int8_cache;     /* For running only: such a graph cannot be lowered to MIL. */
 } pippin_checkpoint_options;
 
-/* Unless `fixed`, the graph's one function is "main". The caller owns `*out`, which is NULL on failure. */
+/* Why the convention "split" cannot hold a model, or NULL. */
+const char *pippin_split_obstacle(const pippin_model_config *config);
+
+/* Unless `fixed` or `split`, the graph's one function is "main". The caller owns `*out`, which is NULL on failure. */
 pippin_status pippin_checkpoint_read(const char *folder, const pippin_checkpoint_options *options, pippin_graph **out,
                                      pippin_error *err);
 

@@ -88,12 +88,12 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *query, pipp
     if (!view->cache) return pippin_build_attention(builder, query, view->key, view->value, view->mask, scale);
     if (!layer->shares_kv) view->cache_layer = view->cache->layers_used++;
     pippin_cache_layer keys = {.state = view->cache->keys, .layer = view->cache_layer};
-    pippin_cache_layer values = {.state = view->cache->values, .layer = view->cache_layer};
+    pippin_cache_layer values = {.state = view->cache->values, .layer = view->cache->first_values + view->cache_layer};
     if (!layer->shares_kv) {
         pippin_build_cache_write(builder, keys, view->key, backbone->begin, backbone->end);
         pippin_build_cache_write(builder, values, view->value, backbone->begin, backbone->end);
     }
-    return pippin_build_cached_attention(builder, query, keys, values, backbone->end, view->mask, scale);
+    return pippin_build_cached_attention(builder, query, keys, values, backbone->length, view->mask, scale);
 }
 
 pippin_value *pippin_backbone_attention(pippin_backbone *backbone, pippin_value *x) {

@@ -3,18 +3,16 @@
 
 #include <math.h>
 
+#include "conventions/split.h"
 #include "conventions/table.h"
 
-#define PREFILL_NAME "prefill"
-
 enum { STEP, PREFILL, FUNCTIONS };
-enum { MAX_BATCH = 4096 };
-static const char *const function_names[FUNCTIONS] = {"infer", PREFILL_NAME};
+static const char *const function_names[FUNCTIONS] = {PIPPIN_SPLIT_STEP, PIPPIN_SPLIT_PREFILL};
 
 static bool has_fixed_shapes(const pippin_ports *ports) {
     const pippin_feature *mask = ports->of[PIPPIN_ROLE_CAUSAL_MASK];
     int64_t rows = pippin_shape_from_end(&mask->shape, 2), slots = pippin_shape_from_end(&mask->shape, 1);
-    return rows > 0 && rows <= slots && rows <= (ports->of[PIPPIN_ROLE_LOGITS] ? 1 : MAX_BATCH) &&
+    return rows > 0 && rows <= slots && rows <= (ports->of[PIPPIN_ROLE_LOGITS] ? 1 : PIPPIN_SPLIT_MAX_BATCH) &&
            pippin_caches_span_mask(ports) && pippin_shape_equal(&mask->shape, &PIPPIN_SHAPE(1, 1, rows, slots)) &&
            pippin_shape_equal(&ports->of[PIPPIN_ROLE_TOKENS]->shape, &PIPPIN_SHAPE(1, rows)) &&
            pippin_shape_equal(&ports->of[PIPPIN_ROLE_POSITIONS]->shape, &PIPPIN_SHAPE(rows));
@@ -24,6 +22,7 @@ static pippin_status link_parts(pippin_linker *linker) {
     pippin_graph *graph = linker->graph;
     pippin_anemll_parts names;
     PIPPIN_TRY(pippin_anemll_find_parts(&graph->arena, linker->folder, &names, linker->err));
+    linker->vocabulary = names.vocabulary;
     pippin_part parts[FUNCTIONS][PIPPIN_MAX_PARTS];
     size_t counts[FUNCTIONS] = {0};
     for (int i = 0; names.embeddings && i < FUNCTIONS; i++) /* Each needs nodes of its own. */
@@ -50,18 +49,21 @@ static pippin_status link_parts(pippin_linker *linker) {
 
 const pippin_convention pippin_anemll_convention = {
     .name = "split",
+    .contract = "One of the parts that meta.yaml lists. Pass hidden_states from the embedding through the chunks, "
+                "which share one state, to the head, and join its logits. current_pos is the first of position_ids. "
+                "A row of causal_mask is 0 up to its position. prefill takes batch_size tokens, padded on the right.",
     .ports = {PIPPIN_LINKED_INPUTS, PIPPIN_LINKED_FIRST_SLOT,
               PIPPIN_LINKED_LOGITS, [PIPPIN_ROLE_KV] = {.name = "kv_cache"}},
     .blocked = -INFINITY,
-    .prefill = PREFILL_NAME,
+    .prefill = PIPPIN_SPLIT_PREFILL,
     .check = has_fixed_shapes,
     .wires = (const pippin_input_wire[]){{"input_ids", PIPPIN_GIVEN_TOKENS},
-                                         {"hidden_states", PIPPIN_GIVEN_HIDDEN, true},
+                                         {PIPPIN_SPLIT_HIDDEN, PIPPIN_GIVEN_HIDDEN, true},
                                          {"position_ids", PIPPIN_GIVEN_POSITIONS},
                                          {"causal_mask", PIPPIN_GIVEN_MASK},
                                          {"current_pos", PIPPIN_GIVEN_FIRST_SLOT},
                                          {0}},
-    .hidden_output = "output_hidden_states",
+    .hidden_output = PIPPIN_SPLIT_CHUNK_OUTPUT,
     .shares_states = true,
     .stands_alone = true,
     .manifests = {PIPPIN_ANEMLL_META},

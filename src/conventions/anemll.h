@@ -15,6 +15,7 @@
 typedef struct {
     const char *embeddings, *head, *chunks[PIPPIN_MAX_CHUNKS];
     size_t chunk_count;
+    int64_t vocabulary; /* 0 if it is not given. */
 } pippin_anemll_parts;
 
 /* Reads meta.yaml. The names live in `arena`. */

@@ -1,4 +1,4 @@
-/* From meta.yaml, only the names of the parts are taken. Their sizes are in the parts themselves. */
+/* From meta.yaml, only the parts' names and the vocabulary are taken. Other sizes are in the parts themselves. */
 #include <stdlib.h>
 
 #include "conventions/anemll.h"
@@ -31,7 +31,8 @@ static const char *stem_of(const meta *m, const char *key, const char *bits_key,
 }
 
 static pippin_status find_parts(const meta *m, pippin_anemll_parts *out, pippin_error *err) {
-    *out = (pippin_anemll_parts){.chunk_count = 1};
+    const char *vocabulary = parameter(m, "vocab_size");
+    *out = (pippin_anemll_parts){.chunk_count = 1, .vocabulary = vocabulary ? strtol(vocabulary, NULL, 10) : 0};
     if (parameter(m, WHOLE_KEY)) {
         *out->chunks = stem_of(m, WHOLE_KEY, "lut_bits", "monolithic_full");
         return *out->chunks ? PIPPIN_OK : pippin_fail_nomem(err);

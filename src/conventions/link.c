@@ -141,10 +141,7 @@ static pippin_status rotate(chain *c, const pippin_feature *input, int64_t width
 
 static pippin_value *one_hot_slot(chain *c) {
     pippin_builder *builder = &c->builder;
-    int32_t *slots = pippin_arena_new(&builder->graph->arena, int32_t, (size_t)c->columns);
-    for (int32_t i = 0; slots && i < c->columns; i++) slots[i] = i;
-    pippin_type type = {.dtype = PIPPIN_INT32, .shape = PIPPIN_SHAPE(c->columns)};
-    pippin_value *all = pippin_build_constant(builder, type, slots);
+    pippin_value *all = pippin_build_indices(builder, (int32_t)c->columns);
     return pippin_build_cast(builder, pippin_build_binary(builder, "equal", all, c->given[PIPPIN_GIVEN_FIRST_SLOT]),
                              PIPPIN_FP16);
 }
@@ -295,6 +292,13 @@ static pippin_status begin(chain *c, const pippin_part *parts, size_t count, boo
     return PIPPIN_OK;
 }
 
+static pippin_value *logits_of(chain *c) {
+    pippin_value *joined = pippin_head_join(&c->builder, &c->head);
+    int64_t wanted = c->linker->vocabulary;
+    bool padded = wanted > 0 && wanted < c->head.vocabulary;
+    return padded ? pippin_build_slice(&c->builder, joined, -1, 0, (int32_t)wanted) : joined;
+}
+
 static void keep_node(pippin_builder *builder, pippin_node *node, void *context) {
     (void)builder, (void)node, (void)context;
 }
@@ -305,7 +309,7 @@ pippin_status pippin_link(pippin_linker *linker, const pippin_part *parts, size_
     chain c = {.linker = linker, .builder = {.graph = linker->graph, .function = out}};
     PIPPIN_TRY(begin(&c, parts, count, has_head));
     for (size_t i = 0; i < count; i++) PIPPIN_TRY(blame(&c, &parts[i], append_part(&c, &parts[i])));
-    if (has_head) pippin_build_output(&c.builder, PIPPIN_LOGITS, pippin_head_join(&c.builder, &c.head));
+    if (has_head) pippin_build_output(&c.builder, PIPPIN_LOGITS, logits_of(&c));
     PIPPIN_TRY(pippin_builder_status(&c.builder, linker->err));
     return pippin_rewrite(linker->graph, out, keep_node, NULL, linker->err); /* Follows the replacements. */
 }

@@ -33,6 +33,7 @@ struct pippin_linker {
     pippin_graph *graph;
     const char *folder;
     const pippin_source *source;
+    int64_t vocabulary;               /* If positive, any further logits are padding. */
     struct pippin_unpacked *unpacked; /* Zipped parts, in temporary folders. */
     pippin_error *err;
 };

@@ -10,6 +10,7 @@
 #include "formats/digest.h"
 
 #define PIPPIN_INVENTORY_NAME "coreml_artifacts.json"
+#define PIPPIN_LINKED_NAME "linked" /* In reports, after the parts of a model: all of them together. */
 #define PIPPIN_REPORT_FOLDER "validation"
 
 typedef struct {

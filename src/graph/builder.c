@@ -100,6 +100,12 @@ pippin_value *pippin_build_ints(pippin_builder *builder, const int32_t *values, 
     return copied_constant(builder, PIPPIN_INT32, PIPPIN_SHAPE((int64_t)count), values);
 }
 
+pippin_value *pippin_build_indices(pippin_builder *builder, int32_t count) {
+    int32_t *indices = pippin_arena_new(&builder->graph->arena, int32_t, (size_t)count);
+    for (int32_t i = 0; indices && i < count; i++) indices[i] = i;
+    return pippin_build_constant(builder, (pippin_type){.dtype = PIPPIN_INT32, .shape = PIPPIN_SHAPE(count)}, indices);
+}
+
 pippin_value *pippin_build_bool(pippin_builder *builder, bool value) {
     return copied_constant(builder, PIPPIN_BOOL, (pippin_shape){0}, &value);
 }

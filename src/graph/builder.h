@@ -45,6 +45,7 @@ pippin_value *pippin_build(pippin_builder *builder, const char *op, pippin_type 
 pippin_value *pippin_build_constant(pippin_builder *builder, pippin_type type, const void *data);
 pippin_value *pippin_build_int(pippin_builder *builder, int32_t value);
 pippin_value *pippin_build_ints(pippin_builder *builder, const int32_t *values, size_t count);
+pippin_value *pippin_build_indices(pippin_builder *builder, int32_t count); /* 0, 1, 2 and so on. */
 pippin_value *pippin_build_bool(pippin_builder *builder, bool value);
 pippin_value *pippin_build_bools(pippin_builder *builder, const bool *values, size_t count);
 pippin_value *pippin_build_string(pippin_builder *builder, const char *text);

@@ -95,6 +95,12 @@ def matmul(x, y, transpose_x, transpose_y):
     return (x.swapaxes(-1, -2) if transpose_x else x) @ (y.swapaxes(-1, -2) if transpose_y else y)
 
 
+def pointwise_conv(x, weight, strides, pad_type, pad, dilations, groups, bias=None):
+    assert weight.shape[2:] == (1, 1) and groups == 1 and pad_type == "valid" and list(strides) == [1, 1]
+    result = np.einsum("oi,bihw->bohw", weight[:, :, 0, 0], x)
+    return result if bias is None else result + bias[:, None, None]
+
+
 def layer_norm(x, axes, epsilon, gamma=1, beta=0):
     axes = tuple(axes)
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) * gamma + beta
@@ -131,6 +137,7 @@ OPS = {
     **{name: binary(getattr(np, name)) for name in SAME_BINARY},
     "cast": lambda x, dtype: x,  # Every result is converted to its declared type.
     "concat": concat,
+    "conv": pointwise_conv,
     "cumsum": cumsum,
     "expand_dims": lambda x, axes: np.expand_dims(x, tuple(axes)),
     "fill_like": lambda ref_tensor, value: np.full(ref_tensor.shape, value),

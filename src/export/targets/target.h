@@ -11,16 +11,27 @@
 typedef pippin_status pippin_package_sink(void *context, pippin_graph *graph, const char *part);
 
 typedef struct {
-    const char *extension; /* That the output's name must have. */
-    /* Chooses the interface, and all of `shape` but the weights' format. */
-    const pippin_convention *(*plan)(const pippin_model_config *config, const pippin_convert_options *options,
-                                     pippin_checkpoint_options *shape);
+    pippin_graph *graph; /* Built to the plan. */
+    const pippin_model_config *config;
+    const pippin_convert_options *options;
+    pippin_package_sink *sink;
+    void *context;
+    pippin_buffer manifest; /* A target of parts leaves the text of its convention's manifest here. */
+    pippin_error *err;
+} pippin_partition;
+
+typedef struct {
+    const char *name;
+    const char *extension; /* That the output's name must have. NULL: the output is a folder of parts. */
+    /* Chooses the interface, and all of `shape` but the weights' format, or refuses. */
+    pippin_status (*plan)(const pippin_model_config *config, const pippin_convert_options *options,
+                          pippin_checkpoint_options *shape, const pippin_convention **convention, pippin_error *err);
     pippin_lowering *lower;
-    /* Divides the graph that was built to the plan into packages, and hands each to `sink`. */
-    pippin_status (*partition)(pippin_graph *graph, pippin_package_sink *sink, void *context);
+    /* Divides the graph into packages, and hands each to the sink. */
+    pippin_status (*partition)(pippin_partition *job);
 } pippin_export_target;
 
-extern const pippin_export_target pippin_gpu_target;
-extern const pippin_export_target *const pippin_export_targets[]; /* The default first. Ends with NULL. */
+extern const pippin_export_target pippin_gpu_target, pippin_neural_engine_target;
+extern const pippin_export_target *const pippin_export_targets[]; /* By pippin_target. */
 
 #endif

@@ -23,6 +23,9 @@ bool pippin_match_cache_read(pippin_builder *builder, const pippin_value *value,
                              pippin_cache_layer *cache, pippin_value **length);
 /* Those slots in MIL ops, head-major. */
 pippin_value *pippin_build_cache_read(pippin_builder *builder, pippin_cache_layer cache, pippin_value *length);
+/* The operand `name` of either kind of attention in MIL ops, head-major. `layer_name` is that of its cache's layer. */
+pippin_value *pippin_build_attended(pippin_builder *builder, const pippin_node *node, const char *name,
+                                    const char *layer_name);
 
 typedef struct {
     size_t heads, slots, size;

@@ -108,7 +108,7 @@ static pippin_value *ungrouped(pippin_value *value) {
 typedef struct {
     pippin_value *query, *key, *value, *mask; /* Head-major. */
     double scale;
-    bool keys_are_columns;
+    bool keys_are_columns, folded;
 } operands;
 
 /* Takes factors that are plain numbers off a value. */
@@ -163,6 +163,33 @@ static bool match_spelled_out(const pippin_node *product, operands *out) {
     pippin_value *x = pippin_node_arg(sum, "x"), *y = pippin_node_arg(sum, "y");
     out->mask = match_scores(x, out) ? y : match_scores(y, out) ? x : NULL;
     return out->mask != NULL;
+}
+
+/* Key heads are not copied: both products fold each group of query heads into the rows of one. */
+static bool match_folded(const pippin_node *product, operands *out) {
+    const pippin_value *folded = pippin_node_arg(product, "x");
+    const pippin_node *softmax = pippin_match(pippin_match_unary(folded, "reshape"), "softmax");
+    const pippin_node *sum = pippin_match(pippin_node_arg(softmax, "x"), "add");
+    pippin_value *scores = pippin_match_unary(pippin_node_arg(sum, "x"), "reshape");
+    if (!scores || !match_scores(scores, out) || !pippin_match_last_axis(softmax, "axis", 4) ||
+        !pippin_match_setting(product, "transpose_x", 0, 0) || !pippin_match_setting(product, "transpose_y", 0, 0))
+        return false;
+    pippin_value *query = pippin_match_unary(out->query, "reshape");
+    if (!query || query->type.shape.rank != 4 || !pippin_shape_is_concrete(&query->type.shape)) return false;
+    const int64_t *sizes = query->type.shape.dims;
+    int64_t heads = out->key->type.shape.dims[1], keys = pippin_shape_from_end(&folded->type.shape, 1);
+    if (heads < 1 || sizes[1] % heads || !pippin_shape_is_concrete(&product->outputs[0]->type.shape)) return false;
+    int64_t rows = sizes[1] / heads * sizes[2];
+    pippin_shape by_group = PIPPIN_SHAPE(1, heads, rows, keys), by_head = PIPPIN_SHAPE(1, sizes[1], sizes[2], keys);
+    bool matches = pippin_shape_equal(&out->query->type.shape, &PIPPIN_SHAPE(1, heads, rows, sizes[3])) &&
+                   pippin_shape_equal(&scores->type.shape, &by_group) &&
+                   pippin_shape_equal(&pippin_node_arg(sum, "x")->type.shape, &by_head) &&
+                   pippin_shape_equal(&sum->outputs[0]->type.shape, &by_head) &&
+                   pippin_shape_equal(&folded->type.shape, &by_group);
+    out->query = unscaled(query, &out->scale);
+    out->value = pippin_node_arg(product, "y");
+    out->mask = pippin_node_arg(sum, "y");
+    return out->folded = matches;
 }
 
 static bool match_single_op(const pippin_node *node, operands *out) {
@@ -255,7 +282,7 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
     if (!strcmp(node->op, "concat")) pippin_replace(node->outputs[0], fuse_heads(builder, node));
     operands o = {0};
     bool found = !strcmp(node->op, "matmul")
-                     ? match_spelled_out(node, &o)
+                     ? match_spelled_out(node, &o) || match_folded(node, &o)
                      : !strcmp(node->op, "scaled_dot_product_attention") && match_single_op(node, &o);
     if (!found) return;
     if (o.keys_are_columns) o.key = pippin_build_transpose(builder, o.key, swap_last);
@@ -267,7 +294,8 @@ void pippin_attention_fuse(pippin_builder *builder, pippin_node *node) {
     pippin_value *result =
         pippin_build_swapped(builder, build_fused(builder, node, shapes_suit(&grouped) ? &grouped : &o));
     const pippin_shape *shape = &node->outputs[0]->type.shape;
-    if (shape->rank == 3 && pippin_shape_is_concrete(shape)) result = pippin_build_reshape(builder, result, *shape);
+    if (o.folded || (shape->rank == 3 && pippin_shape_is_concrete(shape)))
+        result = pippin_build_reshape(builder, result, *shape);
     pippin_replace(node->outputs[0], result);
 }
 
@@ -285,8 +313,8 @@ static pippin_value *build_grouped(pippin_builder *builder, pippin_value *x, int
     return pippin_build_reshape(builder, tiled, shape);
 }
 
-static pippin_value *head_major_operand(pippin_builder *builder, const pippin_node *node, const char *name,
-                                        const char *layer_name) {
+pippin_value *pippin_build_attended(pippin_builder *builder, const pippin_node *node, const char *name,
+                                    const char *layer_name) {
     pippin_value *x = pippin_node_arg(node, name);
     double layer;
     if (!pippin_match_number(pippin_node_arg(node, layer_name), &layer)) return pippin_build_swapped(builder, x);
@@ -303,8 +331,8 @@ void pippin_attention_lower(pippin_builder *builder, pippin_node *node) {
     query = pippin_build_swapped(builder, query);
     if (fabs(extra - 1) > 1e-6)
         query = pippin_build_binary(builder, "mul", query, pippin_build_float(builder, dtype, (float)extra));
-    pippin_value *key = build_grouped(builder, head_major_operand(builder, node, "key", "key_layer"), heads);
-    pippin_value *value = build_grouped(builder, head_major_operand(builder, node, "value", "value_layer"), heads);
+    pippin_value *key = build_grouped(builder, pippin_build_attended(builder, node, "key", "key_layer"), heads);
+    pippin_value *value = build_grouped(builder, pippin_build_attended(builder, node, "value", "value_layer"), heads);
     pippin_value *mask = pippin_node_arg(node, "mask");
     const pippin_node *scan = pippin_match(pippin_node_arg(node, "scanned"), "scan_mask");
     pippin_value *positions = pippin_node_arg(scan, "positions");

@@ -151,18 +151,17 @@ static bool has_member(planner *p, const char *name, const char *key) {
            pippin_json_get(json, key);
 }
 
-static void plan_package(planner *p) {
-    const char *name = p->release->name, *path = in_folder(p, name);
-    bool staged = mode_of(p->release->path);
+static void plan_package(planner *p, const char *name) {
+    bool staged = mode_of(in_stage(p, name));
     if (staged && is_in_place(p, name)) return;
-    bool taken = mode_of(path) && survey(p, name, 0, 0);
+    bool taken = mode_of(in_folder(p, name)) && survey(p, name, 0, 0);
     p->needs_force |= taken && staged;
     change(p, name, taken ? &p->changes->replaced : NULL);
 }
 
 /* What `validate --report` said of the old files. */
-static void plan_verdict(planner *p) {
-    const char *name = pippin_report_name(p->arena, p->release->name, "validation");
+static void plan_verdict(planner *p, const char *package) {
+    const char *name = pippin_report_name(p->arena, package, "validation");
     p->starved |= !name;
     if (name && p->changes->all.size && has_member(p, name, "packages")) change(p, name, &p->changes->removed);
 }
@@ -199,6 +198,48 @@ static void plan_leftover(planner *p, const pippin_companion *file) {
         plan_replacement(p, file->name, &p->changes->removed);
 }
 
+/* Hosts open a part's compiled form first, so one that the user made of the old part would outlive it. */
+static void plan_part(planner *p, const char *name) {
+    if (is_in_place(p, name)) return;
+    const char *compiled = pippin_arena_format(p->arena, "%.*smlmodelc", (int)(strrchr(name, '.') + 1 - name), name);
+    p->starved |= !compiled;
+    if (compiled && mode_of(in_folder(p, compiled))) add(&p->foreign, compiled);
+    if (mode_of(in_stage(p, name))) {
+        plan_package(p, name);
+    } else {
+        survey(p, name, 0, 0);
+        change(p, name, &p->changes->removed);
+        p->needs_force = true;
+    }
+    plan_verdict(p, name);
+}
+
+/* The manifest is staged last. Until then it is not known which parts there will be. */
+static pippin_status plan_parts(planner *p) {
+    const pippin_stage *stage = &p->release->stage;
+    const char *manifest = p->release->manifest, **names;
+    bool staged = mode_of(in_stage(p, manifest));
+    if (staged || !mode_of(in_folder(p, manifest)))
+        plan_staged(p, &(pippin_companion){.name = manifest, .kind = PIPPIN_COMPANION_GENERATION});
+    if (!staged) return PIPPIN_OK;
+    size_t count;
+    PIPPIN_TRY(pippin_list_folder(p->arena, stage->fresh, &names, &count, p->err));
+    for (size_t i = 0; i < count; i++)
+        if (pippin_ends_with(names[i], ".mlpackage")) plan_part(p, names[i]);
+    PIPPIN_TRY(pippin_list_folder(p->arena, stage->folder, &names, &count, p->err));
+    for (size_t i = 0; i < count; i++)
+        if (pippin_ends_with(names[i], ".mlpackage") && is_listed(p, names[i]) && !mode_of(in_stage(p, names[i])))
+            plan_part(p, names[i]);
+    return PIPPIN_OK;
+}
+
+/* A part of this model, old or new, or its compiled form. */
+static bool is_own_part(planner *p, const char *name) {
+    const char *part = pippin_arena_format(p->arena, "%.*smlpackage", (int)(strrchr(name, '.') + 1 - name), name);
+    p->starved |= !part;
+    return p->release->manifest && part && (is_listed(p, part) || mode_of(in_stage(p, part)));
+}
+
 static bool matches(const char *const *patterns, const char *name) {
     while (*patterns && fnmatch(*patterns, name, FNM_PERIOD)) patterns++;
     return *patterns;
@@ -210,7 +251,7 @@ static pippin_status find_neighbour(planner *p) {
     PIPPIN_TRY(pippin_list_folder(p->arena, folder, &names, &count, p->err));
     bool in_source = pippin_same_file(folder, p->release->source);
     for (size_t i = 0; i < count && !p->neighbour; i++)
-        if (matches(PACKAGES, names[i]) ? !pippin_same_file(in_folder(p, names[i]), own)
+        if (matches(PACKAGES, names[i]) ? !pippin_same_file(in_folder(p, names[i]), own) && !is_own_part(p, names[i])
                                         : matches(CHECKPOINTS, names[i]) && !in_source)
             p->neighbour = names[i];
     return PIPPIN_OK;
@@ -223,7 +264,7 @@ static pippin_status read_old_report(planner *p) {
     if (!mode_of(in_folder(p, release->report_name))) return PIPPIN_OK;
     if (has_member(p, release->report_name, "pippin_version"))
         PIPPIN_TRY(pippin_export_report_read(p->arena, release->stage.folder, release->name, &p->written, p->err));
-    if (is_listed(p, release->name)) return PIPPIN_OK;
+    if (is_listed(p, release->manifest ? release->manifest : release->name)) return PIPPIN_OK;
     add(&p->foreign, release->report_name);
     p->written.count = 0;
     return PIPPIN_OK;
@@ -266,13 +307,16 @@ static pippin_status plan(planner *p) {
     const pippin_companion *file;
     PIPPIN_TRY(read_old_report(p));
     PIPPIN_TRY(find_neighbour(p));
-    plan_package(p);
+    if (p->release->manifest)
+        PIPPIN_TRY(plan_parts(p));
+    else
+        plan_package(p, p->release->name);
     PIPPIN_TRY(pippin_companions_list(p->arena, stage->fresh, &file, p->err));
     for (; file->name; file++) plan_staged(p, file);
     PIPPIN_TRY(pippin_companions_list(p->arena, stage->folder, &file, p->err));
     for (; file->name; file++)
         if (!mode_of(in_stage(p, file->name))) plan_leftover(p, file);
-    plan_verdict(p);
+    plan_verdict(p, p->release->manifest ? PIPPIN_LINKED_NAME : p->release->name);
     return judge(p);
 }
 

@@ -11,6 +11,7 @@ typedef struct {
     const char *name;   /* The last part of the output's path: its name in the release. */
     pippin_convert_options options;
     const pippin_export_target *target;
+    bool in_parts; /* The output is the release, and holds one model in several packages. */
     pippin_export_options export;
     pippin_release release;
     pippin_json_writer report; /* Inside the top object, between "source" and "files". */

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/tokenizer_file.h"
 #include "checkpoint/adapter.h"
+#include "conventions/split.h"
 #include "model/locate.h"
 #include "model/model.h"
 #include "tasks/convert/conversion.h"
@@ -65,8 +66,8 @@ static void put_weights(pippin_json_writer *json, const pippin_export_result *re
 pippin_status pippin_conversion_write_package(void *context, pippin_graph *graph, const char *part) {
     pippin_conversion *conversion = context;
     pippin_error *err = conversion->err;
-    const char *name =
-        part ? pippin_arena_format(&conversion->arena, "%s/%s", conversion->name, part) : conversion->name;
+    const char *name = part ? part : conversion->name;
+    if (part && !conversion->in_parts) name = pippin_arena_join(&conversion->arena, conversion->name, part);
     const char *path =
         name ? pippin_arena_format(&conversion->arena, "%s/%s", conversion->release.stage.fresh, name) : NULL;
     if (!path || !put_source_metadata(conversion, graph)) return pippin_fail_nomem(err);
@@ -105,6 +106,30 @@ static pippin_status choose_kind(pippin_conversion *conversion, const pippin_sou
                        location.path);
 }
 
+/* A drafter's manifest prefers the Neural Engine, on which scales per block cannot stay. */
+static pippin_status choose_target(pippin_conversion *conversion, const pippin_source_kind *kind) {
+    pippin_convert_options *options = &conversion->options;
+    bool blocks = options->quantize == PIPPIN_QUANTIZE_INT4, drafter = kind == &pippin_drafter_source;
+    pippin_target chosen = options->target || !drafter || blocks ? options->target : PIPPIN_TARGET_NEURAL_ENGINE;
+    conversion->target = pippin_export_targets[chosen];
+    conversion->export.lower = conversion->target->lower;
+    conversion->in_parts = !conversion->target->extension && !kind->bundle;
+    if (options->max_part_bytes && !conversion->in_parts)
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
+                           "a limit on parts is for a language model with --target neural-engine");
+    if (chosen != PIPPIN_TARGET_NEURAL_ENGINE) return PIPPIN_OK;
+    if (!drafter && kind != &pippin_language_model_source)
+        return pippin_fail(conversion->err, PIPPIN_ERR_UNSUPPORTED,
+                           "%s: is of the kind %s, and the Neural Engine's layout holds only language models and "
+                           "drafters; use --target gpu",
+                           conversion->source, kind->name);
+    if (blocks)
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
+                           "int4 has a scale per block, which keeps a model off the Neural Engine; use lut4");
+    if (!drafter && !options->quantize) options->quantize = PIPPIN_QUANTIZE_LUT4;
+    return PIPPIN_OK;
+}
+
 /* A snapshot in the Hugging Face cache says what it is. Of any other folder only the name is recorded: its path is
  * private, and differs between machines. */
 static const char *name_source(pippin_conversion *conversion) {
@@ -122,6 +147,13 @@ static pippin_status choose_names(pippin_conversion *conversion, const pippin_so
     conversion->source_name = name_source(conversion);
     const char *name = conversion->name;
     if (!name || !conversion->source_name) return pippin_fail_nomem(conversion->err);
+    if (conversion->in_parts) {
+        if (*output && !pippin_ends_with(name, ".mlpackage")) return PIPPIN_OK;
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
+                           "'%s': for the Neural Engine the output is a folder of packages, whose name does not end "
+                           "in .mlpackage",
+                           output);
+    }
     if (!kind->bundle && !pippin_ends_with(name, conversion->target->extension))
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: a package's name must end in %s", output,
                            conversion->target->extension);
@@ -139,6 +171,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
     if (!given) return pippin_fail_nomem(conversion->err);
     if (pippin_same_file(given, conversion->source))
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is the source itself", given);
+    if (conversion->in_parts) return PIPPIN_OK; /* It is the release itself. */
     char *followed;
     pippin_status status = pippin_follow_links(given, &followed, conversion->err);
     const char *real = status == PIPPIN_OK ? pippin_arena_copy(arena, followed, strlen(followed)) : NULL;
@@ -157,6 +190,8 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
     if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4 || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
+    if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);
     if (!(options->max_kl >= 0))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a limit on the KL divergence is at least 0");
     if (options->calibrate_self && options->calibration_file)
@@ -171,6 +206,7 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     if (conversion->options.functions && kind != &pippin_decision_source)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
                            conversion->source);
+    PIPPIN_TRY(choose_target(conversion, kind));
     PIPPIN_TRY(follow_output(conversion, &output));
     PIPPIN_TRY(choose_names(conversion, kind, output));
     const pippin_convert_options *options = &conversion->options;
@@ -189,12 +225,17 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
                                            .calibration_file = options->calibration_file,
                                            .reads = kind->reads,
                                            .force = options->force};
-    const char *folder = pippin_arena_parent(&conversion->arena, output);
+    if (conversion->in_parts) {
+        conversion->release.name = conversion->target->name;
+        conversion->release.manifest = *pippin_convention_split()->manifests;
+    }
+    const char *folder = conversion->in_parts ? output : pippin_arena_parent(&conversion->arena, output);
     PIPPIN_TRY(folder ? pippin_release_open(&conversion->release, folder, err) : pippin_fail_nomem(err));
 
     pippin_json_writer *json = &conversion->report;
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "kind", kind->name);
+    pippin_json_put_string(json, "target", conversion->target->name);
     pippin_json_put_string(json, "pippin_version", pippin_version());
     pippin_json_begin_object(json, "source");
     pippin_json_put_string(json, "name", conversion->source_name);
@@ -208,17 +249,13 @@ pippin_status pippin_convert(const char *source, const char *output, const pippi
                              pippin_error *err) {
     *json = NULL;
     pippin_buffer report = {0};
-    pippin_conversion conversion = {.source = source,
-                                    .target = pippin_export_targets[0],
-                                    .options = PIPPIN_CONVERT_OPTIONS_INIT,
-                                    .report = {.out = &report, .indent = 2},
-                                    .err = err};
+    pippin_conversion conversion = {
+        .source = source, .options = PIPPIN_CONVERT_OPTIONS_INIT, .report = {.out = &report, .indent = 2}, .err = err};
     PIPPIN_TRY(pippin_options_merge(&conversion.options, sizeof conversion.options, options, err));
     PIPPIN_TRY(check_options(&conversion.options, err));
     pippin_engine *engine;
     PIPPIN_TRY(pippin_engine_open(conversion.options.threads, PIPPIN_MATH_EXACT, &engine, err));
     conversion.export = (pippin_export_options){.compute = pippin_engine_compute(engine),
-                                                .lower = conversion.target->lower,
                                                 .progress = {conversion.options.progress, conversion.options.user}};
     pippin_status status = convert(&conversion, output);
     if (status == PIPPIN_OK) status = pippin_buffer_take(&report, json, err);

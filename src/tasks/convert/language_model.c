@@ -1,10 +1,11 @@
-/* A decoder's checkpoint becomes one package, with its tokenizer and configs beside it. */
+/* A decoder's checkpoint becomes one package or several parts, with its tokenizer and configs beside it. */
 #include "checkpoint/language_model.h"
 #include "checkpoint/checkpoint.h"
 #include "graph/builder.h"
 #include "model/locate.h"
 #include "sampling/stop_ids.h"
 #include "tasks/convert/calibrate.h"
+#include "tasks/convert/host_configs.h"
 #include "tasks/convert/loss.h"
 
 static const char *const FORMAT_NAMES[] = {[PIPPIN_QUANTIZE_FP16] = "fp16", "int8", "int4", "lut4"};
@@ -43,8 +44,7 @@ static pippin_status choose_shape(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(pippin_checkpoint_open_adapted(&lm->checkpoint, lm->conversion->source, options->base, err));
     PIPPIN_TRY(pippin_checkpoint_model(&lm->checkpoint, &lm->config, err));
     lm->shape.quantize = format;
-    lm->convention = lm->conversion->target->plan(&lm->config, options, &lm->shape);
-    return PIPPIN_OK;
+    return lm->conversion->target->plan(&lm->config, options, &lm->shape, &lm->convention, err);
 }
 
 static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) {
@@ -82,6 +82,7 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     const pippin_convert_options *options = &lm->conversion->options;
     pippin_stop_ids stops = {0};
     PIPPIN_TRY(read_stop_ids(&lm->conversion->release, &stops, err));
+    if (lm->conversion->in_parts) PIPPIN_TRY(pippin_adapt_configs(&lm->conversion->release, &stops, err));
     pippin_arena *arena = &lm->conversion->arena;
     const char *const entries[][2] = {
         {"pippin.architecture", lm->config.model_type},
@@ -109,6 +110,32 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     return PIPPIN_OK;
 }
 
+static pippin_status write_part(void *context, pippin_graph *graph, const char *part) {
+    pippin_conversion *conversion = context;
+    pippin_json_begin_object(&conversion->report, NULL);
+    PIPPIN_TRY(pippin_conversion_write_package(conversion, graph, part));
+    pippin_json_end_object(&conversion->report);
+    return PIPPIN_OK;
+}
+
+static pippin_status write_packages(language_model *lm, pippin_error *err) {
+    pippin_conversion *conversion = lm->conversion;
+    pippin_partition job = {.graph = lm->graph,
+                            .config = &lm->config,
+                            .options = &conversion->options,
+                            .sink = conversion->in_parts ? write_part : pippin_conversion_write_package,
+                            .context = conversion,
+                            .err = err};
+    if (!conversion->in_parts) return conversion->target->partition(&job);
+    pippin_json_begin_array(&conversion->report, "components");
+    pippin_status status = conversion->target->partition(&job);
+    pippin_json_end_array(&conversion->report);
+    if (status == PIPPIN_OK)
+        return pippin_release_add_text(&conversion->release, conversion->release.manifest, &job.manifest, err);
+    pippin_buffer_free(&job.manifest);
+    return status;
+}
+
 static pippin_status convert_model(language_model *lm, pippin_error *err) {
     pippin_conversion *conversion = lm->conversion;
     PIPPIN_TRY(choose_shape(lm, err));
@@ -124,7 +151,7 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
     } else {
         pippin_json_put_null(&conversion->report, "calibration");
     }
-    return conversion->target->partition(lm->graph, pippin_conversion_write_package, conversion);
+    return write_packages(lm, err);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {

@@ -23,7 +23,8 @@ static pippin_status copy_companions(pippin_release *release, const char *folder
 pippin_status pippin_release_open(pippin_release *release, const char *folder, pippin_error *err) {
     pippin_arena *arena = &release->stage.arena;
     PIPPIN_TRY(pippin_stage_open(&release->stage, folder, err));
-    release->path = pippin_arena_format(arena, "%s/%s", release->stage.fresh, release->name);
+    release->path =
+        release->manifest ? release->stage.fresh : pippin_arena_join(arena, release->stage.fresh, release->name);
     release->report_name = pippin_report_name(arena, release->name, "export");
     if (!release->path || !release->report_name) return pippin_fail_nomem(err);
     pippin_inventory old; /* A damaged one is better found before the work than after it. */
@@ -68,6 +69,20 @@ pippin_status pippin_release_add_text(pippin_release *release, const char *name,
     pippin_status status = text->failed ? pippin_fail_nomem(err) : add(release, name, text->data, text->size, err);
     pippin_buffer_free(text);
     return status;
+}
+
+pippin_status pippin_release_replace_text(pippin_release *release, const char *name, pippin_buffer *text,
+                                          pippin_error *err) {
+    pippin_file_record *files = (void *)release->files.data;
+    for (size_t i = 0, count = release->files.size / sizeof *files; i < count; i++) {
+        if (strcmp(files[i].path, name) != 0) continue;
+        files[i] = files[--count];
+        pippin_buffer_truncate(&release->files, count * sizeof *files);
+    }
+    const char *path = pippin_arena_join(&release->stage.arena, release->stage.fresh, name);
+    if (path) pippin_remove_tree(path);
+    text->failed |= !path;
+    return pippin_release_add_text(release, name, text, err);
 }
 
 pippin_status pippin_release_copy(pippin_release *release, const char *name, const char *from, pippin_error *err) {

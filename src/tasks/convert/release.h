@@ -8,7 +8,8 @@
 /* Names are paths from the release folder. */
 typedef struct {
     /* The caller sets these, and zeroes the rest. */
-    const char *name; /* Of the package, or of the bundle's folder. */
+    const char *name;     /* Of the package, or of the bundle's folder. For parts it only names the report. */
+    const char *manifest; /* Unless NULL, the model is parts that lie in the folder itself, and this file lists them. */
     const char *source, *calibration_file;
     const char *base;      /* Of an adapter alone, for the companions that it lacks; or NULL. */
     const char *tokenizer; /* Whichever of the two has the tokenizer. */
@@ -16,7 +17,7 @@ typedef struct {
     bool force;
 
     pippin_stage stage;
-    const char *path; /* Where the caller is to make `name`. */
+    const char *path; /* Where the caller is to make the model. */
     const char *report_name;
     pippin_buffer files; /* Of pippin_file_record: what the inventory is to list. */
 } pippin_release;
@@ -33,6 +34,9 @@ pippin_status pippin_release_list(pippin_release *release, const char *name, pip
 /* Further files. The first frees `text` whatever the result. */
 pippin_status pippin_release_add_text(pippin_release *release, const char *name, pippin_buffer *text,
                                       pippin_error *err);
+/* The same in place of a companion that is staged. */
+pippin_status pippin_release_replace_text(pippin_release *release, const char *name, pippin_buffer *text,
+                                          pippin_error *err);
 pippin_status pippin_release_copy(pippin_release *release, const char *name, const char *from, pippin_error *err);
 /* With the companions staged: refuses now what would be refused after the work of making the package. */
 pippin_status pippin_release_check(pippin_release *release, pippin_error *err);

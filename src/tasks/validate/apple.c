@@ -12,7 +12,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "formats/compiled.h"
-#include "ops/compressed.h"
 #include "tasks/validate/validation.h"
 
 #ifdef __APPLE__
@@ -109,37 +108,9 @@ static pippin_status compile(pippin_validation *v, pippin_error *err) {
     return status;
 }
 
-/* These are reports from practice, and the GPU runs such packages, so none is a fault. */
-static void note_neural_engine(pippin_validation *v, const pippin_function *function) {
-    bool ranges = false, blocks = false, odd_width = false, long_axis = false;
-    double bytes = 0;
-    for (size_t i = 0; i < function->inputs.count; i++) ranges |= function->inputs.items[i].ranged;
-    for (size_t i = 0; i < function->states.count; i++)
-        odd_width |= pippin_shape_from_end(&function->states.items[i].shape, 1) % 32 != 0;
-    for (const pippin_node *node = function->first; node; node = node->next) {
-        pippin_matrix_source source;
-        if (!pippin_matrix_source_of(pippin_node_arg(node, "weight"), &source)) continue;
-        bytes += (double)pippin_dtype_bytes(source.data.dtype, source.rows * source.columns);
-        blocks |= source.scale.array.data && source.scale.columns > 1 && source.scale.columns < source.columns;
-        long_axis |= !strcmp(node->op, "conv") && pippin_max(source.rows, source.columns) > 16384;
-    }
-    const char *reasons[] = {ranges ? "shape ranges" : NULL,
-                             blocks ? "scales per block" : NULL,
-                             bytes > 1e9 ? "over 1 GB of weights" : NULL,
-                             function->states.count > 2 ? "over two states" : NULL,
-                             odd_width ? "a state width that is no multiple of 32" : NULL,
-                             long_axis ? "a convolution over 16384 wide" : NULL};
-    const char *joint = "; the Neural Engine may refuse it for: ";
-    for (size_t i = 0; i < PIPPIN_COUNT(reasons); i++) {
-        if (!reasons[i]) continue;
-        pippin_buffer_format(&v->notes, "%s%s", joint, reasons[i]);
-        joint = ", ";
-    }
-}
-
 pippin_status pippin_check_compile(pippin_validation *v, pippin_error *err) {
     PIPPIN_TRY(compile(v, err));
     pippin_check_note(v, "Apple's runtime and devices were not checked");
-    if (v->graph) note_neural_engine(v, pippin_graph_function(v->graph, NULL));
-    return PIPPIN_OK;
+    bool unchecked = v->graph && v->options->target != PIPPIN_TARGET_NEURAL_ENGINE;
+    return unchecked ? pippin_note_neural_engine(v, err) : PIPPIN_OK;
 }

@@ -24,18 +24,24 @@ static void report_size(pippin_validation *v, const char *key, const char *what,
         pippin_check_note(v, "%s %.1f MB", what, (double)bytes / 1e6);
 }
 
-/* That it loads has been found by now. */
-pippin_status pippin_check_package(pippin_validation *v, pippin_error *err) {
+pippin_status pippin_validation_measure(pippin_validation *v, uint64_t *total, uint64_t *weights, pippin_error *err) {
     const char **paths;
     size_t count;
+    *total = *weights = 0;
     PIPPIN_TRY(pippin_validation_list_files(v, &paths, &count, err));
-    uint64_t total = 0, weights = 0;
     for (size_t i = 0; i < count; i++) {
         struct stat file;
         if (stat(paths[i], &file)) continue;
-        total += (uint64_t)file.st_size;
-        if (strstr(paths[i] + strlen(v->path), "/weights/")) weights += (uint64_t)file.st_size;
+        *total += (uint64_t)file.st_size;
+        if (strstr(paths[i] + strlen(v->path), "/weights/")) *weights += (uint64_t)file.st_size;
     }
+    return PIPPIN_OK;
+}
+
+/* That it loads has been found by now. */
+pippin_status pippin_check_package(pippin_validation *v, pippin_error *err) {
+    uint64_t total, weights;
+    PIPPIN_TRY(pippin_validation_measure(v, &total, &weights, err));
     report_size(v, "package_bytes", "in all", total);
     report_size(v, "weight_bytes", "weights", weights);
     report_size(v, "state_bytes", "state", v->model->info.state_bytes);

@@ -11,9 +11,6 @@
 #include "model/reference.h"
 #include "tasks/validate/validation.h"
 
-/* In a report, after the parts of a model: all of them together. */
-#define LINKED_NAME "linked"
-
 enum { MAX_PACKAGES = 256, DEFAULT_TOKENS = 2048, DEFAULT_WINDOW = 512, MAX_TOKENS = 1 << 24 };
 
 typedef struct {
@@ -39,6 +36,8 @@ static pippin_status settle_options(pippin_validate_options *options, pippin_err
     }
     if ((unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of math, %d", (int)options->math);
+    if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);
     if (options->text && !options->text_size) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the text is empty");
     if (options->text && pippin_utf8_valid_prefix(options->text, options->text_size) != options->text_size)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the text is not UTF-8");
@@ -73,7 +72,7 @@ static pippin_status find_in_folder(job *work, const char *folder, pippin_error 
         if (names[i][0] != '.' && pippin_ends_with(names[i], extension))
             PIPPIN_TRY(add_package(work, names[i], strlen(names[i]), err));
     work->release.in_parts = pippin_convention_of_folder(folder);
-    if (work->release.in_parts) return add_package(work, LINKED_NAME, strlen(LINKED_NAME), err);
+    if (work->release.in_parts) return add_package(work, PIPPIN_LINKED_NAME, strlen(PIPPIN_LINKED_NAME), err);
     pippin_inventory inventory;
     pippin_status status = pippin_inventory_read(arena, folder, NULL, &inventory, err);
     if (status != PIPPIN_OK) /* The check of that name reports a damaged one. */
@@ -140,7 +139,7 @@ static pippin_status validate_package(pippin_release_validation *release, outcom
                            .arena = &release->arena,
                            .name = package->name,
                            .figures.out = &figures};
-    v.linked = release->in_parts && !strcmp(v.name, LINKED_NAME);
+    v.linked = release->in_parts && !strcmp(v.name, PIPPIN_LINKED_NAME);
     v.path = v.linked ? release->folder : pippin_arena_join(v.arena, release->folder, v.name);
     if (!v.path) return pippin_fail_nomem(err);
     pippin_json_begin_object(&v.figures, NULL);
@@ -179,7 +178,8 @@ static void put_report(pippin_json_writer *json, const char *path, const outcome
             pippin_json_end_object(json);
         }
     pippin_json_end_array(json);
-    if (count == 1 || !strcmp(packages[count - 1].name, LINKED_NAME)) put_members(json, packages[count - 1].figures);
+    if (count == 1 || !strcmp(packages[count - 1].name, PIPPIN_LINKED_NAME))
+        put_members(json, packages[count - 1].figures);
     pippin_json_begin_array(json, "packages");
     for (size_t i = 0; i < count; i++) {
         pippin_json_begin_object(json, NULL);

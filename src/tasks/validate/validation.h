@@ -18,6 +18,7 @@ typedef struct {
     pippin_pool *pool;
     pippin_map hashed; /* By path from the folder, so that no file is read twice. */
     pippin_model *source;
+    size_t functions; /* Of the packages so far. */
 } pippin_release_validation;
 
 typedef struct {
@@ -95,6 +96,12 @@ bool pippin_validation_in_bundle(const pippin_validation *v);
 
 /* files.c. The package's files, as they are opened. */
 pippin_status pippin_validation_list_files(pippin_validation *v, const char ***paths, size_t *count, pippin_error *err);
+
+/* neural_engine.c. The second is for the GPU's packages: it adds a clause to the notes, and is never a fault. */
+pippin_check pippin_check_neural_engine, pippin_note_neural_engine;
+
+/* package.c. The bytes of all its files, and of its weights. */
+pippin_status pippin_validation_measure(pippin_validation *v, uint64_t *total, uint64_t *weights, pippin_error *err);
 
 /* package.c. The first releases that run a package; NULL for a specification that is not known. */
 typedef struct {
