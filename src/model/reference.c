@@ -18,10 +18,10 @@ static pippin_status open_in_fp32(const char *path, const pippin_model_options *
     return PIPPIN_OK;
 }
 
-pippin_status pippin_reference_open(const char *path, const char *base, int threads, const char *tokenizer,
-                                    pippin_model **out, pippin_error *err) {
-    pippin_model_options options = {
-        .size = sizeof options, .threads = threads, .math = PIPPIN_MATH_EXACT, .tokenizer = tokenizer, .base = base};
+pippin_status pippin_reference_open(const char *path, pippin_model_options options, pippin_model **out,
+                                    pippin_error *err) {
+    options.size = sizeof options;
+    options.math = PIPPIN_MATH_EXACT;
     return open_in_fp32(path, &options, out, err);
 }
 

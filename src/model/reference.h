@@ -5,9 +5,9 @@
 #include "pippin/model.h"
 
 /* Opens a checkpoint or a package to run in fp32 throughout, KV cache included: with a package's fp16 cache it would
- * share that rounding, and hide it. `base` and `tokenizer` may be NULL. The caller closes `*out`. */
-pippin_status pippin_reference_open(const char *path, const char *base, int threads, const char *tokenizer,
-                                    pippin_model **out, pippin_error *err);
+ * share that rounding, and hide it. The options need no `size` or `math`. The caller closes `*out`. */
+pippin_status pippin_reference_open(const char *path, pippin_model_options options, pippin_model **out,
+                                    pippin_error *err);
 
 /* Opens such a reference anew if it is a checkpoint whose context holds fewer `tokens`. It should have its package's,
  * by which LongRoPE chooses its frequencies. A failure leaves it as it was. */

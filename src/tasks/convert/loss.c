@@ -163,8 +163,8 @@ static pippin_status measure(pippin_conversion *conversion, pippin_status (*comp
     pippin_status status = pippin_model_open(conversion->release.path, &options, &g.lanes[PACKAGE].model, g.err);
     if (status == PIPPIN_OK) {
         pippin_engine_detach(g.lanes[PACKAGE].model->engine, false); /* Nobody else writes in the stage. */
-        status = pippin_reference_open(conversion->source, conversion->options.base, options.threads, NULL,
-                                       &g.lanes[SOURCE].model, g.err);
+        options.base = conversion->options.base;
+        status = pippin_reference_open(conversion->source, options, &g.lanes[SOURCE].model, g.err);
     }
     if (status == PIPPIN_OK)
         status = pippin_reference_extend(&g.lanes[SOURCE].model, g.lanes[PACKAGE].model->info.context, g.err);

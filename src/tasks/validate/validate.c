@@ -8,6 +8,7 @@
 #include "base/utf8.h"
 #include "formats/bundle.h"
 #include "formats/package.h"
+#include "model/locate.h"
 #include "model/reference.h"
 #include "tasks/validate/validation.h"
 
@@ -204,6 +205,18 @@ static pippin_status keep_report(pippin_release_validation *release, const outco
     return status;
 }
 
+/* Another package may lack the same things as the one under validation. */
+static pippin_status open_source(pippin_release_validation *release, pippin_error *err) {
+    const pippin_validate_options *given = &release->options;
+    pippin_location location;
+    PIPPIN_TRY(pippin_locate_model(&release->arena, given->against, &location, err));
+    pippin_model_options options = {.threads = given->threads,
+                                    .tokenizer = given->tokenizer,
+                                    .base = given->base,
+                                    .source = location.is_package ? given->source : NULL};
+    return pippin_reference_open(given->against, options, &release->source, err);
+}
+
 static pippin_status run(job *work, const char *path, pippin_error *err) {
     pippin_release_validation *release = &work->release;
     const pippin_validate_options *options = &release->options;
@@ -212,9 +225,7 @@ static pippin_status run(job *work, const char *path, pippin_error *err) {
     PIPPIN_TRY(settle_options(&release->options, err));
     PIPPIN_TRY(find_packages(work, path, err));
     PIPPIN_TRY(pippin_pool_acquire(options->threads, &release->pool, err));
-    if (options->against)
-        PIPPIN_TRY(pippin_reference_open(options->against, options->base, options->threads, options->tokenizer,
-                                         &release->source, err));
+    if (options->against) PIPPIN_TRY(open_source(release, err));
     for (size_t i = 0; i < work->count; i++) PIPPIN_TRY(validate_package(release, &work->packages[i], err));
     for (size_t i = 0; i < work->count && options->keep_report; i++)
         PIPPIN_TRY(keep_report(release, &work->packages[i], err));

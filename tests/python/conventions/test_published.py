@@ -141,6 +141,7 @@ def test_the_source_gives_what_is_left_out(pippin, answer, copy, source, expecte
     message = pippin.fails("run", path, "--raw", "Grant")
     assert complaint in message and "--source" in message
     assert answer(path, "--source", source) == expected
+    assert pippin.json("validate", path, "--against", path, "--source", source, "--tokens", 8)["mean_kl"] < 1e-4
     with pickle.loads(pickle.dumps(package.Model(path, source=source, math="exact"))) as model:
         assert list(model.chat(MESSAGES, max_new_tokens=NEW_TOKENS, temperature=0).result().tokens) == expected
 
