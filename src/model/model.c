@@ -84,10 +84,13 @@ static pippin_status locate_tokenizer(pippin_model *model, const char *given, pi
     if (!given) folder = pippin_adapter_tokenizer_folder(folder, model->options.base);
     const char *name = pippin_tokenizer_file_in(folder);
     const char *file = pippin_arena_format(&model->arena, "%s/%s", folder, name ? name : "tokenizer.json");
-    if (!file) return pippin_fail_nomem(err);
+    bool slow = name && strcmp(name, "tokenizer.json") != 0;
+    const char *merges = slow ? pippin_arena_join(&model->arena, folder, "merges.txt") : NULL;
+    if (!file || (slow && !merges)) return pippin_fail_nomem(err);
     model->companions = folder;
-    model->tokenizer_file = file;
-    model->tokenizer_stamp = pippin_file_stamp_of(file);
+    model->tokenizer_files[0] = file;
+    model->tokenizer_files[1] = merges;
+    for (int i = 0; i <= slow; i++) model->tokenizer_stamps[i] = pippin_file_stamp_of(model->tokenizer_files[i]);
     /* A folder that the caller named is never replaced by a download, and its errors name it. */
     if (given || pippin_is_file(file)) model->info.tokenizer_folder = folder;
     return PIPPIN_OK;
@@ -421,8 +424,10 @@ pippin_status pippin_model_set_tokenizer(pippin_model *model, const char *folder
 
 /* The tokenizer and the configs are read late, by their paths, where another model's may lie by then. */
 static pippin_status check_tokenizer_unchanged(const pippin_model *model, pippin_error *err) {
-    if (pippin_file_stamp_equal(pippin_file_stamp_of(model->tokenizer_file), model->tokenizer_stamp)) return PIPPIN_OK;
-    return pippin_fail_changed(model->tokenizer_file, err);
+    for (size_t i = 0; i < PIPPIN_COUNT(model->tokenizer_files) && model->tokenizer_files[i]; i++)
+        if (!pippin_file_stamp_equal(pippin_file_stamp_of(model->tokenizer_files[i]), model->tokenizer_stamps[i]))
+            return pippin_fail_changed(model->tokenizer_files[i], err);
+    return PIPPIN_OK;
 }
 
 static pippin_status open_chat(pippin_model *model, pippin_error *err) {

@@ -13,9 +13,9 @@ struct pippin_model {
     pippin_arena arena;
     pippin_model_options options; /* Without its strings, but for `base`, which is NULL unless there is one. */
     pippin_model_info info;
-    const char *companions; /* Where the tokenizer is looked for. */
-    const char *tokenizer_file;
-    pippin_file_stamp tokenizer_stamp; /* As it was at opening. */
+    const char *companions;                /* Where the tokenizer is looked for. */
+    const char *tokenizer_files[2];        /* The second is NULL, or the merges of a vocab.json. */
+    pippin_file_stamp tokenizer_stamps[2]; /* As they were at opening. */
     bool random_weights;
     pippin_graph *graph;
     pippin_function *function;  /* The chosen one. */

@@ -1,5 +1,6 @@
 """A model whose files are overwritten gives its own answers or an error, and never dies."""
 
+import json
 import os
 import shutil
 import sys
@@ -107,4 +108,15 @@ def test_another_models_tokenizer_is_not_taken_up(tmp_path):
     with library.Model(folder, threads=1) as model:
         (folder / "tokenizer.json").write_text((folder / "tokenizer.json").read_text() + " ")
         with pytest.raises(library.Error, match=r"tokenizer\.json: has changed"):
+            model.generate("a", max_tokens=1)
+
+
+def test_nor_are_another_models_merges(tmp_path):
+    folder = small.language_model(tmp_path)
+    small.write_json(folder / "vocab.json", json.loads((folder / "tokenizer.json").read_text())["model"]["vocab"])
+    (folder / "tokenizer.json").unlink()
+    (folder / "merges.txt").write_text("t h\n")
+    with library.Model(folder, threads=1) as model:
+        (folder / "merges.txt").write_text("t h\ni n\n")
+        with pytest.raises(library.Error, match=r"merges\.txt: has changed"):
             model.generate("a", max_tokens=1)
