@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -32,17 +33,14 @@ static int tear_down(void **state) {
 }
 
 /* The report holds every file's hash. Leaks show under the address sanitizer. */
-static void any_allocation_may_fail(void **state) {
-    fixture *f = *state;
-    f->options.calibrate_self = true;
-    f->options.calibration_tokens = 2;
+static void fail_each_allocation(const fixture *f, const char *output, size_t step) {
     char *expected, *report;
     allocations_reset(0);
-    assert_ok(pippin_convert(f->source, f->output, &f->options, &expected, &err), &err);
-    for (size_t failing = 1, total = allocations_made(); failing <= total; failing++) {
+    assert_ok(pippin_convert(f->source, output, &f->options, &expected, &err), &err);
+    for (size_t failing = 1, total = allocations_made(); failing <= total; failing += step) {
         pippin_remove_tree(f->folder);
         allocations_reset(failing);
-        pippin_status status = pippin_convert(f->source, f->output, &f->options, &report, &err);
+        pippin_status status = pippin_convert(f->source, output, &f->options, &report, &err);
         allocations_reset(0);
         if (status == PIPPIN_OK)
             assert_string_equal(report, expected);
@@ -51,6 +49,21 @@ static void any_allocation_may_fail(void **state) {
         pippin_free(report);
     }
     pippin_free(expected);
+}
+
+static void any_allocation_may_fail(void **state) {
+    fixture *f = *state;
+    f->options.calibrate_self = true;
+    f->options.calibration_tokens = 2;
+    fail_each_allocation(f, f->output, 1);
+}
+
+static void any_allocation_for_parts_may_fail(void **state) {
+    fixture *f = *state;
+    f->options.target = PIPPIN_TARGET_NEURAL_ENGINE;
+    f->options.quantize = PIPPIN_QUANTIZE_INT8;
+    f->options.max_context_length = 2;
+    fail_each_allocation(f, f->folder, getenv("PIPPIN_TEST_ALL_ALLOCATIONS") ? 1 : 11);
 }
 
 static bool count_down(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total) {
@@ -80,6 +93,7 @@ static void it_may_be_cancelled_at_any_point(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(any_allocation_may_fail, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(any_allocation_for_parts_may_fail, set_up, tear_down),
         cmocka_unit_test_setup_teardown(it_may_be_cancelled_at_any_point, set_up, tear_down),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
