@@ -67,6 +67,8 @@ static void wait_a_moment(const pippin_pool *pool, waiting *wait) {
     if (pool->oversubscribed || wait->seconds > YIELD_AFTER_SECONDS) sched_yield();
 }
 
+static _Thread_local bool in_loop;
+
 static bool is_empty(uint64_t range) { return (uint32_t)range == range >> 32; }
 
 /* Runs what is left of a range, and returns how many tasks that was. */
@@ -110,6 +112,7 @@ static void wake_sleepers(pippin_pool *pool) {
 static void *work(void *argument) {
     worker *self = argument;
     pippin_pool *pool = self->pool;
+    in_loop = true;
     waiting wait = {0};
     for (size_t done = 0; !atomic_load_explicit(&pool->closing, memory_order_relaxed);) {
         if (!is_empty(atomic_load_explicit(&self->range, memory_order_relaxed))) {
@@ -134,7 +137,7 @@ static size_t count_reported(const pippin_pool *pool) {
 }
 
 void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count) {
-    if (!pool || pool->threads == 1 || count < 2) {
+    if (!pool || pool->threads == 1 || count < 2 || in_loop) {
         for (size_t i = 0; i < count; i++) task(context, i, 0);
         return;
     }
@@ -152,8 +155,10 @@ void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t
             pool->workers[i].range = end << 32 | begin; /* The last store is ordered before the load that follows. */
     }
     if (pool->has_sleepers) wake_sleepers(pool);
+    in_loop = true;
     task(context, 0, 0);
     pool->expected += count - 1 - run_ranges(pool, 0, pool->threads);
+    in_loop = false;
     waiting wait = {0};
     while (count_reported(pool) != pool->expected) wait_a_moment(pool, &wait);
     pthread_mutex_unlock(&pool->caller_lock);

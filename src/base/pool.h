@@ -19,7 +19,7 @@ int pippin_pool_threads(const pippin_pool *pool); /* 1 for NULL. */
 
 /* Runs tasks 0 to count - 1, and returns when all are done. Each thread starts on an equal run of them, in order, and
  * then helps others, so no task may wait for another. The caller works too, from task 0, so a NULL pool is a plain
- * loop. Any thread may call this, but a task may not. Never allocates. */
+ * loop. Any thread may call this; within a task it is a plain loop too. Never allocates. */
 void pippin_pool_run(pippin_pool *pool, pippin_task *task, void *context, size_t count);
 
 #endif

@@ -14,7 +14,7 @@ pippin_status pippin_engine_create(const pippin_backend *backend, int threads, p
     pippin_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return pippin_fail_nomem(err);
     *engine = (pippin_engine){.backend = backend, .lock = PTHREAD_MUTEX_INITIALIZER};
-    engine->compute = engine->serial = (pippin_compute){.kernels = pippin_kernels_select(level), .math = math};
+    engine->compute = (pippin_compute){.kernels = pippin_kernels_select(level), .math = math};
     pippin_status status = pippin_pool_acquire(threads, &engine->compute.pool, err);
     if (status == PIPPIN_OK) status = pippin_matrix_store_create(&engine->compute, &engine->matrices, err);
     if (status == PIPPIN_OK)
@@ -51,6 +51,7 @@ pippin_workspace *pippin_workspace_borrow(pippin_engine *engine) {
 void pippin_workspace_return(pippin_engine *engine, pippin_workspace *workspace, bool keep) {
     if (!keep || workspace->buffers.used > MAX_IDLE_BYTES) {
         pippin_buffers_free(&workspace->buffers);
+        for (size_t i = 0; i < PIPPIN_MAX_BATCH; i++) pippin_buffers_free(&workspace->small[i]);
         free(workspace);
         return;
     }

@@ -7,17 +7,17 @@
 #include "runtime/backend.h"
 #include "runtime/buffers.h"
 
-/* The memory that only one pass needs: intermediate results, and the workers' scratch. Frames borrow it, so what a
- * frame keeps depends neither on the threads nor on its largest pass. */
+/* The memory that only one pass needs: intermediate results, and the workers' scratch. Frames borrow it, so what
+ * a frame keeps depends neither on the threads nor on its largest pass. */
 typedef struct pippin_workspace {
     pippin_buffers buffers;
+    pippin_buffers small[PIPPIN_MAX_BATCH]; /* Each frame's small results, so that frames can run side by side. */
     struct pippin_workspace *next;
 } pippin_workspace;
 
 struct pippin_engine {
     const pippin_backend *backend;
     pippin_compute compute;
-    pippin_compute serial; /* The same without the pool, for an op that runs inside a task. */
     pippin_matrix_store *matrices;
     pippin_arena constants; /* Widened and folded ones. The store may point into them, so they outlive programs. */
     const pippin_node *_Atomic overflow;

@@ -4,6 +4,8 @@
 #include "runtime/host.h"
 #include "runtime/step.h"
 
+enum { PREFETCH_STEPS = 24 };
+
 static pippin_status bind_features(pippin_frame *frame, pippin_error *err) {
     const pippin_function *function = frame->program->function;
     for (size_t i = 0; i < function->inputs.count; i++) {
@@ -29,12 +31,15 @@ static pippin_status infer_shapes(pippin_frame *frame, pippin_error *err) {
     frame->has_shapes = false;
     for (size_t at = 0; at < program->step_count; at++) {
         const pippin_step *step = &program->steps[at];
+        if (at + PREFETCH_STEPS < program->step_count && step[PREFETCH_STEPS].varies)
+            pippin_host_prefetch(frame, at + PREFETCH_STEPS);
         bool stale = all || step->varies;
         for (size_t i = 0; i < step->operand_count; i++) stale |= frame->reshaped[step->operands[i].slot];
         if (!stale) continue;
         const pippin_shape *shape = step->out_count == 1 ? &frame->tensors[step->out].shape : NULL;
         pippin_shape before = shape ? *shape : (pippin_shape){0};
         PIPPIN_TRY(pippin_step_infer(step, &frame->calls[at], err));
+        pippin_host_note_size(frame, at);
         if (step->early) PIPPIN_TRY(pippin_host_run_step(frame, at, err));
         memset(frame->reshaped + step->out, !shape || !pippin_shape_equal(shape, &before), step->out_count);
     }
@@ -46,6 +51,7 @@ static pippin_status infer_shapes(pippin_frame *frame, pippin_error *err) {
 static pippin_status prepare(pippin_frame *frame, pippin_error *err) {
     const pippin_program *program = frame->program;
     pippin_buffers_release_all(&frame->buffers);
+    pippin_buffers_release_all(frame->small);
     memset(frame->held, 0, program->slot_count * sizeof *frame->held);
     for (size_t i = 0; i < program->function->outputs.count; i++) frame->results[i].tensor.data = NULL;
     frame->overflow = NULL;
@@ -102,6 +108,7 @@ pippin_status pippin_execute(pippin_frame *const *frames, size_t count, pippin_e
     for (size_t i = 0; i < count; i++) {
         assert(frames[i]->program == frames[0]->program);
         frames[i]->workspace = &workspace->buffers;
+        frames[i]->small = &workspace->small[i];
     }
     pippin_status status = run_pass(frames, count, err);
     /* A pass that met the limit on tensors must not leave the next one at that limit. */

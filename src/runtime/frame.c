@@ -19,9 +19,10 @@ static bool allocate_tables(pippin_frame *frame) {
     frame->slot_wants = pippin_arena_new(arena, pippin_want, program->slot_count);
     frame->calls = pippin_arena_new(arena, pippin_op_call, program->step_count);
     frame->step_wants = pippin_arena_new(arena, pippin_want, program->step_count);
+    frame->is_large = pippin_arena_new(arena, bool, program->step_count);
     frame->blocks = pippin_arena_new(arena, pippin_frame *, program->block_count);
     if (!frame->blocks || !frame->inputs || !frame->results || !frame->tensors || !frame->held || !frame->slot_wants ||
-        !frame->calls || !frame->step_wants || !frame->places || !frame->reshaped)
+        !frame->calls || !frame->step_wants || !frame->places || !frame->reshaped || !frame->is_large)
         return false;
     for (size_t i = 0; i < program->step_count; i++)
         if (!pippin_step_bind(program, &program->steps[i], frame->tensors, arena, &frame->calls[i])) return false;

@@ -29,7 +29,8 @@ struct pippin_frame {
     pippin_arena arena;
     const pippin_program *program;
     pippin_buffers buffers;    /* For what outlives a pass: outputs, and recorded operands. */
-    pippin_buffers *workspace; /* During a pass: for all else. */
+    pippin_buffers *small;     /* During a pass: for its other results, if they are small. */
+    pippin_buffers *workspace; /* For all else. The frames of a pass share it. */
     const void **inputs;
     pippin_frame_result *results;
 
@@ -41,7 +42,10 @@ struct pippin_frame {
     pippin_want *slot_wants;
     pippin_op_call *calls; /* By step. */
     pippin_want *step_wants;
-    uint8_t *flags; /* The memory of all wants. */
+    bool *is_large;     /* By step: it takes memory from the workspace, besides a shared step's scratch. */
+    size_t large_steps; /* Without any, the frame's own steps can run beside another frame's. */
+    pippin_error error; /* Of those steps. */
+    uint8_t *flags;     /* The memory of all wants. */
     size_t flags_used, flags_capacity;
     uint64_t whole_outputs; /* Unless 0, the wants are of whole tensors only, for the outputs with a bit here. */
 

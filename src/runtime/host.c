@@ -17,13 +17,48 @@ bool pippin_step_is_wanted(const pippin_frame *frame, size_t at) {
 
 double pippin_host_clock(const pippin_frame *frame) { return frame->observer ? pippin_seconds() : 0; }
 
+static pippin_buffers *buffers_for(pippin_frame *frame, size_t slot, size_t elements) {
+    const pippin_program *program = frame->program;
+    if (program->slots[slot].last_reader < 0) return &frame->buffers;
+    return elements < PIPPIN_PARALLEL_WORK || slot < program->function->inputs.count ? frame->small : frame->workspace;
+}
+
+void pippin_host_note_size(pippin_frame *frame, size_t at) {
+    const pippin_step *step = &frame->program->steps[at];
+    const pippin_op_call *call = &frame->calls[at];
+    bool large = call->scratch_size && !pippin_step_is_shared(step);
+    for (size_t i = 0; i < step->out_count && !(step->def->flags & PIPPIN_OP_VIEW); i++)
+        large |= buffers_for(frame, step->out + i, pippin_count(&call->out[i])) == frame->workspace;
+    frame->large_steps += large - frame->is_large[at];
+    frame->is_large[at] = large;
+}
+
+static inline __attribute__((always_inline)) void prefetch(const void *memory, size_t size) {
+    for (size_t at = 0; at < size; at += PIPPIN_CACHE_LINE) __builtin_prefetch((const char *)memory + at);
+    __builtin_prefetch((const char *)memory + size - 1);
+}
+
+void pippin_host_prefetch(const pippin_frame *frame, size_t at) {
+    const pippin_step *step = &frame->program->steps[at];
+    prefetch(&frame->calls[at], sizeof *frame->calls);
+    __builtin_prefetch(&frame->step_wants[at]);
+    __builtin_prefetch(&frame->places[step->out]);
+    __builtin_prefetch(&frame->held[step->out]);
+    __builtin_prefetch(&frame->program->slots[step->out]);
+    prefetch(&frame->tensors[step->out], pippin_max(step->out_count * sizeof *frame->tensors, 1));
+    for (size_t i = 0; i < step->operand_count; i++) {
+        pippin_slot_id slot = step->operands[i].slot;
+        prefetch(&frame->tensors[slot], sizeof *frame->tensors);
+        __builtin_prefetch(frame->program->tensors[slot].data);
+    }
+}
+
 pippin_status pippin_host_hold(pippin_frame *frame, size_t slot, size_t elements, pippin_error *err) {
     if (frame->places[slot].memory && frame->places[slot].count == elements) {
         frame->tensors[slot].data = frame->places[slot].memory;
         return PIPPIN_OK;
     }
-    bool outlives = frame->records || frame->program->slots[slot].last_reader < 0;
-    pippin_buffers *buffers = outlives ? &frame->buffers : frame->workspace;
+    pippin_buffers *buffers = frame->records ? &frame->buffers : buffers_for(frame, slot, elements);
     PIPPIN_TRY(pippin_buffers_acquire(buffers, elements * sizeof(float), &frame->held[slot], err));
     frame->tensors[slot].data = frame->held[slot];
     return PIPPIN_OK;
@@ -70,7 +105,7 @@ pippin_status pippin_host_hold_results(pippin_frame *frame, size_t at, pippin_er
     return PIPPIN_OK;
 }
 
-pippin_status pippin_host_compute(pippin_frame *frame, size_t at) {
+static pippin_status compute(pippin_frame *frame, size_t at) {
     pippin_op_call *call = &frame->calls[at];
     const pippin_want *want = want_at(frame, at);
     return want->extent == PIPPIN_WANT_ROWS && !call->def->demand ? run_pieces(call, want) : call->def->run(call);
@@ -79,9 +114,9 @@ pippin_status pippin_host_compute(pippin_frame *frame, size_t at) {
 static pippin_status run_plain(pippin_frame *frame, size_t at, pippin_error *err) {
     pippin_op_call *call = &frame->calls[at];
     PIPPIN_TRY(pippin_host_hold_results(frame, at, err));
-    if (!call->scratch_size) return pippin_host_compute(frame, at);
+    if (!call->scratch_size) return compute(frame, at);
     PIPPIN_TRY(pippin_buffers_acquire(frame->workspace, call->scratch_size, &call->scratch, err));
-    pippin_status status = pippin_host_compute(frame, at);
+    pippin_status status = compute(frame, at);
     pippin_buffers_release(call->scratch);
     return status;
 }

@@ -13,11 +13,13 @@ pippin_status pippin_host_run_batched(pippin_frame *const *frames, size_t count,
 /* The parts of any other step. First its results get memory, a slot at a time. */
 pippin_status pippin_host_hold(pippin_frame *frame, size_t slot, size_t elements, pippin_error *err);
 pippin_status pippin_host_hold_results(pippin_frame *frame, size_t at, pippin_error *err);
-/* Computes the wanted rows, with the scratch that the call has been given. */
-pippin_status pippin_host_compute(pippin_frame *frame, size_t at);
 /* Rounds the results, tells the observer that the step took `seconds`, and frees what is read no more. */
 pippin_status pippin_host_finish(pippin_frame *frame, size_t at, double seconds);
 
+/* Brings `large_steps` up to date, once the step's shapes are known. */
+void pippin_host_note_size(pippin_frame *frame, size_t at);
+/* The weights of a pass drive a frame's tables out of the caches, and a step would then wait for each in turn. */
+void pippin_host_prefetch(const pippin_frame *frame, size_t at);
 bool pippin_step_is_wanted(const pippin_frame *frame, size_t at);
 /* The time, or 0 for a frame that nobody observes. */
 double pippin_host_clock(const pippin_frame *frame);

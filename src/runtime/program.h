@@ -57,6 +57,11 @@ static inline unsigned pippin_operand_flags(const pippin_step *step, size_t oper
     return step->def->params[step->operands[operand].param].flags;
 }
 
+/* Whether the third sweep runs it once for all the frames of a pass. */
+static inline bool pippin_step_is_shared(const pippin_step *step) {
+    return !step->early && (step->batched || step->def->run_calls);
+}
+
 /* Marks the early steps, and finds where each slot's life ends. */
 pippin_status pippin_program_plan(pippin_program *program, pippin_error *err);
 /* Works out the shapes of a call with the default inputs, as far as they do not depend on data, and compares them with

@@ -1,87 +1,74 @@
-/* A pass on the CPU: each step runs once for all the frames, so a batch has no more barriers than one sequence. */
+/* A pass on the CPU. Products and attention are shared steps, which run once for all the frames. Between two of them,
+ * a frame with small tensors runs its norms, RoPE, cache writes and adds as one task, without a barrier. */
 #include "backends/cpu/cpu.h"
-
-#include <stdatomic.h>
 
 #include "runtime/host.h"
 
-/* The frames that want one step. */
-typedef struct {
-    size_t at, count;
-    pippin_frame *frames[PIPPIN_MAX_BATCH];
-    pippin_op_call *calls[PIPPIN_MAX_BATCH];
-    atomic_bool failed;
-} group;
-
 /* The op shares out the calls' work itself, with the workers' scratch in one piece. */
-static pippin_status run_calls(const group *g, pippin_error *err) {
-    size_t size = 0;
-    for (size_t i = 0; i < g->count; i++) size = pippin_max(size, g->calls[i]->scratch_size);
-    PIPPIN_TRY(pippin_buffers_acquire(g->frames[0]->workspace, size, &g->calls[0]->scratch, err));
-    pippin_status status = g->calls[0]->def->run_calls(g->calls, g->count);
-    pippin_buffers_release(g->calls[0]->scratch);
+static pippin_status run_calls(pippin_frame *const *frames, size_t count, size_t at, pippin_error *err) {
+    pippin_op_call *calls[PIPPIN_MAX_BATCH];
+    size_t wanted = 0, size = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!pippin_step_is_wanted(frames[i], at)) continue;
+        PIPPIN_TRY(pippin_host_hold_results(frames[i], at, err));
+        calls[wanted++] = &frames[i]->calls[at];
+        size = pippin_max(size, frames[i]->calls[at].scratch_size);
+    }
+    if (!wanted) return PIPPIN_OK;
+    PIPPIN_TRY(pippin_buffers_acquire(frames[0]->workspace, size, &calls[0]->scratch, err));
+    pippin_status status = calls[0]->def->run_calls(calls, wanted);
+    pippin_buffers_release(calls[0]->scratch);
     return status;
 }
 
-static void run_frame(void *context, size_t task, int thread) {
-    (void)thread;
-    group *g = context;
-    pippin_op_call *call = g->calls[task];
-    const pippin_compute *compute = call->compute;
-    pippin_error *err = call->err;
-    call->compute = &g->frames[task]->program->engine->serial, call->err = NULL;
-    if (pippin_host_compute(g->frames[task], g->at) != PIPPIN_OK) g->failed = true;
-    call->compute = compute, call->err = err;
-}
-
-/* A task for each frame. Tasks cannot share the caller's message, so a failure is met again, in order. */
-static pippin_status run_frames(group *g) {
-    pippin_pool_run(g->calls[0]->compute->pool, run_frame, g, g->count);
-    for (size_t i = 0; g->failed && i < g->count; i++) PIPPIN_TRY(pippin_host_compute(g->frames[i], g->at));
-    return PIPPIN_OK;
-}
-
-static pippin_status run_group(group *g, pippin_error *err) {
-    double started = pippin_host_clock(g->frames[0]);
-    pippin_status status = PIPPIN_OK;
-    for (size_t i = 0; i < g->count && status == PIPPIN_OK; i++)
-        status = pippin_host_hold_results(g->frames[i], g->at, err);
-    if (status == PIPPIN_OK) status = g->calls[0]->def->run_calls ? run_calls(g, err) : run_frames(g);
-    if (status != PIPPIN_OK) return pippin_op_blame(err, status, g->calls[0]->node);
-    double seconds = pippin_host_clock(g->frames[0]) - started;
-    for (size_t i = 0; i < g->count; i++) PIPPIN_TRY(pippin_host_finish(g->frames[i], g->at, seconds));
-    return PIPPIN_OK;
-}
-
-/* The elements of a call that could be one task among others; else 0. A large one keeps the threads busy alone. */
-static size_t task_elements(const pippin_op_call *call) {
-    size_t count = call->out_count ? pippin_count(call->out) : 0;
-    bool plain = !call->scratch_size && !(call->def->flags & (PIPPIN_OP_VIEW | PIPPIN_OP_BLOCKS | PIPPIN_OP_VOLATILE));
-    return plain && count < PIPPIN_PARALLEL_WORK ? count : 0;
-}
-
-static pippin_status run_step(pippin_frame *const *frames, size_t count, size_t at, pippin_error *err) {
+static pippin_status run_shared(pippin_frame *const *frames, size_t count, size_t at, pippin_error *err) {
     const pippin_step *step = &frames[0]->program->steps[at];
     if (step->batched) return pippin_host_run_batched(frames, count, at, err);
-    if (count == 1) return pippin_host_run_step(frames[0], at, err);
-    size_t elements = 0;
-    for (size_t i = 0; i < count; i++) elements += task_elements(&frames[i]->calls[at]);
-    group g = {.at = at};
-    for (size_t i = 0; i < count; i++) {
-        pippin_op_call *call = &frames[i]->calls[at];
-        bool joins = step->def->run_calls || (elements >= PIPPIN_PARALLEL_WORK && task_elements(call));
-        if (joins && pippin_step_is_wanted(frames[i], at))
-            g.frames[g.count] = frames[i], g.calls[g.count++] = call;
-        else
-            PIPPIN_TRY(pippin_host_run_step(frames[i], at, err));
-    }
-    return g.count ? run_group(&g, err) : PIPPIN_OK;
+    double started = pippin_host_clock(frames[0]);
+    pippin_status status = run_calls(frames, count, at, err);
+    if (status != PIPPIN_OK) return pippin_op_blame(err, status, step->node);
+    double seconds = pippin_host_clock(frames[0]) - started;
+    for (size_t i = 0; i < count; i++) PIPPIN_TRY(pippin_host_finish(frames[i], at, seconds));
+    return PIPPIN_OK;
+}
+
+/* The steps from `begin` up to a shared one, or to the last. */
+typedef struct {
+    size_t begin, end, count;
+    pippin_frame *frames[PIPPIN_MAX_BATCH];
+    pippin_status statuses[PIPPIN_MAX_BATCH];
+} stretch;
+
+static pippin_status run_stretch(const stretch *s, pippin_frame *frame, pippin_error *err) {
+    const pippin_program *program = frame->program;
+    for (size_t at = s->begin; at <= s->end && at < program->step_count; at++) pippin_host_prefetch(frame, at);
+    for (size_t at = s->begin; at < s->end; at++)
+        if (!program->steps[at].early) PIPPIN_TRY(pippin_host_run_step(frame, at, err));
+    return PIPPIN_OK;
+}
+
+static void stretch_task(void *context, size_t task, int thread) {
+    (void)thread;
+    stretch *s = context;
+    s->statuses[task] = run_stretch(s, s->frames[task], &s->frames[task]->error);
 }
 
 static pippin_status run(pippin_frame *const *frames, size_t count, pippin_error *err) {
     const pippin_program *program = frames[0]->program;
-    for (size_t at = 0; at < program->step_count; at++)
-        if (!program->steps[at].early) PIPPIN_TRY(run_step(frames, count, at, err));
+    stretch s = {0};
+    for (; s.begin < program->step_count; s.begin = ++s.end, s.count = 0) {
+        while (s.end < program->step_count && !pippin_step_is_shared(&program->steps[s.end])) s.end++;
+        /* Large steps keep the threads busy alone, and take memory from the workspace, which tasks cannot share. */
+        for (size_t i = 0; i < count && s.begin < s.end; i++)
+            if (frames[i]->large_steps || frames[i]->observer)
+                PIPPIN_TRY(run_stretch(&s, frames[i], err));
+            else
+                s.frames[s.count++] = frames[i];
+        pippin_pool_run(program->engine->compute.pool, stretch_task, &s, s.count);
+        for (size_t i = 0; i < s.count; i++)
+            if (s.statuses[i] != PIPPIN_OK) return pippin_fail(err, s.statuses[i], "%s", s.frames[i]->error.message);
+        if (s.end < program->step_count) PIPPIN_TRY(run_shared(frames, count, s.end, err));
+    }
     return PIPPIN_OK;
 }
 
