@@ -28,7 +28,8 @@ typedef struct {
  * the next. */
 static pippin_status assign_id(reader *r, const pippin_json *content, int32_t *id, pippin_error *err) {
     *id = pippin_vocabulary_find(r->vocabulary, content->text, content->count, true);
-    if (*id < 0) *id = pippin_vocabulary_find_spelled(r->vocabulary, content->text, content->count, &r->scratch);
+    pippin_token_stem spelling = {content->text, content->count};
+    if (*id < 0) pippin_vocabulary_find_many(r->vocabulary, &spelling, 1, &r->scratch, id);
     PIPPIN_TRY(pippin_buffer_status(&r->scratch, err));
     if (*id < 0) {
         *id = r->next_id;

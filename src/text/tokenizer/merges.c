@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/bytes.h"
+
 #define NONE UINT32_MAX
 enum { PAIR_BITS = 2 * PIPPIN_TOKEN_ID_BITS };
 
@@ -9,17 +11,20 @@ static uint64_t pair_key(int32_t left, int32_t right) {
     return (uint64_t)left << PIPPIN_TOKEN_ID_BITS | (uint64_t)right;
 }
 
+static size_t first_slot(const pippin_merges *merges, uint64_t key) {
+    return (key * 0x9e3779b97f4a7c15u >> 32) * merges->capacity >> 32;
+}
+
 /* The slot that holds this pair, or the empty one where it belongs. */
 static size_t find_pair(const pippin_merges *merges, uint64_t key) {
-    size_t at = (key * 0x9e3779b97f4a7c15u >> 32) * merges->capacity >> 32;
+    size_t at = first_slot(merges, key);
     while (merges->pairs[at] && (merges->pairs[at] & (((uint64_t)1 << PAIR_BITS) - 1)) != key)
         if (++at == merges->capacity) at = 0;
     return at;
 }
 
-/* Puts the two spellings of "a b" or ["a", "b"] end to end in `joined`. */
+/* Appends the two spellings of "a b" or ["a", "b"] to `joined`. */
 static bool join_halves(const pippin_json *merge, pippin_buffer *joined, size_t *left_size) {
-    pippin_buffer_truncate(joined, 0);
     if (merge->kind == PIPPIN_JSON_STRING) {
         const char *space = memchr(merge->text, ' ', merge->count);
         if (!space) return false;
@@ -37,22 +42,47 @@ static bool join_halves(const pippin_json *merge, pippin_buffer *joined, size_t 
     return true;
 }
 
-static pippin_status add_merge(pippin_merges *merges, const pippin_vocabulary *vocabulary, const pippin_json *merge,
-                               uint32_t rank, pippin_buffer *joined, pippin_buffer *scratch, pippin_error *err) {
-    if (merge->kind == PIPPIN_JSON_STRING && !strncmp(merge->text, "#version", 8)) return PIPPIN_OK;
-    size_t cut;
-    if (!join_halves(merge, joined, &cut))
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u is not a pair of tokens", rank);
+/* Merges are looked up a run at a time, since each search mostly waits for memory. */
+enum { RUN = PIPPIN_MAX_FINDS / 3 };
+
+static pippin_status add_run(pippin_merges *merges, const pippin_vocabulary *vocabulary, const pippin_json *list,
+                             uint32_t first, pippin_buffer *joined, pippin_buffer *scratch, pippin_error *err) {
+    uint32_t ranks[RUN];
+    size_t count = 0, cuts[RUN], starts[RUN + 1] = {0};
+    pippin_buffer_truncate(joined, 0);
+    for (uint32_t rank = first; rank < pippin_min(first + RUN, list->count); rank++) {
+        const pippin_json *merge = &list->items[rank];
+        if (merge->kind == PIPPIN_JSON_STRING && !strncmp(merge->text, "#version", 8)) continue;
+        if (!join_halves(merge, joined, &cuts[count]))
+            return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u is not a pair of tokens", rank);
+        ranks[count++] = rank;
+        starts[count] = joined->size;
+    }
     PIPPIN_TRY(pippin_buffer_status(joined, err));
-    int32_t left = pippin_vocabulary_find_spelled(vocabulary, joined->data, cut, scratch);
-    int32_t right = pippin_vocabulary_find_spelled(vocabulary, joined->data + cut, joined->size - cut, scratch);
-    int32_t result = pippin_vocabulary_find_spelled(vocabulary, joined->data, joined->size, scratch);
+    pippin_token_stem spellings[3 * RUN]; /* The left token, the right one and the result. */
+    for (size_t i = 0; i < count; i++) {
+        pippin_token_stem whole = spellings[3 * i + 2] =
+            (pippin_token_stem){joined->data + starts[i], starts[i + 1] - starts[i]};
+        spellings[3 * i] = (pippin_token_stem){whole.text, cuts[i]};
+        spellings[3 * i + 1] = (pippin_token_stem){whole.text + cuts[i], whole.size - cuts[i]};
+    }
+    int32_t ids[3 * RUN];
+    pippin_vocabulary_find_many(vocabulary, spellings, 3 * count, scratch, ids);
     PIPPIN_TRY(pippin_buffer_status(scratch, err));
-    if (left < 0 || right < 0 || result < 0)
-        return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u needs a token that is not in the vocabulary", rank);
-    size_t at = find_pair(merges, pair_key(left, right));
-    merges->pairs[at] = (uint64_t)(result + 1) << PAIR_BITS | pair_key(left, right);
-    merges->ranks[at] = rank;
+    for (size_t i = 0; i < count; i++) {
+        if (ids[3 * i] < 0 || ids[3 * i + 1] < 0 || ids[3 * i + 2] < 0)
+            return pippin_fail(err, PIPPIN_ERR_FORMAT, "merge %u needs a token that is not in the vocabulary",
+                               ranks[i]);
+        size_t at = first_slot(merges, pair_key(ids[3 * i], ids[3 * i + 1]));
+        __builtin_prefetch(&merges->pairs[at]);
+        __builtin_prefetch(&merges->ranks[at]);
+    }
+    for (size_t i = 0; i < count; i++) {
+        uint64_t key = pair_key(ids[3 * i], ids[3 * i + 1]);
+        size_t at = find_pair(merges, key);
+        merges->pairs[at] = (uint64_t)(ids[3 * i + 2] + 1) << PAIR_BITS | key;
+        merges->ranks[at] = ranks[i];
+    }
     return PIPPIN_OK;
 }
 
@@ -68,8 +98,8 @@ pippin_status pippin_merges_read(pippin_merges *merges, pippin_arena *arena, con
     if (!merges->pairs || !merges->ranks) return pippin_fail_nomem(err);
     pippin_buffer joined = {0}, scratch = {0};
     pippin_status status = PIPPIN_OK;
-    for (uint32_t rank = 0; rank < list->count && status == PIPPIN_OK; rank++)
-        status = add_merge(merges, vocabulary, &list->items[rank], rank, &joined, &scratch, err);
+    for (uint32_t rank = 0; rank < list->count && status == PIPPIN_OK; rank += RUN)
+        status = add_run(merges, vocabulary, list, rank, &joined, &scratch, err);
     pippin_buffer_free(&joined);
     pippin_buffer_free(&scratch);
     return status;

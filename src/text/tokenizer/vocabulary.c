@@ -1,5 +1,6 @@
 #include "text/tokenizer/vocabulary.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,21 +26,26 @@ void pippin_spell_bytes(const char *bytes, size_t size, pippin_buffer *spelling)
     }
 }
 
-bool pippin_unspell_bytes(const char *spelling, size_t size, pippin_buffer *bytes) {
-    pippin_buffer_truncate(bytes, 0);
-    char *out = pippin_buffer_extend(bytes, size);
-    if (!out) return false;
+/* Returns the number of bytes, or SIZE_MAX for a spelling that is its own text. */
+static size_t unspell(const char *spelling, size_t size, char *out) {
     size_t count = 0;
     for (size_t at = 0; at < size;) {
         uint32_t code = (uint8_t)spelling[at++];
-        if (code >= 0xe0) return false;
+        if (code >= 0xe0) return SIZE_MAX;
         if (code >= 0x80) code = (code & 0x1f) << 6 | (spelling[at++] & 0x3f);
         int byte = byte_for(code);
-        if (byte < 0) return false;
+        if (byte < 0) return SIZE_MAX;
         out[count++] = (char)byte;
     }
-    pippin_buffer_truncate(bytes, count);
-    return true;
+    return count;
+}
+
+bool pippin_unspell_bytes(const char *spelling, size_t size, pippin_buffer *bytes) {
+    pippin_buffer_truncate(bytes, 0);
+    char *out = pippin_buffer_extend(bytes, size);
+    size_t count = out ? unspell(spelling, size, out) : SIZE_MAX;
+    if (count != SIZE_MAX) pippin_buffer_truncate(bytes, count);
+    return count != SIZE_MAX;
 }
 
 static uint64_t mix(uint64_t hash) { return (hash ^ hash >> 32) * 0x9e3779b97f4a7c15u; }
@@ -59,9 +65,13 @@ static token_key key_of(const char *bytes, size_t size, bool literal) {
 
 static uint32_t tag_of(token_key key) { return (uint32_t)key.hash & ~(uint32_t)ID_MASK; }
 
+static const uint32_t *first_slot(const pippin_vocabulary *vocabulary, token_key key) {
+    return &vocabulary->slots[key.hash >> 40 & vocabulary->slot_mask];
+}
+
 /* The slot that holds this token, or the empty one where it belongs. */
 static inline uint32_t *find_slot(const pippin_vocabulary *vocabulary, token_key key) {
-    for (size_t at = key.hash >> 40;; at++) {
+    for (size_t at = (size_t)(first_slot(vocabulary, key) - vocabulary->slots);; at++) {
         uint32_t *slot = &vocabulary->slots[at & vocabulary->slot_mask];
         if (!*slot) return slot;
         if ((*slot & ~(uint32_t)ID_MASK) != tag_of(key)) continue;
@@ -131,11 +141,28 @@ static pippin_status index_beginnings(pippin_vocabulary *vocabulary, pippin_erro
     return PIPPIN_OK;
 }
 
-int32_t pippin_vocabulary_find_spelled(const pippin_vocabulary *vocabulary, const char *spelling, size_t size,
-                                       pippin_buffer *scratch) {
-    if (!vocabulary->byte_level) return pippin_vocabulary_find(vocabulary, spelling, size, false);
-    if (!pippin_unspell_bytes(spelling, size, scratch)) return pippin_vocabulary_find(vocabulary, spelling, size, true);
-    return pippin_vocabulary_find(vocabulary, scratch->data, scratch->size, false);
+/* A search waits for a slot, then for its token, then for the token's bytes. Here many wait at once. */
+void pippin_vocabulary_find_many(const pippin_vocabulary *vocabulary, const pippin_token_stem *spellings, size_t count,
+                                 pippin_buffer *scratch, int32_t *ids) {
+    assert(count <= PIPPIN_MAX_FINDS);
+    token_key keys[PIPPIN_MAX_FINDS];
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) total += spellings[i].size;
+    pippin_buffer_truncate(scratch, 0);
+    char *bytes = pippin_buffer_extend(scratch, total);
+    if (!bytes) return;
+    for (size_t i = 0; i < count; bytes += spellings[i++].size) {
+        size_t size = vocabulary->byte_level ? unspell(spellings[i].text, spellings[i].size, bytes) : SIZE_MAX;
+        keys[i] = size == SIZE_MAX ? key_of(spellings[i].text, spellings[i].size, vocabulary->byte_level)
+                                   : key_of(bytes, size, false);
+        __builtin_prefetch(first_slot(vocabulary, keys[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        ids[i] = (int32_t)pippin_max(*first_slot(vocabulary, keys[i]) & ID_MASK, 1) - 1;
+        __builtin_prefetch(&vocabulary->tokens[ids[i]]);
+    }
+    for (size_t i = 0; i < count; i++) __builtin_prefetch(vocabulary->bytes.data + vocabulary->tokens[ids[i]].offset);
+    for (size_t i = 0; i < count; i++) ids[i] = (int32_t)(*find_slot(vocabulary, keys[i]) & ID_MASK) - 1;
 }
 
 pippin_status pippin_vocabulary_add(pippin_vocabulary *vocabulary, int64_t id, const char *bytes, size_t size,

@@ -8,7 +8,8 @@
 enum {
     PIPPIN_TOKEN_ID_BITS = 21,
     PIPPIN_MAX_TOKEN_ID = (1 << PIPPIN_TOKEN_ID_BITS) - 2,
-    PIPPIN_MAX_TOKEN_BYTES = 65535
+    PIPPIN_MAX_TOKEN_BYTES = 65535,
+    PIPPIN_MAX_FINDS = 96
 };
 
 typedef struct {
@@ -44,11 +45,17 @@ pippin_status pippin_vocabulary_add(pippin_vocabulary *vocabulary, int64_t id, c
                                     bool literal, pippin_error *err);
 void pippin_vocabulary_free(pippin_vocabulary *vocabulary);
 
+typedef struct {
+    const char *text;
+    size_t size;
+} pippin_token_stem;
+#define PIPPIN_NO_STEM ((pippin_token_stem){"", 0})
+
 /* The id, or -1. */
 int32_t pippin_vocabulary_find(const pippin_vocabulary *vocabulary, const char *bytes, size_t size, bool literal);
-/* The same for a token as the file spells it. Running out of memory shows in `scratch`. */
-int32_t pippin_vocabulary_find_spelled(const pippin_vocabulary *vocabulary, const char *spelling, size_t size,
-                                       pippin_buffer *scratch);
+/* The same for up to PIPPIN_MAX_FINDS tokens as the file spells them. Running out of memory shows in `scratch`. */
+void pippin_vocabulary_find_many(const pippin_vocabulary *vocabulary, const pippin_token_stem *spellings, size_t count,
+                                 pippin_buffer *scratch, int32_t *ids);
 
 /* The token <0xNN> of byte fallback, or -1. */
 int32_t pippin_vocabulary_find_byte(const pippin_vocabulary *vocabulary, int byte);
@@ -59,12 +66,6 @@ void pippin_spell_bytes(const char *bytes, size_t size, pippin_buffer *spelling)
 bool pippin_unspell_bytes(const char *spelling, size_t size, pippin_buffer *bytes);
 
 /* Finds the tokens that are a stem followed by a start of some text, shortest first. */
-typedef struct {
-    const char *text;
-    size_t size;
-} pippin_token_stem;
-#define PIPPIN_NO_STEM ((pippin_token_stem){"", 0})
-
 typedef struct {
     const pippin_vocabulary *vocabulary;
     pippin_token_stem stem;
