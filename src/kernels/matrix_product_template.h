@@ -6,6 +6,7 @@
 #define PIPPIN_KERNELS_MATRIX_PRODUCT_TEMPLATE_H
 
 enum { RUN_BYTES = 1152 }; /* Of one panel, before it is the turn of the next that is read beside it. */
+enum { WIDE_STEPS = 4 };   /* Of 16-bit weights, in a turn of their loop, whose counting would else slow the decoder. */
 enum { LINE = 64, VECTOR_BYTES = LANES * 4, TILE_CHANNELS = TILE_VECTORS * LANES };
 _Static_assert(TILE_CHANNELS == 16 || TILE_CHANNELS == 32, "a tile reads whole cache lines of a step");
 _Static_assert(PIPPIN_MAX_TILE_ROWS % TILE_ROWS == 0 && FLOAT_ROWS <= MAX_CONSTANT_ROWS, "see WITH_CONSTANT_ROWS");
@@ -94,7 +95,8 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bo
     ints dots[TILE_ROWS][MOST_VECTORS];
     EACH_ROW EACH_VECTOR dots[r][v] = start_of_sum(format, part.x, r);
     if (wide) {
-        for (size_t step = 0; step < part.columns / 2; step++) add_step(rows, format, streaming, part, step, dots);
+        for (size_t first = 0; first < part.columns / 2; first += WIDE_STEPS)
+            UNROLLED for (size_t i = 0; i < WIDE_STEPS; i++) add_step(rows, format, streaming, part, first + i, dots);
     } else {
         const size_t steps = PIPPIN_INT8_BLOCK / (format == PIPPIN_PANEL_INT8 ? 4 : 8);
         UNROLLED for (size_t step = 0; step < steps; step++) add_step(rows, format, streaming, part, step, dots);
@@ -120,7 +122,7 @@ INLINE void add_block_part(int rows, pippin_panel_format format, bool scaled, bo
 }
 
 /* Blocks `first` up to `end` of some channels of one panel. A `streaming` tile prefetches as much as it reads; others
- * share that work with the many tiles that pass over the same panel, and ask for a line a block. */
+ * share that work with the many tiles that pass over the same panel, and ask for their share once a block. */
 INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool streaming, const pippin_packed_tile *tile,
                     size_t stream, size_t channel, size_t first, size_t end) {
     const pippin_panel_layout *layout = tile->layout;
@@ -141,6 +143,8 @@ INLINE void add_run(int rows, pippin_panel_format format, bool scaled, bool stre
     for (size_t at = first; at < end; at++, block += block_bytes, ahead += prefetch_step, part.x += x_bytes) {
         if (scaled || !streaming) __builtin_prefetch(ahead);
         if (streaming && scale_bytes > LINE) __builtin_prefetch(ahead + LINE);
+        for (size_t line = LINE; wide && !streaming && line < prefetch_step; line += LINE)
+            __builtin_prefetch(ahead + line);
         part.scales = block + channel * scale_size;
         part.steps = block + scale_bytes + channel * 4;
         part.ahead = ahead + scale_bytes + channel * 4;
@@ -156,11 +160,12 @@ INLINE void add_blocks(int rows, pippin_panel_format format, bool scaled, const 
         pippin_divide_up(layout->columns, format == PIPPIN_PANEL_INT16 ? PIPPIN_INT16_BLOCK : PIPPIN_INT8_BLOCK);
     const bool alone = tile->streams == 1 && channels_of(rows) == PIPPIN_PANEL;
     const size_t run = alone ? blocks : pippin_divide_up(RUN_BYTES, layout->block_bytes);
+    const size_t most_at_once = format == PIPPIN_PANEL_INT16 ? 12 * LINE : LINE; /* Its blocks are as much longer. */
     for (size_t first = 0; first < blocks; first += run)
         for (size_t stream = 0; stream < tile->streams; stream++)
             for (size_t channel = 0, end = pippin_min(first + run, blocks); channel < PIPPIN_PANEL;
                  channel += channels_of(rows))
-                if (rows == TILE_ROWS && tile->prefetch_step <= LINE)
+                if (rows == TILE_ROWS && tile->prefetch_step <= most_at_once)
                     add_run(rows, format, scaled, false, tile, stream, channel, first, end);
                 else
                     add_run(rows, format, scaled, true, tile, stream, channel, first, end);
