@@ -17,6 +17,7 @@
 #include "pippin/core.h"
 #include "pippin/decide.h"
 #include "pippin/drafter.h"
+#include "pippin/embed.h"
 #include "pippin/generate.h"
 #include "pippin/model.h"
 #include "pippin/predict.h"

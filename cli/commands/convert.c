@@ -39,7 +39,10 @@ static void print_package(const pippin_json *report) {
 }
 
 static void print_loss(const pippin_json *loss) {
-    if (pippin_json_is_set(loss))
+    if (pippin_json_get(loss, "min_cosine"))
+        printf("loss         a cosine of at least %.6f with the source on %.0f texts\n",
+               pippin_report_number(loss, "min_cosine"), pippin_report_number(loss, "count"));
+    else if (pippin_json_is_set(loss))
         printf("loss         KL %.3g from the source; top-1 agreement %.3f on %.0f %s\n",
                pippin_report_number(loss, "mean_kl"), pippin_report_number(loss, "top1_agreement"),
                pippin_report_number(loss, "count"), pippin_report_text(loss, "on"));

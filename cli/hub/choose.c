@@ -9,9 +9,17 @@ enum { MAX_DECISION_JSON_BYTES = 1 << 20 };
 
 /* Patterns for the files beside the weights, each list ending in NULL. Every file that can change an answer is needed,
  * also one that pippin would only refuse. */
-static const char *const NEEDED[] = {"*config.json",      "tokenizer.json",   "special_tokens_map.json",
-                                     "added_tokens.json", "chat_template.j*", "additional_chat_templates/*.jinja",
-                                     "score_bias.json",   "manifest.json",    NULL};
+static const char *const NEEDED[] = {"*config.json",
+                                     "tokenizer.json",
+                                     "special_tokens_map.json",
+                                     "added_tokens.json",
+                                     "chat_template.j*",
+                                     "additional_chat_templates/*.jinja",
+                                     "score_bias.json",
+                                     "manifest.json",
+                                     "modules.json",
+                                     "config_sentence_transformers.json",
+                                     NULL};
 static const char *const SLOW_TOKENIZER[] = {"vocab.json", "merges.txt", NULL}; /* Needed without a tokenizer.json. */
 static const char *const DISPENSABLE[] = {
     "coreml_artifacts.json", "*licen[cs]e*", "notice*", "copying*", "*use?policy*", NULL};
@@ -195,6 +203,17 @@ static pippin_hub_file *find_checkpoint(const pippin_hub_repository *repository)
     return file ? file : find_adapter(repository);
 }
 
+/* The folders of sentence-transformers' modules, such as 2_Dense. */
+static void want_modules(pippin_hub_repository *repository) {
+    static const char *const patterns[] = {"[0-9]*_*/config.json", "[0-9]*_*/model.safetensors", NULL};
+    for (size_t i = 0; i < repository->file_count; i++) {
+        pippin_hub_file *file = &repository->files[i];
+        file->wanted |= matches(patterns, file->path, FNM_PATHNAME) ||
+                        (!fnmatch("[0-9]*_*/pytorch_model.bin", file->path, FNM_PATHNAME) &&
+                         !has_file(repository, folder_prefix(repository->cli, file->path), "model.safetensors"));
+    }
+}
+
 static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *weights) {
     weights->wanted = true;
     want_companions(repository, folder_prefix(repository->cli, weights->path));
@@ -202,6 +221,7 @@ static void want_checkpoint(pippin_hub_repository *repository, pippin_hub_file *
     if (head) head->wanted = true;
     pippin_hub_file *adapter = find_adapter(repository);
     if (adapter) adapter->wanted = true;
+    if (has_file(repository, "", "modules.json")) want_modules(repository);
 }
 
 static const char *as_prefix(pippin_cli *cli, const char *folder) { return pippin_cli_format(cli, "%s/", folder); }

@@ -2,7 +2,7 @@
 #ifndef PIPPIN_CONVERT_H
 #define PIPPIN_CONVERT_H
 
-#include "pippin/core.h"
+#include "pippin/embed.h"
 
 /* The processor that packages are laid out for, or checked for. */
 typedef enum { PIPPIN_TARGET_DEFAULT = 0, PIPPIN_TARGET_GPU = 1, PIPPIN_TARGET_NEURAL_ENGINE = 2 } pippin_target;
@@ -56,7 +56,8 @@ typedef struct {
     /* The default is the GPU, or for a drafter the Neural Engine. For that engine a language model becomes parts, and
      * the output is their folder. Its defaults are then LUT6, a context of 1024 and 64 tokens a call. */
     pippin_target target;
-    size_t max_part_bytes; /* Of each such part. 0: 1,000,000,000. */
+    size_t max_part_bytes;          /* Of each such part. 0: 1,000,000,000. */
+    const pippin_linear_head *head; /* Goes inside an encoder's package; may be NULL. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

@@ -46,6 +46,8 @@ FALLIBLE: dict[str, list[Any]] = {
     "decider_create": [c_void_p, c_void_p],
     "decide": [c_void_p, c_char_p, c_size_t, c_void_p, c_void_p],
     "decide_columns": [c_char_p, c_size_t, c_void_p],
+    "embedder_create": [c_void_p, c_void_p],
+    "embed": [c_void_p, c_void_p, c_size_t, c_void_p, c_void_p],
     "convert": [c_char_p, c_char_p, c_void_p, c_void_p],
     "validate": [c_char_p, c_void_p, c_void_p, c_void_p],
 }
@@ -60,6 +62,9 @@ INFALLIBLE: dict[str, list[Any]] = {
     "model_function": [c_char_p, c_void_p, c_size_t],
     "model_feature": [POINTER(_structs.FeatureInfo), c_void_p, c_char_p, c_int, c_size_t],
     "model_is_decision": [c_bool, c_void_p],
+    "model_is_encoder": [c_bool, c_void_p],
+    "embedder_destroy": [None, c_void_p],
+    "embedder_describe": [POINTER(_structs.EmbedderInfo), c_void_p],
     "ndarrays_free": [None, c_void_p],
     "state_destroy": [None, c_void_p],
     "chat_tokenizer": [c_void_p, c_void_p],

@@ -18,6 +18,7 @@ from ctypes import (
 )
 
 DecideCallback = CFUNCTYPE(c_bool, c_void_p)
+EmbedCallback = CFUNCTYPE(c_bool, c_void_p, c_size_t)
 ConvertCallback = CFUNCTYPE(c_bool, c_void_p, c_int, c_uint64, c_uint64)
 ValidateCallback = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_char_p)
 
@@ -198,6 +199,32 @@ class DecideOptions(Structure):
     ]
 
 
+class EmbedderInfo(Structure):
+    c_name = "pippin_embedder_info"
+    _fields_ = [("dimensions", c_size_t), ("max_tokens", c_size_t), ("normalized", c_bool), ("head_outputs", c_size_t)]
+
+
+class EmbedText(Structure):
+    c_name = "pippin_embed_text"
+    _fields_ = [("text", c_char_p), ("size", c_size_t)]
+
+
+class EmbedOptions(Structure):
+    c_name = "pippin_embed_options"
+    _fields_ = [
+        ("size", c_size_t),
+        ("prompt_name", c_char_p),
+        ("prompt", c_char_p),
+        ("truncate", c_bool),
+        ("normalize", c_bool),
+        ("parse_special", c_bool),
+        ("callback", EmbedCallback),
+        ("context", c_void_p),
+        ("logits", c_void_p),
+        ("tokens", c_void_p),
+    ]
+
+
 class ConvertOptions(Structure):
     c_name = "pippin_convert_options"
     _fields_ = [
@@ -228,6 +255,7 @@ class ConvertOptions(Structure):
         ("base", c_char_p),
         ("target", c_int),
         ("max_part_bytes", c_size_t),
+        ("head", c_void_p),
     ]
 
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from ctypes import byref, c_char_p
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _structs, _text, arrays, hub
 from ._decisions import Deciders
+from ._embeddings import Embedders
 from ._interrupt import interruptible
 from ._library import (
     KV_CACHES,
@@ -52,6 +53,7 @@ class _Open:
         self.cache = Handle("cache_create", "cache_destroy", cache_bytes, parent=self.handle)
         self.sessions = Sessions(self.handle, self.cache)
         self.deciders = Deciders(self.handle, self.cache)
+        self.embedders = Embedders(self.handle)
         self.tokenizer_lock = threading.Lock()
 
     def fetch_named_tokenizer(self) -> None:
@@ -196,6 +198,11 @@ class Model:
         return bool(library().pippin_model_is_decision(self._open().handle))
 
     @property
+    def is_encoder(self) -> bool:
+        """Whether it embeds texts, and so cannot chat."""
+        return bool(library().pippin_model_is_encoder(self._open().handle))
+
+    @property
     def functions(self) -> list[str]:
         model = self._open().handle
         names = (library().pippin_model_function(model, i) for i in itertools.count())
@@ -290,6 +297,31 @@ class Model:
         limit = max(context - (sampling.get("max_new_tokens") or 1), 1) if truncate else context
         ids = _text.encode_chat(opened.handle, turns, variables, limit, truncate, parse_special)
         return self.generate(ids, **sampling)
+
+    def embed(
+        self,
+        texts: str | Iterable[str],
+        *,
+        prompt: str | None = None,
+        prompt_name: str | None = None,
+        truncate: bool = False,
+        normalize: bool = False,
+        parse_special: bool = False,
+    ) -> NDArray[Any]:
+        """An encoder's float32 embeddings: a row for each text, or one vector for a lone string.
+
+        `prompt`, or the model's prompt of that name, goes before each text. A text past the model's length raises
+        unless `truncate`. `normalize` scales to length 1 where the model does not.
+        """
+        rows = self._open_for_text().embedders.embed(
+            [texts] if isinstance(texts, str) else texts,
+            prompt=encode(prompt),
+            prompt_name=encode(prompt_name),
+            truncate=truncate,
+            normalize=normalize,
+            parse_special=parse_special,
+        )
+        return rows.reshape(-1) if isinstance(texts, str) else rows
 
     def system_one(
         self,

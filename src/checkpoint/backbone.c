@@ -272,6 +272,16 @@ static pippin_value *add_layer_input(pippin_backbone *backbone, pippin_value *x)
     return add_to_stream(backbone, "per_layer_input", x, "post_per_layer_input_norm", change, 1);
 }
 
+static pippin_value *encoder_layer(pippin_backbone *backbone, const pippin_layer *layer, pippin_value *x) {
+    backbone->layer = layer;
+    x = add_to_stream(backbone, "residual", x, NULL, pippin_backbone_attention(backbone, x), 1);
+    x = pippin_backbone_norm(backbone, layer->modules.mixer_norm, x);
+    x = add_to_stream(backbone, "output", x, NULL, mlp(backbone, x, 1), 1);
+    x = pippin_backbone_norm(backbone, layer->modules.mlp_norm, x);
+    backbone->layer = NULL;
+    return x;
+}
+
 pippin_value *pippin_backbone_layer(pippin_backbone *backbone, const pippin_layer *layer, pippin_mixer *mixer,
                                     pippin_value *x) {
     assert(!backbone->layer);
@@ -296,6 +306,7 @@ pippin_value *pippin_backbone_layers(pippin_backbone *backbone, pippin_value *x)
                                            [PIPPIN_SHORT_CONVOLUTION] = pippin_backbone_short_convolution};
     const pippin_model_config *config = backbone->config;
     for (const pippin_layer *layer = config->layers; layer < config->layers + config->layer_count; layer++)
-        x = pippin_backbone_layer(backbone, layer, mixers[layer->type], x);
-    return norm_of_stream(backbone, config->modules.norm, x);
+        x = config->encodes ? encoder_layer(backbone, layer, x)
+                            : pippin_backbone_layer(backbone, layer, mixers[layer->type], x);
+    return config->encodes ? x : norm_of_stream(backbone, config->modules.norm, x);
 }

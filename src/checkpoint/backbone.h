@@ -10,7 +10,7 @@
 
 /* What the attention layers of one type see. */
 typedef struct {
-    pippin_value *mask; /* Additive, [1, 1, tokens, keys]. */
+    pippin_value *mask; /* Additive, [1, 1, tokens, keys]. An encoder has none. */
     pippin_rotation rotation;
     struct pippin_layer_cache *cache; /* NULL for none. Both types may have the same. */
     /* The last keys and values that a layer made, and their place in the cache. */

@@ -22,7 +22,7 @@ pippin_status pippin_checkpoint_refuse_adapter(const char *folder, pippin_error 
     if (!pippin_folder_has(folder, PIPPIN_ADAPTER_CONFIG)) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
                        "%s: holds an adapter (" PIPPIN_ADAPTER_CONFIG
-                       "), which a decision model, a drafter or the base "
+                       "), which an encoder, a decision model, a drafter or the base "
                        "of another adapter cannot have; merge it with PEFT's merge_and_unload, or move it away",
                        folder);
 }

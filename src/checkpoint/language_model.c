@@ -306,6 +306,9 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
                                  pippin_error *err) {
     pippin_model_config config;
     PIPPIN_TRY(pippin_checkpoint_model(checkpoint, &config, err));
+    if (config.encodes)
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "%s: is an encoder, which takes no adapter or random weights",
+                           checkpoint->config_path);
     PIPPIN_TRY(choose_lengths(&config, &options, err));
     pippin_shape caches[2];
     for (int i = cache_shapes(&config, cache_dtype(&options), options.context, caches); i-- > 0;)

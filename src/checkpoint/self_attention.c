@@ -100,7 +100,7 @@ pippin_value *pippin_backbone_attention(pippin_backbone *backbone, pippin_value 
     const pippin_layer *layer = backbone->layer;
     pippin_builder *builder = backbone->builder;
     pippin_attention_view *view = layer->type == PIPPIN_SLIDING_ATTENTION ? &backbone->sliding : &backbone->full;
-    assert(builder->failed || (view->mask && layer->heads % layer->kv_heads == 0));
+    assert(builder->failed || ((view->mask || backbone->config->encodes) && layer->heads % layer->kv_heads == 0));
     int32_t size = layer->head_size;
     pippin_value *query =
         project_heads(backbone, layer->modules.query, x, 0, layer->heads, layer->gated ? 2 * size : size);

@@ -11,8 +11,10 @@
 #include "checkpoint/adapter.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/decision.h"
+#include "checkpoint/encoder.h"
 #include "checkpoint/language_model.h"
 #include "conventions/decision.h"
+#include "conventions/encoder.h"
 #include "conventions/packages.h"
 #include "drafters/drafter.h"
 #include "model/locate.h"
@@ -45,11 +47,23 @@ static pippin_status read_packages(const pippin_model *model, pippin_graph **out
     return pippin_fail(err, *link_status, "%s", link_error->message);
 }
 
+/* An encoder's fp32 matrices are small enough to be taken for a head's, which fast math would leave unpacked. */
+static pippin_status read_encoder(const pippin_model *model, pippin_graph **out, pippin_error *err) {
+    const pippin_model_options *given = &model->options;
+    bool packs = given->math == PIPPIN_MATH_FAST && !given->quantize;
+    pippin_encoder_options options = {.quantize = packs ? PIPPIN_QUANTIZE_FP16 : given->quantize,
+                                      .table_quantize = given->quantize,
+                                      .max_tokens = given->context,
+                                      .threads = given->threads};
+    return pippin_encoder_read(model->info.path, &options, out, err);
+}
+
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err) {
     if (model->info.is_package) return read_packages(model, out, &(pippin_status){0}, &(pippin_error){0}, err);
     if (!model->random_weights && pippin_is_decision_checkpoint(model->info.path))
         return pippin_decision_read(model->info.path, &(pippin_decision_options){.quantize = model->options.quantize},
                                     out, err);
+    if (!model->random_weights && pippin_is_encoder_checkpoint(model->info.path)) return read_encoder(model, out, err);
     pippin_checkpoint_options options = {.quantize = model->options.quantize,
                                          .random_weights = model->random_weights,
                                          .context = (int32_t)model->options.context,
@@ -191,7 +205,12 @@ bool pippin_model_is_decision(const pippin_model *model) {
            pippin_features_find(inputs, PIPPIN_DECISION_QUERIES);
 }
 
+bool pippin_model_is_encoder(const pippin_model *model) { return pippin_model_metadata(model, PIPPIN_ENCODER_KEY); }
+
 static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pippin_error *err) {
+    if (pippin_model_is_encoder(model))
+        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
+                           "%s: is an encoder, which embeds texts (pippin embed) and generates none", model->info.path);
     if (pippin_model_is_decision(model))
         return pippin_fail(
             err, PIPPIN_ERR_UNSUPPORTED,
@@ -243,7 +262,9 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     PIPPIN_TRY(open_drafter(model, err));
     PIPPIN_TRY(describe_functions(model, err));
     pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
-    if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model)) return status;
+    if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model) &&
+        !pippin_model_is_encoder(model))
+        return status;
     if (status == PIPPIN_OK && model->passes == PIPPIN_PASSES_ALL) PIPPIN_TRY(widen(model, err));
     PIPPIN_TRY(pippin_engine_open(model->options.threads, model->options.math, &model->engine, err));
     pippin_engine_detach(model->engine, true);

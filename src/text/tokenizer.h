@@ -21,6 +21,9 @@ typedef struct {
 pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const char *text, size_t size,
                                       pippin_encode_rules rules, pippin_buffer *ids, pippin_error *err);
 
+/* How many tokens PIPPIN_ENCODE_ADD_SPECIAL puts before a text, or `after` it. */
+size_t pippin_tokenizer_wrapping(const pippin_tokenizer *tokenizer, bool after);
+
 /* What a token adds to a text, inside it or as its `first` token. `bytes` is NULL for an id without a token. */
 typedef struct {
     const char *bytes;

@@ -152,6 +152,7 @@ OPS = {
     "pow": binary(np.power),
     "range_1d": lambda start, end, step: np.arange(start, end, step),
     "real_div": binary(np.divide),
+    "reduce_l2_norm": reduction(lambda x, axes, keepdims: np.sqrt(np.square(x).sum(axes, keepdims=keepdims))),
     "reduce_max": reduction(np.max),
     "reduce_mean": reduction(np.mean),
     "reduce_sum": reduction(np.sum),

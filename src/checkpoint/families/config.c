@@ -107,7 +107,7 @@ pippin_status pippin_refuse_experts(const char *key, pippin_error *err) {
 
 static pippin_status read_activation(const pippin_keys *keys, const char *key, pippin_model_config *model) {
     bool silu = model->activation == PIPPIN_SILU;
-    const char *name = silu ? "silu" : "gelu_new";
+    const char *name = silu ? "silu" : model->activation == PIPPIN_GELU ? "gelu" : "gelu_new";
     PIPPIN_TRY(pippin_read_name(keys, key, &name));
     if (!strcmp(name, "silu") || !strcmp(name, "swish"))
         model->activation = PIPPIN_SILU;
@@ -179,6 +179,11 @@ static pippin_status find_family(const pippin_keys *keys, const pippin_family **
     return pippin_fail(keys->err, PIPPIN_ERR_UNSUPPORTED, "model_type \"%.80s\" is not supported, only %s", type, all);
 }
 
+bool pippin_names_encoder(const pippin_json *json) {
+    const pippin_family *family;
+    return find_family(&(pippin_keys){.objects = {json}}, &family) == PIPPIN_OK && family->model.encodes;
+}
+
 static pippin_status check_class(const pippin_family *family, const char *key, const char *name, pippin_error *err) {
     if (!name) return pippin_fail(err, PIPPIN_ERR_FORMAT, "%s does not name a class", key);
     const char *dot = strrchr(name, '.');
@@ -200,7 +205,7 @@ static pippin_status check_level(const pippin_json *object, const pippin_family 
     if (pippin_json_is_set(custom)) PIPPIN_TRY(check_class(family, "auto_map", pippin_json_string(custom), err));
     bool causal = true;
     PIPPIN_TRY(pippin_read_switch(&level, "is_causal", &causal));
-    if (causal) return PIPPIN_OK;
+    if (causal || family->model.encodes) return PIPPIN_OK;
     return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "is_causal is false, and bidirectional attention is not supported");
 }
 

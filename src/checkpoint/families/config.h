@@ -24,7 +24,7 @@ typedef enum {
     PIPPIN_SHORT_CONVOLUTION
 } pippin_layer_type;
 
-/* x += mixer(norm(x)), then x += MLP(norm(x)). */
+/* x += mixer(norm(x)), then x += MLP(norm(x)). In an encoder, x = norm(x + mixer(x)), then x = norm(x + MLP(x)). */
 typedef struct {
     pippin_layer_type type;                     /* Chooses the mixer. */
     int32_t heads, kv_heads, head_size, window; /* Only a sliding layer keeps to the window; 0 is no limit. */
@@ -80,6 +80,13 @@ typedef struct {
     struct {
         int32_t width, vocabulary;
     } layer_inputs;
+    bool encodes; /* Tokens see both ways, and there is neither a final norm nor a head. */
+    struct {
+        const char *prefix;            /* Of all tensors' names, where the class that saved them had a head. */
+        const char *type_table, *norm; /* The embedding of the tokens' types, and the norm of all embeddings' sum. */
+        int32_t token_types, padding_id;
+        bool counts_from_padding; /* The first position is the padding token's id plus 1. */
+    } encoder;
     struct {
         const char *embedding, *layers, *norm, *head;
         const char *positions;  /* A learned embedding of `max_positions` rows, or NULL. */
@@ -91,6 +98,7 @@ typedef struct {
 /* Whatever would change the model's results and is not understood is refused. The layers live in `arena`. */
 pippin_status pippin_model_config_read(pippin_arena *arena, const pippin_json *json, pippin_model_config *out,
                                        pippin_error *err);
+bool pippin_names_encoder(const pippin_json *json); /* By its model_type alone. */
 /* The angle per position of each pair of elements: `rope->size / 2` of them. Only LongRoPE's depend on `context`. */
 void pippin_rope_frequencies(const pippin_rope_config *rope, int32_t context, float *out);
 

@@ -26,7 +26,7 @@ typedef struct pippin_family {
 
 extern const pippin_family pippin_llama, pippin_qwen2, pippin_qwen3, pippin_qwen3_5, pippin_mistral, pippin_ministral,
     pippin_ministral3, pippin_gemma3, pippin_gemma4, pippin_phi3, pippin_smollm3, pippin_granite, pippin_granite4,
-    pippin_lfm2, pippin_gpt2;
+    pippin_lfm2, pippin_gpt2, pippin_bert, pippin_roberta, pippin_xlm_roberta;
 extern const pippin_family *const pippin_families[]; /* Ends with NULL. */
 extern const pippin_family *const pippin_dflash_family;
 

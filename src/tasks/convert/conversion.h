@@ -32,6 +32,7 @@ typedef struct {
 extern const pippin_source_kind pippin_language_model_source;
 extern const pippin_source_kind pippin_decision_source;
 extern const pippin_source_kind pippin_drafter_source;
+extern const pippin_source_kind pippin_encoder_source;
 
 /* Its context is the conversion. Puts the source in the graph's metadata, exports it, and adds "package",
  * "specification", "functions" and "weights" to the report's current object. */

@@ -12,6 +12,7 @@
 static const pippin_source_kind *const KINDS[] = {
     &pippin_decision_source,
     &pippin_drafter_source,
+    &pippin_encoder_source,
     &pippin_language_model_source,
 };
 
@@ -207,6 +208,9 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
                            conversion->source);
     PIPPIN_TRY(choose_target(conversion, kind));
+    if (conversion->options.head && kind != &pippin_encoder_source)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is no encoder, so it takes no linear head",
+                           conversion->source);
     PIPPIN_TRY(follow_output(conversion, &output));
     PIPPIN_TRY(choose_names(conversion, kind, output));
     const pippin_convert_options *options = &conversion->options;
@@ -234,7 +238,7 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
 
     pippin_json_writer *json = &conversion->report;
     pippin_json_begin_object(json, NULL);
-    pippin_json_put_string(json, "kind", kind->name);
+    pippin_json_put_string(json, "kind", options->head ? "fitted" : kind->name);
     pippin_json_put_string(json, "target", conversion->target->name);
     pippin_json_put_string(json, "pippin_version", pippin_version());
     pippin_json_begin_object(json, "source");

@@ -7,6 +7,7 @@
 #include "formats/package.h"
 #include "model/reference.h"
 #include "pippin/decide.h"
+#include "pippin/embed.h"
 #include "tasks/validate/validation.h"
 
 enum { MAX_REMARK = 2048 };
@@ -80,7 +81,7 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
     const pippin_model *against = v->release->source;
     options.source = v->options->source;
     if (!options.source && against && !against->info.is_package && !against->options.base &&
-        !pippin_model_is_decision(against))
+        !pippin_model_is_decision(against) && !pippin_model_is_encoder(against))
         options.source = against->info.path;
     PIPPIN_TRY(pippin_model_open(v->path, &options, out, err));
     if ((*out)->info.tokenizer_folder) return PIPPIN_OK;
@@ -91,6 +92,16 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
     if (!options.tokenizer) return PIPPIN_OK;
     pippin_model_close(*out);
     return pippin_model_open(v->path, &options, out, err);
+}
+
+pippin_status pippin_validation_close_twin(pippin_validation *v, pippin_model *twin, pippin_error *err) {
+    const char *op, *label = pippin_model_overflow(v->options->math == PIPPIN_MATH_FP16 ? v->model : twin, &op);
+    const char *overflow = label ? pippin_arena_format(v->arena, "%s %s", op, label) : NULL;
+    pippin_model_close(twin);
+    if (label && !overflow) return pippin_fail_nomem(err);
+    pippin_json_put_string(&v->figures, "fp16_overflow", overflow);
+    if (overflow) pippin_check_fault(v, "%s is the first operation that overflows fp16", overflow);
+    return PIPPIN_OK;
 }
 
 /* What earlier checks have settled for later ones. */
@@ -130,7 +141,8 @@ static pippin_status run_check(pippin_validation *v, size_t index, standing *so_
     if (needs & NEEDS_RUN && so_far->broken) return pippin_check_skip(v, "the graph cannot run");
     if (needs & NEEDS_RUN && v->model->link_status != PIPPIN_OK)
         return pippin_check_skip(v, "%s", v->model->link_error.message);
-    if (needs & NEEDS_RUN && !v->model->info.context && !pippin_model_is_decision(v->model))
+    if (needs & NEEDS_RUN && !v->model->info.context && !pippin_model_is_decision(v->model) &&
+        !pippin_model_is_encoder(v->model))
         return pippin_check_skip(v, "it is no known kind of language or decision model");
     return checks[index].run(v, err);
 }

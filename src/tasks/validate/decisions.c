@@ -57,12 +57,7 @@ pippin_status pippin_check_decision_fp16(pippin_validation *v, pippin_error *err
     comparison found;
     PIPPIN_TRY(pippin_validation_open(v, pippin_twin_math(v), &twin, err));
     pippin_status status = compare(v, twin, v->model, &found, err);
-    const char *op, *label = pippin_model_overflow(v->options->math == PIPPIN_MATH_FP16 ? v->model : twin, &op);
-    const char *overflow = label ? pippin_arena_format(v->arena, "%s %s", op, label) : NULL;
-    pippin_model_close(twin);
-    if (label && !overflow) return pippin_fail_nomem(err);
-    pippin_json_put_string(&v->figures, "fp16_overflow", overflow);
-    if (overflow) pippin_check_fault(v, "%s is the first operation that overflows fp16", overflow);
+    PIPPIN_TRY(pippin_validation_close_twin(v, twin, err));
     PIPPIN_TRY(status);
     pippin_json_put_float(&v->figures, "fp16_max_probability_difference", found.difference);
     judge(v, &found, MAX_FP16_DIFFERENCE);

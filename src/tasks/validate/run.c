@@ -1,8 +1,9 @@
-/* The checks that run the model. Those for a decision model are in decisions.c. */
+/* The checks that run the model. Those for a decision model are in decisions.c, and an encoder's in embeddings.c. */
 #include <math.h>
 #include <stdlib.h>
 
 #include "pippin/decide.h"
+#include "pippin/embed.h"
 #include "tasks/validate/sweep.h"
 
 enum { CACHE_PREFIX = 16, CACHE_BLOCK = 4, CACHE_SINGLES = 4 };
@@ -24,6 +25,7 @@ static bool package_ran(pippin_validation *v, const pippin_sweep *sweep) {
 }
 
 pippin_status pippin_check_logits(pippin_validation *v, pippin_error *err) {
+    if (pippin_model_is_encoder(v->model)) return pippin_check_encoder_outputs(v, err);
     if (pippin_model_is_decision(v->model)) return pippin_check_decision_logits(v, err);
     const pippin_sweep *sweep;
     PIPPIN_TRY(pippin_validation_sweep(v, &sweep, err));
@@ -91,6 +93,7 @@ pippin_status pippin_check_cache(pippin_validation *v, pippin_error *err) {
 }
 
 pippin_status pippin_check_fp16(pippin_validation *v, pippin_error *err) {
+    if (pippin_model_is_encoder(v->model)) return pippin_check_encoder_fp16(v, err);
     if (pippin_model_is_decision(v->model)) return pippin_check_decision_fp16(v, err);
     const pippin_sweep *sweep;
     PIPPIN_TRY(pippin_validation_sweep(v, &sweep, err));
@@ -131,6 +134,7 @@ static void put_limits(pippin_json_writer *json, const pippin_parity_limits *lim
 }
 
 pippin_status pippin_check_parity(pippin_validation *v, pippin_error *err) {
+    if (pippin_model_is_encoder(v->model)) return pippin_check_encoder_parity(v, err);
     if (pippin_model_is_decision(v->model)) return pippin_check_decision_parity(v, err);
     const pippin_sweep *sweep;
     PIPPIN_TRY(pippin_validation_sweep(v, &sweep, err));

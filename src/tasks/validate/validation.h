@@ -68,6 +68,8 @@ pippin_status pippin_validation_open(const pippin_validation *v, pippin_math mat
 static inline pippin_math pippin_twin_math(const pippin_validation *v) {
     return v->options->math == PIPPIN_MATH_FP16 ? PIPPIN_MATH_EXACT : PIPPIN_MATH_FP16;
 }
+/* Records the first op that overflowed fp16, in the twin or in `model`, and closes the twin. */
+pippin_status pippin_validation_close_twin(pippin_validation *v, pippin_model *twin, pippin_error *err);
 /* The package's export report, as an object; NULL when it has none that can be read. */
 pippin_status pippin_validation_export_report(pippin_validation *v, const pippin_json **out, pippin_error *err);
 
@@ -90,6 +92,7 @@ pippin_check pippin_check_tokenizer;                                            
 pippin_check pippin_check_compile;                                                            /* apple.c */
 pippin_check pippin_check_bundle, pippin_check_bundle_hash;                                   /* bundle.c */
 pippin_check pippin_check_decision_logits, pippin_check_decision_fp16, pippin_check_decision_parity; /* decisions.c */
+pippin_check pippin_check_encoder_outputs, pippin_check_encoder_fp16, pippin_check_encoder_parity;   /* embeddings.c */
 
 /* bundle.c. Whether the package lies in a drafter's bundle. */
 bool pippin_validation_in_bundle(const pippin_validation *v);

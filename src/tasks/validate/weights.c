@@ -7,6 +7,7 @@
 #include <math.h>
 
 #include "ops/compressed.h"
+#include "pippin/embed.h"
 #include "tasks/validate/rounding.h"
 #include "tasks/validate/validation.h"
 #include "weights/decode.h"
@@ -261,7 +262,9 @@ static pippin_status compare_all(comparison *work, pippin_error *err) {
     pippin_validation *v = work->v;
     PIPPIN_TRY(list_weights(v, v->model, &work->stored, err));
     PIPPIN_TRY(list_weights(v, v->release->source, &work->source, err));
-    if (work->stored.depth != work->source.depth)
+    bool adds_head =
+        pippin_model_metadata(v->model, PIPPIN_HEAD_KEY) && !pippin_model_metadata(v->release->source, PIPPIN_HEAD_KEY);
+    if (work->stored.depth != work->source.depth + adds_head)
         pippin_check_fault(v, "the package is %u products with weights deep, and the source %u", work->stored.depth,
                            work->source.depth);
     for (size_t i = 0; i < work->source.count; i++) {

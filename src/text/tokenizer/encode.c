@@ -142,6 +142,10 @@ pippin_status pippin_tokenizer_append(const pippin_tokenizer *tokenizer, const c
     return status;
 }
 
+size_t pippin_tokenizer_wrapping(const pippin_tokenizer *tokenizer, bool after) {
+    return (after ? tokenizer->closing_ids.size : tokenizer->opening_ids.size) / sizeof(int32_t);
+}
+
 pippin_status pippin_tokenizer_encode_at_most(const pippin_tokenizer *tokenizer, const char *text, size_t size,
                                               unsigned flags, size_t max_tokens, int32_t **ids, size_t *count,
                                               pippin_error *err) {

@@ -1,6 +1,7 @@
 /* What training leaves: a file from torch.save, and a checkpoint's configs and tensors, quantised or with an adapter.
  */
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/families/sentence.h"
 #include "formats/torch.h"
 #include "fuzz.h"
 
@@ -95,3 +96,35 @@ static void seed_tuned(void) {
 }
 
 const fuzz_target fuzz_tuned = {"tuned", run_tuned, seed_tuned};
+
+/* Five texts, with a NUL between them. Modules whose path is "" share the last. */
+static void run_sentence(const uint8_t *data, size_t size) {
+    pippin_bytes input = {data, size};
+    write_text(&input, "modules.json");
+    write_text(&input, "tokenizer_config.json");
+    write_text(&input, "sentence_bert_config.json");
+    write_text(&input, "config_sentence_transformers.json");
+    const char *folder = fuzz_write("config.json", input.data, input.size);
+    pippin_arena arena = {0};
+    pippin_sentence_config config;
+    if (fuzz_ok(pippin_sentence_config_read(&arena, folder, &config, &fuzz_error)))
+        fuzz_check(config.pooling_count >= 1 && config.pooling_count <= PIPPIN_POOLINGS && config.max_tokens >= 0);
+    pippin_arena_free(&arena);
+}
+
+#define MODULE(name) "{\"path\":\"\",\"type\":\"sentence_transformers." name "\"}"
+#define MODULES(last) "[" MODULE("Transformer") "," MODULE("Pooling") "," MODULE("Normalize") "," MODULE(last) "]\0"
+
+static void seed_sentence(void) {
+    // clang-format off
+    static const char pooled[] = MODULES("Dropout") "{\"model_max_length\":1e30,\"truncation_side\":\"left\"}\0"
+        "{\"max_seq_length\":9,\"modality_config\":{\"text\":{\"method\":\"forward\"}}}\0"
+        "{\"prompts\":{\"a\":\"b\",\"c\":null},\"default_prompt_name\":\"a\",\"truncate_dim\":2}\0"
+        "{\"pooling_mode\":[\"cls\",\"max\"],\"include_prompt\":false}";
+    static const char dense[] = MODULES("Dense") "{}\0{}\0{}\0{\"pooling_mode_lasttoken\":false,\"out_features\":0}";
+    // clang-format on
+    fuzz_seed(pooled, sizeof pooled - 1);
+    fuzz_seed(dense, sizeof dense - 1);
+}
+
+const fuzz_target fuzz_sentence = {"sentence", run_sentence, seed_sentence};

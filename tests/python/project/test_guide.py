@@ -1,7 +1,7 @@
 """The guide's commands run as they are written, and print what its pages show.
 
 A page is one sitting: its `console` blocks run in order in one folder, which gets each block that has a `title=` as a
-file. SmolLM2-135M-Instruct is the real model. The other models are tiny, with random weights.
+file. SmolLM2-135M-Instruct and all-MiniLM-L6-v2 are real. The other models are tiny, with random weights.
 """
 
 import os
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import ROOT, encoder_models
 from support import small_checkpoints as small
 from support.mock_hub import MockHub, content_of
 
@@ -63,6 +63,9 @@ def shell(pippin, build_dir, smollm, hub, tmp_path):
     small.decision_model(folder / "Decision-2.0-Kai-0.6B")
     real = folder / "HuggingFaceTB/SmolLM2-135M-Instruct"  # A path wins over a name.
     shutil.copytree(smollm, real, copy_function=os.symlink)
+    shutil.copytree(
+        encoder_models.published(encoder_models.MINILM), folder / encoder_models.MINILM, copy_function=os.symlink
+    )
     programs = os.pathsep.join([str(build_dir), str(Path(sys.executable).parent), os.environ["PATH"]])
     paths = {"PATH": programs, "PYTHONPATH": ROOT / "python", "CPATH": ROOT / "include"}
     paths |= {"LIBRARY_PATH": build_dir, "LD_LIBRARY_PATH": build_dir, "no_proxy": "127.0.0.1"}
