@@ -9,7 +9,7 @@ from support import ROOT
 pytestmark = pytest.mark.quick
 
 HOME = ROOT / "src" / "conventions"
-HOMONYMS = {"bundle.c": {"manifest.json"}, "http.c": {"Cache"}, "widen.h": {"new_"}}
+HOMONYMS = {"bert.c": {"position_ids"}, "bundle.c": {"manifest.json"}, "http.c": {"Cache"}, "widen.h": {"new_"}}
 TAKES_A_PORT = r"pippin_(?:features_find|build_input|build_output|build_state|packed_set_input)\([^;\"]*"
 
 
