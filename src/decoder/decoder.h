@@ -65,6 +65,7 @@ typedef struct pippin_sequence pippin_sequence;
 
 pippin_status pippin_sequence_create(const pippin_decoder *decoder, pippin_sequence **out, pippin_error *err);
 void pippin_sequence_destroy(pippin_sequence *sequence);
+const pippin_decoder *pippin_sequence_decoder(const pippin_sequence *sequence);
 size_t pippin_sequence_length(const pippin_sequence *sequence);
 size_t pippin_sequence_bytes(const pippin_sequence *sequence);  /* What it keeps besides its pages. */
 pippin_frame *pippin_sequence_frame(pippin_sequence *sequence); /* To observe, or to read further outputs. */

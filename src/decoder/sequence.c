@@ -35,6 +35,8 @@ void pippin_sequence_destroy(pippin_sequence *sequence) {
     free(sequence);
 }
 
+const pippin_decoder *pippin_sequence_decoder(const pippin_sequence *sequence) { return sequence->decoder; }
+
 size_t pippin_sequence_length(const pippin_sequence *sequence) { return sequence->kv.length + sequence->tentative; }
 
 size_t pippin_sequence_bytes(const pippin_sequence *sequence) {

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <stdlib.h>
 
+enum { FEWEST_FORKS = 4, FORKED_BYTES = 1 << 29 /* Each fork copies the page that it writes. */ };
+
 /* Prose, figures, a question and code, since each drives other channels to their extremes. */
 const char pippin_sample_text[] =
     "The orchard lies on a slope above the river, where cold air drains away on spring nights and the blossom is "
@@ -82,17 +84,56 @@ void pippin_lanes_compare(pippin_pool *pool, const pippin_lane *expected, const 
     for (size_t row = 0; row < rows; row++) pippin_divergence_add(sum, &c.rows[row]);
 }
 
+static pippin_status take_logits(const pippin_feed *feed, size_t width, float *out, pippin_error *err) {
+    size_t position = pippin_sequence_length(feed->sequence) - feed->wanted;
+    for (size_t i = 0; i < feed->wanted * width; i++)
+        if (!isfinite(feed->logits[i]))
+            return pippin_fail(err, PIPPIN_ERR_NUMERIC, "logit %zu at position %zu is %s", i % width,
+                               position + i / width, isnan(feed->logits[i]) ? "not a number" : "infinite");
+    memcpy(out, feed->logits, feed->wanted * width * sizeof *out);
+    return PIPPIN_OK;
+}
+
+/* A model in parts has logits for one token a call, and each call reads all its weights. So its prefill function fills
+ * the cache, and then forks of the sequence, each cut back to one row, share a pass. `feeds` have their sequences. */
+static pippin_status feed_forks(pippin_sequence *sequence, const int32_t *tokens, size_t count, pippin_feed *feeds,
+                                size_t forks, size_t width, float *out, pippin_error *err) {
+    size_t position = pippin_sequence_length(sequence);
+    PIPPIN_TRY(pippin_decoder_feed(&(pippin_feed){.sequence = sequence, .tokens = tokens, .count = count}, 1, err));
+    for (size_t done = 0; done < count; done += forks) {
+        size_t rows = pippin_min(forks, count - done);
+        for (size_t i = 0; i < rows; i++) {
+            feeds[i] =
+                (pippin_feed){.sequence = feeds[i].sequence, .tokens = tokens + done + i, .count = 1, .wanted = 1};
+            pippin_sequence_fork(feeds[i].sequence, sequence);
+            pippin_sequence_rewind(feeds[i].sequence, position + done + i);
+        }
+        PIPPIN_TRY(pippin_decoder_feed(feeds, rows, err));
+        for (size_t i = 0; i < rows; i++) PIPPIN_TRY(take_logits(&feeds[i], width, out + (done + i) * width, err));
+    }
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_feed_rows(pippin_sequence *sequence, const int32_t *tokens, size_t count, size_t step,
                                size_t width, float *out, pippin_error *err) {
+    const pippin_decoder *decoder = pippin_sequence_decoder(sequence);
+    size_t forks =
+        decoder->ports[PIPPIN_PREFILL].function ? FORKED_BYTES / pippin_max(decoder->layout.page_bytes, 1) : 0;
+    forks = pippin_min(pippin_min(forks, PIPPIN_MAX_BATCH), pippin_min(step, count));
+    if (forks >= FEWEST_FORKS) {
+        pippin_feed feeds[PIPPIN_MAX_BATCH] = {0};
+        pippin_status status = PIPPIN_OK;
+        for (size_t i = 0; i < forks && status == PIPPIN_OK; i++)
+            status = pippin_sequence_create(decoder, &feeds[i].sequence, err);
+        if (status == PIPPIN_OK) status = feed_forks(sequence, tokens, count, feeds, forks, width, out, err);
+        for (size_t i = 0; i < forks; i++) pippin_sequence_destroy(feeds[i].sequence);
+        return status;
+    }
     for (size_t done = 0; done < count; done += step) {
-        size_t rows = pippin_min(step, count - done), position = pippin_sequence_length(sequence);
+        size_t rows = pippin_min(step, count - done);
         pippin_feed feed = {.sequence = sequence, .tokens = tokens + done, .count = rows, .wanted = rows};
         PIPPIN_TRY(pippin_decoder_feed(&feed, 1, err));
-        for (size_t i = 0; i < rows * width; i++)
-            if (!isfinite(feed.logits[i]))
-                return pippin_fail(err, PIPPIN_ERR_NUMERIC, "logit %zu at position %zu is %s", i % width,
-                                   position + i / width, isnan(feed.logits[i]) ? "not a number" : "infinite");
-        memcpy(out + done * width, feed.logits, rows * width * sizeof *out);
+        PIPPIN_TRY(take_logits(&feed, width, out + done * width, err));
     }
     return PIPPIN_OK;
 }

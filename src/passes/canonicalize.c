@@ -129,19 +129,37 @@ static pippin_value *build_patch_linear(pippin_builder *builder, const pippin_no
                     {"weight_shape", pippin_build_ints(builder, sizes, type.shape.rank)}));
 }
 
+static bool has_one_fixed_weight(const pippin_node *conv) {
+    const pippin_value *weight = pippin_node_arg(conv, "weight");
+    int rank = pippin_node_arg(conv, "x")->type.shape.rank;
+    return rank >= 3 && weight->type.shape.rank == rank && conv->outputs[0]->type.shape.rank == rank &&
+           is_fixed(weight) && holds_only(conv, "groups", 1);
+}
+
+static bool is_pointwise(const pippin_node *conv) {
+    const pippin_value *bias = pippin_node_arg(conv, "bias");
+    return is_weight(pippin_node_arg(conv, "weight")) && (!bias || bias->data) && holds_only(conv, "strides", 1) &&
+           holds_only(conv, "pad", 0);
+}
+
 /* A 1x1 convolution is `linear` over the channels, and a wider one the same over patches. */
 static pippin_value *simplify_conv(pippin_builder *builder, pippin_node *node) {
-    pippin_value *x = pippin_node_arg(node, "x"), *weight = pippin_node_arg(node, "weight");
+    if (!has_one_fixed_weight(node)) return NULL;
     pippin_value *bias = without_zeros(pippin_node_arg(node, "bias"));
-    int rank = x->type.shape.rank;
-    if (rank < 3 || weight->type.shape.rank != rank || node->outputs[0]->type.shape.rank != rank || !is_fixed(weight) ||
-        !holds_only(node, "groups", 1))
-        return NULL;
-    bool pointwise =
-        is_weight(weight) && (!bias || bias->data) && holds_only(node, "strides", 1) && holds_only(node, "pad", 0);
-    return pippin_build_channels_first(
-        builder, pointwise ? pippin_build_linear(builder, pippin_build_channels_last(builder, x), weight, bias)
-                           : build_patch_linear(builder, node, bias));
+    if (!is_pointwise(node)) return pippin_build_channels_first(builder, build_patch_linear(builder, node, bias));
+    pippin_value *x = pippin_build_channels_last(builder, pippin_node_arg(node, "x"));
+    return pippin_build_channels_first(builder, pippin_build_linear(builder, x, pippin_node_arg(node, "weight"), bias));
+}
+
+static void pointwise_as_linear(pippin_builder *builder, pippin_node *node, void *context) {
+    (void)context;
+    if (!strcmp(node->op, "conv") && is_pointwise(node) &&
+        pippin_node_arg(node, "x")->type.dtype == node->outputs[0]->type.dtype)
+        pippin_replace(node->outputs[0], simplify_conv(builder, node));
+}
+
+pippin_status pippin_pointwise_as_linear(pippin_graph *graph, pippin_function *function, pippin_error *err) {
+    return pippin_rewrite(graph, function, pointwise_as_linear, NULL, err);
 }
 
 static const struct {

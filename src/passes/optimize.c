@@ -2,7 +2,8 @@
 
 #include "passes/passes.h"
 
-static pippin_pass *const unfused[] = {pippin_lower, pippin_states_in_place, pippin_remove_dead, NULL};
+static pippin_pass *const unfused[] = {pippin_lower, pippin_pointwise_as_linear, pippin_states_in_place,
+                                       pippin_remove_dead, NULL};
 
 /* Fusion turns layouts around; the second round cancels those and merges what the layers then share. */
 static pippin_pass *const all[] = {pippin_fuse_regions,    pippin_canonicalize, pippin_merge_equal,

@@ -13,6 +13,8 @@ pippin_pass pippin_merge_equal;
 /* Gives each idea one spelling: no casts between floats, no doubled layouts, no zero biases, and weights in `linear`.
  */
 pippin_pass pippin_canonicalize;
+/* Only its rule for 1x1 convolutions, which moves no rounding, and keeps their weights compressed. */
+pippin_pass pippin_pointwise_as_linear;
 /* Makes reading and writing a slice of a state cost what the slice costs. */
 pippin_pass pippin_states_in_place;
 /* Finds the composites that we lowered ourselves and that have no pattern. It needs the ops as they were written. */

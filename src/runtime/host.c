@@ -198,6 +198,7 @@ static pippin_status multiply_rows(pippin_frame *const *frames, size_t count, si
 
 static void round_results(pippin_frame *frame, size_t at) {
     const pippin_step *step = &frame->program->steps[at];
+    if (!strcmp(step->node->op, "state_slice")) return; /* A state keeps its declared type. */
     for (size_t i = 0; i < step->out_count; i++) {
         bool positive_only = frame->program->slots[step->out + i].only_softmax;
         if (!pippin_round_declared(&frame->calls[at].out[i], positive_only) || frame->overflow) continue;

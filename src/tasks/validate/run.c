@@ -48,7 +48,10 @@ static pippin_status try_cache(pippin_validation *v, cache_trial *trial, pippin_
     size_t count;
     PIPPIN_TRY(pippin_model_decoder(v->model, &decoder, err));
     PIPPIN_TRY(pippin_validation_tokens(v, &tokens, &count, err));
-    count = pippin_min(pippin_min(count, decoder->chunk), CACHE_PREFIX + CACHE_BLOCK + CACHE_SINGLES);
+    /* A model in parts has a function of its own for prompts, which wanting every row's logits avoids. */
+    const pippin_feature *batch = decoder->ports[PIPPIN_PREFILL].of[PIPPIN_ROLE_TOKENS];
+    size_t most = batch ? (size_t)pippin_shape_from_end(&batch->shape, 1) : decoder->chunk;
+    count = pippin_min(pippin_min(count, most), CACHE_PREFIX + CACHE_BLOCK + CACHE_SINGLES);
     if (count < 2) return pippin_check_skip(v, "no call takes two tokens of the text, so there is no uncached way");
     size_t rows = pippin_min(count / 2, CACHE_BLOCK + CACHE_SINGLES), prefix = count - rows, block = rows / 2;
     size_t width = decoder->vocab_size;
@@ -57,7 +60,7 @@ static pippin_status try_cache(pippin_validation *v, cache_trial *trial, pippin_
     PIPPIN_TRY(pippin_sequence_create(decoder, &trial->stepwise, err));
 
     pippin_feed whole = {.sequence = trial->whole, .tokens = tokens, .count = count, .wanted = rows};
-    pippin_feed start = {.sequence = trial->stepwise, .tokens = tokens, .count = prefix};
+    pippin_feed start = {.sequence = trial->stepwise, .tokens = tokens, .count = prefix, .wanted = batch ? prefix : 0};
     PIPPIN_TRY(pippin_decoder_feed(&whole, 1, err));
     PIPPIN_TRY(pippin_decoder_feed(&start, 1, err));
     PIPPIN_TRY(pippin_check_tick(v, err));

@@ -157,4 +157,19 @@ def test_an_overflow_that_the_run_meets_is_a_finding(pippin, tmp_path):
     tensors["model.layers.0.mlp.down_proj.weight"] *= 30000
     save_file(tensors, source / "model.safetensors")
     pippin("convert", source, "--output", tmp_path / "out", *TARGET, "--quantize", "fp16")
-    assert findings(validate(pippin, tmp_path / "out", *TARGET, "--tokens", 32)) == {"overflow": "B conv"}
+    assert findings(validate(pippin, tmp_path / "out", *TARGET, "--tokens", 32)) == {"overflow": "B linear"}
+
+
+def test_a_prefill_function_that_disagrees_with_infer_fails(pippin, cached, tmp_path):
+    def turn_the_other_way(spec):
+        """The keys' rotation, which has two heads."""
+        function = spec.mlProgram.functions["prefill"]
+        for op in function.block_specializations[function.opset].operations:
+            if op.type == "add" and "self_attn" in op.outputs[0].name:
+                op.type = "sub" if op.outputs[0].type.tensorType.dimensions[2].constant.size == 2 else "add"
+
+    pippin("convert", models.checkpoint(cached, "llama"), "--output", tmp_path, *TARGET, "--quantize", "fp16")
+    options = ["--tokens", 40, "--skip", "inventory,export-report,fp16", "--threads", 1]
+    assert validate(pippin, tmp_path, *options)["cache_max_kl"] == 0
+    models.edit_spec(tmp_path / "model_FFN_PF_chunk_01of01.mlpackage", turn_the_other_way)
+    assert list(validate(pippin, tmp_path, *options).failed) == ["cache"]
