@@ -51,6 +51,7 @@ pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libcurl libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 include(cmake/kernels.cmake)
+include(cmake/examples.cmake)
 add_library(pippin STATIC ${library_sources})
 target_include_directories(pippin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                          $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)

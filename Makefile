@@ -7,7 +7,7 @@ PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackag
 PREFIX ?= /usr/local
 export PREFIX MODEL QUESTION QUANTIZE PACKAGE
 
-.PHONY: install deb wheel all deps run test quick lint format coverage same-bits fuzz bench clean
+.PHONY: install deb wheel all deps run swift-example test quick lint format coverage same-bits fuzz bench clean
 
 all:
 	@scripts/build.sh build pippin_installable
@@ -21,6 +21,13 @@ run: deps
 	@build/pippin validate --against "$$MODEL" -- "$$PACKAGE"
 	@printf '\n> %s\n' "$$QUESTION"
 	@build/pippin run --temperature 0 -- "$$PACKAGE" "$$QUESTION"
+
+# RELEASE is a folder that `convert` wrote. For a decision model, QUESTION is a request or its file. Make would expand
+# a dollar sign in it.
+swift-example: override QUESTION := $(value QUESTION)
+swift-example:
+	@scripts/build.sh build pippin_shared >&2
+	@scripts/swift-example.sh "$$RELEASE" "$$QUESTION"
 
 test quick lint format:
 	@scripts/check.sh $@

@@ -8,6 +8,8 @@ unset PYTHONDONTWRITEBYTECODE # uv installs no bytecode, so every import of torc
 
 step() { printf '\n== %s (at %d s)\n' "$1" "$SECONDS"; }
 
+has_swift() { command -v swift >/dev/null; }
+
 # Usage: sources PATTERN. New files count too, and a checkout need not be a Git repository.
 sources() {
     find . \( -path './build*' -o -name '.?*' \) -prune -o -type f -name "$1" -print | sort
@@ -41,12 +43,13 @@ finish_background() {
 # Usage: lint_quickly quick|full, the set of Python packages to install first.
 lint_quickly() {
     venv=$(scripts/python-env.sh "$1")
-    step "clang-format, ruff, mypy, shellcheck"
+    step "clang-format, ruff, mypy, shellcheck, swift-format"
     sources '*.[ch]' | xargs "$venv/bin/clang-format" --dry-run --Werror
     "$venv/bin/ruff" check --quiet .
     "$venv/bin/ruff" format --quiet --diff .
     sources '*.py' | grep -v '^./tests/' | xargs "$venv/bin/mypy"
     sources '*.sh' | xargs shellcheck .ci/run
+    if has_swift; then sources '*.swift' | xargs swift format lint --strict; else echo "Skipped swift-format: no swift."; fi
 }
 
 # Installing mostly waits for the network, and the linters use one core.
@@ -94,6 +97,7 @@ format)
     sources '*.[ch]' | xargs "$venv/bin/clang-format" -i
     "$venv/bin/ruff" check --quiet --fix --select I .
     "$venv/bin/ruff" format --quiet .
+    if has_swift; then sources '*.swift' | xargs swift format --in-place; fi
     exit
     ;;
 lint)

@@ -76,6 +76,9 @@ static void print_report(const pippin_json *report) {
         printf("%-12s %s\n", i ? "" : "files", pippin_report_text(&files.items[i], "path"));
     print_names(report, "replaced");
     print_names(report, "removed");
+    print_names(report, "kept");
+    if (pippin_json_get(report, "kept"))
+        printf("%-12s (yours, so not brought up to date; move it away and convert again to get pippin's)\n", "");
 }
 
 static pippin_status convert(pippin_cli *cli, const char *source, const char *output, pippin_convert_options *options) {
@@ -99,7 +102,7 @@ static pippin_status convert(pippin_cli *cli, const char *source, const char *ou
 
 pippin_status pippin_command_convert(pippin_cli *cli) {
     pippin_convert_options chosen = PIPPIN_CONVERT_OPTIONS_INIT;
-    pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
+    pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT, .with_card = true};
     const char *output = NULL, *calibrate = NULL;
     int64_t threads = 0, sink = -1;
     double max_kl = -1;

@@ -27,7 +27,8 @@ PIPPIN_API pippin_status pippin_ndarrays_read(const char *path, pippin_ndarrays 
 PIPPIN_API pippin_status pippin_ndarrays_write(const char *path, const pippin_ndarray *items, size_t count,
                                                pippin_error *err);
 
-/* What a model's states hold between calls, shared by name among its functions. For one thread at a time. */
+/* What a model's states hold between calls, shared by name among its functions. It also serves another model
+ * whose states have the same names, types and shapes. For one thread at a time. */
 typedef struct pippin_state pippin_state;
 
 PIPPIN_API pippin_status pippin_state_create(pippin_model *model, pippin_state **out, pippin_error *err); /* Zeroed. */

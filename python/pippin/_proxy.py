@@ -80,7 +80,7 @@ class ModelProxy:
         started = time.perf_counter_ns()
         inputs = {name: _to_array(self._inputs.get(name), value) for name, value in data.items()}
         try:
-            outputs = self._model.predict(inputs, state.state if state else None)
+            outputs = self._model._predict(inputs, state.state if state else None)
         except FormatError as error:  # An op refused its data. Scripts know that by Core ML's opening words.
             raise FormatError(f"Unable to compute the prediction using ML Program: {error}") from None
         self._predict_time = time.perf_counter_ns() - started

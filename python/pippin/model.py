@@ -254,9 +254,15 @@ class Model:
     ) -> dict[str, NDArray[Any]]:
         """Inputs are converted to their declared types; outputs are float32, int32 or bool. Without a `state`, a
         stateful function starts from zeros."""
-        model, given = self._open().handle, arrays.Inputs(inputs)
-        if state and state._model is not model:
+        if state and state._model is not self._open().handle:
             raise ArgumentError("the state was made by another model")
+        return self._predict(inputs, state, function)
+
+    def _predict(
+        self, inputs: Mapping[str, ArrayLike], state: State | None, function: str | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Like Core ML, this takes any model's state that has the right names, types and shapes."""
+        model, given = self._open().handle, arrays.Inputs(inputs)
 
         def work() -> Handle:
             with state._lock if state else contextlib.nullcontext():

@@ -1,5 +1,6 @@
 #include "formats/yaml.h"
 
+#include <string.h>
 #include <yaml.h>
 
 #include "base/file.h"
@@ -58,16 +59,35 @@ static pippin_status put_document(reader *r, pippin_bytes file, pippin_error *er
     return pippin_buffer_status(r->json.out, err);
 }
 
-pippin_status pippin_yaml_read_file(pippin_arena *arena, const char *path, const pippin_json **out, pippin_error *err) {
+/* Empty if there is none. The parser must not see the rest, which may hold any bytes. */
+static pippin_bytes front_matter(pippin_bytes file) {
+    size_t start = file.size >= 3 && !memcmp(file.data, "\xef\xbb\xbf", 3) ? 3 : 0;
+    while (start < file.size && strchr(" \t\r\n", file.data[start])) start++;
+    if (file.size - start < 3 || memcmp(file.data + start, "---", 3) != 0) return (pippin_bytes){0};
+    const uint8_t *first = file.data + start, *end = memmem(first, file.size - start, "\n---", 4);
+    return (pippin_bytes){first, end ? (size_t)(end + 1 - first) : 0};
+}
+
+static pippin_status read_yaml(pippin_arena *arena, const char *path, bool markdown, const pippin_json **out,
+                               pippin_error *err) {
     pippin_bytes file;
     PIPPIN_TRY(pippin_map_file(path, &file, err));
     pippin_buffer text = {0};
     reader r = {.json.out = &text};
-    pippin_status status = put_document(&r, file, err);
+    pippin_status status = put_document(&r, markdown ? front_matter(file) : file, err);
     if (status == PIPPIN_OK) status = pippin_json_parse(arena, text.data, text.size, out, err);
     yaml_event_delete(&r.event);
     yaml_parser_delete(&r.parser);
     pippin_buffer_free(&text);
     pippin_unmap_file(&file);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s", path);
+}
+
+pippin_status pippin_yaml_read_file(pippin_arena *arena, const char *path, const pippin_json **out, pippin_error *err) {
+    return read_yaml(arena, path, false, out, err);
+}
+
+pippin_status pippin_yaml_read_front_matter(pippin_arena *arena, const char *path, const pippin_json **out,
+                                            pippin_error *err) {
+    return read_yaml(arena, path, true, out, err);
 }

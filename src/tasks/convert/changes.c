@@ -2,12 +2,14 @@
 
 #include <fnmatch.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/output.h"
 #include "base/tokenizer_file.h"
 #include "formats/package_write.h"
 #include "tasks/convert/companions.h"
+#include "tasks/convert/seal.h"
 
 enum { MAX_NAMED_INSIDE = 400 /* Bytes of a message. */ };
 
@@ -335,7 +337,39 @@ pippin_status pippin_changes_add_record(pippin_changes *changes, pippin_release 
     return p.starved ? pippin_fail_nomem(err) : PIPPIN_OK;
 }
 
+static bool is_sealed(planner *p, const char *name) {
+    const char *path = in_folder(p, name), **names;
+    mode_t mode = mode_of(path);
+    if (!S_ISDIR(mode)) return S_ISREG(mode) && succeeds(p, pippin_seal_check(path));
+    size_t count;
+    bool sealed = succeeds(p, pippin_list_folder(p->arena, path, &names, &count, NULL)) && count;
+    for (size_t i = 0; sealed && i < count; i++) sealed = is_sealed(p, join(p, name, names[i]));
+    return sealed;
+}
+
+/* A folder of the user's may be a link, a file or read-only. */
+static bool can_hold(planner *p, const char *name) {
+    const char *parent = pippin_arena_parent(p->arena, in_folder(p, name));
+    p->starved |= !parent;
+    mode_t mode = parent && strchr(name, '/') ? mode_of(parent) : 0;
+    return !mode || (S_ISDIR(mode) && !access(parent, W_OK | X_OK));
+}
+
+pippin_status pippin_changes_add_sealed(pippin_changes *changes, pippin_release *release, const char *name,
+                                        pippin_error *err) {
+    planner p = {.changes = changes, .release = release, .arena = &release->stage.arena, .err = err};
+    bool staged = mode_of(in_stage(&p, name)), present = mode_of(in_folder(&p, name));
+    if (staged ? !is_in_place(&p, name) : present) {
+        if (can_hold(&p, name) && (!present || is_sealed(&p, name)))
+            change(&p, name, NULL);
+        else if (staged)
+            add(&changes->kept, name);
+    }
+    return p.starved || changes->kept.failed ? pippin_fail_nomem(err) : PIPPIN_OK;
+}
+
 void pippin_changes_free(pippin_changes *changes) {
+    pippin_buffer_free(&changes->kept);
     pippin_buffer_free(&changes->all);
     pippin_buffer_free(&changes->replaced);
     pippin_buffer_free(&changes->removed);

@@ -24,11 +24,18 @@ static const pippin_companion KNOWN[] = {
     {"vocab.json", PIPPIN_COMPANION_TOKENIZER},
     {"merges.txt", PIPPIN_COMPANION_TOKENIZER},
     {"tokenizer.model", PIPPIN_COMPANION_INERT}, /* Others read it where there is no tokenizer.json. */
-    {"*licen[cs]e*", PIPPIN_COMPANION_INERT},
-    {"notice*", PIPPIN_COMPANION_INERT},
-    {"copying*", PIPPIN_COMPANION_INERT},
-    {"*use?policy*", PIPPIN_COMPANION_INERT},
 };
+static const char *const LICENSES[] = {"*licen[cs]e*", "notice*", "copying*", "*use?policy*"};
+
+static bool matches(const char *pattern, const char *name) {
+    return !fnmatch(pattern, name, FNM_CASEFOLD | FNM_PERIOD | FNM_PATHNAME);
+}
+
+bool pippin_is_license_file(const char *name) {
+    for (size_t i = 0; i < PIPPIN_COUNT(LICENSES); i++)
+        if (matches(LICENSES[i], name)) return true;
+    return false;
+}
 
 static bool is_superseded(const char *folder, const char *name) {
     return (!strcmp(name, "vocab.json") || !strcmp(name, "merges.txt")) && pippin_folder_has(folder, "tokenizer.json");
@@ -45,9 +52,9 @@ static pippin_status collect(pippin_arena *arena, const char *folder, const char
         if (!path) return pippin_fail_nomem(err);
         pippin_companion companion = {.name = path + strlen(folder) + 1};
         for (size_t j = 0; j < PIPPIN_COUNT(KNOWN) && !companion.kind; j++)
-            if (!fnmatch(KNOWN[j].name, companion.name, FNM_CASEFOLD | FNM_PERIOD | FNM_PATHNAME))
-                companion.kind = KNOWN[j].kind;
-        if (is_superseded(folder, companion.name)) companion.kind = PIPPIN_COMPANION_INERT;
+            if (matches(KNOWN[j].name, companion.name)) companion.kind = KNOWN[j].kind;
+        if (is_superseded(folder, companion.name) || pippin_is_license_file(companion.name))
+            companion.kind = PIPPIN_COMPANION_INERT;
         if (companion.kind && !pippin_is_folder(path)) pippin_buffer_add(found, &companion, sizeof companion);
     }
     return PIPPIN_OK;

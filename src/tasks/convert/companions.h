@@ -17,6 +17,9 @@ typedef struct {
     pippin_companion_kind kind;
 } pippin_companion;
 
+/* Whether a file of that name holds a licence, a notice or a policy of use. */
+bool pippin_is_license_file(const char *name);
+
 /* Those that `folder` holds. The list lives in `arena`. */
 pippin_status pippin_companions_list(pippin_arena *arena, const char *folder, const pippin_companion **out,
                                      pippin_error *err);

@@ -6,7 +6,7 @@
 #include "conventions/split.h"
 #include "model/locate.h"
 #include "model/model.h"
-#include "tasks/convert/conversion.h"
+#include "tasks/convert/provenance.h"
 
 /* The first that accepts a source converts it. */
 static const pippin_source_kind *const KINDS[] = {
@@ -241,10 +241,8 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     pippin_json_put_string(json, "kind", options->head ? "fitted" : kind->name);
     pippin_json_put_string(json, "target", conversion->target->name);
     pippin_json_put_string(json, "pippin_version", pippin_version());
-    pippin_json_begin_object(json, "source");
-    pippin_json_put_string(json, "name", conversion->source_name);
-    pippin_json_put_string(json, "revision", conversion->options.source_revision);
-    pippin_json_end_object(json);
+    PIPPIN_TRY(pippin_put_source(conversion));
+    PIPPIN_TRY(pippin_put_command(conversion));
     PIPPIN_TRY(kind->convert(conversion));
     return pippin_release_commit(&conversion->release, json, err);
 }

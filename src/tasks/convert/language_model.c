@@ -107,6 +107,10 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     pippin_json_put_bool(json, "stateless", options->stateless);
     pippin_json_put_int(json, "max_context_length", lm->shape.context);
     pippin_json_put_int(json, "max_query_length", lm->shape.max_query_length);
+    pippin_json_begin_array(json, "stop_ids");
+    for (size_t i = 0; i < stops.count; i++) pippin_json_put_int(json, NULL, stops.ids[i]);
+    pippin_json_end_array(json);
+    pippin_json_put_string(json, "contract", lm->convention->contract);
     return PIPPIN_OK;
 }
 

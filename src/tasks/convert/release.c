@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "tasks/convert/changes.h"
 #include "tasks/convert/companions.h"
+#include "tasks/convert/extras.h"
 
 /* A tokenizer's files all come from one folder. Of the others, the source's own beat its base's. */
 static pippin_status copy_companions(pippin_release *release, const char *folder, pippin_error *err) {
@@ -102,10 +103,15 @@ pippin_status pippin_release_check(pippin_release *release, pippin_error *err) {
     return status;
 }
 
+pippin_status pippin_release_save(pippin_release *release, const char *name, const pippin_buffer *text,
+                                  pippin_error *err) {
+    PIPPIN_TRY(pippin_buffer_status(text, err));
+    return save(release, name, text->data, text->size, &(pippin_file_record){0}, err);
+}
+
 static pippin_status save_record(pippin_release *release, pippin_changes *changes, const char *name,
                                  pippin_buffer *text, pippin_error *err) {
-    pippin_status status = pippin_buffer_status(text, err);
-    if (status == PIPPIN_OK) status = save(release, name, text->data, text->size, &(pippin_file_record){0}, err);
+    pippin_status status = pippin_release_save(release, name, text, err);
     pippin_buffer_free(text);
     PIPPIN_TRY(status);
     return pippin_changes_add_record(changes, release, name, err);
@@ -146,15 +152,18 @@ static pippin_status commit(pippin_release *release, pippin_changes *changes, pi
     pippin_inventory_merge(&stage->arena, &old, files, count, &changes->all, &text);
     PIPPIN_TRY(save_record(release, changes, PIPPIN_INVENTORY_NAME, &text, err));
 
+    PIPPIN_TRY(pippin_buffer_status(report->out, err));
     pippin_json_writer stored = *report;
     stored.out = &text;
     pippin_buffer_add(&text, report->out->data, report->out->size);
     pippin_json_end_object(&stored);
     pippin_buffer_add_byte(&text, '\n');
     PIPPIN_TRY(save_record(release, changes, release->report_name, &text, err));
+    PIPPIN_TRY(pippin_extras_stage(release, changes, err));
 
     put_names(report, "replaced", &changes->replaced);
     put_names(report, "removed", &changes->removed);
+    put_names(report, "kept", &changes->kept);
     pippin_json_end_object(report);
     PIPPIN_TRY(pippin_buffer_status(report->out, err));
     return pippin_stage_commit(stage, &changes->all, err);

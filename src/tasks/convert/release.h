@@ -38,11 +38,15 @@ pippin_status pippin_release_add_text(pippin_release *release, const char *name,
 pippin_status pippin_release_replace_text(pippin_release *release, const char *name, pippin_buffer *text,
                                           pippin_error *err);
 pippin_status pippin_release_copy(pippin_release *release, const char *name, const char *from, pippin_error *err);
+/* A file that the inventory does not list. */
+pippin_status pippin_release_save(pippin_release *release, const char *name, const pippin_buffer *text,
+                                  pippin_error *err);
 /* With the companions staged: refuses now what would be refused after the work of making the package. */
 pippin_status pippin_release_check(pippin_release *release, pippin_error *err);
 
-/* `report` is inside its top object. Ends it, stores it, merges the inventory, and puts everything in place, or
- * nothing. The caller's copy of the report also names what was "replaced" and "removed". */
+/* `report` is inside its top object. Ends it, stores it, merges the inventory, adds the card and the examples, and puts
+ * everything in place, or nothing. The caller's copy of the report also names what was "replaced", "removed" and
+ * "kept". */
 pippin_status pippin_release_commit(pippin_release *release, pippin_json_writer *report, pippin_error *err);
 
 #endif

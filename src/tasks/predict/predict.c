@@ -182,14 +182,26 @@ static pippin_status run(prediction *call, const pippin_model *model, pippin_sta
     return copy_outputs(call, err);
 }
 
+/* As in Core ML, one state may serve a model's chunks, or its functions when each is opened by itself. */
+static pippin_status check_state(const pippin_state *state, const pippin_function *function, pippin_error *err) {
+    for (size_t i = 0; i < function->states.count; i++) {
+        const pippin_feature *feature = &function->states.items[i];
+        const pippin_type *type = &feature->value->type;
+        const pippin_tensor *held = pippin_states_find(state->states, feature->name);
+        if (!held || held->dtype != type->dtype || !pippin_shape_equal(&held->shape, &type->shape))
+            return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the state belongs to another model: it has no %s of %s %s",
+                               feature->name, pippin_dtype_name(type->dtype), pippin_shape_format(&type->shape).text);
+    }
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_predict(pippin_model *model, const char *function, pippin_state *state,
                              const pippin_ndarray *inputs, size_t count, pippin_ndarrays **out, pippin_error *err) {
     *out = NULL;
-    if (state && state->model != model)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the state belongs to another model");
     const pippin_program *program;
     PIPPIN_TRY(pippin_model_program(model, function, &program, err));
     prediction call = {.function = pippin_program_function(program)};
+    if (state) PIPPIN_TRY(check_state(state, call.function, err));
     PIPPIN_TRY(pippin_frame_create(program, &call.frame, err));
     pippin_status status = run(&call, model, state, inputs, count, err);
     pippin_frame_destroy(call.frame);

@@ -1,5 +1,6 @@
 /* The files of a model. Where a reader allows it they are read from the heap, whose ends the sanitizer knows. */
 #include "base/file.h"
+#include "base/utf8.h"
 #include "conventions/anemll.h"
 #include "conventions/packages.h"
 #include "conventions/table.h"
@@ -12,8 +13,11 @@
 #include "formats/package_zip.h"
 #include "formats/safetensors.h"
 #include "formats/schema.h"
+#include "formats/yaml.h"
 #include "formats/zip.h"
 #include "graphs.h"
+#include "tasks/convert/card.h"
+#include "tasks/convert/seal.h"
 
 static void touch(pippin_dtype dtype, const pippin_shape *shape, const void *data) {
     pippin_buffer copy = {0};
@@ -131,6 +135,20 @@ static void seed_mil(void) { fuzz_seed_file(PIPPIN_TEST_DATA "/tiny.mlmodelc/mod
 const fuzz_target fuzz_mil = {"mil", run_mil, seed_mil};
 
 /* The small files that say what a folder holds. The input is tried as each. */
+/* As a source's card, as an earlier one of ours, and as the report that one is written from. */
+static void read_card(pippin_arena *arena, const uint8_t *data, size_t size) {
+    const char *path = pippin_arena_join(arena, fuzz_write(PIPPIN_CARD_NAME, data, size), PIPPIN_CARD_NAME);
+    const pippin_json *json;
+    fuzz_check(path);
+    fuzz_ok(pippin_yaml_read_front_matter(arena, path, &json, &fuzz_error));
+    fuzz_check(pippin_seal_check(path) != PIPPIN_ERR_IO);
+    pippin_buffer card = {0};
+    if (fuzz_ok(pippin_json_parse(arena, (const char *)data, size, &json, &fuzz_error)))
+        pippin_card_write(json, 1, &card);
+    fuzz_check(pippin_utf8_valid_prefix(card.data, card.size) == card.size);
+    pippin_buffer_free(&card);
+}
+
 static void run_folder(const uint8_t *data, size_t size) {
     pippin_graph *graph;
     const char *model;
@@ -145,10 +163,13 @@ static void run_folder(const uint8_t *data, size_t size) {
                             .folder = fuzz_write("manifest.json", data, size),
                             .err = &fuzz_error};
     fuzz_check(!fuzz_ok(blocks.convention->link(&blocks))); /* The folder has no parts. */
+    read_card(&graph->arena, data, size);
     pippin_graph_destroy(graph);
 }
 
 static void seed_folder(void) {
+    fuzz_seed_text("\xef\xbb\xbf\n---\r\nlicense: [mit]\n---\n\n<!-- Checksum: 0 -->\n");
+    fuzz_seed_file(FUZZ_RELEASE "/validation/model-export.json");
     fuzz_seed_file(PIPPIN_TEST_DATA "/tiny.mlmodelc/coremldata.bin");
     fuzz_seed_file(FUZZ_TINY "/Manifest.json");
     fuzz_seed_text(

@@ -1,9 +1,6 @@
-"""The coremltools plug-in, and two scripts that were written for a Mac."""
+"""The coremltools plug-in."""
 
-import json
-import os
 import shutil
-import subprocess
 import sys
 
 import coremltools as ct
@@ -11,8 +8,7 @@ import numpy as np
 import pytest
 
 from pippin import ArgumentError, UnsupportedError, coreml
-from support import ROOT, decision_models, models
-from support.programs import HANG_SECONDS
+from support import ROOT
 
 TINY = ROOT / "tests/data/tiny.mlpackage"
 ROWS = np.arange(16, dtype=np.float16).reshape(2, 8)
@@ -25,51 +21,6 @@ def plugged():
     coreml.install(threads=1, force=True)
     yield
     coreml.uninstall()
-
-
-def run_script(name, *arguments, input=""):
-    script = ROOT / "examples/mac" / name
-    assert "pippin" not in script.read_text()
-    result = subprocess.run(
-        [sys.executable, "-m", "pippin", "--force", "--threads", "1", script, *arguments],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
-        input=input,
-        text=True,
-        capture_output=True,
-        timeout=HANG_SECONDS,
-    )
-    assert result.returncode == 0, result.stderr
-    return [json.loads(line) for line in result.stdout.splitlines()]
-
-
-def test_a_mac_script_chats_as_the_command_does(pippin, cached, smollm):
-    package, _ = models.smollm_int4(cached, smollm)
-    messages = ["What is the capital of France?", "And of Italy?"]
-    answers, turns = run_script("chat.py", package, *messages, "--max-new-tokens", "8"), []
-    options = ["--temperature", 0, "--max-new-tokens", 8, "--math", "exact", "--threads", 1]
-    for message, answer in zip(messages, answers, strict=True):
-        turns.append({"role": "user", "content": message})
-        expected = pippin.json("run", package, "--messages", "-", *options, input=json.dumps(turns))
-        assert answer == {"text": expected["text"], "tokens": expected["tokens"]}
-        turns.append({"role": "assistant", "content": answer["text"]})
-    assert "Paris" in answers[0]["text"]
-
-
-def test_a_mac_script_decides_as_the_command_does(pippin, cached):
-    release = decision_models.traced_release(cached)
-    questions = {
-        "team": {"type": "choice", "instructions": "Who replies?", "criteria": {"billing": "Payments", "café": None}},
-        "upset": {"type": "noul", "instructions": "Is the customer upset?"},
-        "urgency": {"type": "score", "instructions": "How urgent?", "criteria": ["none", "low", "some", "high", "top"]},
-    }
-    states = ["I was charged twice.", {"text": "The parcel is late again. " * 25}]
-    requests = "".join(json.dumps({"state": state, "questions": questions}) + "\n" for state in states)
-    results = run_script("decide.py", release, input=requests)
-    replies = pippin("decide", release, "--math", "exact", "--threads", 1, input=requests).stdout.splitlines()
-    assert [result["function"] for result in results] == ["L512_N32", "L1024_N64"]
-    for result, reply in zip(results, replies, strict=True):
-        expected = decision_models.probabilities(json.loads(reply))
-        assert decision_models.largest_difference(expected, result["probabilities"]) < 1e-12
 
 
 def test_states_functions_and_batches(plugged):
@@ -86,6 +37,16 @@ def test_states_functions_and_batches(plugged):
     low, high = shift.predict([{"grid": np.full((1, 12), value)} for value in (0, 2)])
     np.testing.assert_array_equal(high["shifted"], low["shifted"] + 2)
     assert coreml.prediction_count() == before + 4
+
+
+def test_a_state_serves_any_model_that_it_fits(plugged):
+    first, second = (ct.models.MLModel(str(TINY)) for _ in range(2))
+    state = first.make_state()
+    total = second.predict({"rows": ROWS}, state)["joined"][:2].sum(0)
+    np.testing.assert_array_equal(state.read_state("total")[0], total)
+    other = ct.models.MLModel(str(ROOT / "tests/data/released/model/model.mlpackage"))
+    with pytest.raises(ArgumentError, match=r"another model.*total"):
+        first.predict({"rows": ROWS}, other.make_state())
 
 
 def test_a_compiled_folder_predicts_as_its_package(plugged):

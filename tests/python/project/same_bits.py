@@ -115,9 +115,10 @@ def test_drafts(builds, model, level, name):
 
 
 def contents(folder):
-    """But for the export reports, which hold times, and the inventory, which holds their hashes."""
+    """But for the export reports, the inventory, the card and the examples, which only describe the model."""
     files = (path for path in folder.rglob("*") if path.is_file())
-    kept = (path for path in files if path.parent.name != "validation" and path.name != "coreml_artifacts.json")
+    others = ("validation", "coreml_artifacts.json", "README.md", "scripts", "examples")
+    kept = (path for path in files if path.relative_to(folder).parts[0] not in others)
     return {path.relative_to(folder): path.read_bytes() for path in kept}
 
 

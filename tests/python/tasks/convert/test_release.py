@@ -76,8 +76,9 @@ def files_of(*packages):
 def test_a_release_is_whole(pippin, source, tmp_path):
     folder = tmp_path / "new" / "é folder"
     report = pippin.json("convert", source, "--output", f"{folder}/a.mlpackage/", "--revision", "v1")
-    written = {name for name, data in content(folder).items() if data}
-    assert written == {*files_of("a"), "coreml_artifacts.json", "validation/a-export.json"}
+    written = {name for name, data in content(folder).items() if data and not name.startswith("examples/swift/")}
+    extras = {"README.md", "scripts/generate.py"}
+    assert written == {*files_of("a"), *extras, "coreml_artifacts.json", "validation/a-export.json"}
     assert report == json.loads((folder / "validation" / "a-export.json").read_text())
     assert report["files"] == inventory(folder)["files"] == records(folder, files_of("a"))
     assert all((folder / name).read_bytes() == (source / name).read_bytes() for name in SIDE_FILES)
