@@ -17,9 +17,9 @@ from .state import State
 _NEWEST_SPECIFICATION = 10
 
 
-def _to_array(feature: Feature | None, value: Any) -> Any:
+def _to_array(feature: Feature, value: Any) -> Any:
     """A PIL image becomes [1, channels, height, width]."""
-    if not feature or feature.form == "array" or not hasattr(value, "getbands"):
+    if feature.form == "array" or not hasattr(value, "getbands"):
         return value
     if feature.form in ("rgb", "bgr"):
         planes = np.asarray(value.convert("RGB")).transpose(2, 0, 1)
@@ -78,7 +78,8 @@ class ModelProxy:
 
     def predict(self, data: Mapping[str, Any], state: StateProxy | None = None) -> dict[str, Any]:
         started = time.perf_counter_ns()
-        inputs = {name: _to_array(self._inputs.get(name), value) for name, value in data.items()}
+        # MLModel refuses further inputs itself. Hosts pass them to compiled models, and Core ML ignores them.
+        inputs = {name: _to_array(port, data[name]) for name, port in self._inputs.items() if name in data}
         try:
             outputs = self._model._predict(inputs, state.state if state else None)
         except FormatError as error:  # An op refused its data. Scripts know that by Core ML's opening words.

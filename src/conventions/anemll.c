@@ -62,6 +62,7 @@ const pippin_convention pippin_anemll_convention = {
                                          {"position_ids", PIPPIN_GIVEN_POSITIONS},
                                          {"causal_mask", PIPPIN_GIVEN_MASK},
                                          {"current_pos", PIPPIN_GIVEN_FIRST_SLOT},
+                                         {PIPPIN_SPLIT_UNREAD, PIPPIN_GIVEN_WRITE_MASK, true},
                                          {0}},
     .hidden_output = PIPPIN_SPLIT_CHUNK_OUTPUT,
     .shares_states = true,

@@ -9,6 +9,9 @@
 #define PIPPIN_SPLIT_PREFILL "prefill"
 #define PIPPIN_SPLIT_HIDDEN "hidden_states" /* Out of the embedding, and into each later part. */
 #define PIPPIN_SPLIT_CHUNK_OUTPUT "output_hidden_states"
+/* [1, 1, slots, 1]. The Python host passes it to each step, and coremltools refuses an input that a package does not
+ * declare. The Swift host passes none. */
+#define PIPPIN_SPLIT_UNREAD "update_mask"
 #define PIPPIN_SPLIT_CACHE "model_model_kv_cache_0" /* [2 * layers, heads, slots, size]: all keys, then all values. */
 
 enum { PIPPIN_SPLIT_MAX_BATCH = 4096 };

@@ -13,6 +13,8 @@ static void put_shape(pippin_buffer *out, uint32_t number, const pippin_shape *s
 static void put_array(pippin_buffer *out, const pippin_feature *feature) {
     put_shape(out, PB_ARRAY_SHAPE, &feature->shape);
     pippin_proto_put_int(out, PB_ARRAY_DTYPE, pippin_dtype_code(PIPPIN_NUMBERING_FEATURE, feature->dtype));
+    if (feature->optional && pippin_dtype_is_float(feature->dtype))
+        pippin_proto_put_float(out, PB_ARRAY_DEFAULT_FLOAT, (float)feature->filler);
     if (feature->choice_count) {
         PIPPIN_PROTO_IN(out, PB_ARRAY_ENUMERATED) {
             for (size_t i = 0; i < feature->choice_count; i++) {

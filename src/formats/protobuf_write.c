@@ -22,6 +22,11 @@ void pippin_proto_put_int(pippin_buffer *out, uint32_t number, int64_t value) {
     pippin_proto_put_varint(out, (uint64_t)value);
 }
 
+void pippin_proto_put_float(pippin_buffer *out, uint32_t number, float value) {
+    pippin_proto_put_varint(out, number << 3 | PIPPIN_WIRE_FIXED32);
+    pippin_buffer_add(out, &value, sizeof value);
+}
+
 void pippin_proto_put_text(pippin_buffer *out, uint32_t number, const char *text) {
     if (!text) return;
     PIPPIN_PROTO_IN(out, number) pippin_buffer_add_text(out, text);

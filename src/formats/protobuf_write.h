@@ -8,6 +8,7 @@ void pippin_proto_put_varint(pippin_buffer *out, uint64_t bits); /* Without a ta
 
 /* As proto3 does, these two leave out a zero and a NULL. */
 void pippin_proto_put_int(pippin_buffer *out, uint32_t number, int64_t value);
+void pippin_proto_put_float(pippin_buffer *out, uint32_t number, float value); /* Even 0, as in a oneof. */
 void pippin_proto_put_text(pippin_buffer *out, uint32_t number, const char *text);
 
 /* Around the content of a message, of bytes or of packed numbers. `end` takes what `begin` returned. */

@@ -262,6 +262,12 @@ static pippin_status cut_chunk(const cutter *c, const pippin_function *whole, si
     PIPPIN_TRY(pippin_builder_status(&builder, c->job->err));
     *inputs = *out->inputs.items; /* In place of the token ids. */
     out->inputs = (pippin_features){inputs, whole->inputs.count};
+    if (whole == c->whole) {
+        pippin_shape slots = PIPPIN_SHAPE(1, 1, c->layout.context, 1);
+        if (!pippin_build_input(&builder, PIPPIN_SPLIT_UNREAD, PIPPIN_FP16, slots, slots))
+            return pippin_fail_nomem(c->job->err);
+        out->inputs.items[out->inputs.count - 1].optional = true;
+    }
     PIPPIN_TRY(pippin_rewrite(graph, out, drop_other_writes, &(span){.from = from, .to = to}, c->job->err));
     return pippin_remove_dead(graph, out, c->job->err);
 }

@@ -86,7 +86,7 @@ typedef struct {
     finding found[RULES];
     const char *function;
     bool ranged, enumerated; /* Some input of that function is. */
-    bool *infinite;          /* By id: a value may hold minus infinity. */
+    bool *needed, *infinite; /* By id: a value is read; it may hold minus infinity. */
 } survey;
 
 static void find(survey *s, rule which, const char *op, const char *name) {
@@ -208,28 +208,36 @@ static void survey_ops(survey *s, const pippin_function *block) {
     }
 }
 
-/* The engine has no integers, so only floats cross into it. */
-static void survey_padding(survey *s, const pippin_features *features, const char *kind) {
-    for (const pippin_feature *feature = features->items; feature < features->items + features->count; feature++) {
-        int64_t width = pippin_shape_from_end(feature->shape.rank ? &feature->shape : &feature->value->type.shape, 1);
-        if (pippin_dtype_is_float(feature->dtype) && width > 0 && !feature->ranged &&
-            pippin_dtype_bytes(feature->dtype, (size_t)width) % ROW_BYTES)
-            find(s, PADDING, kind, feature->name);
+/* Exporters give an input that nothing needs to an `identity`, whose result goes nowhere. */
+static void mark_needed(survey *s, const pippin_function *function) {
+    for (size_t i = 0; i < function->outputs.count; i++) s->needed[function->outputs.items[i].value->id] = true;
+    for (const pippin_node *node = function->last; node; node = node->previous) {
+        if (!strcmp(node->op, "identity") && node->output_count && !s->needed[node->outputs[0]->id]) continue;
+        for (size_t i = 0; i < node->arg_count; i++) s->needed[node->args[i].value->id] = true;
     }
+}
+
+/* The engine has no integers, so only floats cross into it. */
+static bool is_padded(const pippin_feature *feature) {
+    int64_t width = pippin_shape_from_end(feature->shape.rank ? &feature->shape : &feature->value->type.shape, 1);
+    return pippin_dtype_is_float(feature->dtype) && width > 0 && !feature->ranged &&
+           pippin_dtype_bytes(feature->dtype, (size_t)width) % ROW_BYTES;
 }
 
 static void survey_function(survey *s, const pippin_function *function) {
     const pippin_features *inputs = &function->inputs, *states = &function->states;
     s->function = function->name;
     s->ranged = s->enumerated = false;
+    mark_needed(s, function);
     for (const pippin_feature *input = inputs->items; input < inputs->items + inputs->count; input++) {
         bool ranged = input->ranged && !pippin_shape_equal(&input->lower, &input->upper);
         if (ranged) find(s, FLEXIBLE, "input", input->name);
+        if (s->needed[input->value->id] && is_padded(input)) find(s, PADDING, "input", input->name);
         s->ranged |= ranged;
         s->enumerated |= input->choice_count > 1;
     }
-    survey_padding(s, inputs, "input");
-    survey_padding(s, &function->outputs, "output");
+    for (size_t i = 0; i < function->outputs.count; i++)
+        if (is_padded(&function->outputs.items[i])) find(s, PADDING, "output", function->outputs.items[i].name);
     for (size_t i = 0; i < states->count; i++)
         if (pippin_shape_from_end(&states->items[i].shape, 1) % STATE_ALIGNMENT)
             find(s, STATE_WIDTH, "state", states->items[i].name);
@@ -239,7 +247,9 @@ static void survey_function(survey *s, const pippin_function *function) {
 }
 
 static pippin_status survey_package(pippin_validation *v, survey *s, pippin_error *err) {
-    if (!(s->infinite = pippin_arena_new(v->arena, bool, v->graph->value_count + 1))) return pippin_fail_nomem(err);
+    s->needed = pippin_arena_new(v->arena, bool, v->graph->value_count + 1);
+    s->infinite = pippin_arena_new(v->arena, bool, v->graph->value_count + 1);
+    if (!s->needed || !s->infinite) return pippin_fail_nomem(err);
     for (size_t i = 0; i < v->graph->function_count; i++) survey_function(s, &v->graph->functions[i]);
     s->function = NULL;
     uint64_t bytes;

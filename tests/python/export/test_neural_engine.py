@@ -47,6 +47,7 @@ class Host:
         seen = np.arange(self.meta["context_length"]) <= positions[:, None] + self.ahead
         inputs = {"position_ids": positions, "causal_mask": np.where(seen, 0, -np.inf)[None, None]}
         hidden = self.embedding.predict({"input_ids": np.array([ids], np.int32)})["hidden_states"]
+        inputs |= {"update_mask": np.zeros((1, 1, len(seen[0]), 1))} if function == "infer" else {}
         for chunk in self.chunks[function]:
             (state,) = chunk.states
             assert state.name == "model_model_kv_cache_0"
@@ -122,6 +123,26 @@ def test_the_default_release_is_palettes_without_a_finding_of_class_a(pippin, ll
     assert found == {"cpu-ops", "offset-slice"}
     logits = Host(tmp_path, fp16=True).logits(models.random_tokens(4), prompt=3)
     assert np.all(logits.argmax(-1) < models.VOCABULARY)
+
+
+def test_coremltools_takes_the_python_hosts_extra_input_or_none(pippin, llama, tmp_path):
+    import coremltools as ct
+
+    from pippin import coreml
+
+    pippin("convert", llama, "--output", tmp_path, *TARGET, *SMALL, "--quantize", "fp16")
+    inputs = {"hidden_states": np.ones((1, 1, 128), np.float16), "causal_mask": np.zeros((1, 1, 1, 128), np.float16)}
+    inputs |= dict.fromkeys(["position_ids", "current_pos"], np.zeros(1, np.int32))
+    extra = {"update_mask": np.ones((1, 1, 128, 1), np.float16)}
+    coreml.install(threads=1, force=True)
+    try:
+        path = str(tmp_path / part_names(tmp_path)[1])
+        model, compiled = ct.models.MLModel(path), ct.models.CompiledMLModel(path)
+        calls = [(model, {}), (model, extra), (compiled, {"undeclared": np.ones(1)})]
+        first, *others = (m.predict(inputs | more, m.make_state())["output_hidden_states"] for m, more in calls)
+    finally:
+        coreml.uninstall()
+    assert first.any() and all(np.array_equal(first, other) for other in others)
 
 
 def test_the_configs_say_what_the_hosts_look_for(pippin, tmp_path):
