@@ -73,7 +73,7 @@ static void put_typesafe_entry(pippin_json_writer *json, const server_served *se
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "name", served->name);
     pippin_json_put_string(json, "description",
-                           served->is_decision ? "A decision model" : "A chat model, which decides by label tokens");
+                           served->is_decision ? "A decision model" : "A chat model, which also decides");
     pippin_json_put_string(json, "release_date", date);
     pippin_json_end_object(json);
 }

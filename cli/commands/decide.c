@@ -69,7 +69,7 @@ static pippin_status check_questions(const job *j, const pippin_json *reply) {
 
 static pippin_status choose_format(job *j) {
     bool alone = false;
-    if (j->sink.terminal && !j->plan.questions) PIPPIN_TRY(pippin_table_at_end(j->batch.table, &alone, j->cli->err));
+    if (j->sink.terminal && !j->plan.questions) PIPPIN_TRY(pippin_batch_at_end(&j->batch, &alone));
     j->format = alone ? FORMAT_BARS : FORMAT_JSONL;
     return PIPPIN_OK;
 }
@@ -123,8 +123,7 @@ static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     if (j->format == FORMAT_AUTO) PIPPIN_TRY(choose_format(j));
     pippin_result result = {.line = batch->row.line, .ids = pippin_rows_ids(&batch->arena, &j->plan, batch->row.value)};
     result.numbered = j->plan.questions && !has_id(&result.ids);
-    const pippin_json *request = pippin_rows_request(batch, &j->plan);
-    if (request) PIPPIN_TRY(pippin_batch_ask(batch, j->decider, request, j->temperature, &result.reply));
+    PIPPIN_TRY(pippin_batch_ask(batch, j->decider, j->temperature, &result.reply));
     if (j->plan.questions) PIPPIN_TRY(check_questions(j, result.reply));
     result.faults = pippin_buffer_text(&batch->faults);
 
@@ -181,7 +180,7 @@ static pippin_status skip_finished_rows(job *j) {
             if (pippin_hash(PIPPIN_HASH_START, j->text.data, j->text.size) != entry.text_hash)
                 return pippin_sink_refuse(&j->sink, "the model's answers have");
             pippin_buffer_truncate(&j->text, 0);
-        } else {
+        } else if (!j->batch.faults.size) {
             j->batch.bad_rows += entry.bad;
         }
         j->written_line = j->batch.row.line;
@@ -189,7 +188,7 @@ static pippin_status skip_finished_rows(job *j) {
 }
 
 static pippin_status answer_rows(job *j) {
-    pippin_batch_start(&j->batch);
+    pippin_batch_start(&j->batch, pippin_rows_request, &j->plan);
     if (j->resume) PIPPIN_TRY(skip_finished_rows(j));
     for (;;) {
         PIPPIN_TRY(pippin_batch_next(&j->batch, (uint64_t)j->from_line));

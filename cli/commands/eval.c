@@ -57,10 +57,10 @@ static const char *label_text(const pippin_json *label, bool only_probabilities,
 
 static pippin_status score_row(job *j) {
     pippin_batch *batch = &j->batch;
-    const pippin_json *request = pippin_rows_request(batch, &j->plan), *reply = NULL;
-    if (request) PIPPIN_TRY(pippin_batch_ask(batch, j->tested.decider, request, 0, &reply));
+    const pippin_json *request = batch->request, *reply;
+    PIPPIN_TRY(pippin_batch_ask(batch, j->tested.decider, 0, &reply));
     if (!reply) return PIPPIN_OK;
-    if (j->reference.decider) PIPPIN_TRY(pippin_batch_ask(batch, j->reference.decider, request, 0, &reply));
+    if (j->reference.decider) PIPPIN_TRY(pippin_batch_ask(batch, j->reference.decider, 0, &reply));
 
     const pippin_json *labels = pippin_rows_object(batch, "gold"), *questions = pippin_json_get(request, "questions");
     if (!pippin_json_is_set(labels)) labels = pippin_rows_object(batch, "labels");
@@ -131,7 +131,7 @@ static pippin_status run(job *j, const char *path) {
     PIPPIN_TRY(open_contestant(j->cli, &j->tested));
     if (j->reference.name) PIPPIN_TRY(open_contestant(j->cli, &j->reference));
     PIPPIN_TRY(pippin_scores_create(j->tested.decider, j->reference.decider, &j->scores, j->cli->err));
-    pippin_batch_start(&j->batch);
+    pippin_batch_start(&j->batch, pippin_rows_request, &j->plan);
     for (;;) {
         PIPPIN_TRY(pippin_batch_next(&j->batch, 0));
         if (!j->batch.row.line) break;

@@ -5,20 +5,36 @@
 #include "options.h"
 #include "tables/table.h"
 
-/* Zeroed at first. It must not move once it is open. */
-typedef struct {
+enum { PIPPIN_BATCH_MAX_DECIDERS = 2 };
+
+typedef struct pippin_batch pippin_batch;
+
+/* Makes the request of the batch's current row; NULL once that has a fault. */
+typedef const pippin_json *pippin_request_maker(pippin_batch *batch, const void *context);
+
+/* Zeroed at first. It must not move once it is open. Rows are read a window at a time, so that they can share passes.
+ */
+struct pippin_batch {
     pippin_cli *cli;
     const char *name;
     int descriptor;
     uint64_t size; /* 0 for a pipe. */
     pippin_table *table;
 
-    pippin_table_row row; /* The current one. */
-    pippin_arena arena;   /* Lasts as long as `row`. */
-    pippin_buffer faults; /* What went wrong with it. */
-    uint64_t rows, bad_rows;
-    double started_at, shown_at;
-} pippin_batch;
+    pippin_table_row row;       /* The current one. */
+    const pippin_json *request; /* Its request, or NULL. */
+    pippin_arena arena;         /* Lasts at least as long as `row`. */
+    pippin_buffer faults;       /* What went wrong with it. */
+    uint64_t rows, bad_rows, rows_read;
+
+    pippin_request_maker *make_request;
+    const void *context;
+    pippin_buffer window;
+    size_t next, window_rows;
+    pippin_decider *asked[PIPPIN_BATCH_MAX_DECIDERS]; /* Those that have answered the window. */
+    bool filling, reading_ahead;
+    double started_at, shown_at, filled_at;
+};
 
 /* How to read FILE, as the command line says it. */
 typedef struct {
@@ -49,16 +65,18 @@ pippin_status pippin_batch_hash_file(const pippin_batch *batch, uint64_t *hash);
 void pippin_batch_close(pippin_batch *batch);
 
 /* From here on, Ctrl-C makes the calls below return PIPPIN_ERR_CANCELLED. A second one kills. */
-void pippin_batch_start(pippin_batch *batch);
+void pippin_batch_start(pippin_batch *batch, pippin_request_maker *make_request, const void *context);
 /* Moves to the next row that starts at `from_line` or later. `row.line` is 0 past the last. */
 pippin_status pippin_batch_next(pippin_batch *batch, uint64_t from_line);
+/* Whether the current row is the last. It waits for more input. */
+pippin_status pippin_batch_at_end(pippin_batch *batch, bool *out);
 /* Marks the row as bad, and says why on standard error. */
 PIPPIN_PRINTF(2) void pippin_batch_fault(pippin_batch *batch, const char *format, ...);
 
-/* Answers `request`, an object. One that is refused is a fault of the row, and gives a NULL reply; so is each question
+/* Answers the row's request. One that is refused is a fault of the row, and gives a NULL reply; so is each question
  * that fails, but beside a reply. `temperature` may be 0. */
-pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, const pippin_json *request,
-                               double temperature, const pippin_json **reply);
+pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, double temperature,
+                               const pippin_json **reply);
 
 /* Takes the progress off the terminal, before something else is written there. */
 void pippin_batch_clear_progress(void);

@@ -1,12 +1,14 @@
 #include "decisions/rows.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "report.h"
 #include "screen.h"
 #include "tables/names.h"
 
-enum { LISTED_BYTES = 120, MAX_LABEL_BYTES = 255 };
+enum { LISTED_BYTES = 120, MAX_LABEL_BYTES = 255, USUAL_SCALE = 10 };
 
 #define DOUBT "cannot tell whether the model should read '%.80s'; give --state-column for each column that it should"
 
@@ -82,6 +84,7 @@ static void add_question(pippin_arena *arena, pippin_row_plan *plan, const pippi
     pippin_json levels = pippin_report_part(&question->value, "criteria", PIPPIN_JSON_ARRAY);
     for (size_t i = 0; i < levels.count; i++)
         if (pippin_json_string(&levels.items[i])) give_role(arena, plan, levels.items[i].text, OPTION);
+    plan->most_options = pippin_max(plan->most_options, choices.count + levels.count);
 }
 
 /* By default, whatever is no id and no label might be the state. 0 for a column that is not used. */
@@ -108,11 +111,22 @@ static pippin_json pick(pippin_arena *arena, const pippin_row_plan *plan, const 
     return (pippin_json){.kind = PIPPIN_JSON_OBJECT, .count = count, .members = picked};
 }
 
+/* Labels are also kept as an option's place from 0 or 1, as a rating, or as -1 and 1; and pandas writes 2 as 2.0. */
+static bool is_label_number(const pippin_row_plan *plan, const char *text) {
+    char *end;
+    long number = strtol(text, &end, 10);
+    if (end == text) return false;
+    if (*end == '.' || *end == ',') end += 1 + strspn(end + 1, "0");
+    return !end[strspn(end, " ")] && number >= -1 && number <= (long)pippin_max(plan->most_options, USUAL_SCALE);
+}
+
 static bool is_option(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *cell) {
-    const char *text = cell->kind == PIPPIN_JSON_BOOL ? "true" : pippin_json_string(cell);
-    const unsigned *roles =
-        text && *text && strlen(text) <= MAX_LABEL_BYTES ? get(&plan->names, fold(arena, text)) : NULL;
-    return roles && *roles & OPTION;
+    const char *text = cell->kind == PIPPIN_JSON_BOOL      ? "true"
+                       : cell->kind == PIPPIN_JSON_INTEGER ? cell->text
+                                                           : pippin_json_string(cell);
+    if (!text || !*text || strlen(text) > MAX_LABEL_BYTES) return false;
+    const unsigned *roles = get(&plan->names, fold(arena, text));
+    return (roles && *roles & OPTION) || is_label_number(plan, text);
 }
 
 /* Among the default columns, one that may be a label, or the only one that matters. NULL if there is none. */
@@ -231,13 +245,28 @@ static const pippin_json *unwrap(pippin_batch *batch, const char *key, bool is_o
 
 const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key) { return unwrap(batch, key, true); }
 
-static const pippin_json *make_request(pippin_batch *batch, const pippin_json *state, const pippin_json *questions) {
-    pippin_json_member *members = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json_member, 2));
+/* With room for `more` members. */
+static pippin_json *make_request(pippin_batch *batch, const pippin_json *state, const pippin_json *questions,
+                                 size_t more) {
+    pippin_json_member *members = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json_member, 2 + more));
     pippin_json *request = pippin_cli_need(pippin_arena_new(&batch->arena, pippin_json, 1));
     *request = (pippin_json){.kind = PIPPIN_JSON_OBJECT, .members = members};
     if (state) members[request->count++] = (pippin_json_member){"state", strlen("state"), *state};
     if (questions) members[request->count++] = (pippin_json_member){"questions", strlen("questions"), *questions};
     return request;
+}
+
+/* The decider judges whatever else a request holds. A row with labels is one of a data set, which may hold anything. */
+static void pass_on_members(pippin_batch *batch, const pippin_row_plan *plan, pippin_json *request) {
+    const pippin_json *row = batch->row.value;
+    for (size_t i = 0; i < row->count; i++)
+        if (pippin_column_kind_of(row->members[i].key) == PIPPIN_COLUMN_LABEL) return;
+    for (const pippin_json_member *at = row->members; at < row->members + row->count; at++) {
+        bool empty = at->value.kind == PIPPIN_JSON_STRING && !at->value.count;
+        if (!empty && !pippin_same_name(at->key, "state") && !pippin_same_name(at->key, "questions") &&
+            !(roles_of(&batch->arena, plan, at->key, false) & ID))
+            ((pippin_json_member *)request->members)[request->count++] = *at;
+    }
 }
 
 static bool is_blank(const pippin_json *state) {
@@ -252,7 +281,7 @@ static bool is_blank(const pippin_json *state) {
 static const pippin_json *request_from_columns(pippin_batch *batch, const pippin_row_plan *plan) {
     const pippin_json *row = batch->row.value;
     const char *missing = first_missing(&batch->arena, row, plan->state);
-    if (!missing && row->kind != PIPPIN_JSON_OBJECT) return make_request(batch, row, plan->questions);
+    if (!missing && row->kind != PIPPIN_JSON_OBJECT) return make_request(batch, row, plan->questions, 0);
     pippin_json state = pick(&batch->arena, plan, row, header_of(batch), STATE);
     const char *doubtful = find_doubtful(&batch->arena, plan, &state);
     if (missing)
@@ -262,17 +291,18 @@ static const pippin_json *request_from_columns(pippin_batch *batch, const pippin
     else if (is_blank(&state))
         pippin_batch_fault(batch, "the state is empty");
     if (batch->faults.size) return NULL;
-    return make_request(batch, state.count == 1 ? &state.members[0].value : &state, plan->questions);
+    return make_request(batch, state.count == 1 ? &state.members[0].value : &state, plan->questions, 0);
 }
 
-const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_plan *plan) {
+const pippin_json *pippin_rows_request(pippin_batch *batch, const void *context) {
+    const pippin_row_plan *plan = context;
     const pippin_json *row = batch->row.value;
     if (batch->row.fault) {
         pippin_batch_fault(batch, "%s", batch->row.fault);
         return NULL;
     }
     bool whole_file = false; /* A lone list could be the rows, or one state. A failed read shows at the next row. */
-    if (row->kind == PIPPIN_JSON_ARRAY && batch->rows == 1) pippin_table_at_end(batch->table, &whole_file, NULL);
+    if (row->kind == PIPPIN_JSON_ARRAY && batch->rows_read == 1) pippin_table_at_end(batch->table, &whole_file, NULL);
     if (whole_file) {
         pippin_batch_fault(batch, "the file is one JSON list; put each row on its own line, as `jq -c '.[]'` does");
         return NULL;
@@ -286,5 +316,8 @@ const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_pla
     bool wrapped = pippin_json_string(column(row, "questions"));
     const pippin_json *state = wrapped ? unwrap(batch, "state", false) : column(row, "state");
     const pippin_json *questions = pippin_rows_object(batch, "questions");
-    return batch->faults.size ? NULL : make_request(batch, state, questions);
+    if (batch->faults.size) return NULL;
+    pippin_json *request = make_request(batch, state, questions, row->count);
+    pass_on_members(batch, plan, request);
+    return request;
 }

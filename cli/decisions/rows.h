@@ -10,6 +10,7 @@ typedef struct {
     pippin_cli_list state, ids;
     const pippin_json *questions; /* Asked of every row; NULL when each row is a request. */
 
+    size_t most_options;
     pippin_map names; /* Those of the three above and of the questions' options, folded, with what each is. */
 } pippin_row_plan;
 
@@ -21,8 +22,7 @@ pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan);
 pippin_json pippin_rows_id_columns(const pippin_batch *batch, const pippin_row_plan *plan);
 /* An object of the id members of `row`, which may be NULL. */
 pippin_json pippin_rows_ids(pippin_arena *arena, const pippin_row_plan *plan, const pippin_json *row);
-/* NULL once the row has a fault. */
-const pippin_json *pippin_rows_request(pippin_batch *batch, const pippin_row_plan *plan);
+pippin_request_maker pippin_rows_request; /* Its context is the plan. */
 /* A member of the row. Data sets hold objects as JSON inside strings, which this reads. */
 const pippin_json *pippin_rows_object(pippin_batch *batch, const char *key);
 

@@ -97,9 +97,11 @@ static bool starts_with_key(const pippin_csv *csv, const char *line) {
 
 /* A stray quote that a later one happens to close: the record's first and last lines are both rows, of a kind. */
 static bool encloses_rows(const pippin_csv *csv, const char *first, const char *last) {
+    if (csv->quotes != PIPPIN_QUOTES_CHECKED) return false;
+    if (csv->columns == 1) return true;                        /* Every line is a row. */
     if (*first == '"' && strchr(first + 1, '"')) return false; /* Its writer quotes every cell. */
-    return csv->quotes == PIPPIN_QUOTES_CHECKED && csv->delimiter && csv->columns > 1 && reads_as_row(csv, first) &&
-           reads_as_row(csv, last) && (!starts_with_key(csv, first) || starts_with_key(csv, last));
+    return csv->delimiter && csv->columns > 1 && reads_as_row(csv, first) && reads_as_row(csv, last) &&
+           (!starts_with_key(csv, first) || starts_with_key(csv, last));
 }
 
 pippin_status pippin_csv_peek(pippin_csv *csv, pippin_lines *lines, size_t ahead, pippin_csv_record *out,

@@ -69,9 +69,9 @@ static void advance(pippin_lines *lines, size_t size) {
 }
 
 /* Gathers the next line in `text`. Of a line that is too long, nothing is kept. */
-static pippin_status gather(pippin_lines *lines, pippin_line *line, bool *found, pippin_error *err) {
-    pippin_buffer_truncate(&lines->text, 0);
-    for (*found = false;;) {
+static pippin_status gather(pippin_lines *lines, pippin_error *err) {
+    if (!lines->in_line) pippin_buffer_truncate(&lines->text, 0);
+    for (;;) {
         PIPPIN_TRY(fill(lines, err));
         size_t room = lines->block.size - lines->block_at, size = 0;
         if (!room) return PIPPIN_OK;
@@ -82,13 +82,13 @@ static pippin_status gather(pippin_lines *lines, pippin_line *line, bool *found,
             advance(lines, 1);
             continue;
         }
-        *found = true;
+        lines->in_line = true;
         while (size < room && from[size] != '\n' && from[size] != '\r') size++;
         if (lines->text.size + size > PIPPIN_TABLE_MAX_ROW_BYTES) {
-            line->fault = "the row is longer than 16 MiB";
+            lines->too_long = true;
             pippin_buffer_truncate(&lines->text, 0);
         }
-        if (!line->fault) pippin_buffer_add(&lines->text, from, size);
+        if (!lines->too_long) pippin_buffer_add(&lines->text, from, size);
         advance(lines, size);
         if (size == room) continue;
         lines->after_cr = from[size] == '\r';
@@ -98,9 +98,11 @@ static pippin_status gather(pippin_lines *lines, pippin_line *line, bool *found,
 }
 
 static pippin_status hold_next(pippin_lines *lines, bool *found, pippin_error *err) {
-    pippin_line line = {0};
-    PIPPIN_TRY(gather(lines, &line, found, err));
+    PIPPIN_TRY(gather(lines, err));
     PIPPIN_TRY(pippin_buffer_status(&lines->text, err));
+    pippin_line line = {.fault = lines->too_long ? "the row is longer than 16 MiB" : NULL};
+    *found = lines->in_line;
+    lines->in_line = lines->too_long = false;
     if (!*found) return PIPPIN_OK;
     line.number = ++lines->number;
     line.end = (uint64_t)((double)lines->offset / (double)lines->transcoded_bytes * (double)lines->read_bytes);

@@ -32,6 +32,7 @@ typedef struct {
     size_t block_at;
     uint64_t read_bytes, transcoded_bytes, offset, number;
     bool ended, after_cr;
+    bool in_line, too_long;   /* Of `text`, which a failed read leaves for the next try. */
     pippin_buffer text, held; /* `held` is an array of pippin_line, which own their text. */
     size_t first;
 } pippin_lines;

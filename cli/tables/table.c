@@ -13,7 +13,7 @@ enum { LOOK_AHEAD_LINES = 256, LOOK_AHEAD_BYTES = 1 << 20 };
 struct pippin_table {
     pippin_lines lines;
     pippin_csv csv;
-    bool json, has_header, saw_padding, saw_line_break;
+    bool json, has_header, saw_padding;
     pippin_json columns;
     pippin_arena arena, row_arena;
 };
@@ -143,11 +143,6 @@ static pippin_status peek_delimited(pippin_table *table, pippin_table_row *out, 
         pippin_lines_notice(&table->lines, "line %llu has spaces around a cell; they are kept (see --trim)",
                             (unsigned long long)record.number);
     table->saw_padding |= record.padded;
-    /* With one column every line reads as a row, so nothing tells a stray quote from a meant one. */
-    if (count == 1 && record.lines > 1 && !table->csv.quotes && !table->saw_line_break)
-        pippin_lines_notice(&table->lines, "line %llu opens a quoted cell of %zu lines (see --quotes)",
-                            (unsigned long long)record.number, record.lines);
-    table->saw_line_break |= record.lines > 1;
     if (record.width > count) {
         out->fault = pippin_arena_format(&table->row_arena,
                                          "%zu cells under %zu columns; a cell that holds the delimiter needs quotes",

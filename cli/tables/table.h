@@ -43,7 +43,8 @@ bool pippin_table_is_json(const pippin_table *table);
  * order of a delimited row's. A column without a name is called column_<n>, and its value here is null. */
 const pippin_json *pippin_table_columns(const pippin_table *table);
 
-/* Blank rows are skipped. Fails when the source does, memory runs out, or it is in doubt where a row ends. */
+/* Blank rows are skipped. Fails when the source does, memory runs out, or it is in doubt where a row ends.
+ * A failure takes nothing from the table, so the call may be repeated. */
 pippin_status pippin_table_next(pippin_table *table, pippin_table_row *out, pippin_error *err);
 /* Whether only empty lines are left. It waits for more input, and leaves the last row valid. */
 pippin_status pippin_table_at_end(pippin_table *table, bool *out, pippin_error *err);

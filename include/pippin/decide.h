@@ -21,7 +21,7 @@ enum {
     PIPPIN_DECIDE_MAX_QUESTIONS = 16384 /* In one request. */
 };
 
-/* True for a model with a decision head, which cannot chat. A chat model decides too, through label tokens. */
+/* True for a model with a decision head, which cannot chat. A chat model decides too, by naming an option. */
 PIPPIN_API bool pippin_model_is_decision(const pippin_model *model);
 
 /* Reads the tokenizer and packs the weights. The first decider of a model also checks the hashes in its manifest.
@@ -40,7 +40,7 @@ typedef bool pippin_pass_callback(void *context, size_t tokens);
 typedef struct {
     size_t size;
     const char *model_name; /* The reply's `model`. NULL: pippin_decider_name. */
-    double temperature;     /* Divides the logits. 0: the model's calibration, or else 1. */
+    double temperature;     /* Divides the logits. 0: the request's, or the model's calibration, or else 1. */
     pippin_decide_callback *callback;
     void *context;
     /* "<|im_end|>" in the state or a question becomes that token, as upstream. By default it stays text. */
@@ -51,13 +51,20 @@ typedef struct {
 } pippin_decide_options;
 #define PIPPIN_DECIDE_OPTIONS_INIT {sizeof(pippin_decide_options)}
 
-/* `request` is `size` bytes of JSON; `assets` are refused, and other members are ignored. `*reply` is one line of
+/* `request` is `size` bytes of JSON; `assets` and unknown members are refused by name. `*reply` is one line of
  * JSON, with the answers in the request's order; free it with pippin_free.
  *
  * A bad question gets an `error` answer, and the call succeeds. PIPPIN_ERR_ARGUMENT means that the request as a whole
  * is malformed, and PIPPIN_ERR_LIMIT that it is past a limit above. The decider stays usable after any failure. */
 PIPPIN_API pippin_status pippin_decide(pippin_decider *decider, const char *request, size_t size,
                                        const pippin_decide_options *options, char **reply, pippin_error *err);
+
+/* Answers `count` requests in shared passes, each to the bits that it gets alone. A malformed one is no failure here.
+ */
+PIPPIN_API pippin_status pippin_decide_batch(pippin_decider *decider, const char *const *requests, const size_t *sizes,
+                                             size_t count, const pippin_decide_options *options, pippin_error *err);
+/* What pippin_decide would give for one request of the last batch, whose `model_name` must still be valid. */
+PIPPIN_API pippin_status pippin_decider_reply(pippin_decider *decider, size_t index, char **reply, pippin_error *err);
 
 /* Why the last reply's `error` answers failed, in order: "questions.<id>: <cause>". NULL past the last one, so index 0
  * tells whether all were answered. Valid until the decider's next request. */

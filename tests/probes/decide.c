@@ -46,6 +46,7 @@ static pippin_status rows(pippin_request *request, const char *line, pippin_json
 
 static pippin_status answers(pippin_request *request, const char *line, pippin_json_writer *json) {
     const pippin_json *whole;
+    request->is_record = true;
     PIPPIN_TRY(pippin_request_parse(request, line, strlen(line), &err));
     PIPPIN_TRY(pippin_json_parse(&request->arena, line, strlen(line), &whole, &err));
     const pippin_json *logits = pippin_json_get(whole, "logits");

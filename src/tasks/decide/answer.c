@@ -7,6 +7,7 @@ void pippin_answer_settle(pippin_request *request, pippin_question *question, co
                           double temperature) {
     pippin_option *options = question->options;
     size_t count = question->option_count;
+    if (temperature == 0) temperature = request->temperature;
     if (temperature == 0) temperature = config->temperatures[question->type];
     if (temperature == 0) temperature = 1;
     double top = -INFINITY, total = 0;

@@ -4,7 +4,8 @@
 
 #include "tasks/decide/request.h"
 
-/* Applies offsets and the temperature (0: the config's), or rejects a question with a logit that is not finite. */
+/* Applies offsets and the temperature (0: the request's, or the config's), or rejects a question with a logit that is
+ * not finite. */
 void pippin_answer_settle(pippin_request *request, pippin_question *question, const pippin_decision_config *config,
                           double temperature);
 /* The likeliest option; on a tie, no or the earliest. */

@@ -11,7 +11,7 @@ typedef struct {
     pippin_model *model;
     const pippin_chat *chat;
     const pippin_decision_config *config;
-    pippin_decide_options options; /* Of the request under way. */
+    pippin_decide_options options; /* Of the requests under way. */
     size_t max_tokens;             /* In one prompt. `open` lowers it to what the model holds. */
 } pippin_decide_setup;
 
@@ -23,14 +23,17 @@ typedef struct {
      * that the prompt is far too long. */
     pippin_status (*encode)(void *state, pippin_request *request, pippin_question *question, pippin_arena *arena,
                             pippin_error *err);
-    /* Sets the logits of one or more encoded questions. */
+    /* Sets the logits of one or more encoded questions. Those of one request are adjacent. */
     pippin_status (*score)(void *state, pippin_question *const *questions, size_t count, pippin_error *err);
     pippin_payload_style style; /* In which prompts spell the state. */
 } pippin_decide_backend;
 
-/* Before each call of the model. The frame's observer is how a request is cancelled. */
-pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *frame, size_t tokens);
+/* Before each call of the model. The frames' observer is how a request is cancelled. */
+pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *const *frames, size_t count,
+                                       size_t tokens);
+/* How many questions from the front belong to one request. */
+size_t pippin_same_request(pippin_question *const *questions, size_t count);
 
-extern const pippin_decide_backend pippin_packed_backend, pippin_label_backend;
+extern const pippin_decide_backend pippin_packed_backend, pippin_chat_backend;
 
 #endif

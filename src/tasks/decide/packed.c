@@ -7,7 +7,11 @@
 #include "tasks/decide/layout.h"
 #include "tasks/decide/prompt.h"
 
-enum { MAX_KEPT_BYTES = 16 << 20 }; /* Of inputs, while a request waits for its next pass. */
+enum {
+    MAX_KEPT_BYTES = 16 << 20, /* Of inputs, while a request waits for its next pass. */
+    LANES = 8,                 /* Calls that share a pass over the weights, */
+    SHARED_TOKENS = 512        /* as long as they have no more tokens together. */
+};
 
 static const pippin_packed_layout *const layouts[] = {&pippin_masked_layout, &pippin_branched_layout,
                                                       &pippin_segmented_layout};
@@ -20,14 +24,21 @@ typedef struct {
     bool flexible_slots;
 } entry;
 
+/* One call of a pass. */
+typedef struct {
+    pippin_group group;
+    size_t slots;
+    pippin_frame *frames[PIPPIN_DECISION_MAX_FUNCTIONS]; /* Made when first used. */
+    pippin_buffer memory, indices;
+} lane;
+
 typedef struct {
     const pippin_decide_setup *setup;
     entry entries[PIPPIN_DECISION_MAX_FUNCTIONS]; /* By ascending size. */
     pippin_capacity capacities[PIPPIN_DECISION_MAX_FUNCTIONS];
-    pippin_frame *frames[PIPPIN_DECISION_MAX_FUNCTIONS]; /* Made when first used. */
     size_t count;
-    pippin_buffer memory;
-    int32_t candidates[PIPPIN_DECISION_MAX_SLOTS], queries[PIPPIN_DECISION_MAX_SLOTS];
+    lane lanes[LANES];
+    size_t waiting, function, tokens; /* Of the pass to come. */
 } packed;
 
 static bool is_index_list(const pippin_feature *feature) {
@@ -93,8 +104,11 @@ static pippin_status open_packed(pippin_decide_setup *setup, void **state, pippi
 static void close_packed(void *state) {
     packed *self = state;
     if (!self) return;
-    for (size_t i = 0; i < self->count; i++) pippin_frame_destroy(self->frames[i]);
-    pippin_buffer_free(&self->memory);
+    for (lane *at = self->lanes; at < self->lanes + LANES; at++) {
+        for (size_t i = 0; i < self->count; i++) pippin_frame_destroy(at->frames[i]);
+        pippin_buffer_free(&at->memory);
+        pippin_buffer_free(&at->indices);
+    }
     free(self);
 }
 
@@ -111,64 +125,96 @@ static pippin_status encode(void *state, pippin_request *request, pippin_questio
 }
 
 /* Unused slots point at row 0, which costs nothing more. */
-static pippin_status set_slots(packed *self, const pippin_packed_call *call, const pippin_group *group, size_t row,
-                               size_t slots, pippin_error *err) {
+static pippin_status set_slots(lane *at, const pippin_packed_call *call, size_t row, pippin_error *err) {
+    const pippin_group *group = &at->group;
+    if (at->indices.failed) pippin_buffer_free(&at->indices);
+    pippin_buffer_truncate(&at->indices, 0);
+    int32_t *candidates = pippin_buffer_extend(&at->indices, 2 * at->slots * sizeof *candidates);
+    if (!candidates) return pippin_fail_nomem(err);
+    int32_t *queries = candidates + at->slots;
     size_t slot = 0;
     for (size_t i = 0; i < group->count; i++) {
         const pippin_question *question = group->questions[i];
         size_t own = question->token_count - group->prefix;
         for (size_t option = 0; option < question->option_count; option++, slot++) {
-            self->candidates[slot] = (int32_t)(row + (size_t)question->candidates[option] - group->prefix);
-            self->queries[slot] = (int32_t)(row + own - 1);
+            candidates[slot] = (int32_t)(row + (size_t)question->candidates[option] - group->prefix);
+            queries[slot] = (int32_t)(row + own - 1);
         }
         row += own;
     }
-    for (; slot < slots; slot++) self->candidates[slot] = self->queries[slot] = 0;
-    PIPPIN_TRY(
-        pippin_packed_set_input(call, PIPPIN_DECISION_CANDIDATES, PIPPIN_SHAPE((int64_t)slots), self->candidates, err));
-    return pippin_packed_set_input(call, PIPPIN_DECISION_QUERIES, PIPPIN_SHAPE((int64_t)slots), self->queries, err);
+    for (; slot < at->slots; slot++) candidates[slot] = queries[slot] = 0;
+    pippin_shape shape = PIPPIN_SHAPE((int64_t)at->slots);
+    PIPPIN_TRY(pippin_packed_set_input(call, PIPPIN_DECISION_CANDIDATES, shape, candidates, err));
+    return pippin_packed_set_input(call, PIPPIN_DECISION_QUERIES, shape, queries, err);
 }
 
-static pippin_status score_group(packed *self, size_t index, const pippin_group *group, pippin_error *err) {
-    const entry *chosen = &self->entries[index];
-    if (!self->frames[index]) PIPPIN_TRY(pippin_frame_create(chosen->program, &self->frames[index], err));
-    size_t tokens = group->prefix;
-    for (size_t i = 0; i < group->count; i++) tokens += group->questions[i]->token_count - group->prefix;
-    if (self->memory.failed || self->memory.capacity > MAX_KEPT_BYTES) pippin_buffer_free(&self->memory);
-    PIPPIN_TRY(pippin_decide_begin_pass(self->setup, self->frames[index], tokens));
-    pippin_buffer_truncate(&self->memory, 0);
-    const pippin_packed_call call = {chosen->function, &self->capacities[index], self->setup->config,
-                                     self->frames[index], &self->memory};
-    size_t first_row, slots = chosen->flexible_slots ? group->slots : call.capacity->slots;
-    PIPPIN_TRY(chosen->layout->fill(&call, group, &first_row, err));
-    PIPPIN_TRY(set_slots(self, &call, group, first_row, slots, err));
-    PIPPIN_TRY(pippin_execute(&call.frame, 1, err));
+static pippin_status fill_lane(const packed *self, lane *at, pippin_error *err) {
+    const entry *chosen = &self->entries[self->function];
+    pippin_buffer_truncate(&at->memory, 0);
+    const pippin_packed_call call = {chosen->function, &self->capacities[self->function], self->setup->config,
+                                     at->frames[self->function], &at->memory};
+    size_t first_row;
+    at->slots = chosen->flexible_slots ? at->group.slots : call.capacity->slots;
+    PIPPIN_TRY(chosen->layout->fill(&call, &at->group, &first_row, err));
+    return set_slots(at, &call, first_row, err);
+}
 
-    const pippin_tensor *output = pippin_frame_output(call.frame, chosen->logits);
-    if (pippin_count(output) != slots || !pippin_is_float(output))
+static pippin_status read_lane(const packed *self, const lane *at, pippin_error *err) {
+    const entry *chosen = &self->entries[self->function];
+    const pippin_tensor *output = pippin_frame_output(at->frames[self->function], chosen->logits);
+    if (pippin_count(output) != at->slots || !pippin_is_float(output))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "the function %s gave logits of shape %s for %zu options",
-                           chosen->function->name, pippin_shape_format(&output->shape).text, slots);
+                           chosen->function->name, pippin_shape_format(&output->shape).text, at->slots);
     const float *logit = pippin_floats(output);
-    for (size_t i = 0; i < group->count; i++)
-        for (size_t option = 0; option < group->questions[i]->option_count; option++)
-            group->questions[i]->options[option].logit = *logit++;
+    for (size_t i = 0; i < at->group.count; i++)
+        for (size_t option = 0; option < at->group.questions[i]->option_count; option++)
+            at->group.questions[i]->options[option].logit = *logit++;
+    return PIPPIN_OK;
+}
+
+static pippin_status run_pass(packed *self, pippin_error *err) {
+    pippin_frame *frames[LANES];
+    for (size_t i = 0; i < self->waiting; i++) {
+        lane *at = &self->lanes[i];
+        if (!at->frames[self->function])
+            PIPPIN_TRY(pippin_frame_create(self->entries[self->function].program, &at->frames[self->function], err));
+        if (at->memory.failed || at->memory.capacity > MAX_KEPT_BYTES) pippin_buffer_free(&at->memory);
+        frames[i] = at->frames[self->function];
+    }
+    PIPPIN_TRY(pippin_decide_begin_pass(self->setup, frames, self->waiting, self->tokens));
+    for (size_t i = 0; i < self->waiting; i++) PIPPIN_TRY(fill_lane(self, &self->lanes[i], err));
+    PIPPIN_TRY(pippin_execute(frames, self->waiting, err));
+    for (size_t i = 0; i < self->waiting; i++) PIPPIN_TRY(read_lane(self, &self->lanes[i], err));
+    self->waiting = self->tokens = 0;
+    return PIPPIN_OK;
+}
+
+static pippin_status add_call(packed *self, size_t function, pippin_group group, pippin_error *err) {
+    size_t tokens = group.prefix + group.rest;
+    if (self->waiting == LANES ||
+        (self->waiting && (function != self->function || self->tokens + tokens > SHARED_TOKENS)))
+        PIPPIN_TRY(run_pass(self, err));
+    self->lanes[self->waiting++].group = group;
+    self->function = function;
+    self->tokens += tokens;
     return PIPPIN_OK;
 }
 
 static pippin_status score(void *state, pippin_question *const *questions, size_t count, pippin_error *err) {
     packed *self = state;
+    self->waiting = self->tokens = 0;
     for (size_t done = 0; done < count;) {
         /* One function may have the most tokens and another the most slots. Each question alone fits some function. */
-        size_t served = count - done;
+        size_t served = pippin_same_request(questions + done, count - done);
         int index;
         while ((index = pippin_plan_function(self->capacities, self->count, questions + done, served)) < 0) served /= 2;
         for (size_t end = done + served; done < end;) {
             pippin_group group = pippin_plan_group(&self->capacities[index], questions + done, end - done);
-            PIPPIN_TRY(score_group(self, (size_t)index, &group, err));
+            PIPPIN_TRY(add_call(self, (size_t)index, group, err));
             done += group.count;
         }
     }
-    return PIPPIN_OK;
+    return run_pass(self, err);
 }
 
 const pippin_decide_backend pippin_packed_backend = {open_packed, close_packed, encode, score,

@@ -2,7 +2,7 @@
 
 #include "base/bytes.h"
 
-size_t pippin_common_tokens(const pippin_question *a, const pippin_question *b, size_t at_most) {
+static size_t common_tokens(const pippin_question *a, const pippin_question *b, size_t at_most) {
     size_t end = pippin_min(at_most, pippin_min(a->token_count, b->token_count)), common = 0;
     while (common < end && a->tokens[common] == b->tokens[common]) common++;
     return common;
@@ -17,7 +17,7 @@ pippin_group pippin_plan_group(const pippin_capacity *capacity, pippin_question 
         const pippin_question *next = questions[group.count];
         pippin_group grown = {
             .questions = questions, .count = group.count + 1, .slots = group.slots + next->option_count};
-        grown.prefix = pippin_common_tokens(questions[0], next, pippin_min(group.prefix, (size_t)next->candidates[0]));
+        grown.prefix = common_tokens(questions[0], next, pippin_min(group.prefix, (size_t)next->candidates[0]));
         all_tokens += next->token_count;
         grown.rest = all_tokens - grown.count * grown.prefix;
         if (grown.prefix + grown.rest > room || grown.prefix > capacity->prefix || grown.rest > capacity->rest ||

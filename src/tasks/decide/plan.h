@@ -25,8 +25,6 @@ typedef struct {
     size_t slots;
 } pippin_group;
 
-size_t pippin_common_tokens(const pippin_question *a, const pippin_question *b, size_t at_most);
-
 /* As many questions from the front as fit one call; none when the first does not. */
 pippin_group pippin_plan_group(const pippin_capacity *capacity, pippin_question *const *questions, size_t count);
 

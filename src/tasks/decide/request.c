@@ -48,6 +48,17 @@ static bool equals(const char *text, size_t size, const char *word) {
     return size == strlen(word) && !memcmp(text, word, size);
 }
 
+/* The first member that is set and is none of `known`, which ends in NULL. */
+static const char *find_unknown(const pippin_json *object, const char *const *known) {
+    for (size_t i = 0; object->kind == PIPPIN_JSON_OBJECT && i < object->count; i++) {
+        const pippin_json_member *member = &object->members[i];
+        const char *const *name = known;
+        while (*name && !equals(member->key, member->key_size, *name)) name++;
+        if (!*name && pippin_json_is_set(&member->value)) return member->key;
+    }
+    return NULL;
+}
+
 /* Each of these fills in the options, for which there is room, and gives NULL or what is wrong. */
 
 static const char *read_choice(const pippin_json *criteria, pippin_question *question) {
@@ -125,18 +136,42 @@ static const char *read_question(const pippin_json *json, pippin_question *quest
 static pippin_status add_question(pippin_request *request, const pippin_json_member *source, pippin_error *err) {
     size_t listed;
     pippin_question *question = &request->questions[request->count++];
-    *question = (pippin_question){.source = source, .type = pippin_question_outline(&source->value, &listed)};
+    *question = (pippin_question){
+        .request = request, .source = source, .type = pippin_question_outline(&source->value, &listed)};
     size_t room = listed > 2 && listed <= PIPPIN_MAX_OPTIONS ? listed : 2;
     question->options = pippin_arena_new(&request->arena, pippin_option, room);
     if (!question->options) return pippin_fail_nomem(err);
     const char *cause = read_question(&source->value, question);
-    if (cause) pippin_question_reject(request, question, PIPPIN_INVALID_QUESTION, "%s", cause);
+    const char *unknown = find_unknown(&source->value, (const char *const[]){"type", "instructions", "criteria", NULL});
+    if (unknown)
+        pippin_question_reject(request, question, PIPPIN_INVALID_QUESTION,
+                               "'%.80s' is unknown; a question has a type, instructions and criteria", unknown);
+    else if (cause)
+        pippin_question_reject(request, question, PIPPIN_INVALID_QUESTION, "%s", cause);
     for (size_t i = 0; !cause && question->type == PIPPIN_SCORE && i < question->option_count; i++) {
         pippin_option *level = &question->options[i];
         level->key = pippin_arena_format(&request->arena, "%zu", i);
         if (!level->key) return pippin_fail_nomem(err);
         level->key_size = strlen(level->key);
     }
+    return PIPPIN_OK;
+}
+
+static pippin_status read_other_members(pippin_request *request, const pippin_json *json, pippin_error *err) {
+    /* From `model` on, they are for a server or for the caller, and change no answer. */
+    static const char *const known[] = {"state", "questions", "assets",   "temperature",      "model",
+                                        "id",    "user",      "metadata", "prompt_cache_key", NULL};
+    const char *unknown = request->is_record ? NULL : find_unknown(json, known);
+    if (unknown)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "'%.80s' is unknown; a request has a state and questions",
+                           unknown);
+    /* Without them, the model would be shown their placeholders. */
+    const pippin_json *assets = pippin_json_get(json, "assets"), *temperature = pippin_json_get(json, "temperature");
+    if (pippin_json_is(assets, PIPPIN_JSON_OBJECT) && assets->count)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "assets are not supported: the model reads only text");
+    pippin_json_number(temperature, &request->temperature);
+    if (pippin_json_is_set(temperature) && !(isfinite(request->temperature) && request->temperature > 0))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "temperature must be a positive number");
     return PIPPIN_OK;
 }
 
@@ -150,6 +185,7 @@ pippin_status pippin_request_parse(pippin_request *request, const char *text, si
     if (status != PIPPIN_OK) return pippin_error_prefix(err, PIPPIN_ERR_ARGUMENT, "the request is not valid JSON");
     if (json->kind != PIPPIN_JSON_OBJECT)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a request must be an object with state and questions");
+    PIPPIN_TRY(read_other_members(request, json, err));
 
     const pippin_json *questions = pippin_json_get(json, "questions");
     bool valid = pippin_json_is(questions, PIPPIN_JSON_OBJECT) && questions->count;
@@ -158,10 +194,6 @@ pippin_status pippin_request_parse(pippin_request *request, const char *text, si
     if (questions->count > PIPPIN_DECIDE_MAX_QUESTIONS)
         return pippin_fail(err, PIPPIN_ERR_LIMIT, "the request has %zu questions; the limit is %d", questions->count,
                            PIPPIN_DECIDE_MAX_QUESTIONS);
-    /* Without them, the model would be shown their placeholders. */
-    const pippin_json *assets = pippin_json_get(json, "assets");
-    if (pippin_json_is(assets, PIPPIN_JSON_OBJECT) && assets->count)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "assets are not supported: the model reads only text");
     request->state = pippin_json_get(json, "state");
     if (!is_payload(request->state))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "state must be text, an object, or an array");

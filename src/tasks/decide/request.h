@@ -15,7 +15,10 @@ typedef struct {
     double logit, probability;
 } pippin_option;
 
+typedef struct pippin_request pippin_request;
+
 typedef struct {
+    pippin_request *request;
     const pippin_json_member *source;
     const char *error;   /* One of the codes above, or NULL. Once it is set, what follows means nothing. */
     const char *problem; /* The same for a person. */
@@ -27,21 +30,25 @@ typedef struct {
     /* The prompt. The arrays are valid only until the question has its logits. */
     const int32_t *tokens;
     size_t token_count;
-    const int32_t *candidates; /* The position of each option's last token; NULL for label tokens. */
+    const int32_t *candidates; /* For a decision head: the position of each option's last token. */
+    void *prompt;              /* Whatever else the backend needs. */
 } pippin_question;
 
-typedef struct {
+struct pippin_request {
     pippin_arena arena;
     const pippin_json *state;
     pippin_question *questions;
     size_t count, input_tokens;
+    double temperature; /* 0 when it gives none. */
 
-    /* For the prompts. */
+    /* The caller sets these. */
     bool parse_special;
+    bool is_record;    /* It is a row of a data set, which may hold anything else. */
     size_t max_tokens; /* Encoding gives up far past this; 0 for no limit. */
-} pippin_request;
+};
 
-/* `request` starts zeroed; the caller frees its arena whatever the result. A bad question is marked, not a failure. */
+/* `request` starts zeroed but for those, and must not move; the caller frees its arena whatever the result. A bad
+ * question is marked, not a failure. */
 pippin_status pippin_request_parse(pippin_request *request, const char *text, size_t size, pippin_error *err);
 
 /* A question's type, or PIPPIN_QUESTION_TYPES, and how many options or levels it lists. It need not be valid. */

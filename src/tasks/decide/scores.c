@@ -168,7 +168,7 @@ static pippin_status compare_lines(pippin_decider *const deciders[2], const char
         length = end ? (size_t)(end - line) : size - at;
         if (is_blank(line, length)) continue;
         for (size_t i = 0; i < 2; i++) {
-            pippin_status status = pippin_decider_answer(deciders[i], line, length, NULL, err);
+            pippin_status status = pippin_decider_answer_record(deciders[i], line, length, err);
             if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "the request on line %zu", number);
         }
         requests++;

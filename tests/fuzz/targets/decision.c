@@ -1,4 +1,4 @@
-/* A decision request, answered by a small model's label tokens. */
+/* A decision request, answered by a small chat model. */
 #include "fuzz.h"
 
 static void run(const uint8_t *data, size_t size) {

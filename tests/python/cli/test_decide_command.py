@@ -12,6 +12,8 @@ import subprocess
 
 import pytest
 
+from support import hybrid_models, models
+
 QUESTIONS = {
     "team": {"type": "choice", "instructions": "Which team?", "criteria": {"billing": None, "=1+1": None}},
     "@urgent": {"type": "noul", "instructions": "Is it urgent?"},
@@ -98,7 +100,7 @@ def test_a_table_gives_the_answers_of_its_requests(pippin, table, replies):
 
 
 def test_a_result_without_an_id_has_its_line(pippin, table):
-    result = pippin(*table, "--format", "csv", input='text\na\n""\n\n"b\nc"\nd\n')
+    result = pippin(*table, "--format", "csv", "--quotes", "csv", input='text\na\n""\n\n"b\nc"\nd\n')
     assert [row["line"] for row in csv.DictReader(io.StringIO(result.stdout))] == ["2", "5", "7"]
 
 
@@ -109,7 +111,8 @@ def test_a_label_column_is_not_shown(pippin, table, replies, name):
 
 @pytest.mark.parametrize(
     ("name", "cell"),
-    [("State", "TX"), ("true_label", "0"), ("Category", "a"), ("Abteilung", "Billing"), ("done", "yes"), ("x", "calm")],
+    [("State", "TX"), ("true_label", "0"), ("Category", "a"), ("Abteilung", "Billing"), ("done", "yes"), ("x", "calm")]
+    + [("Klasse", number) for number in ["0", "2", "-1", "5.0", 1, 2.0]],
 )
 def test_a_column_that_may_be_a_label_or_the_state_is_asked_about(pippin, table, replies, name, cell):
     for text in [f"id,text,{name}\n1,{TEXTS[2]},{cell}\n", lines([{"id": "1", "text": TEXTS[2], name: cell}])]:
@@ -122,6 +125,39 @@ def test_quotes_around_rows_are_settled_by_an_option(pippin, table):
     assert "line 2: a quote encloses" in pippin.fails(*table, input=text)
     for quotes, ids in [("none", ["1", "2"]), ("csv", ["1"])]:
         assert [row["id"] for row in parsed(pippin(*table, "--quotes", quotes, input=text).stdout)] == ids
+
+
+def test_a_stray_quote_in_one_column_joins_no_rows(pippin, table):
+    text = 'text\nFirst\n"Best ever\nLate\nIt is 15"\nThanks\n'
+    result = pippin.run(*table, input=text)
+    assert result.returncode == 1 and "line 3: a quote encloses" in result.stderr and len(parsed(result.stdout)) == 1
+    assert len(parsed(pippin(*table, "--quotes", "none", input=text).stdout)) == 5
+
+
+def test_a_request_has_no_member_that_is_ignored(pippin, decide, replies):
+    request = requests(TEXTS)[0]
+    assert "'temprature' is unknown" in pippin.fails(*decide, input=lines([request | {"temprature": 2}]))
+    warm = pippin.json(*decide, "--temperature", 2, input=lines([request]))
+    assert pippin.json(*decide, input=lines([request | {"temperature": 2}])) == warm != replies[0]
+    assert pippin.json(*decide, input=lines([request | {"gold": {}, "split": "test"}])) == replies[0]
+
+
+@pytest.mark.parametrize("kind", ["head", "chat", "hybrid"])
+def test_rows_that_share_passes_get_the_bits_that_they_get_alone(pippin, model, cached, tmp_path, kind):
+    """A row that is written to an open pipe is answered before the next is read, even if that has begun."""
+    if kind != "head":
+        model = models.checkpoint(cached, "llama") if kind == "chat" else hybrid_models.checkpoint(cached)
+    command = [pippin, "decide", model, "--threads", "1"]
+    (path := tmp_path / "rows.jsonl").write_text(text := lines(requests([f"{t} {i}" for t in TEXTS for i in range(3)])))
+    alone = []
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as child:
+        start = 0
+        for end in [found.end() + 9 for found in re.finditer("\n", text)]:
+            child.stdin.write(text[start:end])
+            child.stdin.flush()
+            alone.append(child.stdout.readline())
+            start = end
+    assert pippin(*command[1:], path).stdout == "".join(alone) and len(set(alone)) == 18
 
 
 def test_numeric_ids_come_back_unchanged(pippin, table):
@@ -158,10 +194,10 @@ def test_the_widest_table(pippin, table, replies):
 
 
 def test_columns_can_be_named(pippin, decide, table, replies):
-    expected = {"key": "k"} | pippin.json(*decide, input=lines(requests([{"a": "1", "paid": "May"}])))
-    assert pippin.json(*table, "--id-column", "KEY", input="key,paid,a\nk,May,1\n") == expected
+    expected = {"key": "k"} | pippin.json(*decide, input=lines(requests([{"a": "19", "paid": "May"}])))
+    assert pippin.json(*table, "--id-column", "KEY", input="key,paid,a\nk,May,19\n") == expected
     named = ["--id-column", "key", "--state-column", "a", "--state-column", "paid"]
-    assert pippin.json(*table, *named, "--header-line", 2, input="a,b\nkey,paid,a,b\nk,May,1,2\n") == expected
+    assert pippin.json(*table, *named, "--header-line", 2, input="a,b\nkey,paid,a,b\nk,May,19,2\n") == expected
     bare = ["--no-header", "--delimiter", ":", "--state-column", "column_2"]
     assert pippin.json(*table, *bare, input=f"1:{TEXTS[2]}\n") == {"line": 1} | replies[2]
 

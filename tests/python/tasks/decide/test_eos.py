@@ -205,7 +205,7 @@ def test_misfits_are_refused(pippin, eos, small, tmp_path):
     assert "rotary_dim" in pippin.fails("decide", wrong, input=json.dumps(SHORT))
 
 
-def test_label_tokens_on_a_hybrid_chat_model(ask, cached):
+def test_a_hybrid_chat_model(ask, cached):
     model = hybrid_models.checkpoint(cached)
     items = list(LABELLED["questions"].items())
     together, *others = ask(
