@@ -19,6 +19,7 @@
 #include "pippin/drafter.h"
 #include "pippin/embed.h"
 #include "pippin/generate.h"
+#include "pippin/grammar.h"
 #include "pippin/model.h"
 #include "pippin/predict.h"
 #include "pippin/schedule.h"

@@ -5,7 +5,10 @@
 /* Tokens of a prompt between looks at Ctrl-C. */
 enum { INTERRUPTIBLE_SLICE = 128 };
 
-static pippin_status stream(pippin_cli *cli, const pippin_text *text) {
+static pippin_status stream(pippin_cli *cli, const pippin_progress *answer) {
+    const pippin_text *text = &answer->content, *reasoning = &answer->reasoning;
+    fwrite(reasoning->data + reasoning->fresh, 1, reasoning->size - reasoning->fresh, stderr);
+    if (reasoning->size && text->size && !text->fresh) fputc('\n', stderr);
     if (text->fresh < text->size) fwrite(text->data + text->fresh, 1, text->size - text->fresh, stdout);
     return fflush(stdout) ? pippin_cli_fail_errno(cli, "standard output") : PIPPIN_OK;
 }
@@ -15,6 +18,8 @@ static pippin_status print_json(const pippin_answerer *answerer, const int32_t *
     pippin_json_writer json = {.out = &text};
     pippin_json_begin_object(&json, NULL);
     pippin_json_put_text(&json, "text", answer->content.data, answer->content.size);
+    if (answer->reasoning.size)
+        pippin_json_put_text(&json, "reasoning", answer->reasoning.data, answer->reasoning.size);
     pippin_cli_put_ids(&json, "prompt_tokens", prompt, answer->prompt_tokens);
     pippin_cli_put_ids(&json, "tokens", answer->tokens, answer->token_count);
     pippin_json_put_string(&json, "finish_reason", pippin_finish_name(answer->finish));
@@ -64,7 +69,7 @@ pippin_status pippin_answer_tokens(const pippin_answerer *answerer, const int32_
         else
             status =
                 pippin_sessions_step(&answerer->session, 1, answerer->interrupted ? INTERRUPTIBLE_SLICE : 0, cli->err);
-        if (status == PIPPIN_OK && !cli->json) status = stream(cli, &answer->content);
+        if (status == PIPPIN_OK && !cli->json) status = stream(cli, answer);
     }
     if (!cli->json && (status == PIPPIN_OK || answer->content.size)) putchar('\n');
     fflush(stdout);

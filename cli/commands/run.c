@@ -18,6 +18,8 @@ typedef struct {
     pippin_generate_options generate;
     const char *prompt; /* NULL when there is none. */
     size_t prompt_size;
+    const char *schema, *regex;
+    pippin_cli_list choices;
     bool raw, interactive;
 } run_request;
 
@@ -40,6 +42,10 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
         {"max-new-tokens", "N", "The longest answer (default: the model's limit, or a full context)",
          .size = &generate->max_tokens, .min = 1, .max = INT32_MAX},
         {"stop", "TEXT", "End the answer before this text; may repeat", .list = &stops},
+        {"json-schema", "FILE", "Answer in JSON that fits this schema; text that starts with { is the schema itself",
+         .text = &run->schema},
+        {"regex", "PATTERN", "Answer with text that matches this as a whole", .text = &run->regex},
+        {"choice", "TEXT", "Answer with one of these texts; may repeat", .list = &run->choices},
         {"temperature", "T", "0 is greedy. This and the next four default to the model's own",
          .real = &generate->temperature, .max = 1000},
         {"top-k", "K", "Sample from the K likeliest tokens; 0 is off", .integer = &top_k, .max = INT32_MAX},
@@ -68,6 +74,8 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
     generate->stop_count = stops.count;
     for (size_t i = 0; i < stops.count; i++)
         if (!*stops.items[i]) pippin_cli_wrong_usage(cli, "--stop takes some text");
+    if (!!run->schema + !!run->regex + !!run->choices.count > 1)
+        pippin_cli_wrong_usage(cli, "give only one of --json-schema, --regex and --choice");
     if (run->raw && (chat->system || chat->file || chat->variables || chat->truncate))
         pippin_cli_wrong_usage(cli, "--raw goes with none of --system, --messages, --template-kwargs and --truncate");
 }
@@ -111,6 +119,19 @@ static pippin_status read_prompt(pippin_cli *cli, run_request *run) {
     PIPPIN_TRY(pippin_conversation_begin(cli, &run->conversation));
     if (!run->prompt) return PIPPIN_OK;
     return pippin_conversation_add(cli, &run->conversation, "user", run->prompt, run->prompt_size);
+}
+
+static pippin_status read_grammar(pippin_cli *cli, const run_request *run, pippin_grammar **out) {
+    const char *text = run->schema ? run->schema : run->regex, *source = run->schema ? "--json-schema" : "--regex";
+    if (!text)
+        return run->choices.count ? pippin_grammar_from_choices(run->choices.items, run->choices.count, out, cli->err)
+                                  : PIPPIN_OK;
+    size_t size = strlen(text);
+    if (run->schema && text[strspn(text, " \t\r\n")] != '{')
+        PIPPIN_TRY(pippin_cli_read_text(cli, source = run->schema, &text, &size));
+    pippin_status status =
+        (run->schema ? pippin_grammar_from_schema : pippin_grammar_from_regex)(text, size, out, cli->err);
+    return status == PIPPIN_OK ? status : pippin_error_prefix(cli->err, status, "%s", source);
 }
 
 static pippin_status continue_text(const pippin_answerer *answerer, const char *text, size_t size) {
@@ -161,10 +182,15 @@ pippin_status pippin_command_run(pippin_cli *cli) {
     run_request run = {.generate = PIPPIN_GENERATE_OPTIONS_INIT};
     parse_arguments(cli, &run);
     pippin_model *model = NULL;
-    pippin_status status = read_prompt(cli, &run);
+    pippin_grammar *grammar = NULL;
+    pippin_status status = read_grammar(cli, &run, &grammar);
+    run.generate.grammar = grammar;
+    run.generate.split_reasoning = grammar && !run.raw; /* So that standard output holds the grammar's text alone. */
+    if (status == PIPPIN_OK) status = read_prompt(cli, &run);
     if (status == PIPPIN_OK) status = pippin_cli_open_text_model(cli, run.model_name, &run.model, &model);
     if (status == PIPPIN_OK) status = answer(cli, &run, model);
     pippin_cli_close_model(model);
+    pippin_grammar_destroy(grammar);
     pippin_buffer_free(&run.conversation.messages);
     return status;
 }

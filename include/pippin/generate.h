@@ -7,6 +7,7 @@
 #define PIPPIN_GENERATE_H
 
 #include "pippin/cache.h"
+#include "pippin/grammar.h"
 #include "pippin/model.h"
 
 typedef struct pippin_session pippin_session; /* For one thread at a time. */
@@ -44,6 +45,8 @@ typedef struct {
     pippin_cache *cache; /* Unless NULL, it keeps what is computed, and the session itself keeps nothing. */
     const char *client;  /* Whose request it is, for the cache; may be NULL. */
     bool recompute;      /* Nothing of the prompt is reused. */
+    /* Unless NULL, `content` is a text of this grammar, or its start if a limit or a stop string cuts it short. */
+    const pippin_grammar *grammar;
 } pippin_generate_options;
 #define PIPPIN_GENERATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_generate_options),                                                                                  \

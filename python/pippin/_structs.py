@@ -149,6 +149,7 @@ class GenerateOptions(Structure):
         ("cache", c_void_p),
         ("client", c_char_p),
         ("recompute", c_bool),
+        ("grammar", c_void_p),
     ]
 
 

@@ -1,20 +1,21 @@
 """Generating text, a piece at a time or all at once."""
 
 import ctypes
+import json
 import threading
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from ctypes import byref
-from dataclasses import dataclass
-from typing import TypedDict
+from dataclasses import dataclass, field
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _structs
 from ._interrupt import interruptible
-from ._library import Handle, call, count, encode_all, library, options
-from .errors import ArgumentError, CancelledError
+from ._library import Handle, call, count, encode_all, library, options, to_json
+from .errors import ArgumentError, CancelledError, FormatError
 
 _MODEL_DEFAULT = -1
 _FROM_MODEL = ("temperature", "top_p", "min_p", "repetition_penalty")
@@ -39,6 +40,9 @@ class Sampling(TypedDict, total=False):
     split_reasoning: bool
     logprobs: bool
     top_logprobs: int | None
+    json_schema: Mapping[str, Any] | str | type | None
+    regex: str | None
+    choices: Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,37 @@ class Completion:
     accepted_tokens: int
     prefill_seconds: float
     decode_seconds: float
+    _schema: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def parsed(self) -> Any:
+        """The text as JSON; an instance of the class, where `json_schema` was a Pydantic class."""
+        if self.finish_reason != "stop":
+            raise FormatError(f"the answer is not complete: its finish_reason is {self.finish_reason!r}")
+        return getattr(self._schema, "model_validate_json", json.loads)(self.text)
+
+
+def _grammar(sampling: Sampling) -> Handle | None:
+    schema, regex, choices = sampling.get("json_schema"), sampling.get("regex"), sampling.get("choices")
+    if sum(each is not None for each in (schema, regex, choices)) > 1:
+        raise ArgumentError("give only one of json_schema, regex and choices")
+    if choices is not None:
+        texts = encode_all(choices)
+        return Handle("grammar_from_choices", "grammar_destroy", texts, len(texts))
+    if regex is not None:
+        text = regex.encode(errors="surrogatepass")
+        return Handle("grammar_from_regex", "grammar_destroy", text, len(text))
+    if schema is None:
+        return None
+    if isinstance(schema, type):
+        if not hasattr(schema, "model_json_schema"):
+            raise ArgumentError(f"json_schema is the class {schema.__name__}, which is not a Pydantic model")
+        schema = dict(schema.model_json_schema())
+        for each in [schema, *schema.get("$defs", {}).values()]:
+            if "properties" in each:  # Pydantic would drop any others, so they would only waste tokens.
+                each.setdefault("additionalProperties", False)
+    text = schema.encode(errors="surrogatepass") if isinstance(schema, str) else to_json("json_schema", schema)
+    return Handle("grammar_from_schema", "grammar_destroy", text, len(text))
 
 
 def _options(sampling: Sampling, no_text: bool) -> _structs.GenerateOptions:
@@ -122,6 +157,8 @@ class Generation(Iterator[str]):
     def __init__(self, sessions: Sessions, prompt: NDArray[np.int32], sampling: Sampling, no_text: bool) -> None:
         settings = _options(sampling, no_text)
         settings.cache = sessions.cache.pointer
+        if grammar := _grammar(sampling):
+            settings.grammar = grammar.pointer
         session = sessions.take()
         try:
             call("session_start", session, prompt.ctypes, prompt.size, byref(settings))
@@ -131,6 +168,7 @@ class Generation(Iterator[str]):
         self._running: tuple[Sessions, Handle] | None = (sessions, session)
         self._progress: _structs.Progress = library().pippin_session_progress(session).contents
         self._prompt: list[int] = prompt.tolist()
+        self._schema = sampling.get("json_schema")
         self._completion: Completion | None = None
         self._yielded = 0
         self._lock = threading.RLock()
@@ -188,6 +226,7 @@ class Generation(Iterator[str]):
             finish_reason=library().pippin_finish_name(progress.finish).decode(),
             logprobs=progress.logprobs[:tokens] if progress.logprobs else [],
             top_logprobs=[{each.id: each.value for each in row} for row in rows],
+            _schema=self._schema,
             **{name: getattr(progress, name) for name in counts},
         )
 

@@ -44,7 +44,8 @@ void pippin_sampler_free(pippin_sampler *sampler) {
     *sampler = (pippin_sampler){.kernels = sampler->kernels,
                                 .vocab_size = sampler->vocab_size,
                                 .config = sampler->config,
-                                .tokens = sampler->tokens};
+                                .tokens = sampler->tokens,
+                                .allowed = sampler->allowed};
 }
 
 size_t pippin_sampler_bytes(const pippin_sampler *sampler) {
@@ -87,12 +88,23 @@ pippin_status pippin_sampler_start(pippin_sampler *sampler, const pippin_generat
     return PIPPIN_OK;
 }
 
+static void mask(float *scores, size_t count, const uint32_t *allowed) {
+    for (size_t start = 0; start < count; start += 32) {
+        uint32_t banned = ~allowed[start / 32];
+        if (count - start < 32) banned &= (1u << (count - start)) - 1;
+        if (banned == UINT32_MAX)
+            for (size_t i = 0; i < 32; i++) scores[start + i] = -INFINITY;
+        else
+            for (; banned; banned &= banned - 1) scores[start + (size_t)__builtin_ctz(banned)] = -INFINITY;
+    }
+}
+
 /* The logits after biases, penalties and bans: the same row when there are none, else in `weights`. */
 static const float *adjust(pippin_sampler *sampler, const float *logits, size_t position) {
     const pippin_generate_options *options = &sampler->options;
     bool penalised = options->repetition_penalty != 1 || options->presence_penalty || options->frequency_penalty;
     bool ruled = sampler->config && pippin_rules_exist(sampler->config);
-    if (!penalised && !ruled && !options->logit_bias_count) return logits;
+    if (!penalised && !ruled && !options->logit_bias_count && !sampler->allowed) return logits;
     pippin_history history = {.tokens = sampler->tokens,
                               .prompt_count = sampler->prompt_count,
                               .count = position,
@@ -108,6 +120,7 @@ static const float *adjust(pippin_sampler *sampler, const float *logits, size_t 
         scores[id] = scores[id] > 0 ? scores[id] / penalty : scores[id] * penalty;
         if (repeats) scores[id] -= (float)(options->presence_penalty + options->frequency_penalty * repeats);
     }
+    if (sampler->allowed) mask(scores, sampler->vocab_size, sampler->allowed);
     if (ruled) pippin_rules_restrict(sampler->config, &history, scores, sampler->vocab_size);
     return scores;
 }

@@ -13,6 +13,7 @@ typedef struct {
     size_t vocab_size;
     const pippin_generation_config *config; /* For what options cannot say; may be NULL. */
     const int32_t *tokens;                  /* With a config: the caller's prompt and output, up to each position. */
+    uint32_t *allowed;                      /* The caller's: a bit for each id that may be chosen, or NULL for all. */
     size_t prompt_count;
     pippin_generate_options options; /* Its pointers are not kept. */
     pippin_buffer bias;              /* Of pippin_token_value. */

@@ -198,6 +198,10 @@ void pippin_reasoning_splitter_init(pippin_reasoning_splitter *splitter, const c
         (pippin_reasoning_splitter){.phase = opened ? BEFORE_REASONING : UNDECIDED, .token_at = {SIZE_MAX, SIZE_MAX}};
 }
 
+bool pippin_reasoning_splitter_is_open(const pippin_reasoning_splitter *splitter) {
+    return splitter->phase == BEFORE_REASONING || splitter->phase == REASONING;
+}
+
 static void enter(pippin_reasoning_splitter *splitter, int phase) {
     pippin_buffer_truncate(&splitter->held, 0);
     splitter->tag_size = 0;

@@ -65,6 +65,7 @@ typedef struct {
 
 /* A `prompt` that ends in "<think>" and white space makes the output start as reasoning. It may be NULL. */
 void pippin_reasoning_splitter_init(pippin_reasoning_splitter *splitter, const char *prompt, size_t size);
+bool pippin_reasoning_splitter_is_open(const pippin_reasoning_splitter *splitter); /* Inside the block. */
 void pippin_reasoning_splitter_push(pippin_reasoning_splitter *splitter, const char *text, size_t size,
                                     pippin_buffer *reasoning, pippin_buffer *content);
 void pippin_reasoning_splitter_finish(pippin_reasoning_splitter *splitter, pippin_buffer *reasoning,

@@ -1,10 +1,12 @@
 /* A session's memory, and its dealings with a shared cache. */
 #include "cache/prefixes.h"
+#include "grammar/matcher.h"
 #include "tasks/generate/session.h"
 
 uint64_t pippin_session_working_bytes(const pippin_session *session) {
     size_t results = session->logprobs.capacity + session->top_logprobs.capacity +
                      session->transcript.content.capacity + session->transcript.reasoning.capacity;
+    if (session->matcher) results += pippin_matcher_bytes(session->matcher);
     return pippin_sequence_bytes(session->sequence) + pippin_sampler_bytes(&session->sampler) + results +
            session->decoder->context * sizeof *session->tokens + pippin_speculator_bytes(&session->speculator);
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "grammar/matcher.h"
 
 const char *pippin_finish_name(pippin_finish finish) {
     static const char *const names[] = {"none", "stop", "length", "cancelled", "error"};
@@ -14,6 +15,7 @@ const char *pippin_finish_name(pippin_finish finish) {
 /* A session without a request looks like one whose request was cancelled at once. */
 static void clear_request(pippin_session *session) {
     pippin_transcript_free(&session->transcript);
+    pippin_session_unconstrain(session);
     pippin_buffer_free(&session->logprobs);
     pippin_buffer_free(&session->top_logprobs);
     session->progress = (pippin_progress){.finish = PIPPIN_FINISH_CANCELLED,
@@ -167,6 +169,7 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     memmove(session->tokens, prompt, count * sizeof *prompt);
     clear_request(session);
     PIPPIN_TRY(reserve_logprobs(session, err));
+    PIPPIN_TRY(pippin_session_constrain(session, options.grammar, transcript, err));
 
     pippin_progress *progress = &session->progress;
     session->transcript = *transcript;
@@ -238,11 +241,14 @@ pippin_status pippin_session_advance(pippin_session *session, const float *logit
     pippin_progress *progress = &session->progress;
     size_t position = pippin_session_length(session), index = progress->token_count;
     int32_t id;
+    PIPPIN_TRY(pippin_session_mask(session));
     PIPPIN_TRY(pippin_sampler_choose(&session->sampler, logits, position, &id, &session->error));
     if (!options->ignore_eos && pippin_stop_ids_have(&session->config->stops, id)) {
         progress->stop_id = id;
-        return finish(session, PIPPIN_FINISH_STOP);
+        bool early = session->matcher && !pippin_matcher_is_complete(session->matcher); /* By forced_eos_token_id. */
+        return finish(session, early ? PIPPIN_FINISH_LENGTH : PIPPIN_FINISH_STOP);
     }
+    if (session->matcher) PIPPIN_TRY(pippin_matcher_accept(session->matcher, id, &session->error));
     if (options->logprobs) {
         float *logprobs = (void *)session->logprobs.data;
         pippin_token_value *top = (void *)session->top_logprobs.data;
@@ -254,6 +260,7 @@ pippin_status pippin_session_advance(pippin_session *session, const float *logit
     progress->token_count++;
     PIPPIN_TRY(pippin_transcript_push(&session->transcript, id, &session->error));
     publish_text(session);
+    if (session->matcher && pippin_matcher_is_finished(session->matcher)) return finish(session, PIPPIN_FINISH_STOP);
     if (session->transcript.stopped || progress->token_count == options->max_tokens)
         return finish(session, PIPPIN_FINISH_LENGTH); /* Which a stop string overrules. */
     return PIPPIN_OK;

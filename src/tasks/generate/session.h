@@ -17,6 +17,7 @@ struct pippin_session {
     pippin_sampler sampler;    /* Has the request's options, with the defaults filled in. */
     pippin_speculator speculator;
     pippin_transcript transcript;
+    pippin_matcher *matcher; /* NULL without a grammar. */
     pippin_buffer logprobs, top_logprobs;
     pippin_progress progress;
     pippin_error error;
@@ -41,6 +42,15 @@ void pippin_session_pause(pippin_session *session);
 /* The bytes of the pages that it lacks for a step of at most `tokens`; for SIZE_MAX, for its prompt and one page more.
  */
 size_t pippin_session_shortfall(pippin_session *session, size_t tokens);
+
+/* constraint.c. These do nothing without a grammar. The first is given the request's transcript before any token. */
+pippin_status pippin_session_constrain(pippin_session *session, const pippin_grammar *grammar,
+                                       pippin_transcript *transcript, pippin_error *err);
+void pippin_session_unconstrain(pippin_session *session);
+/* Tells the sampler which tokens may come next. */
+pippin_status pippin_session_mask(pippin_session *session);
+/* Writes at most `most` drafts after the session's tokens, for text that the grammar forces, and returns how many. */
+size_t pippin_session_force(pippin_session *session, size_t most);
 
 /* From here on, what is added counts as fresh. */
 void pippin_session_mark_fresh(pippin_session *session);

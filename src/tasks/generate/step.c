@@ -108,8 +108,9 @@ static pippin_status add_drafts(pippin_session *session, size_t decoding, pippin
     pippin_progress *progress = &session->progress;
     size_t room = session->sampler.options.max_tokens - progress->token_count - 1, count;
     double start = pippin_seconds();
-    PIPPIN_TRY(pippin_speculator_draft(&session->speculator, session->tokens, pippin_session_length(session), room,
-                                       decoding, &count, &session->error));
+    if (!(count = pippin_session_force(session, room)))
+        PIPPIN_TRY(pippin_speculator_draft(&session->speculator, session->tokens, pippin_session_length(session), room,
+                                           decoding, &count, &session->error));
     double seconds = pippin_seconds() - start;
     progress->draft_seconds += seconds;
     progress->decode_seconds += seconds;
@@ -143,7 +144,7 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
             if (session->decoder->tap_count) feed.count = pippin_min(feed.count, PIPPIN_DECODER_CHUNK);
             feed.wanted = feed.count == left;
             budget -= feed.count;
-        } else if (session->speculator.drafter && left == 1) {
+        } else if ((session->speculator.drafter || session->matcher) && left == 1) {
             pippin_status status = add_drafts(session, decoding, &feed);
             if (status != PIPPIN_OK) fail(&work, session, status);
         }

@@ -74,7 +74,8 @@ static pippin_status flow(pippin_transcript *t, bool last, pippin_error *err) {
 
 pippin_status pippin_transcript_push(pippin_transcript *transcript, int32_t id, pippin_error *err) {
     if (!transcript->detokenizer.tokenizer) return PIPPIN_OK;
-    transcript->detokenizer.skip_special = id != transcript->tags[0] && id != transcript->tags[1];
+    transcript->detokenizer.skip_special =
+        !transcript->keeps_special && id != transcript->tags[0] && id != transcript->tags[1];
     pippin_detokenizer_push(&transcript->detokenizer, id, &transcript->decoded);
     /* Byte tokens wait for the end of their run, but a stop string among them, such as a newline, ends it now. */
     const pippin_buffer *run = &transcript->detokenizer.fallback;

@@ -11,6 +11,7 @@ typedef struct {
     pippin_stop_filter stops;
     pippin_reasoning_splitter splitter;
     bool split, stopped;
+    bool keeps_special;              /* Under a grammar, which allows only those that it names. */
     int32_t tags[2];                 /* The ids of <think> and </think>, which are text even if marked special. */
     pippin_buffer decoded, filtered; /* Between the stages. */
     pippin_buffer content, reasoning;

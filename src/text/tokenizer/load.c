@@ -8,6 +8,7 @@
 #include "text/tokenizer/fields.h"
 #include "text/tokenizer/parts.h"
 #include "text/tokenizer/slow_files.h"
+#include "text/tokenizer/trie.h"
 
 enum { MAX_WRAPPING_IDS = 1024 };
 
@@ -175,6 +176,7 @@ void pippin_tokenizer_close(pippin_tokenizer *tokenizer) {
     pippin_normalizer_free(&tokenizer->normalizer);
     pippin_arena_free(&tokenizer->model_arena);
     pippin_token_decoder_free(&tokenizer->decoder);
+    pippin_token_trie_destroy(tokenizer->trie);
     pippin_vocabulary_free(&tokenizer->vocabulary);
     pippin_buffer_free(&tokenizer->opening_ids);
     pippin_buffer_free(&tokenizer->closing_ids);

@@ -18,6 +18,7 @@ struct pippin_tokenizer {
     bool split_special;                     /* The config's split_special_tokens: no text spells a special token. */
     pippin_buffer opening_ids, closing_ids; /* The post-processor's, as int32_t. */
     pippin_token_decoder decoder;
+    struct pippin_token_trie *_Atomic trie; /* Built when a grammar first needs it. */
 };
 
 #endif
