@@ -64,6 +64,11 @@ def networks(setting: Setting, record: Record) -> None:
     record.text = run_script(setting, "networks.py", *["--only", "resnet18"] * setting.trial)
 
 
+def embeddings(setting: Setting, record: Record) -> None:
+    options = ["--rounds", len(setting.rounds(3)), "--json", *["--count", 64] * setting.trial]
+    record.text = markdown(json.loads(run_script(setting, "embeddings.py", *options)))
+
+
 def speculation(setting: Setting, record: Record, *options: str) -> None:
     report = run_script(setting, "speculation.py", "--json", *options, *["--tiny"] * setting.trial)
     record.text = markdown(json.loads(report))
