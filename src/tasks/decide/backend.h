@@ -34,6 +34,6 @@ pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_
 /* How many questions from the front belong to one request. */
 size_t pippin_same_request(pippin_question *const *questions, size_t count);
 
-extern const pippin_decide_backend pippin_packed_backend, pippin_chat_backend;
+extern const pippin_decide_backend pippin_packed_backend, pippin_chat_backend, pippin_likeness_backend;
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "model/locate.h"
+#include "pippin/embed.h"
 #include "tasks/decide/answer.h"
 #include "tasks/decide/backend.h"
 #include "text/tokenizer.h"
@@ -54,7 +55,9 @@ static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_e
     pippin_decision_config *config = &decider->config;
     pippin_decide_setup *setup = &decider->setup;
     bool has_head = pippin_model_is_decision(model);
-    decider->backend = has_head ? &pippin_packed_backend : &pippin_chat_backend;
+    decider->backend = has_head                         ? &pippin_packed_backend
+                       : pippin_model_is_encoder(model) ? &pippin_likeness_backend
+                                                        : &pippin_chat_backend;
     if (has_head) PIPPIN_TRY(pippin_model_decision_config(model, config, err));
     if (!config->name) {
         pippin_origin origin;
