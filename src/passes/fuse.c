@@ -3,7 +3,7 @@
 #include "passes/passes.h"
 
 /* A sweep each, inner patterns first: attention looks for rotations and norms, and for the cache's writes. */
-static const char *const fusion_order[] = {"rms_norm",  "rope",      "gated_mlp", "cache_write",
+static const char *const fusion_order[] = {"rms_norm",  "rope",      "gated_mlp", "mlp",       "cache_write",
                                            "attention", "scan_mask", "columns",   "delay_line"};
 
 static void fuse(pippin_builder *builder, pippin_node *node, void *context) {

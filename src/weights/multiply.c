@@ -177,14 +177,26 @@ static void round_span(const inputs *hidden, const float *sums, span at) {
         }
 }
 
+static void add_gate_bias(const product *job, span at, float *sums) {
+    assert(at.streams == 1);
+    size_t first = at.panel * PIPPIN_PANEL;
+    float bias[PIPPIN_PANEL] = {0}, *rows[DECODED_ROWS];
+    memcpy(bias, job->mlp->gate_bias + first,
+           pippin_min(job->mlp->gate->source.rows - first, PIPPIN_PANEL) * sizeof *bias);
+    for (size_t row = 0; row < at.rows; row++) rows[row] = sums + row * PIPPIN_PANEL;
+    job->x->kernels->matrix.store_sums(sums, at.rows, bias, rows, 0);
+}
+
 static void gate_span(const product *job, size_t part, span at) {
+    assert(job->mlp->up || job->mlp->activation);
     _Alignas(LINE) float gate[MAX_SUMS], up[MAX_SUMS];
     compute_sums(job, job->mlp->gate, at, gate);
-    compute_sums(job, job->mlp->up, at, up);
+    if (job->mlp->up) compute_sums(job, job->mlp->up, at, up);
+    if (job->mlp->gate_bias) add_gate_bias(job, at, gate);
     const pippin_vector_kernels *kernels = &job->x->kernels->vector;
     size_t count = at.streams * at.rows * PIPPIN_PANEL;
     if (job->mlp->activation) job->mlp->activation(gate, gate, count);
-    (job->mlp->activation ? kernels->mul : kernels->silu_mul)(gate, up, gate, count);
+    if (job->mlp->up) (job->mlp->activation ? kernels->mul : kernels->silu_mul)(gate, up, gate, count);
     if (job->hidden->needed[INPUT_INT8])
         round_span(job->hidden, gate, at);
     else
@@ -211,7 +223,8 @@ static void compute_slice(const product *job, size_t part, size_t first, size_t 
     size_t length = (end - first) / streams, rest = (end - first) % streams;
     if (streaming && !slice) {
         start_streams(job->projections[part].matrix, first, length ? streams : rest, pippin_max(length, 1));
-        if (job->mlp) start_streams(job->mlp->up, first, length ? streams : rest, pippin_max(length, 1));
+        if (job->mlp && job->mlp->up)
+            start_streams(job->mlp->up, first, length ? streams : rest, pippin_max(length, 1));
     }
     span at = {.streams = streams, .stride = length};
     for (at.panel = first + length * slice / job->slices; at.panel < first + length * (slice + 1) / job->slices;
@@ -290,7 +303,8 @@ typedef struct {
 
 static mlp_plan plan_mlp(const pippin_compute *compute, const float *const *x, size_t rows, const pippin_gated_mlp *mlp,
                          pippin_carver *scratch) {
-    mlp_plan plan = {.x = plan_inputs(compute, x, rows, (pippin_projection[]){{mlp->gate}, {mlp->up}}, 2, scratch)};
+    mlp_plan plan = {
+        .x = plan_inputs(compute, x, rows, (pippin_projection[]){{mlp->gate}, {mlp->up}}, mlp->up ? 2 : 1, scratch)};
     if (form_for(mlp->down) != INPUT_INT8) {
         plan.hidden_rows = pippin_carve(scratch, rows * sizeof *plan.hidden_rows);
         for (size_t row = 0; row < rows; row++) {
@@ -321,5 +335,6 @@ void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, 
                                           .mlp = mlp,
                                           .hidden = &plan.hidden});
     if (plan.hidden_rows) round_inputs(compute->pool, &plan.hidden);
-    project(compute->pool, &plan.hidden, &(pippin_projection){.matrix = mlp->down, .bias = NULL, .out = out}, 1);
+    project(compute->pool, &plan.hidden, &(pippin_projection){.matrix = mlp->down, .bias = mlp->down_bias, .out = out},
+            1);
 }

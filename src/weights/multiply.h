@@ -24,10 +24,12 @@ void pippin_multiply(const pippin_compute *compute, const float *const *x, size_
 
 typedef struct {
     const pippin_matrix *gate, *up, *down;
-    pippin_unary_kernel *activation; /* NULL for SiLU. */
+    pippin_unary_kernel *activation;    /* NULL for SiLU. */
+    const float *gate_bias, *down_bias; /* May be NULL. */
 } pippin_gated_mlp;
 
-/* out = down * (activation(gate * x) . (up * x)) */
+/* out = down * (activation(gate * x + gate_bias) . (up * x)) + down_bias. Without `up` there is no second factor, and
+ * `activation` is not NULL. */
 size_t pippin_gated_mlp_scratch(const pippin_compute *compute, size_t rows, const pippin_gated_mlp *mlp);
 void pippin_gated_mlp_run(const pippin_compute *compute, const float *const *x, size_t rows,
                           const pippin_gated_mlp *mlp, float *const *out, void *scratch);

@@ -1,5 +1,6 @@
-/* gated_mlp(x, gate, up, down, [mode]) = down(f(gate(x)) * up(x)), where f is SiLU, or GELU in the mode given. Its
- * hidden layer need not be stored as floats. */
+/* gated_mlp(x, gate, up, down, [mode]) = down(f(gate(x)) * up(x)), where f is SiLU, or GELU in the mode given, and
+ * mlp(x, gate, down, mode, [gate_bias], [down_bias]) = down(gelu(gate(x))), which is only found. Their hidden layer
+ * need not be stored as floats. */
 #include "graph/match.h"
 #include "graph/rewrite.h"
 #include "ops/composites.h"
@@ -7,7 +8,7 @@
 #include "ops/linear.h"
 #include "ops/operands.h"
 
-enum { X, GATE, UP, DOWN, MODE };
+enum { X, GATE, UP, DOWN, MODE, GATE_BIAS, DOWN_BIAS };
 
 static const char *const gelu_modes[] = {"EXACT", "TANH_APPROXIMATION", NULL};
 
@@ -28,12 +29,14 @@ static pippin_status infer(pippin_op_call *call) {
     PIPPIN_TRY(pippin_check_rank(call, X, 1, PIPPIN_MAX_RANK));
     pippin_shape shape = call->in[X]->shape;
     PIPPIN_TRY(pippin_read_choice(call, MODE, gelu_modes, &(int){0}));
-    if (!call->in[GATE]->matrix || !call->in[UP]->matrix || !call->in[DOWN]->matrix)
+    if (!call->in[GATE]->matrix || (call->in[UP] && !call->in[UP]->matrix) || !call->in[DOWN]->matrix)
         return pippin_op_fail(call, "its weights are not constant matrices");
     PIPPIN_TRY(pippin_check_weight(call, GATE, shape.dims[shape.rank - 1]));
-    PIPPIN_TRY(pippin_check_weight(call, UP, shape.dims[shape.rank - 1]));
     PIPPIN_TRY(pippin_check_weight(call, DOWN, call->in[GATE]->shape.dims[0]));
-    PIPPIN_TRY(pippin_check_weight(call, DOWN, call->in[UP]->shape.dims[0]));
+    if (call->in[UP]) PIPPIN_TRY(pippin_check_weight(call, UP, shape.dims[shape.rank - 1]));
+    if (call->in[UP]) PIPPIN_TRY(pippin_check_weight(call, DOWN, call->in[UP]->shape.dims[0]));
+    PIPPIN_TRY(pippin_check_length(call, GATE_BIAS, call->in[GATE]->shape.dims[0]));
+    PIPPIN_TRY(pippin_check_length(call, DOWN_BIAS, call->in[DOWN]->shape.dims[0]));
     shape.dims[shape.rank - 1] = call->in[DOWN]->shape.dims[0];
     return pippin_set_result_shape(call, &shape);
 }
@@ -43,9 +46,11 @@ static pippin_gated_mlp weights_of(const pippin_op_call *call) {
     const char *mode = pippin_string_or(call->in[MODE], NULL);
     pippin_unary_kernel *gelu = mode && !strcmp(mode, gelu_modes[0]) ? kernels->gelu : kernels->gelu_tanh;
     return (pippin_gated_mlp){.gate = call->in[GATE]->matrix,
-                              .up = call->in[UP]->matrix,
+                              .up = call->in[UP] ? call->in[UP]->matrix : NULL,
                               .down = call->in[DOWN]->matrix,
-                              .activation = mode ? gelu : NULL};
+                              .activation = mode ? gelu : NULL,
+                              .gate_bias = call->in[GATE_BIAS] ? pippin_floats(call->in[GATE_BIAS]) : NULL,
+                              .down_bias = call->in[DOWN_BIAS] ? pippin_floats(call->in[DOWN_BIAS]) : NULL};
 }
 
 static size_t batch_scratch(const pippin_op_call *call, size_t rows) {
@@ -65,15 +70,19 @@ static pippin_value *plain_weight(const pippin_node *node) {
     return weight && !pippin_node_arg(node, "bias") && pippin_matrix_source_of(weight, &source) ? weight : NULL;
 }
 
+static bool has_kernel(const pippin_node *gelu) {
+    const pippin_value *mode = pippin_node_arg(gelu, "mode");
+    for (size_t i = 0; mode && mode->data && gelu_modes[i]; i++)
+        if (!strcmp(*(const char *const *)mode->data, gelu_modes[i])) return true;
+    return false;
+}
+
 /* Of the two factors of a product, the one that an activation with a kernel made. */
 static const pippin_node *match_activation(const pippin_node *product, pippin_value **other) {
     const pippin_node *found = pippin_match_either(product, "silu", other);
     if (found) return found;
     found = pippin_match_either(product, "gelu", other);
-    const pippin_value *mode = pippin_node_arg(found, "mode");
-    for (size_t i = 0; mode && mode->data && gelu_modes[i]; i++)
-        if (!strcmp(*(const char *const *)mode->data, gelu_modes[i])) return found;
-    return NULL;
+    return has_kernel(found) ? found : NULL;
 }
 
 static void fuse(pippin_builder *builder, pippin_node *down) {
@@ -93,6 +102,28 @@ static void fuse(pippin_builder *builder, pippin_node *down) {
                                pippin_node_arg(activation, "mode"));
     if (unscaled) x = pippin_build_binary(builder, "mul", x, pippin_build_float(builder, PIPPIN_FP32, (float)factor));
     pippin_replace(down->outputs[0], x);
+}
+
+/* Whether it is a `linear` of floats whose weight, and bias if it has one, are constants. */
+static bool is_constant_linear(const pippin_node *node) {
+    if (!node || strcmp(node->op, "linear") != 0 || !pippin_dtype_is_float(node->outputs[0]->type.dtype)) return false;
+    const pippin_value *bias = pippin_node_arg(node, "bias");
+    return (!bias || (bias->data && pippin_dtype_is_float(bias->type.dtype))) &&
+           pippin_matrix_source_of(pippin_node_arg(node, "weight"), &(pippin_matrix_source){0});
+}
+
+static void fuse_ungated(pippin_builder *builder, pippin_node *down) {
+    if (!is_constant_linear(down)) return;
+    const pippin_node *gelu = pippin_match(pippin_node_arg(down, "x"), "gelu");
+    const pippin_node *gate = pippin_match(pippin_node_arg(gelu, "x"), "linear");
+    if (!has_kernel(gelu) || !is_constant_linear(gate)) return;
+    pippin_replace(
+        down->outputs[0],
+        pippin_build(builder, "mlp", down->outputs[0]->type,
+                     PIPPIN_ARGS({"x", pippin_node_arg(gate, "x")}, {"gate", pippin_node_arg(gate, "weight")},
+                                 {"down", pippin_node_arg(down, "weight")}, {"mode", pippin_node_arg(gelu, "mode")},
+                                 {"gate_bias", pippin_node_arg(gate, "bias")},
+                                 {"down_bias", pippin_node_arg(down, "bias")})));
 }
 
 static void lower(pippin_builder *builder, pippin_node *node) {
@@ -120,6 +151,20 @@ static const pippin_op_def ops[] = {
      .run_batch = run_batch,
      .fuse = fuse,
      .lower = lower},
+    {.name = "mlp",
+     .params = {{"x", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_ROWS},
+                {"gate", WEIGHT},
+                {"up", WEIGHT | PIPPIN_PARAM_OPTIONAL}, /* Never given; it keeps the others in their places. */
+                {"down", WEIGHT},
+                {"mode", PIPPIN_STRING_SETTING & ~PIPPIN_PARAM_OPTIONAL},
+                {"gate_bias", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL},
+                {"down_bias", PIPPIN_PARAM_FLOAT | PIPPIN_PARAM_OPTIONAL}},
+     .flags = PIPPIN_OP_COMPOSITE,
+     .infer = infer,
+     .inner_axes = 1,
+     .batch_scratch = batch_scratch,
+     .run_batch = run_batch,
+     .fuse = fuse_ungated},
 };
 
 const pippin_op_family pippin_ops_gated_mlp = {ops, PIPPIN_COUNT(ops)};

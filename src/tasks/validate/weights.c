@@ -59,7 +59,7 @@ static unsigned flags_of(const pippin_node *node, const pippin_arg *arg) {
 
 /* Lists a node's weights, and returns the depth of its results. */
 static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint32_t input_depth) {
-    bool mlp = !strcmp(node->op, "gated_mlp");
+    bool gated = !strcmp(node->op, "gated_mlp"), mlp = gated || !strcmp(node->op, "mlp");
     uint32_t depth = input_depth;
     for (size_t i = 0; i < node->arg_count; i++) {
         const pippin_value *value = node->args[i].value;
@@ -71,11 +71,11 @@ static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint3
     for (const pippin_arg *arg = node->args; arg < node->args + node->arg_count; arg++) {
         unsigned flags = flags_of(node, arg);
         weight found = {.name = arg->value->name ? arg->value->name : pippin_node_label(node),
-                        .role = mlp ? arg->name : NULL,
-                        .depth = depth + (mlp && !strcmp(arg->name, "down"))};
+                        .role = gated ? arg->name : NULL,
+                        .depth = depth + (mlp && !strncmp(arg->name, "down", strlen("down")))};
         found.vector = !(flags & (PIPPIN_PARAM_MATRIX | PIPPIN_PARAM_TABLE));
         if (!(found.vector ? describe_vector : pippin_matrix_source_of)(arg->value, &found.matrix)) continue;
-        found.divisible = !found.vector || !strncmp(arg->name, "bias", strlen("bias"));
+        found.divisible = !found.vector || strstr(arg->name, "bias");
         found.learned =
             found.divisible || !strcmp(arg->name, "gain") || !strcmp(arg->name, "gamma") || !strcmp(arg->name, "beta");
         pippin_buffer_add(&weights->list, &found, sizeof found);

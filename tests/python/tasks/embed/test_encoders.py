@@ -76,6 +76,23 @@ def test_a_text_gets_the_bits_that_it_gets_alone(opening):
             assert found.tobytes() == alone.tobytes()
 
 
+def test_fusing_changes_no_bit_of_an_mlp(pippin, copy):
+    """Its width is no multiple of a panel. Attention is switched off, since fusing that does change bits."""
+    folder = copy("bert")
+    tensors = load_file(folder / "model.safetensors")
+    for name, tensor in tensors.items():
+        if ".intermediate." in name:
+            tensors[name] = tensor[:75]
+        elif name.endswith(".output.dense.weight"):
+            tensors[name] = tensor * 0 if ".attention." in name else tensor[:, :75].copy()
+    save_file(tensors, folder / "model.safetensors")
+    edit_json(folder / "config.json", intermediate_size=75)
+    (folder / "texts.txt").write_text("\n".join(TEXTS[:3]))
+    for options in [["--math", "exact"], ["--quantize", "int8"]]:
+        arguments = ["embed", folder, folder / "texts.txt", *options]
+        assert pippin(*arguments).stdout == pippin(*arguments, "--no-passes").stdout
+
+
 def test_the_length_is_a_limit(release):
     model = binding.Model(tiny("bert"))
     assert model.is_encoder and model.embed("x " * 62).shape == (64,) and model.embed([]).shape == (0, 64)
@@ -182,7 +199,8 @@ def test_a_package_gives_them_too_and_validates(pippin, release, name):
     assert_near(embed(release / name, math="fp16"), expected(name), 1e-2)
     report = validate(pippin, release / name / "model.mlpackage", "--against", tiny(name))
     assert report.failed == {} and report.skipped == {"cache", "compile"}
-    assert pippin.json("inspect", release / name)["functions"][0]["unfused"] == []
+    (function,) = pippin.json("inspect", release / name)["functions"]
+    assert function["unfused"] == [] and function["ops_after"]["mlp"] == function["ops_after"]["attention"] == 2
 
 
 @pytest.mark.parametrize("name", TINY)
