@@ -13,7 +13,8 @@ enum {
     UNKNOWN = 0,
     DEAD = 1,
     FIRST_STATE = 2,
-    KEPT_STATES = 1024, /* Past this, the table starts again before the next mask. */
+    KEPT_STATES = 1024,   /* Past this, the table starts again before the next mask. */
+    KEPT_NODES = 1 << 16, /* When so many have been added, those of places gone by are dropped. */
     KEPT_MASKS = 8,
     FORCED_BYTES = 256,
     LONGEST_DRAFT_TOKEN = 24
@@ -25,7 +26,8 @@ typedef struct {
 
 struct pippin_matcher {
     pippin_exprs store;
-    pippin_expr place; /* What may still come. */
+    pippin_expr place;      /* What may still come. */
+    uint32_t base, settled; /* The nodes of the grammar, and those after the last collection. */
     const pippin_tokenizer *tokenizer;
     const pippin_token_trie *trie;
     pippin_buffer rows, exprs; /* For each state. */
@@ -56,6 +58,7 @@ pippin_status pippin_matcher_create(const pippin_grammar *grammar, const pippin_
     if (!m) return pippin_fail_nomem(err);
     *m = (pippin_matcher){.place = grammar->whole, .tokenizer = tokenizer, .trie = trie};
     pippin_exprs_copy(&m->store, &grammar->store);
+    m->base = m->settled = m->store.count;
     m->path = calloc(trie->depth + 1, sizeof *m->path);
     m->masks = malloc(KEPT_MASKS * (trie->words + 1) * sizeof *m->masks);
     if (m->store.status != PIPPIN_OK || !m->path || !m->masks ||
@@ -174,7 +177,12 @@ pippin_status pippin_matcher_accept(pippin_matcher *m, int32_t id, pippin_error 
     if (!next || !m->spelling.size)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the grammar allows no token %d here", id);
     m->place = next;
-    return PIPPIN_OK;
+    if (m->store.count - m->settled < KEPT_NODES) return PIPPIN_OK;
+    clear_states(m);
+    memset(m->kept, 0, sizeof m->kept);
+    pippin_exprs_collect(&m->store, m->base, &m->place);
+    m->settled = m->store.count;
+    return pippin_exprs_status(&m->store, err);
 }
 
 bool pippin_matcher_is_complete(const pippin_matcher *m) { return m->store.nodes[m->place].nullable; }

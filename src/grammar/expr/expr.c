@@ -79,6 +79,44 @@ void pippin_exprs_free(pippin_exprs *store) {
     pippin_buffer_free(&store->lists);
 }
 
+static int count_operands(const pippin_expr_node *node) {
+    switch (node->kind) {
+    case PIPPIN_EXPR_LEAF:
+    case PIPPIN_EXPR_MULTIPLE: return 0;
+    case PIPPIN_EXPR_THEN:
+    case PIPPIN_EXPR_OR:
+    case PIPPIN_EXPR_AND:
+    case PIPPIN_EXPR_EXCEPT: return 2;
+    default: return 1;
+    }
+}
+
+/* Past the grammar's own nodes there are no rules, so operands come before their users. One sweep down marks what is
+ * needed, and one sweep up moves it; meanwhile the slots hold the new numbers. */
+void pippin_exprs_collect(pippin_exprs *store, uint32_t base, pippin_expr *root) {
+    pippin_expr_node *nodes = store->nodes;
+    uint32_t *moved = memset(store->slots, 0, store->count * sizeof *moved), count = 0;
+    moved[*root] = true;
+    for (uint32_t id = store->count; id-- > base;) {
+        if (moved[id] && count_operands(&nodes[id]) > 0) moved[nodes[id].a] = true;
+        if (moved[id] && count_operands(&nodes[id]) > 1) moved[nodes[id].b] = true;
+    }
+    for (uint32_t id = 0; id < store->count; id++) {
+        if (id >= base && !moved[id]) continue;
+        pippin_expr_node *node = &nodes[moved[id] = count++];
+        if (id >= base) {
+            *node = nodes[id];
+            if (count_operands(node) > 0) node->a = moved[node->a];
+            if (count_operands(node) > 1) node->b = moved[node->b];
+        }
+        node->alike = (pippin_byte_set){0};
+    }
+    *root = moved[*root];
+    store->count = count;
+    memset(store->any_character, 0, sizeof store->any_character);
+    reserve(store, store->capacity);
+}
+
 static uint32_t larger(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
 static void describe_multiple(pippin_expr_node *node) {

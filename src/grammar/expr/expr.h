@@ -85,6 +85,8 @@ typedef struct {
 void pippin_exprs_init(pippin_exprs *store);
 void pippin_exprs_copy(pippin_exprs *store, const pippin_exprs *from);
 void pippin_exprs_free(pippin_exprs *store);
+/* Drops the nodes from `base` on that `*root` does not need. The others of those get new numbers. */
+void pippin_exprs_collect(pippin_exprs *store, uint32_t base, pippin_expr *root);
 PIPPIN_PRINTF(3) pippin_expr pippin_exprs_fail(pippin_exprs *store, pippin_status status, const char *format, ...);
 pippin_expr pippin_exprs_fail_nomem(pippin_exprs *store);
 pippin_status pippin_exprs_status(const pippin_exprs *store, pippin_error *err);

@@ -103,6 +103,29 @@ static void a_space_that_is_dropped_does_not_count(void **state) {
     pippin_grammar_destroy(g);
 }
 
+/* Under a count no state comes twice. */
+static void a_long_text_takes_bounded_memory(void **state) {
+    (void)state;
+    static const char schema[] = "{\"maxItems\": 2000, \"items\": {\"properties\": {\"b\": {\"$ref\": \"#\"}, \"a\": "
+                                 "{\"pattern\": \"^x+$\", \"maxLength\": 3}}, \"required\": [\"a\"]}}";
+    pippin_grammar *g;
+    assert_ok(pippin_grammar_from_schema(schema, strlen(schema), &g, &err), &err);
+    pippin_matcher *matcher = start(g);
+    for (int item = 0; item < 2000; item++) {
+        assert_ok(pippin_matcher_accept(matcher, item ? ',' : '[', &err), &err);
+        for (const char *text = "{\"b\": [], \"a\": \"xxx\"}"; *text; text++) {
+            uint32_t mask[TINY_VOCAB_SIZE / 32 + 1];
+            assert_ok(pippin_matcher_mask(matcher, mask, &err), &err);
+            assert_true(mask[*text / 32] >> *text % 32 & 1);
+            assert_ok(pippin_matcher_accept(matcher, *text, &err), &err);
+        }
+    }
+    assert_in_range(pippin_matcher_bytes(matcher), 0, 16 << 20);
+    assert_fails(pippin_matcher_accept(matcher, ',', &err), &err, "allows no token");
+    assert_true(matches(matcher, "]"));
+    pippin_grammar_destroy(g);
+}
+
 static void mistakes_are_reported_at_the_end(void **state) {
     (void)state;
     pippin_grammar *g;
@@ -119,6 +142,7 @@ static void mistakes_are_reported_at_the_end(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(free_text_gives_way_to_calls), cmocka_unit_test(values_have_other_spellings),
-        cmocka_unit_test(a_space_that_is_dropped_does_not_count), cmocka_unit_test(mistakes_are_reported_at_the_end)};
+        cmocka_unit_test(a_space_that_is_dropped_does_not_count), cmocka_unit_test(a_long_text_takes_bounded_memory),
+        cmocka_unit_test(mistakes_are_reported_at_the_end)};
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }
