@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_cases
+import grammar_cases
 import paired_cases
 import report
 import results
@@ -35,6 +36,8 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "memory": cost_cases.memory,
     "first-token": cost_cases.first_token,
     "tokenizer": tokenizer,
+    "masks": grammar_cases.masks,
+    "constrained": grammar_cases.constrained,
     "decisions": script_cases.decisions,
     "embeddings": script_cases.embeddings,
     "networks": script_cases.networks,
@@ -47,6 +50,8 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
 SLOW_CASES = (
     "kai-16k",
     "scaling",
+    "masks",
+    "constrained",
     "decisions",
     "embeddings",
     "networks",

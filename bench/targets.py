@@ -131,6 +131,12 @@ def service_verdicts(results: Results) -> Iterator[Verdict]:
     yield Verdict(subject, wanted) if error is None else Verdict(subject, wanted, f"{error:.2g}", error <= 0.0082)
     value = stored_ratio(results, "server", "pippin", "eight_over_block")
     yield at_least("SmolLM2-360M, eight clients decoding", value, 0.85, "a pass of 8 rows")
+    value = ratio(results, "constrained", "decode", "schema", "plain")
+    yield at_least("SmolLM2-360M, decoding under a schema", value, 0.95, "plain decoding")
+    yield at_most("MaskBench, a mask", ratio(results, "masks", "mask", "pippin", "peer"), 1.5, "`llguidance`")
+    yield at_least(
+        "MaskBench, schemas passed", ratio(results, "masks", "passed", "pippin", "peer"), 0.95, "`llguidance`"
+    )
 
 
 def memory_verdict(subject: str, wanted: str, peak: float | None, most: float) -> Verdict:
