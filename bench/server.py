@@ -152,6 +152,7 @@ def measure(given: argparse.Namespace) -> dict[str, Any]:
         given.cache, given.pippin, LlamaCpp(given.cache, may_install=False), given.threads
     ).package("smol360", "int4")
     ours = [given.pippin, "serve", model, "--threads", given.threads, "--context", CONTEXT, "--quiet"]
+    ours += ["--draft", "none"]  # The peer does not draft either.
     with ExitStack() as stack:
         servers = {"pippin": stack.enter_context(serving(*ours))}
         servers["pippin"].burst(prompts(CLIENTS, 8, -1), 16)  # As the peer's trial warms it.

@@ -25,6 +25,7 @@ Json = dict[str, Any]
 Ways = dict[str, list[object]]  # The options of each way to decode, by name.
 CLOSE_RACE_FACTOR = 6
 TRAINED_PROMPTS = 4  # Those of test_trained_drafter.py.
+PLAIN: Ways = {"plain": ["--draft", "none"]}
 LOOKUP: Ways = {"lookup": ["--draft", "lookup"]}
 
 PASSAGE = (
@@ -54,7 +55,7 @@ class Bench:
         """Each round runs plain decoding and every drafter, so that a slow spell of the machine hits them all, and
         starts with another of them. A `close` race gets more rounds: one ratio can be off by a fifth."""
         note(f"Timing {text}")
-        ways = [("plain", []), *drafts.items()]
+        ways = [*(PLAIN | drafts).items()]
         rounds = []
         for index in range(self.repeats * (CLOSE_RACE_FACTOR if close and self.repeats > 1 else 1)):
             turns = ways[index % len(ways) :] + ways[: index % len(ways)]

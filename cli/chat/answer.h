@@ -12,7 +12,7 @@ typedef struct {
     pippin_session *session;
     size_t context;
     pippin_generate_options options;
-    bool drafts;                              /* The model has a drafter, whose acceptance is then reported. */
+    bool drafts;                              /* A drafter was asked for, so its acceptance is reported. */
     const volatile sig_atomic_t *interrupted; /* Optional. Ends the answer early once it is set; that is no failure. */
 } pippin_answerer;
 

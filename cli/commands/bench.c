@@ -114,7 +114,7 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
         {"limits", NULL, "Measure this machine's limits; needs no MODEL", .flag = &bench.limits},
         {"random-weights", NULL, "Make up the weights; MODEL need only be a config.json",
          .flag = &opening.random_weights},
-        PIPPIN_CLI_DRAFT_OPTIONS(&opening),
+        PIPPIN_CLI_DRAFT_OPTIONS(&opening, "none"),
         PIPPIN_CLI_MODEL_OPTIONS(&opening),
         {0},
     };

@@ -129,6 +129,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
         {"max-query-length", "N", "Tokens in one call (default: 512)", .size = &chosen.max_query_length, .min = 1,
          .max = INT32_MAX},
         {"stateless", NULL, "No cache: every call takes the whole context", .flag = &chosen.stateless},
+        {"mtp", NULL, "Keep the model's MTP head, so that the package can draft for itself", .flag = &chosen.mtp},
         {"functions", "LIST", "A decision model's functions, such as L256_N32,L512_N64", .text = &chosen.functions},
         {"block-size", "N", "A drafter's rows: the last token and its drafts (default: 8)", .size = &chosen.block_size,
          .min = 2, .max = PIPPIN_MAX_DRAFT_BLOCK},

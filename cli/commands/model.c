@@ -13,7 +13,8 @@ pippin_status pippin_cli_locate(pippin_cli *cli, const char *name, pippin_hub_wa
 pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pippin_cli_model_options *options,
                                     pippin_model **out) {
     *out = NULL;
-    if (options->draft_block && !options->draft) pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
+    if (options->draft_block && (!options->draft || !strcmp(options->draft, "none")))
+        pippin_cli_wrong_usage(cli, "--draft-block needs --draft");
     pippin_hub_request request = {
         .name = name, .package = options->package, .base = options->base, .want = options->want};
     pippin_hub_result model;
@@ -28,12 +29,14 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         .tokenizer = model.tokenizer,
         .base = model.base,
         .function = options->function,
-        .draft = options->draft,
+        .draft = !options->draft && options->drafts_by_default ? "auto" : options->draft,
         .draft_block = (size_t)options->draft_block,
+        .draft_quantize = options->draft_quantize,
+        .draft_vocabulary = (size_t)options->draft_vocabulary,
         .kv_cache = options->kv_cache,
     };
-    if (options->draft && strcmp(options->draft, "lookup") != 0)
-        PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_EVERYTHING, &opening.draft));
+    if (options->draft && pippin_draft_is_path(options->draft))
+        PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_MODEL, &opening.draft));
     PIPPIN_TRY(pippin_cli_locate(cli, options->tokenizer, PIPPIN_WANT_TOKENIZER, &opening.tokenizer));
     if (options->random_weights) return pippin_bench_open_random(model.path, &opening, out, cli->err);
     PIPPIN_TRY(pippin_cli_locate(cli, options->source, PIPPIN_WANT_CHECKPOINT, &opening.source));

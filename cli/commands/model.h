@@ -7,10 +7,11 @@
 
 /* Zero is the default of each. */
 typedef struct {
-    int64_t threads, context, draft_block;
-    int math, quantize, kv_cache;
+    int64_t threads, context, draft_block, draft_vocabulary;
+    int math, quantize, kv_cache, draft_quantize;
     const char *tokenizer, *function, *package, *draft, *source, *base;
     bool no_passes, random_weights;
+    bool drafts_by_default;
     pippin_hub_want want;
 } pippin_cli_model_options;
 
@@ -25,9 +26,13 @@ typedef struct {
 #define PIPPIN_CLI_SOURCE_OPTION(to) \
     {"source", "MODEL", "The checkpoint behind a package that lacks its embedding, rotation or tokenizer", \
      .text = &(to)->source}
-#define PIPPIN_CLI_DRAFT_OPTIONS(to) \
-    {"draft", "DRAFTER|lookup", "Decode faster, to the same tokens: a DFlash drafter, or repeats in the text", \
-     .text = &(to)->draft}, \
+#define PIPPIN_CLI_DRAFT_OPTIONS(to, usual) \
+    {"draft", "DRAFTER|auto|none|lookup|mtp", \
+     "Decode faster, to the same tokens; DRAFTER may be a small model (default: " usual ")", .text = &(to)->draft}, \
+    {"draft-quantize", "auto|int4|int8|none", "Compress the drafter (default: int4; small matrices int8)", \
+     .choice = &(to)->draft_quantize}, \
+    {"draft-vocabulary", "N", "The ids that a drafter's head starts with (default: an eighth)", \
+     .integer = &(to)->draft_vocabulary, .min = 1, .max = INT32_MAX}, \
     {"draft-block", "N", "Rows in a verifying pass (default: adapts, down to no drafting)", \
      .integer = &(to)->draft_block, .min = 1, .max = PIPPIN_MAX_DRAFT_BLOCK}
 #define PIPPIN_CLI_MODEL_OPTIONS(to) \

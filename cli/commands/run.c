@@ -35,6 +35,7 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
     pippin_conversation_options *chat = &run->conversation.options;
     int64_t top_k = PIPPIN_MODEL_DEFAULT, seed = -1;
     pippin_cli_list stops = {0};
+    run->model.drafts_by_default = true;
     const pippin_cli_option options[] = {
         {"raw", NULL, "Continue the prompt as it is, without the chat template", .flag = &run->raw},
         PIPPIN_CLI_CONVERSATION_OPTIONS(chat),
@@ -56,7 +57,7 @@ static void parse_arguments(pippin_cli *cli, run_request *run) {
          .real = &generate->repetition_penalty, .min = 0.001, .max = 1000},
         {"seed", "N", "Make sampling repeatable", .integer = &seed, .max = (double)INT64_MAX},
         PIPPIN_CLI_ENCODING_OPTION(cli, "piped text and --messages"),
-        PIPPIN_CLI_DRAFT_OPTIONS(&run->model),
+        PIPPIN_CLI_DRAFT_OPTIONS(&run->model, "auto"),
         PIPPIN_CLI_TOKENIZER_OPTION(&run->model),
         PIPPIN_CLI_MODEL_OPTIONS(&run->model),
         {0},
@@ -163,7 +164,7 @@ static pippin_status answer(pippin_cli *cli, run_request *run, pippin_model *mod
     pippin_answerer answerer = {.cli = cli,
                                 .context = pippin_model_describe(model)->context,
                                 .options = run->generate,
-                                .drafts = run->model.draft};
+                                .drafts = run->model.draft && strcmp(run->model.draft, "none") != 0};
     load_together(model);
     PIPPIN_TRY(pippin_model_chat(model, &answerer.chat, cli->err));
     PIPPIN_TRY(pippin_session_create(model, &answerer.session, cli->err));

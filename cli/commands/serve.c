@@ -40,7 +40,7 @@ static void parse_arguments(pippin_cli *cli, serve_request *serve) {
         {"idle-timeout", "SECONDS", "Close a connection whose client is silent so long (default: 60)", .integer = &idle,
          .min = 1, .max = 86400},
         {"quiet", NULL, "Do not log requests", .flag = &server->quiet},
-        PIPPIN_CLI_DRAFT_OPTIONS(&serve->opening),
+        PIPPIN_CLI_DRAFT_OPTIONS(&serve->opening, "auto"),
         PIPPIN_CLI_MODEL_OPTIONS(&serve->opening),
         {0},
     };
@@ -85,13 +85,16 @@ static pippin_status open_model(pippin_cli *cli, const char *name, const pippin_
                                 pippin_model **out) {
     pippin_cli_model_options plain = *options;
     plain.draft = NULL;
+    plain.drafts_by_default = !options->draft;
     plain.draft_block = 0;
     plain.kv_cache = PIPPIN_KV_CACHE_DEFAULT;
     PIPPIN_TRY(pippin_cli_open_text_model(cli, name, &plain, out));
     if ((!options->draft && !options->draft_block && !options->kv_cache) || pippin_model_is_decision(*out))
         return PIPPIN_OK;
     pippin_model_close(*out);
-    return pippin_cli_open_text_model(cli, name, options, out);
+    pippin_cli_model_options given = *options;
+    given.drafts_by_default = true;
+    return pippin_cli_open_text_model(cli, name, &given, out);
 }
 
 static pippin_status open_models(pippin_cli *cli, const serve_request *serve, server_catalog *catalog) {

@@ -299,6 +299,8 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
                                 const char **package) {
     pippin_error *err = repository->cli->err;
     pippin_hub_want want = request->want;
+    for (size_t i = 0; want == PIPPIN_WANT_MODEL && !request->package && i < repository->file_count; i++)
+        if (!fnmatch("dflash_*.ml*/*", repository->files[i].path, 0)) want = PIPPIN_WANT_EVERYTHING; /* A bundle. */
     if (want == PIPPIN_WANT_EVERYTHING) {
         for (size_t i = 0; i < repository->file_count; i++) repository->files[i].wanted = true;
         if (!request->package) return PIPPIN_OK;

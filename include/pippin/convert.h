@@ -58,6 +58,7 @@ typedef struct {
     pippin_target target;
     size_t max_part_bytes;          /* Of each such part. 0: 1,000,000,000. */
     const pippin_linear_head *head; /* Goes inside an encoder's package; may be NULL. */
+    bool mtp; /* Keeps a language model's MTP head, as one more function. It is an error if there is none. */
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

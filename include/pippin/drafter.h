@@ -7,6 +7,9 @@
 
 #include "pippin/core.h"
 
+/* Whether a `draft` option names a folder, and is not one of its words, such as "lookup". */
+PIPPIN_API bool pippin_draft_is_path(const char *draft);
+
 /* Whether `path` is meant as a bundle, sound or not. */
 PIPPIN_API bool pippin_is_bundle(const char *path);
 

@@ -13,6 +13,14 @@ typedef enum {
     PIPPIN_KV_CACHE_INT8 = 1     /* One scale per 32 elements of a head: 9/16 of the memory, and other logits. */
 } pippin_kv_cache;
 
+/* A drafter's errors cost acceptance and never a token, so its matrices are compressed as it loads. */
+typedef enum {
+    PIPPIN_DRAFT_AUTO = 0, /* INT4, but INT8 for a matrix with fewer than 1024 rows or columns, which loses more. */
+    PIPPIN_DRAFT_INT4 = 1,
+    PIPPIN_DRAFT_INT8 = 2,
+    PIPPIN_DRAFT_AS_STORED = 3
+} pippin_draft_quantize;
+
 typedef struct {
     size_t size;
     int threads; /* 0: one for each physical core, within affinity and container limits. */
@@ -23,8 +31,9 @@ typedef struct {
     size_t context;
     const char *tokenizer; /* A folder with tokenizer.json, the template and configs. NULL: beside the model. */
     const char *function;  /* The function that generates, and predicts by default. NULL: the package's default. */
-    /* Speculative decoding for every session, which changes no token: "lookup", or the folder of a DFlash drafter's
-     * checkpoint or bundle. NULL: none. A checkpoint drafter is quantised as `quantize` says. */
+    /* Speculative decoding for every session, which changes no token: "lookup"; "mtp" for the model's own MTP head;
+     * "auto" for that if there is one, or else lookup; or the folder of a drafter or of a small model with the same
+     * vocabulary. NULL or "none": none. */
     const char *draft;
     /* Rows in a verifying pass, the chosen token and the drafts after it; up to PIPPIN_MAX_DRAFT_BLOCK. 0: adapts to
      * the measured acceptance and pass times, down to no drafting. */
@@ -34,6 +43,10 @@ typedef struct {
      * the base of the rotation, the tokenizer. NULL: a config.json beside the package has to do. */
     const char *source;
     const char *base; /* The checkpoint folder under a LoRA adapter alone. NULL: the folder that the adapter names. */
+    pippin_draft_quantize draft_quantize;
+    /* How many of the lowest ids a DFlash, DSpark or MTP drafter starts a request with; it adds others as the text
+     * shows them. 0: an eighth of the vocabulary, and at least 8192. */
+    size_t draft_vocabulary;
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 

@@ -16,10 +16,12 @@ from .errors import BY_STATUS, ArgumentError, Error, FileError
 
 PathLike = str | os.PathLike[str]
 Math = Literal["fast", "exact", "fp16"]
+DraftQuantize = Literal["auto", "int4", "int8", "none"]
 KVCache = Literal["int8"]
 Quantize = Literal["fp16", "int8", "int4", "lut4"]
 Target = Literal["gpu", "neural-engine"]
 MATHS = ("fast", "exact", "fp16")  # These two are in the order of their enums.
+DRAFT_QUANTIZATIONS = ("auto", "int4", "int8", "none")
 KV_CACHES = (None, "int8")
 TARGETS = (None, "gpu", "neural-engine")
 QUANTIZATIONS = (None, "fp16", "int8", "int4", "lut4")

@@ -44,6 +44,8 @@ class ModelOptions(Structure):
         ("kv_cache", c_int),
         ("source", c_char_p),
         ("base", c_char_p),
+        ("draft_quantize", c_int),
+        ("draft_vocabulary", c_size_t),
     ]
 
 
@@ -257,6 +259,7 @@ class ConvertOptions(Structure):
         ("target", c_int),
         ("max_part_bytes", c_size_t),
         ("head", c_void_p),
+        ("mtp", c_bool),
     ]
 
 

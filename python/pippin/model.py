@@ -16,9 +16,11 @@ from ._decisions import Deciders
 from ._embeddings import Embedders
 from ._interrupt import interruptible
 from ._library import (
+    DRAFT_QUANTIZATIONS,
     KV_CACHES,
     MATHS,
     QUANTIZATIONS,
+    DraftQuantize,
     Handle,
     KVCache,
     Math,
@@ -85,7 +87,8 @@ class Model:
     quantize   what to make of a checkpoint's matrices
     kv_cache   "int8" nearly halves a checkpoint's KV cache
     context    tokens in a conversation
-    draft      "lookup" or a drafter, for speculative decoding; `draft_block` fixes the rows of a verifying pass
+    draft      for speculative decoding: "auto", "lookup", "mtp", a drafter or a small model; `draft_block`,
+               `draft_quantize` and `draft_vocabulary` are the command's options
     """
 
     def __init__(
@@ -103,6 +106,8 @@ class Model:
         context: int | None = None,
         draft: PathLike | None = None,
         draft_block: int | None = None,
+        draft_quantize: DraftQuantize = "auto",
+        draft_vocabulary: int | None = None,
         base: PathLike | None = None,
     ) -> None:
         settings = options(
@@ -114,6 +119,8 @@ class Model:
             context=count("context", context),
             function=encode(function),
             draft_block=count("draft_block", draft_block),
+            draft_quantize=choose("draft_quantize", draft_quantize, DRAFT_QUANTIZATIONS),
+            draft_vocabulary=count("draft_vocabulary", draft_vocabulary),
         )
         location = hub.locate(model, package=package, base=base)
         settings.tokenizer, settings.base = encode(location.tokenizer), encode(location.base)
@@ -123,10 +130,10 @@ class Model:
         if source:
             found = hub.locate(source, "checkpoint")
             settings.source, source = encode(found.path), found.reference
-        if draft == "lookup":
-            settings.draft = b"lookup"
+        if draft in ("auto", "none", "lookup", "mtp"):
+            settings.draft = encode(draft)
         elif draft:
-            found = hub.locate(draft, "all")
+            found = hub.locate(draft)
             settings.draft, draft = encode(found.path), found.reference
         self._opened: _Open | None = _Open(location.path, settings)
         self._path = location.path
@@ -144,6 +151,8 @@ class Model:
             context=context,
             draft=draft,
             draft_block=draft_block,
+            draft_quantize=draft_quantize,
+            draft_vocabulary=draft_vocabulary,
             base=hub.spell(base) if base else None,
         )
 

@@ -37,6 +37,7 @@ def convert(
     max_part_bytes: int | None = None,
     int8_table: bool = False,
     stateless: bool = False,
+    mtp: bool = False,
     force: bool = False,
     max_kl: float | None = None,
     max_context_length: int | None = None,
@@ -66,6 +67,7 @@ def convert(
         max_part_bytes=count("max_part_bytes", max_part_bytes),
         int8_table=int8_table,
         stateless=stateless,
+        mtp=mtp,
         force=force,
         max_kl=0 if max_kl is None else max_kl or sys.float_info.min,  # In C, 0 means the default.
         max_context_length=count("max_context_length", max_context_length),

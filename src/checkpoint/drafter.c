@@ -46,6 +46,7 @@ void pippin_drafter_ports(const pippin_drafter_config *config, const pippin_bund
 /* A component while it is built. */
 typedef struct {
     pippin_backbone backbone; /* First, so that the mixer can find the rest. */
+    const pippin_drafter_config *config;
     pippin_value *inputs[PIPPIN_MAX_PORTS], *outputs[PIPPIN_MAX_PORTS];
     size_t output_count;
     pippin_value *const *layer_inputs;
@@ -104,6 +105,63 @@ static pippin_value *attend(pippin_backbone *backbone, pippin_value *x) {
     return pippin_backbone_linear(backbone, layer->modules.output, mixed, backbone->config->hidden, layer->output_bias);
 }
 
+static pippin_value *gated_mlp(pippin_backbone *backbone, pippin_value *x) {
+    const pippin_layer *layer = backbone->layer;
+    int64_t hidden = backbone->config->hidden;
+    pippin_value *gate = pippin_backbone_matrix(backbone, layer->modules.gate, layer->mlp_width, hidden);
+    pippin_value *up = pippin_backbone_matrix(backbone, layer->modules.up, layer->mlp_width, hidden);
+    pippin_value *down = pippin_backbone_matrix(backbone, layer->modules.down, hidden, layer->mlp_width);
+    return pippin_build_gated_mlp(backbone->builder, x, gate, up, down, NULL);
+}
+
+/* A causal convolution along the block. For each tap from `first` on, a row's kernel is one of `base`, [taps, groups,
+ * group], plus a number for each group from its own row of `dynamic`, [1, rows, taps, groups]. */
+static pippin_value *convolve(draft_build *build, pippin_value *x, pippin_value *base, pippin_value *dynamic,
+                              int32_t first) {
+    pippin_builder *builder = build->backbone.builder;
+    int32_t rows = rows_of(x), width = build->config->model.hidden, group = build->config->convolution.group;
+    pippin_value *sum = NULL, *earlier = pippin_build_reshape(builder, x, PIPPIN_SHAPE(1, rows, width / group, group));
+    pippin_value *zeros =
+        pippin_build_constant(builder, (pippin_type){PIPPIN_FP16, PIPPIN_SHAPE(1, 1, width / group, group)},
+                              pippin_arena_new(&builder->graph->arena, uint16_t, width));
+    for (int32_t tap = first; tap < first + build->config->convolution.taps; tap++) {
+        pippin_value *own = pippin_build_slice(builder, dynamic, 2, tap, tap + 1);
+        own = pippin_build_reshape(builder, own, PIPPIN_SHAPE(1, rows, width / group, 1));
+        pippin_value *kernel =
+            pippin_build_binary(builder, "add", own, pippin_build_slice(builder, base, 0, tap, tap + 1));
+        pippin_value *term = pippin_build_binary(builder, "mul", earlier, kernel);
+        sum = sum ? pippin_build_binary(builder, "add", sum, term) : term;
+        pippin_value *parts[] = {zeros, pippin_build_slice(builder, earlier, 1, 0, rows - 1)};
+        earlier = pippin_build_concat(builder, parts, PIPPIN_COUNT(parts), 1);
+    }
+    return pippin_build_reshape(builder, sum, PIPPIN_SHAPE(1, rows, width));
+}
+
+/* Half a layer of DFlash 2: the normed stream gives the kernels of a convolution before the mixer, and of one after. */
+static pippin_value *add_convolved(draft_build *build, const char *norm, const char *module, const char *projection,
+                                   pippin_mixer *mixer, pippin_value *x) {
+    pippin_backbone *backbone = &build->backbone;
+    int32_t taps = build->config->convolution.taps;
+    int64_t width = build->config->model.hidden, group = build->config->convolution.group, both = (int64_t)2 * taps;
+    pippin_value *normed = pippin_backbone_norm(backbone, norm, x);
+    pippin_value *dynamic = pippin_backbone_linear(backbone, projection, normed, both * (width / group), false);
+    pippin_value *base = pippin_backbone_tensor(backbone, module, "base_kernel", PIPPIN_SHAPE(2, taps, width));
+    dynamic = pippin_build_reshape(backbone->builder, dynamic, PIPPIN_SHAPE(1, rows_of(x), both, width / group));
+    base = pippin_build_reshape(backbone->builder, base, PIPPIN_SHAPE(both, width / group, group));
+    pippin_value *change = mixer(backbone, convolve(build, normed, base, dynamic, 0));
+    return pippin_build_binary(backbone->builder, "add", x, convolve(build, change, base, dynamic, taps));
+}
+
+static pippin_value *build_layer(draft_build *build, const pippin_layer *layer, pippin_value *x) {
+    if (!build->config->convolution.taps) return pippin_backbone_layer(&build->backbone, layer, attend, x);
+    build->backbone.layer = layer;
+    x = add_convolved(build, layer->modules.mixer_norm, "attention_conv", "attention_conv.kernel_projection", attend,
+                      x);
+    x = add_convolved(build, layer->modules.mlp_norm, "mlp_conv", "mlp_conv.kernel_projection", gated_mlp, x);
+    build->backbone.layer = NULL;
+    return x;
+}
+
 static void set_rotation(draft_build *build, int64_t rows) {
     build->backbone.full.rotation.cos = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_COS], rows, 1);
     build->backbone.full.rotation.sin = as_heads(&build->backbone, build->inputs[PIPPIN_PORT_SIN], rows, 1);
@@ -131,7 +189,7 @@ static void build_pair(draft_build *build, const pippin_component *pair) {
     build->block_rotation.sin = pippin_build_slice(backbone->builder, backbone->full.rotation.sin, 1, rows, 2 * rows);
     for (size_t i = 0; i < pair->layer_count; i++) {
         build->layer_inputs = build->inputs + PIPPIN_PORT_LAYERS + i * PIPPIN_PORTS_A_LAYER;
-        x = pippin_backbone_layer(backbone, &backbone->config->layers[pair->first_layer + i], attend, x);
+        x = build_layer(build, &backbone->config->layers[pair->first_layer + i], x);
     }
     bool last = pair->first_layer + pair->layer_count == (size_t)backbone->config->layer_count;
     build->outputs[build->output_count] = last ? pippin_backbone_norm(backbone, backbone->config->modules.norm, x) : x;
@@ -139,7 +197,7 @@ static void build_pair(draft_build *build, const pippin_component *pair) {
 
 static pippin_status build_component(const pippin_backbone *backbone, const pippin_drafter_config *config,
                                      const pippin_bundle_layout *layout, size_t index, bool alone) {
-    draft_build build = {.backbone = *backbone};
+    draft_build build = {.backbone = *backbone, .config = config};
     pippin_builder *builder = backbone->builder;
     pippin_component component = pippin_component_at(config->outline.layers, index);
     const char *name = alone ? "main" : pippin_arena_format(&builder->graph->arena, "%s", component.name);
@@ -166,24 +224,95 @@ static pippin_status build_component(const pippin_backbone *backbone, const pipp
     return pippin_backbone_status(&build.backbone);
 }
 
-static pippin_status build_components(const pippin_backbone *backbone, const pippin_drafter_config *config,
-                                      const pippin_bundle_layout *layout, size_t component) {
-    if (component != PIPPIN_ALL_COMPONENTS) return build_component(backbone, config, layout, component, true);
-    for (size_t i = 0; i < pippin_component_count(config->outline.layers); i++)
-        PIPPIN_TRY(build_component(backbone, config, layout, i, false));
+/* DFlash 2's are published without ".weight". */
+static pippin_value *codebook(pippin_backbone *backbone, const char *module, int64_t rank) {
+    bool bare = pippin_checkpoint_has(backbone->checkpoint, module);
+    return pippin_backbone_tensor(backbone, module, bare ? NULL : "weight",
+                                  PIPPIN_SHAPE(backbone->config->vocabulary, rank));
+}
+
+static void build_selector(pippin_backbone *backbone, const pippin_drafter_config *config) {
+    static const char *const codebooks[][2] = {
+        [PIPPIN_DFLASH2] = {"candidate_selector.predecessor_codebook", "candidate_selector.successor_codebook"},
+        [PIPPIN_DSPARK] = {"markov_head.markov_w1", "markov_head.markov_w2"}};
+    pippin_builder *builder = backbone->builder;
+    pippin_build_function(builder, "selector", PIPPIN_CHECKPOINT_OPSET);
+    if (builder->failed) return;
+    pippin_shape one = PIPPIN_SHAPE(1, 1), row = PIPPIN_SHAPE(1, 1, config->model.hidden);
+    pippin_value *previous = pippin_build_input(builder, "previous", PIPPIN_INT32, one, one), *code = NULL;
+    pippin_value *hidden = pippin_build_input(builder, "row", PIPPIN_FP16, row, row);
+    pippin_value *panels = pippin_build_input(builder, "panels", PIPPIN_INT32, PIPPIN_SHAPE(1),
+                                              PIPPIN_SHAPE((int64_t)config->model.vocabulary + 1));
+    if (config->rank) {
+        code =
+            pippin_build_gather(builder, codebook(backbone, codebooks[config->family][0], config->rank), previous, 0);
+        if (code) code->type.dtype = PIPPIN_FP16; /* Whatever type the table is stored in. */
+        if (config->family == PIPPIN_DFLASH2)
+            code = pippin_build_binary(
+                builder, "mul", code,
+                pippin_backbone_linear(backbone, "candidate_selector.hidden_projection", hidden, config->rank, false));
+        pippin_value *successors = codebook(backbone, codebooks[config->family][1], config->rank);
+        pippin_build_output(builder, "bias", pippin_build_panel_linear(builder, code, successors, panels));
+    }
+    if (!config->confidence) return;
+    if (config->confidence_sees_previous)
+        hidden = pippin_build_concat(builder, (pippin_value *[]){hidden, code}, 2, -1);
+    pippin_value *score = pippin_backbone_linear(backbone, "confidence_head.proj", hidden, 1, true);
+    pippin_build_output(builder, "confidence", pippin_build_unary(builder, "sigmoid", score));
+}
+
+static pippin_status build_whole(pippin_backbone *backbone, const pippin_drafter_config *config,
+                                 const pippin_bundle_layout *layout, pippin_whole_drafter *out) {
+    size_t count = pippin_component_count(config->outline.layers);
+    for (size_t i = 0; i < count; i++) PIPPIN_TRY(build_component(backbone, config, layout, i, false));
+    if (config->rank || config->confidence) build_selector(backbone, config);
+    const pippin_model_config *model = &config->model;
+    if (pippin_checkpoint_has(backbone->checkpoint, "lm_head.weight") && config->family == PIPPIN_DSPARK) {
+        out->table = pippin_backbone_matrix(backbone, model->modules.embedding, model->vocabulary, model->hidden);
+        out->head = pippin_backbone_matrix(backbone, model->modules.head, model->vocabulary, model->hidden);
+    }
+    PIPPIN_TRY(pippin_backbone_status(backbone));
+    out->selector = pippin_graph_function(out->graph, "selector");
     return pippin_checkpoint_check_all_used(backbone->checkpoint, backbone->err);
+}
+
+/* The caller finishes the backbone's checkpoint whatever the result. */
+static pippin_status begin_reading(pippin_backbone *backbone, const char *folder, bool random_weights) {
+    pippin_checkpoint *checkpoint = backbone->checkpoint;
+    pippin_graph *graph = backbone->builder->graph;
+    PIPPIN_TRY(random_weights ? pippin_checkpoint_open_random(checkpoint, folder, graph, backbone->err)
+                              : pippin_checkpoint_open(checkpoint, folder, backbone->err));
+    PIPPIN_TRY(pippin_checkpoint_map(checkpoint, graph, NULL, backbone->err));
+    *backbone = pippin_backbone_of(backbone->builder, checkpoint, backbone->config, backbone->quantize, backbone->err);
+    backbone->prefix = "";
+    return PIPPIN_OK;
 }
 
 pippin_status pippin_drafter_read(const char *folder, const pippin_drafter_config *config,
                                   const pippin_bundle_layout *layout, pippin_quantize quantize, size_t component,
                                   pippin_graph **out, pippin_error *err) {
     PIPPIN_TRY(pippin_graph_create(out, err));
-    pippin_checkpoint checkpoint;
-    pippin_status status = pippin_checkpoint_open(&checkpoint, folder, err);
-    if (status == PIPPIN_OK) status = pippin_checkpoint_map(&checkpoint, *out, NULL, err);
-    pippin_backbone backbone =
-        pippin_backbone_of(&(pippin_builder){.graph = *out}, &checkpoint, &config->model, quantize, err);
-    backbone.prefix = "";
-    if (status == PIPPIN_OK) status = build_components(&backbone, config, layout, component);
-    return pippin_checkpoint_finish(&checkpoint, status, out);
+    pippin_backbone backbone = {.builder = &(pippin_builder){.graph = *out},
+                                .checkpoint = &(pippin_checkpoint){0},
+                                .config = &config->model,
+                                .quantize = quantize,
+                                .err = err};
+    pippin_status status = begin_reading(&backbone, folder, false);
+    if (status == PIPPIN_OK) status = build_component(&backbone, config, layout, component, true);
+    return pippin_checkpoint_finish(backbone.checkpoint, status, out);
+}
+
+pippin_status pippin_drafter_read_whole(const char *folder, const pippin_drafter_config *config,
+                                        const pippin_bundle_layout *layout, bool random_weights,
+                                        pippin_quantize quantize, pippin_whole_drafter *out, pippin_error *err) {
+    *out = (pippin_whole_drafter){0};
+    PIPPIN_TRY(pippin_graph_create(&out->graph, err));
+    pippin_backbone backbone = {.builder = &(pippin_builder){.graph = out->graph},
+                                .checkpoint = &(pippin_checkpoint){0},
+                                .config = &config->model,
+                                .quantize = random_weights ? quantize : PIPPIN_QUANTIZE_NONE,
+                                .err = err};
+    pippin_status status = begin_reading(&backbone, folder, random_weights);
+    if (status == PIPPIN_OK) status = build_whole(&backbone, config, layout, out);
+    return pippin_checkpoint_finish(backbone.checkpoint, status, &out->graph);
 }

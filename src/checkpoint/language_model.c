@@ -87,10 +87,9 @@ static pippin_value *positions_like(pippin_builder *builder, pippin_value *ids, 
 }
 
 /* These three declare the inputs, tell the backbone what attention sees, and return the token ids. */
-static pippin_value *stateful_inputs(pippin_backbone *backbone, pippin_dtype cache, int32_t context, int32_t slots,
-                                     int32_t query, bool fixed) {
+static pippin_value *stateful_inputs(pippin_backbone *backbone, const pippin_port *ports, pippin_dtype cache,
+                                     int32_t context, int32_t slots, int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
-    const pippin_port *ports = pippin_convention_for(true, backbone->config->recurrent_layers)->ports;
     int32_t least = fixed ? query : 1;
     pippin_value *ids = pippin_build_input(builder, ports[PIPPIN_ROLE_TOKENS].name, PIPPIN_INT32,
                                            PIPPIN_SHAPE(1, least), PIPPIN_SHAPE(1, query));
@@ -212,8 +211,22 @@ static pippin_value *capped(pippin_builder *builder, pippin_value *logits, doubl
     return pippin_build_binary(builder, "mul", share, limit);
 }
 
-/* A tied table may be stored under either name, or twice. Two that differ are not tied, as in transformers. */
-static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
+/* The model's own layer and final norm once more, over each token's embedding and the hidden state before it. */
+static pippin_value *mtp_layer(pippin_backbone *backbone, pippin_value *embedded, pippin_value *before) {
+    const char *prefix = backbone->prefix;
+    backbone->prefix = backbone->config->modules.mtp;
+    pippin_value *both[2];
+    both[0] = pippin_backbone_norm(backbone, "pre_fc_norm_embedding", embedded);
+    both[1] = pippin_backbone_norm(backbone, "pre_fc_norm_hidden", before);
+    pippin_value *x = pippin_build_concat(backbone->builder, both, PIPPIN_COUNT(both), -1);
+    x = pippin_backbone_layers(backbone, pippin_backbone_linear(backbone, "fc", x, backbone->config->hidden, false));
+    backbone->prefix = prefix;
+    return x;
+}
+
+/* Returns the stream after the final norm. `before` is NULL but for an MTP head.
+ * A tied table may be stored under either name, or twice. Two that differ are not tied, as in transformers. */
+static pippin_value *build_logits(pippin_backbone *backbone, pippin_value *ids, pippin_value *before) {
     const pippin_model_config *config = backbone->config;
     pippin_checkpoint *checkpoint = backbone->checkpoint;
     const char *embedding = config->modules.embedding;
@@ -230,12 +243,14 @@ static void build_logits(pippin_backbone *backbone, pippin_value *ids) {
     pippin_value *table = head_only ? head_matrix(backbone)
                                     : pippin_backbone_matrix(backbone, embedding, config->vocabulary, config->hidden);
     backbone->quantize = format;
-    pippin_value *hidden = pippin_backbone_layers(backbone, pippin_backbone_embed(backbone, table, ids));
+    pippin_value *hidden = pippin_backbone_embed(backbone, table, ids);
+    hidden = before ? mtp_layer(backbone, hidden, before) : pippin_backbone_layers(backbone, hidden);
     pippin_value *head = tied ? table : head_matrix(backbone);
     backbone->builder->label = config->modules.head;
-    hidden = pippin_backbone_scaled(backbone, hidden, config->logit_scale);
-    pippin_value *logits = pippin_build_linear(backbone->builder, hidden, head, NULL);
+    pippin_value *scaled = pippin_backbone_scaled(backbone, hidden, config->logit_scale);
+    pippin_value *logits = pippin_build_linear(backbone->builder, scaled, head, NULL);
     pippin_build_output(backbone->builder, PIPPIN_LOGITS, capped(backbone->builder, logits, config->logit_cap));
+    return hidden;
 }
 
 /* Value heads, and vision towers under the names that transformers and MLX have saved them by. */
@@ -261,38 +276,86 @@ static const char *skip_groups(pippin_checkpoint *checkpoint, const char *const 
     return list;
 }
 
-static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, pippin_graph *graph) {
+static bool skip_other_models(pippin_checkpoint *checkpoint, const pippin_model_config *config, bool mtp,
+                              pippin_graph *graph) {
     const char *list = skip_groups(checkpoint, LEFT_OVER, PIPPIN_COUNT(LEFT_OVER), "");
     list = skip_groups(checkpoint, config->modules.ignored, PIPPIN_COUNT(config->modules.ignored), list);
+    list = skip_groups(checkpoint, &config->modules.mtp, !mtp, list);
     return list && (!*list || pippin_graph_set_metadata(graph, PIPPIN_SKIPPED_KEY, list));
 }
 
-static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_options *options) {
+static void build_function(pippin_backbone *backbone, const pippin_checkpoint_options *options, const char *name,
+                           int32_t query, bool fixed) {
     pippin_builder *builder = backbone->builder;
-    int32_t context = options->context, query = options->max_query_length;
+    pippin_build_function(builder, name, PIPPIN_CHECKPOINT_OPSET);
+    if (builder->failed) return;
+    const pippin_port *ports = pippin_convention_for(true, backbone->config->recurrent_layers)->ports;
+    int32_t context = options->context, slots = fixed ? context + options->max_query_length - 1 : context;
+    pippin_value *ids = options->stateless
+                            ? stateless_inputs(backbone, context)
+                            : stateful_inputs(backbone, ports, cache_dtype(options), context, slots, query, fixed);
+    pippin_value *hidden = build_logits(backbone, ids, NULL);
+    if (options->mtp) pippin_build_output(builder, PIPPIN_FINAL_HIDDEN, hidden);
+}
+
+static void build_functions(pippin_backbone *backbone, const pippin_checkpoint_options *options) {
     if (options->split) {
+        pippin_builder *builder = backbone->builder;
         for (int prefill = 0; prefill <= 1; prefill++) {
             pippin_build_function(builder, prefill ? PIPPIN_SPLIT_PREFILL : PIPPIN_SPLIT_STEP, PIPPIN_CHECKPOINT_OPSET);
             if (builder->failed) return;
-            build_logits(backbone, split_inputs(backbone, context, prefill ? query : 1));
+            build_logits(backbone, split_inputs(backbone, options->context, prefill ? options->max_query_length : 1),
+                         NULL);
         }
         return;
     }
     if (options->stateless || !options->fixed || !backbone->config->recurrent_layers) {
-        pippin_build_function(builder, "main", PIPPIN_CHECKPOINT_OPSET);
-        if (builder->failed) return;
-        build_logits(backbone, options->stateless
-                                   ? stateless_inputs(backbone, context)
-                                   : stateful_inputs(backbone, cache_dtype(options), context, context, query, false));
+        build_function(backbone, options, "main", options->max_query_length, false);
         return;
     }
-    builder->failed |= !pippin_graph_set_metadata(builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
-    for (int decode = 0; decode <= 1; decode++) {
-        pippin_build_function(builder, decode ? "decode" : "prefill", PIPPIN_CHECKPOINT_OPSET);
-        if (builder->failed) return;
-        build_logits(backbone, stateful_inputs(backbone, cache_dtype(options), context, context + query - 1,
-                                               decode ? 1 : query, true));
-    }
+    backbone->builder->failed |= !pippin_graph_set_metadata(backbone->builder->graph, PIPPIN_ANY_LENGTH_KEY, "true");
+    build_function(backbone, options, "prefill", options->max_query_length, true);
+    build_function(backbone, options, "decode", 1, true);
+}
+
+/* `fresh` has built nothing yet. */
+static pippin_status build_mtp(const pippin_backbone *fresh, const pippin_checkpoint_options *options) {
+    pippin_layer layer = *fresh->config->layers;
+    pippin_model_config config = *fresh->config;
+    layer.type = PIPPIN_FULL_ATTENTION;
+    config.layers = &layer;
+    config.layer_count = 1;
+    config.recurrent_layers = 0;
+    pippin_backbone backbone = *fresh;
+    backbone.config = &config;
+    pippin_builder *builder = backbone.builder;
+    pippin_build_function(builder, PIPPIN_MTP_FUNCTION, PIPPIN_CHECKPOINT_OPSET);
+    PIPPIN_TRY(pippin_builder_status(builder, backbone.err));
+    const pippin_port *ports = pippin_convention_of_mtp()->ports;
+    int32_t context = options->context, query = options->max_query_length;
+    pippin_value *ids = stateful_inputs(&backbone, ports, cache_dtype(options), context, context, query, false);
+    pippin_value *before = pippin_build_input(builder, ports[PIPPIN_ROLE_HIDDEN].name, PIPPIN_FP16,
+                                              PIPPIN_SHAPE(1, 1, config.hidden), PIPPIN_SHAPE(1, query, config.hidden));
+    pippin_build_output(builder, PIPPIN_FINAL_HIDDEN, build_logits(&backbone, ids, before));
+    return pippin_backbone_status(&backbone);
+}
+
+/* Many checkpoints were saved without the head, or with parts of it, so one that is optional is tried out first. */
+static pippin_status settle_mtp(const pippin_backbone *fresh, pippin_checkpoint_options *options) {
+    pippin_checkpoint *checkpoint = fresh->checkpoint;
+    if (options->mtp == PIPPIN_MTP_NEEDED && (!fresh->config->modules.mtp || options->stateless || options->split))
+        return pippin_fail(fresh->err, PIPPIN_ERR_ARGUMENT, "%s: a %s model has no MTP head", checkpoint->folder,
+                           options->stateless ? "stateless"
+                           : options->split   ? "split"
+                                              : fresh->config->model_type);
+    if (options->mtp != PIPPIN_MTP_IF_ANY) return PIPPIN_OK;
+    pippin_backbone trial = *fresh;
+    trial.builder = &(pippin_builder){.graph = checkpoint->graph};
+    trial.err = NULL;
+    pippin_status status = fresh->config->modules.mtp ? build_mtp(&trial, options) : PIPPIN_ERR_UNSUPPORTED;
+    checkpoint->graph->function_count = 0;
+    if (status != PIPPIN_OK) options->mtp = PIPPIN_MTP_SKIPPED;
+    return status == PIPPIN_ERR_NOMEM ? pippin_fail_nomem(fresh->err) : PIPPIN_OK;
 }
 
 const char *pippin_split_obstacle(const pippin_model_config *config) {
@@ -322,10 +385,14 @@ static pippin_status build_graph(pippin_checkpoint *checkpoint, pippin_checkpoin
     for (size_t i = 0; i < PIPPIN_COUNT(config.modules.buffers) && config.modules.buffers[i]; i++)
         pippin_checkpoint_skip(checkpoint, "", config.modules.buffers[i]);
 
-    pippin_builder builder = {.graph = graph, .failed = !skip_other_models(checkpoint, &config, graph)};
-    pippin_backbone backbone = pippin_backbone_of(&builder, checkpoint, &config, options.quantize, err);
+    pippin_builder builder = {.graph = graph};
+    pippin_backbone fresh = pippin_backbone_of(&builder, checkpoint, &config, options.quantize, err), backbone = fresh;
+    PIPPIN_TRY(settle_mtp(&fresh, &options));
+    builder.failed = !skip_other_models(checkpoint, &config, options.mtp, graph);
     build_functions(&backbone, &options);
     PIPPIN_TRY(pippin_backbone_status(&backbone));
+    if (options.mtp) PIPPIN_TRY(build_mtp(&fresh, &options));
+    if (options.mtp) pippin_checkpoint_skip(checkpoint, config.modules.mtp, ""); /* Any further layers. */
     return pippin_checkpoint_check_all_used(checkpoint, err);
 }
 

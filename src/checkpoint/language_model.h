@@ -7,7 +7,9 @@
  *   hybrid      the same, with caches for the attention layers only. Each recurrent layer i adds the input
  *               conv_state_i, a Gated DeltaNet also rec_state_i, and for each an output with new_ before its name.
  *   split       the functions infer and prefill of conventions/anemll.h, each the whole model up to its logits.
- *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V]. */
+ *   stateless   input_ids, attention_mask [1, C], cache_position [C]; logits [1, C, V].
+ *
+ * With an MTP head, a last function has that; see PIPPIN_MTP_FUNCTION. */
 #ifndef PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
 #define PIPPIN_CHECKPOINT_LANGUAGE_MODEL_H
 
@@ -25,6 +27,8 @@ enum {
     PIPPIN_MAX_STATELESS_CONTEXT = 1 << 13
 };
 
+typedef enum { PIPPIN_MTP_SKIPPED, PIPPIN_MTP_IF_ANY, PIPPIN_MTP_NEEDED } pippin_mtp_use;
+
 typedef struct {
     pippin_quantize quantize;
     int32_t context;          /* C. 0: the default above, or the config's max_position_embeddings if that is less. */
@@ -38,6 +42,7 @@ typedef struct {
     int threads;         /* For dequantising and merging. */
     bool random_weights; /* Only the config is read, and `folder` may be that file itself. */
     bool int8_cache;     /* For running only: such a graph cannot be lowered to MIL. */
+    pippin_mtp_use mtp;  /* Not if `stateless` or `split`. */
 } pippin_checkpoint_options;
 
 /* Why the convention "split" cannot hold a model, or NULL. */

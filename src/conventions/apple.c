@@ -28,6 +28,26 @@ const pippin_convention pippin_hybrid_convention = {
     .blocked = -PIPPIN_FP16_MAX,
 };
 
+/* A decoder that pads would need hidden states for the padding. */
+static bool takes_any_length(const pippin_ports *ports) {
+    const pippin_feature *ids = ports->of[PIPPIN_ROLE_TOKENS], *mask = ports->of[PIPPIN_ROLE_CAUSAL_MASK];
+    return pippin_shape_count(&ids->lower) == 1 && pippin_shape_count(&mask->lower) == 1 && !ids->choice_count &&
+           !mask->choice_count;
+}
+
+const pippin_convention *pippin_convention_of_mtp(void) {
+    static const pippin_convention mtp = {.name = PIPPIN_MTP_FUNCTION,
+                                          .ports = {[PIPPIN_ROLE_TOKENS] = {.name = "inputIds"},
+                                                    [PIPPIN_ROLE_CAUSAL_MASK] = {.name = "causalMask"},
+                                                    [PIPPIN_ROLE_HIDDEN] = {.name = "hiddenStates"},
+                                                    [PIPPIN_ROLE_KEYS] = {.name = "mtpKeyCache"},
+                                                    [PIPPIN_ROLE_VALUES] = {.name = "mtpValueCache"},
+                                                    [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_LOGITS}},
+                                          .blocked = -PIPPIN_FP16_MAX,
+                                          .check = takes_any_length};
+    return &mtp;
+}
+
 /* The article's baseline, and Dolphin's legacy function. */
 const pippin_convention pippin_stateless_convention = {
     .name = "stateless",

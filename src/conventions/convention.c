@@ -76,6 +76,7 @@ static bool plays(const pippin_ports *ports, pippin_role role, const pippin_feat
     case PIPPIN_ROLE_POSITIONS:
     case PIPPIN_ROLE_PADDING_MASK: return is_row(feature);
     case PIPPIN_ROLE_CAUSAL_MASK: return pippin_dtype_is_float(feature->dtype) && feature->lower.rank >= 2;
+    case PIPPIN_ROLE_HIDDEN: return pippin_dtype_is_float(feature->dtype) && feature->lower.rank == 3;
     case PIPPIN_ROLE_KEYS:
     case PIPPIN_ROLE_VALUES: return feature->shape.rank >= 2;
     case PIPPIN_ROLE_LOGITS:

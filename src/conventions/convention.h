@@ -12,6 +12,10 @@
 #define PIPPIN_LOGITS "logits"
 #define PIPPIN_RECURRENT_PREFIX "new_"      /* Likewise, of PIPPIN_ROLE_RECURRENT. */
 #define PIPPIN_SLIDING_CACHE "SlidingCache" /* In the names of a second pair of caches, as long as the first. */
+/* A model with an MTP head has this function for it. That and the model's own functions then end with this output,
+ * [1, Q, width]: the stream after the final norm. */
+#define PIPPIN_MTP_FUNCTION "mtp"
+#define PIPPIN_FINAL_HIDDEN "finalHiddenStates"
 
 /* A call has Q rows, of which the last may be padding. */
 typedef enum {
@@ -22,6 +26,7 @@ typedef enum {
     PIPPIN_ROLE_VALID_LENGTH, /* [1]: how many rows are real. */
     PIPPIN_ROLE_CAUSAL_MASK,  /* [1, 1, Q, E], additive. Without a first slot, the call writes from E - Q up to E. */
     PIPPIN_ROLE_PADDING_MASK, /* [1, Q]: 1 for a real row. */
+    PIPPIN_ROLE_HIDDEN,       /* [1, Q, width]: for an MTP head, the final hidden state before each token. */
     PIPPIN_ROLE_RECURRENT,    /* Any that comes back as an output, with the port's name before its own. */
     /* States, [..., slots, size]. Without any, each call takes the whole text. */
     PIPPIN_ROLE_KEYS,
@@ -95,6 +100,7 @@ struct pippin_convention {
 const pippin_convention *pippin_convention_at(size_t index); /* NULL past the last. */
 /* The one that a checkpoint's graph takes: with a KV cache or without, and then with recurrent layers or without. */
 const pippin_convention *pippin_convention_for(bool caches, bool recurs);
+const pippin_convention *pippin_convention_of_mtp(void); /* Not in the table, since it is no model by itself. */
 /* The one whose manifest the folder holds; NULL for a package, or any other folder. */
 const pippin_convention *pippin_convention_of_folder(const char *folder);
 

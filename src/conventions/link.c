@@ -243,6 +243,15 @@ static pippin_status require(const chain *c, const pippin_function *part, pippin
     return pippin_fail(c->linker->err, PIPPIN_ERR_UNSUPPORTED, "it has no input %s", wire->name);
 }
 
+/* An embedding may take several numbers of tokens. Widening has to see that here it gets one. */
+static void fix_at_one_token(pippin_function *embedding) {
+    for (pippin_node *node = embedding->first; node; node = node->next)
+        for (size_t i = 0; i < node->output_count; i++) {
+            pippin_shape *shape = &node->outputs[i]->type.shape;
+            if (shape->rank > 1 && shape->dims[1] == PIPPIN_UNKNOWN) shape->dims[1] = 1;
+        }
+}
+
 static pippin_status append_part(chain *c, const pippin_part *part) {
     pippin_function *linked = c->builder.function, *function = part->function;
     pippin_error *err = c->linker->err;
@@ -255,6 +264,8 @@ static pippin_status append_part(chain *c, const pippin_part *part) {
     for (const pippin_feature *state = function->states.items; state < function->states.items + function->states.count;
          state++)
         PIPPIN_TRY(share(&linked->states, state, own_name(c, part, state->name), err));
+    if (c->rows == 1 && function->inputs.count == 1 && taker_of(c, function, PIPPIN_GIVEN_TOKENS))
+        fix_at_one_token(function);
     take_nodes(c, function, false);
     const char *name = c->linker->convention->hidden_output;
     const pippin_feature *result = name ? pippin_features_find(&function->outputs, name) : NULL;

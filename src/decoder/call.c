@@ -146,8 +146,8 @@ static void set_recurrent(pippin_sequence *sequence) {
     }
 }
 
-pippin_status pippin_call_prepare(pippin_sequence *sequence, pippin_entry entry, size_t count, const int32_t **rows,
-                                  pippin_error *err) {
+pippin_status pippin_call_prepare(pippin_sequence *sequence, pippin_entry entry, size_t count, const float *hidden,
+                                  const int32_t **rows, pippin_error *err) {
     const pippin_decoder *decoder = sequence->decoder;
     pippin_call_inputs *in = &sequence->inputs;
     size_t past = sequence->kv.length;
@@ -165,6 +165,7 @@ pippin_status pippin_call_prepare(pippin_sequence *sequence, pippin_entry entry,
     in->valid_length = (int32_t)count;
     PIPPIN_TRY(set_input(sequence, entry, PIPPIN_ROLE_FIRST_SLOT, 1, 1, &in->first_slot, err));
     PIPPIN_TRY(set_input(sequence, entry, PIPPIN_ROLE_VALID_LENGTH, 1, 1, &in->valid_length, err));
+    PIPPIN_TRY(set_input(sequence, entry, PIPPIN_ROLE_HIDDEN, count, decoder->tap_width, hidden, err));
     int32_t *own = in->rows + PIPPIN_COUNT(row_roles) * in->max_rows;
     for (size_t i = 0; i < count; i++) own[i] = (int32_t)(past - shape.begin + i);
     *rows = own;

@@ -3,6 +3,7 @@
 
 #include "decoder/sequence.h"
 #include "kernels/attention.h"
+#include "passes/all_rows.h"
 
 enum { ALIGNMENT = 64, STATES_OF_A_CALL = 2 };
 static_assert((int)PIPPIN_KV_PAGE_TOKENS == (int)PIPPIN_PAGE_TOKENS, "the cache and the kernels agree on a page");
@@ -107,8 +108,20 @@ static bool bind_prefill(pippin_decoder *decoder) {
     return pippin_feature_largest(decoder->ports[PIPPIN_PREFILL].of[PIPPIN_ROLE_TOKENS], 1) <= decoder->slots;
 }
 
-static bool bind(pippin_decoder *decoder, const pippin_convention *convention, const pippin_function *function) {
+static void find_final_hidden(pippin_decoder *decoder, const pippin_features *outputs) {
+    const pippin_feature *last = &outputs->items[outputs->count - 1];
+    const pippin_type *type = &last->value->type;
+    if (strcmp(last->name, PIPPIN_FINAL_HIDDEN) != 0 || !pippin_dtype_is_float(type->dtype) || type->shape.rank != 3 ||
+        type->shape.dims[2] <= 0)
+        return;
+    decoder->tap_count = 1;
+    decoder->tap_width = (size_t)type->shape.dims[2];
+}
+
+bool pippin_decoder_bind_as(pippin_decoder *decoder, const pippin_convention *convention,
+                            const pippin_function *function) {
     if (!pippin_ports_bind(convention, function, true, &decoder->ports[PIPPIN_STEP])) return false;
+    find_final_hidden(decoder, &function->outputs);
     decoder->caches = function->states.count;
     decoder->recurs = pippin_decoder_port(decoder, PIPPIN_ROLE_RECURRENT);
     const pippin_shape *logits = &pippin_decoder_port(decoder, PIPPIN_ROLE_LOGITS)->value->type.shape;
@@ -124,7 +137,7 @@ pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_functi
     const pippin_convention *convention;
     for (size_t i = 0; (convention = pippin_convention_at(i)); i++) {
         pippin_decoder decoder = {.graph = graph};
-        if (!bind(&decoder, convention, function)) continue;
+        if (!pippin_decoder_bind_as(&decoder, convention, function)) continue;
         const pippin_feature *ids = pippin_decoder_port(&decoder, PIPPIN_ROLE_TOKENS);
         if (decoder.last_row && (ids->choice_count || pippin_feature_fit(ids, 1, 1) != 1))
             return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED,
@@ -149,13 +162,27 @@ static const pippin_port widened_ports[PIPPIN_ROLE_COUNT] = {
     [PIPPIN_ROLE_KV] = {.name = PIPPIN_WIDE_CACHE},
     [PIPPIN_ROLE_LOGITS] = {.name = PIPPIN_WIDE_LOGITS}};
 
+static void bind_widened(pippin_decoder *decoder, const pippin_convention *convention, pippin_widened *widened) {
+    pippin_decoder wide = {.graph = decoder->graph, .context = decoder->context};
+    if (widened->function && pippin_decoder_bind_as(&wide, convention, widened->function) &&
+        wide.capacity == decoder->capacity)
+        *decoder = wide;
+    else
+        widened->function = NULL;
+}
+
 pippin_status pippin_decoder_widen(pippin_decoder *decoder, pippin_graph *graph, pippin_widened *out,
                                    pippin_error *err) {
     *out = (pippin_widened){0};
     const pippin_ports *ports = &decoder->ports[PIPPIN_STEP];
     const pippin_features *inputs = &ports->function->inputs;
-    if (!decoder->caches || decoder->chunk > 1 || decoder->tap_count || decoder->ports[PIPPIN_PREFILL].function)
+    if (decoder->last_row) {
+        size_t logits = (size_t)(ports->of[PIPPIN_ROLE_LOGITS] - ports->function->outputs.items);
+        PIPPIN_TRY(pippin_give_all_rows(graph, ports->function, logits, &out->function, err));
+        bind_widened(decoder, ports->convention, out);
         return PIPPIN_OK;
+    }
+    if (!decoder->caches || decoder->chunk > 1 || decoder->tap_count) return PIPPIN_OK;
     const pippin_feature **recurrents = pippin_arena_new(&graph->arena, const pippin_feature *, inputs->count);
     pippin_convention *convention = pippin_arena_copy(&graph->arena, ports->convention, sizeof *convention);
     if (!recurrents || !convention) return pippin_fail_nomem(err);
@@ -169,12 +196,10 @@ pippin_status pippin_decoder_widen(pippin_decoder *decoder, pippin_graph *graph,
     /* It keeps its name and its publisher's settings. */
     memcpy(convention->ports, widened_ports, sizeof widened_ports);
     convention->check = NULL;
+    convention->prefill = NULL;
+    convention->wires = NULL;
     convention->slots_last = false;
-    pippin_decoder wide = {.graph = graph, .context = decoder->context};
-    if (out->function && bind(&wide, convention, out->function) && wide.capacity == decoder->capacity)
-        *decoder = wide;
-    else
-        out->function = NULL;
+    bind_widened(decoder, convention, out);
     return PIPPIN_OK;
 }
 

@@ -30,7 +30,7 @@ typedef struct {
     size_t chunk;    /* Tokens in one call of the function. */
     size_t vocab_size;
     size_t recurrent_bytes;      /* The most that a sequence holds in copies of its recurrent states. */
-    size_t tap_count, tap_width; /* The function's last outputs, where the caller has added any (taps.h). */
+    size_t tap_count, tap_width; /* The function's last outputs: PIPPIN_FINAL_HIDDEN, or those of taps.h. */
 
     /* Once it has its programs. */
     const pippin_program *programs[PIPPIN_ENTRIES];
@@ -47,7 +47,11 @@ typedef struct {
  * A `context` other than 0 lowers the function's own; a higher one is PIPPIN_ERR_LIMIT. */
 pippin_status pippin_decoder_bind(const pippin_graph *graph, const pippin_function *function, size_t context,
                                   pippin_decoder *out, pippin_error *err);
-/* Where its function takes one token a call, and can be widened (passes/widen.h), binds it to the result instead. */
+/* The same for one convention, and a decoder that has only its graph and its context. False if it does not fit. */
+bool pippin_decoder_bind_as(pippin_decoder *decoder, const pippin_convention *convention,
+                            const pippin_function *function);
+/* Where its function takes one token a call or gives one row of logits, and can be made to do so for many
+ * (passes/widen.h, passes/all_rows.h), binds it to the result instead. */
 pippin_status pippin_decoder_widen(pippin_decoder *decoder, pippin_graph *graph, pippin_widened *out,
                                    pippin_error *err);
 /* Gives it a program for each function of its `ports`, and lays out its pages, with tables in `arena`. */
@@ -100,6 +104,7 @@ typedef struct {
     size_t wanted;       /* Logits are computed for this many of the last tokens only; may be 0. */
     const float *logits; /* The result, [wanted, vocab_size], valid until the sequence is fed again. */
     float *taps;         /* Unless NULL, gets the decoder's taps: [count, tap_count, tap_width]. */
+    const float *hidden; /* For PIPPIN_ROLE_HIDDEN: [count, tap_width]. */
 } pippin_feed;
 
 /* Appends to at most PIPPIN_MAX_BATCH different sequences of one decoder, which share each pass over the weights. Long

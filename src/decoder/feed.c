@@ -66,7 +66,8 @@ static pippin_status prepare_call(cursor *at, pippin_error *err) {
     choose_call(at, past, pippin_max(past, at->first_wanted) - past);
     if (!at->count) return PIPPIN_OK;
     const int32_t *rows;
-    PIPPIN_TRY(pippin_call_prepare(sequence, at->entry, at->count, &rows, err));
+    const float *hidden = at->feed->hidden ? at->feed->hidden + (past - at->begin) * decoder->tap_width : NULL;
+    PIPPIN_TRY(pippin_call_prepare(sequence, at->entry, at->count, hidden, &rows, err));
     pippin_frame *frame = sequence->frames[PIPPIN_STEP];
     if (at->entry == PIPPIN_PREFILL) {
         pippin_frame_observe_like(sequence->frames[PIPPIN_PREFILL], frame);

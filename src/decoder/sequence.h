@@ -39,8 +39,8 @@ pippin_status pippin_call_inputs_init(pippin_sequence *sequence, pippin_error *e
 void pippin_call_inputs_free(pippin_sequence *sequence); /* Also after a failure. */
 size_t pippin_call_inputs_bytes(const pippin_sequence *sequence);
 /* Readies the entry's frame and the pages for the `count` tokens that are stored after the sequence's length. `*rows`
- * says which row of the call each of them is. */
-pippin_status pippin_call_prepare(pippin_sequence *sequence, pippin_entry entry, size_t count, const int32_t **rows,
-                                  pippin_error *err);
+ * says which row of the call each of them is. `hidden` is as in a feed. */
+pippin_status pippin_call_prepare(pippin_sequence *sequence, pippin_entry entry, size_t count, const float *hidden,
+                                  const int32_t **rows, pippin_error *err);
 
 #endif

@@ -3,6 +3,7 @@
 #include "graph/builder.h"
 #include "graph/match.h"
 #include "ops/compressed.h"
+#include "ops/linear.h"
 
 enum { ADDS_A_LAYER = 2, STREAM_RANK = 3, ROW_AXIS = 1 };
 
@@ -36,7 +37,7 @@ static const pippin_node *find_embedding(const pippin_function *function, pippin
 }
 
 static pippin_status refuse(const char *part, pippin_error *err) {
-    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "a DFlash drafter needs the model's %s, which was not found", part);
+    return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "the drafter needs the model's %s, which was not found", part);
 }
 
 pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream_sizes *out, pippin_error *err) {
@@ -53,13 +54,14 @@ pippin_status pippin_taps_measure(const pippin_function *function, pippin_stream
 static pippin_value *head_input(const pippin_function *function, size_t width) {
     const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
     const pippin_value *product = logits ? before_casts(logits->value) : NULL;
+    while (pippin_match(product, "join_columns")) product = before_casts(pippin_match_unary(product, "join_columns"));
     if (!product || (!pippin_match(product, "linear") && !pippin_match(product, "matmul"))) return NULL;
     pippin_value *input = pippin_node_arg(product->producer, "x");
     return input && is_stream_of(input, width) ? input : NULL;
 }
 
-pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, const int32_t *layers, size_t count,
-                              pippin_error *err) {
+pippin_status pippin_taps_add(pippin_decoder *decoder, pippin_graph *graph, pippin_function *function,
+                              const int32_t *layers, size_t count, pippin_error *err) {
     pippin_matrix_source table;
     const pippin_node *embedding = find_embedding(function, &table);
     pippin_builder builder = {graph, function};
@@ -74,18 +76,41 @@ pippin_status pippin_taps_add(pippin_graph *graph, pippin_function *function, co
         if (!name) return pippin_fail_nomem(err);
         pippin_build_output(&builder, name, tap);
     }
+    decoder->ports->of[PIPPIN_ROLE_LOGITS] = pippin_features_find(&function->outputs, PIPPIN_LOGITS); /* It moved. */
+    decoder->tap_count = count;
+    decoder->tap_width = table.columns;
     return pippin_builder_status(&builder, err);
 }
 
-pippin_status pippin_taps_find_ends(const pippin_function *function, pippin_matrix_source *table,
-                                    pippin_matrix_source *head, pippin_error *err) {
-    if (!find_embedding(function, table)) return refuse("embedding table", err);
-    const pippin_feature *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS);
-    const pippin_node *last = logits ? pippin_match(before_casts(logits->value), "linear") : NULL;
-    if (last && pippin_matrix_source_of(pippin_node_arg(last, "weight"), head) && head->rows == table->rows &&
-        head->columns == table->columns)
-        return PIPPIN_OK;
-    return refuse("head, as one matrix", err);
+/* Adds the weights behind some columns of the logits, and returns their rows; 0 if they are no plain products. */
+// NOLINTNEXTLINE(misc-no-recursion): widening joins the slices as a balanced tree.
+static size_t add_slices(const pippin_value *columns, size_t width, pippin_model_ends *ends) {
+    const pippin_value *product = before_casts(columns);
+    const pippin_node *node = product->producer;
+    if (pippin_match(product, "join_columns")) {
+        size_t first = add_slices(pippin_node_arg(node, "x"), width, ends);
+        return first ? first + add_slices(pippin_node_arg(node, "y"), width, ends) : 0;
+    }
+    if (!pippin_match(product, "linear") && !pippin_match(product, "linear_group")) return 0;
+    size_t result = 0;
+    while (node->outputs[result] != product) result++;
+    pippin_value *weight = pippin_node_arg(node, pippin_linear_weight_names[result]);
+    pippin_matrix_source source;
+    if (ends->slice_count == PIPPIN_MAX_HEAD_SLICES || !pippin_matrix_source_of(weight, &source) ||
+        source.columns != width)
+        return 0;
+    ends->slices[ends->slice_count++] = weight;
+    return source.rows;
+}
+
+pippin_status pippin_taps_find_ends(const pippin_function *function, pippin_model_ends *out, pippin_error *err) {
+    pippin_matrix_source table;
+    const pippin_node *embedding = find_embedding(function, &table);
+    if (!embedding) return refuse("embedding table", err);
+    *out = (pippin_model_ends){.table = pippin_node_arg(embedding, "x")};
+    const pippin_value *logits = pippin_features_find(&function->outputs, PIPPIN_LOGITS)->value;
+    return add_slices(logits, table.columns, out) == table.rows ? PIPPIN_OK
+                                                                : refuse("head, as one matrix or its slices", err);
 }
 
 void pippin_taps_want(const pippin_decoder *decoder, pippin_frame *frame, const int32_t *rows, size_t count) {

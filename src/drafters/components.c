@@ -5,7 +5,7 @@
 #include "base/file.h"
 #include "conventions/packages.h"
 
-enum { LARGEST_DEFAULT_BLOCK = 16 };
+enum { LARGEST_DEFAULT_BLOCK = 8 }; /* Every row is computed, and on a CPU further ones cost more than they yield. */
 
 static bool bind_ports(const pippin_draft_ports *ports, const pippin_features *features, size_t *places) {
     for (size_t i = 0; i < ports->count; i++) {
@@ -67,7 +67,7 @@ static pippin_status read_config_file(pippin_components *components, const char 
 }
 
 pippin_status pippin_components_from_checkpoint(pippin_components *components, const char *folder, size_t block,
-                                                pippin_quantize quantize, pippin_error *err) {
+                                                bool random_weights, pippin_quantize quantize, pippin_error *err) {
     const char *path = pippin_arena_format(&components->arena, "%s/config.json", folder);
     if (!path) return pippin_fail_nomem(err);
     PIPPIN_TRY(read_config_file(components, path, err));
@@ -76,8 +76,9 @@ pippin_status pippin_components_from_checkpoint(pippin_components *components, c
     components->layout.block =
         (int32_t)(block ? pippin_max(block, 2) : pippin_min(config->block, LARGEST_DEFAULT_BLOCK));
     PIPPIN_TRY(make_parts(components, config->outline.layers, err));
-    PIPPIN_TRY(pippin_drafter_read(folder, config, &components->layout, quantize, PIPPIN_ALL_COMPONENTS,
-                                   &components->parts->graph, err));
+    PIPPIN_TRY(pippin_drafter_read_whole(folder, config, &components->layout, random_weights, quantize,
+                                         &components->whole, err));
+    components->parts->graph = components->whole.graph;
     for (size_t i = 0; i < components->count; i++) {
         components->parts[i].graph = components->parts->graph;
         components->parts[i].function = &components->parts->graph->functions[i];
@@ -133,6 +134,7 @@ pippin_status pippin_components_from_bundle(pippin_components *components, const
         part->function = pippin_graph_function(part->graph, NULL);
     }
     PIPPIN_TRY(read_bundle_config(components, bundle, begin, err));
+    PIPPIN_TRY(pippin_drafter_check_bundled(&components->config, bundle->manifest_path, err));
     for (size_t i = begin; i < end; i++) adopt_head_size(components, components->parts[i].function);
     const char *difference = first_difference(&components->config, bundle);
     if (difference)

@@ -20,11 +20,14 @@ typedef struct {
     pippin_bundle_layout layout;
     pippin_draft_part *parts; /* In the manifest's order. A checkpoint's share one graph. */
     size_t count;
+    pippin_whole_drafter whole; /* Zeroed for a bundle. */
 } pippin_components;
 
-/* A `block` of 0 is the trained one, within reason. */
+#define PIPPIN_ALL_COMPONENTS SIZE_MAX
+
+/* A `block` of 0 is the trained one, within reason. For the others see pippin_drafter_read_whole. */
 pippin_status pippin_components_from_checkpoint(pippin_components *components, const char *folder, size_t block,
-                                                pippin_quantize quantize, pippin_error *err);
+                                                bool random_weights, pippin_quantize quantize, pippin_error *err);
 /* PIPPIN_ERR_UNSUPPORTED, with a list of what was found, for packages with other inputs or outputs than ours.
  * `only` is one component, whose neighbours then stay unread, or PIPPIN_ALL_COMPONENTS. */
 pippin_status pippin_components_from_bundle(pippin_components *components, const pippin_bundle *bundle, size_t only,

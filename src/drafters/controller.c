@@ -2,9 +2,12 @@
 
 #include <math.h>
 
+#include "base/bytes.h"
+
 enum {
     CHEAP_ROWS = 12, /* Up to about here, a pass is bound by reading the weights. */
-    PROBE_TOKENS = 4,
+    PROBE_TOKENS = 2,
+    LARGEST_LEAP = 4, /* A pass has at most so many times the rows of any that was timed. */
     FIRST_PLAIN_INTERVAL = 6,
     LAST_PLAIN_INTERVAL = 96
 };
@@ -12,49 +15,76 @@ enum {
 static const size_t knots[PIPPIN_CONTROLLER_KNOTS] = {1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512, 2048};
 
 /* What is assumed until it has been measured. The costs are on the low side, so that larger blocks get tried. */
-static const double FIRST_CHANCES[PIPPIN_DRAFT_GRADES] = {0.3, 0.45, 0.6, 0.85};
-static const double LATER_CHANCES[PIPPIN_DRAFT_GRADES] = {0.5, 0.6, 0.75, 0.9};
-static const double ASSUMED_TRIALS = 2, CHEAP_ROW_COST = 0.03, DEAR_ROW_COST = 0.05, ASSUMED_DRAFT_COST = 0.15;
+static const double FIRST_CHANCE = 0.6, LATER_CHANCE = 0.75, ASSUMED_TRIALS = 2, ASSUMED_GRADE_TRIALS = 6;
+static const double CHEAP_ROW_COST = 0.03, DEAR_ROW_COST = 0.05, ASSUMED_DRAFT_COST = 0.15;
 
-static const double MEMORY = 0.92, LATER_MEMORY = 0.98, PROBE_MEMORY = 0.75; /* What a trial leaves of older ones. */
-static const double MARGIN = 1.04;        /* Drafting has to promise this much, since the estimates are noisy. */
-static const double PROBE_SHARE = 0.01;   /* Of the time. */
-static const double FORGIVENESS = 0.9995; /* A size that one slow pass made look dear is tried again in the end. */
+static const double MEMORY = 0.92, LONG_MEMORY = 0.98, PROBE_MEMORY = 0.75; /* What a trial leaves of older ones. */
+static const double MARGIN = 1.04;       /* Drafting has to promise this much, since the estimates are noisy. */
+static const double CLEAR_GAIN = 1.4;    /* From here on, the time of a plain pass hardly matters. */
+static const double PROBE_SHARE = 0.006; /* Of the time. */
+/* What each pass takes off the cost of a row, so that a size that one slow pass made look dear is tried again. */
+static const double FORGIVENESS = 0.001;
 
-void pippin_controller_init(pippin_controller *controller) {
-    *controller = (pippin_controller){.costs = {1}, .plain_interval = FIRST_PLAIN_INTERVAL};
-    for (int grade = 0; grade < PIPPIN_DRAFT_GRADES; grade++) {
-        controller->first[grade] = (pippin_tally){ASSUMED_TRIALS * FIRST_CHANCES[grade], ASSUMED_TRIALS};
-        controller->later[grade] = (pippin_tally){ASSUMED_TRIALS * LATER_CHANCES[grade], ASSUMED_TRIALS};
-    }
+void pippin_controller_init(pippin_controller *controller, bool stepwise) {
+    *controller = (pippin_controller){.stepwise = stepwise, .costs = {1}, .plain_interval = FIRST_PLAIN_INTERVAL};
+    pippin_controller_restart(controller, true);
 }
 
-void pippin_controller_restart(pippin_controller *controller) {
-    controller->watch.count = controller->watch.scored = controller->last_rows = 0;
+void pippin_controller_restart(pippin_controller *controller, bool forget) {
+    if (forget)
+        controller->lookup = controller->network =
+            (pippin_draft_record){.first = {ASSUMED_TRIALS * FIRST_CHANCE, ASSUMED_TRIALS},
+                                  .later = {ASSUMED_TRIALS * LATER_CHANCE, ASSUMED_TRIALS}};
+    controller->lookup.watched.count = controller->network.watched.count = controller->last_rows = 0;
     controller->savings = fmax(controller->savings, 0);
 }
 
-static void count_trial(pippin_tally *tally, bool hit, double memory) {
-    *tally = (pippin_tally){tally->hits * memory + hit, tally->trials * memory + 1};
+/* ---- Acceptance. */
+
+static void count_trial(pippin_tally *tally, bool hit, double trials, double memory) {
+    *tally = (pippin_tally){tally->hits * memory + hit, tally->trials * memory + trials};
 }
 
 static double chance(pippin_tally tally) { return tally.hits / tally.trials; }
 
-static void score(pippin_controller *controller, const int32_t *tokens, size_t length) {
-    while (controller->watch.scored < controller->watch.count &&
-           controller->watch.position + controller->watch.scored < length) {
-        size_t at = controller->watch.scored++;
-        bool hit = controller->watch.tokens[at] == tokens[controller->watch.position + at];
-        /* Probes that cost something are rare, so each has to count for more, and a hit earns the next one. */
-        bool rare = controller->watch.probe && controller->draft_cost > PROBE_SHARE;
-        if (at)
-            count_trial(&controller->later[controller->watch.grade], hit, rare ? MEMORY : LATER_MEMORY);
-        else
-            count_trial(&controller->first[controller->watch.grade], hit, rare ? PROBE_MEMORY : MEMORY);
-        if (!hit) controller->watch.count = 0;
-        if (hit && at == 1 && rare) controller->savings = fmax(controller->savings, 0) + controller->draft_cost;
-    }
+static double chance_of_grade(const pippin_draft_record *record, int grade) {
+    double trust = (record->claims.hits + ASSUMED_TRIALS) / (record->claims.trials + ASSUMED_TRIALS);
+    double claimed = pippin_grade_confidence(grade);
+    double assumed = trust < 1 ? claimed * trust : 1 - (1 - claimed) / trust;
+    pippin_tally seen = record->grades[grade];
+    return (seen.hits + ASSUMED_GRADE_TRIALS * assumed) / (seen.trials + ASSUMED_GRADE_TRIALS);
 }
+
+static double chance_of_token(const pippin_draft_record *record, const pippin_draft *draft, size_t at) {
+    return chance_of_grade(record, pippin_draft_grade(draft->confidences[at]));
+}
+
+static void watch(pippin_draft_record *record, const pippin_draft *draft) {
+    record->watched = *draft;
+    record->scored = 0;
+}
+
+/* Against the text of a later draft. `rare` trials have to count for more. True when a second token was right. */
+static bool score(pippin_draft_record *record, const pippin_draft *now, bool rare) {
+    pippin_draft *watched = &record->watched;
+    bool second_hit = false;
+    while (record->scored < watched->count && watched->length + record->scored < now->length) {
+        size_t at = record->scored++;
+        int grade = pippin_draft_grade(watched->confidences[at]);
+        bool hit = watched->ids[at] == now->tokens[watched->length + at];
+        if (at)
+            count_trial(&record->later, hit, 1, rare ? MEMORY : LONG_MEMORY);
+        else
+            count_trial(&record->first, hit, 1, rare ? PROBE_MEMORY : MEMORY);
+        count_trial(&record->grades[grade], hit, 1, rare ? PROBE_MEMORY : LONG_MEMORY);
+        count_trial(&record->claims, hit, pippin_grade_confidence(grade), rare ? PROBE_MEMORY : LONG_MEMORY);
+        if (!hit) watched->count = 0;
+        second_hit |= hit && at == 1;
+    }
+    return second_hit;
+}
+
+/* ---- Choosing. */
 
 /* On the line between the measured sizes on either side, or onward from the largest. */
 static double cost_of(const pippin_controller *controller, size_t rows) {
@@ -74,55 +104,104 @@ static double cost_of(const pippin_controller *controller, size_t rows) {
 }
 
 /* As if every session in the pass chose the same, since they share its cost. */
-static size_t best_count(const pippin_controller *controller, int grade, size_t most, size_t sessions) {
-    double best = MARGIN / cost_of(controller, sessions), tokens = 1, reach = chance(controller->first[grade]);
-    /* Later drafts are scored only after a hit, so misses alone would leave their chance at what was assumed. */
-    double later = fmin(chance(controller->later[grade]), 2 * reach);
-    size_t chosen = 0;
+static double pass_cost(const pippin_controller *controller, size_t drafts, size_t sessions) {
+    return cost_of(controller, sessions * (drafts + 1));
+}
+
+static size_t most_to_try(const pippin_controller *controller, size_t sessions) {
+    size_t largest = PIPPIN_CONTROLLER_KNOTS - 1;
+    while (!controller->costs[largest]) largest--;
+    return LARGEST_LEAP * pippin_max(knots[largest] / sessions, 1) - 1;
+}
+
+static double drafting_cost(const pippin_controller *controller, size_t drafts) {
+    return controller->draft_cost * (double)(controller->stepwise ? drafts : 1);
+}
+
+typedef struct {
+    size_t count;
+    double speed; /* Tokens of one session, over the cost. */
+} offer;
+
+/* The best number of tokens that have these chances, each given those before it. It has to beat `least`. */
+static offer best_offer(const pippin_controller *controller, const double *chances, size_t most, bool free,
+                        size_t sessions, double least) {
+    offer best = {.speed = least};
+    double tokens = 1, reach = 1;
     for (size_t count = 1; count <= most; count++) {
-        tokens += reach;
-        reach *= later;
-        double speed =
-            tokens / (cost_of(controller, sessions * (count + 1)) + (double)sessions * controller->draft_cost);
-        if (speed <= best) continue;
-        best = speed;
-        chosen = count;
+        tokens += reach *= chances[count - 1];
+        double drafting = free ? 0 : (double)sessions * drafting_cost(controller, count);
+        double speed = tokens / (pass_cost(controller, count, sessions) + drafting);
+        if (speed > best.speed) best = (offer){.count = count, .speed = speed};
     }
-    return chosen;
+    return best;
 }
 
-pippin_draft_plan pippin_controller_choose(pippin_controller *controller, const int32_t *tokens, size_t length,
-                                           int grade, size_t most, size_t sessions) {
-    score(controller, tokens, length);
-    controller->savings =
-        fmin(controller->savings + PROBE_SHARE / (double)sessions, controller->draft_cost + PROBE_SHARE);
-    size_t count = grade == PIPPIN_NO_DRAFT ? 0 : best_count(controller, grade, most, sessions);
-    /* Only a plain pass now and then shows what the others are to be compared with. */
-    if (count && controller->until_plain) {
-        controller->until_plain--;
-        return (pippin_draft_plan){pippin_min(count + 1, most), count}; /* One more shows whether more would pay. */
+/* One more token is worth drafting while its expected yield pays for its step and its row at the promised speed. */
+static void set_bars(const pippin_controller *controller, double next_chance, size_t sessions, pippin_draft *draft) {
+    double step = controller->stepwise ? (double)sessions * controller->draft_cost : 0;
+    for (size_t count = 1; count < draft->most; count++) {
+        double row = (pass_cost(controller, count + 2, sessions) - pass_cost(controller, count, sessions)) / 2;
+        draft->bars[count] = (float)(controller->speed * (step + fmax(row, 0)) / next_chance);
     }
-    if (!controller->until_plain) {
-        controller->until_plain = controller->plain_interval;
-        controller->plain_interval = pippin_min(2 * controller->plain_interval, LAST_PLAIN_INTERVAL);
-        return (pippin_draft_plan){0};
-    }
-    bool watching = controller->watch.scored < controller->watch.count;
-    bool probe = grade != PIPPIN_NO_DRAFT && !watching && controller->savings >= controller->draft_cost;
-    return (pippin_draft_plan){probe ? pippin_min(PROBE_TOKENS, most) : 0};
+    for (int grade = 0; grade < PIPPIN_DRAFT_GRADES; grade++)
+        draft->chances[grade] = (float)chance_of_grade(&controller->network, grade);
 }
 
-void pippin_controller_drafted(pippin_controller *controller, pippin_draft_plan plan, int grade, const int32_t *drafts,
-                               size_t position, double seconds, double extra_seconds) {
-    memcpy(controller->watch.tokens, drafts, plan.drafted * sizeof *drafts);
-    controller->watch.position = position;
-    controller->watch.count = plan.drafted;
-    controller->watch.scored = 0;
-    controller->watch.grade = grade;
-    controller->watch.probe = !plan.verified;
-    if (!controller->unit_seconds) return;
-    double cost = seconds / controller->unit_seconds;
-    if (!plan.verified) controller->savings -= cost + extra_seconds / controller->unit_seconds;
+/* Only a plain pass now and then shows what the others are to be compared with. */
+static bool plain_pass_is_due(pippin_controller *controller, double gain) {
+    if (controller->until_plain) {
+        controller->until_plain -= gain > MARGIN;
+        return false;
+    }
+    controller->until_plain = controller->plain_interval;
+    controller->plain_interval =
+        pippin_min((gain > CLEAR_GAIN ? 4 : 2) * controller->plain_interval, LAST_PLAIN_INTERVAL);
+    return true;
+}
+
+size_t pippin_controller_choose(pippin_controller *controller, const pippin_draft *found, pippin_draft *draft,
+                                size_t sessions) {
+    pippin_draft_record *network = &controller->network;
+    double probe_cost = drafting_cost(controller, PROBE_TOKENS);
+    bool rare = controller->probing && probe_cost > PROBE_SHARE;
+    if (score(network, draft, rare) && rare) /* Success earns the next probe. */
+        controller->savings = fmax(controller->savings, 0) + probe_cost;
+    controller->savings = fmin(controller->savings + PROBE_SHARE / (double)sessions, probe_cost + PROBE_SHARE);
+    score(&controller->lookup, found, false);
+    watch(&controller->lookup, found);
+
+    double chances[PIPPIN_MAX_DRAFT_BLOCK] = {0}, plain = 1 / pass_cost(controller, 0, sessions);
+    for (size_t at = 0; at < found->count; at++) chances[at] = chance_of_token(&controller->lookup, found, at);
+    size_t limit = most_to_try(controller, sessions), most = pippin_min(draft->most, limit);
+    offer looked_up = best_offer(controller, chances, pippin_min(found->count, limit), true, sessions, MARGIN * plain);
+    /* Later drafts are scored only after a hit, so misses alone would leave their chance at what was assumed. */
+    double first = chance(network->first), later = fmin(chance(network->later), 2 * first);
+    for (size_t at = 0; at < most; at++) {
+        double own = at ? later : first;
+        chances[at] = own + (1 - own) * own * chances[at]; /* A text that repeats is easier for a network too. */
+    }
+    offer drafted = best_offer(controller, chances, most, false, sessions, looked_up.speed);
+
+    draft->most = 0;
+    if (plain_pass_is_due(controller, drafted.count || looked_up.count ? drafted.speed / plain : 1)) return 0;
+    if (drafted.count) {
+        controller->probing = false;
+        controller->speed = drafted.speed;
+        draft->most = most;
+        set_bars(controller, later, sessions, draft);
+        return 0;
+    }
+    if (most && !looked_up.count && network->scored >= network->watched.count && controller->savings >= probe_cost) {
+        controller->probing = true;
+        draft->most = pippin_min(PROBE_TOKENS, most);
+    }
+    return looked_up.count;
+}
+
+static void time_draft(pippin_controller *controller, const pippin_draft *draft, double cost, double extra_cost) {
+    if (controller->probing) controller->savings -= cost + extra_cost;
+    if (controller->stepwise) cost /= (double)pippin_max(draft->count, 1);
     /* The first draft also pays for its memory. Later, a disturbance only ever adds time. */
     if (controller->drafts_timed++ < 2)
         controller->draft_cost = controller->drafts_timed == 1 ? fmin(cost, ASSUMED_DRAFT_COST) : cost;
@@ -130,6 +209,26 @@ void pippin_controller_drafted(pippin_controller *controller, pippin_draft_plan 
         controller->draft_cost += (cost < controller->draft_cost ? 0.5 : 0.2) *
                                   (fmin(cost, 2 * controller->draft_cost) - controller->draft_cost);
 }
+
+size_t pippin_controller_drafted(pippin_controller *controller, const pippin_draft *draft, size_t sessions,
+                                 double seconds, double extra_seconds) {
+    watch(&controller->network, draft);
+    if (controller->unit_seconds)
+        time_draft(controller, draft, seconds / controller->unit_seconds, extra_seconds / controller->unit_seconds);
+    /* The draft has been paid for, so a token is verified if it promises more than its row would yield elsewhere. */
+    size_t verified = 0;
+    double best = 0, tokens = 0, reach = 1;
+    for (size_t count = 1; count <= draft->count && !controller->probing; count++) {
+        tokens += reach *= chance_of_token(&controller->network, draft, count - 1);
+        double rows = pass_cost(controller, count, sessions) - pass_cost(controller, 0, sessions);
+        if (tokens - controller->speed * rows <= best) continue;
+        best = tokens - controller->speed * rows;
+        verified = count;
+    }
+    return verified;
+}
+
+/* ---- The cost of a pass. */
 
 /* A pass of `rows` took `surprise` times as long as was thought. */
 static void revise_cost(pippin_controller *controller, size_t rows, double surprise) {
@@ -159,5 +258,6 @@ void pippin_controller_passed(pippin_controller *controller, size_t rows, double
     controller->unit_seconds +=
         0.4 * (fmin(seconds / cost_of(controller, rows), 2 * controller->unit_seconds) - controller->unit_seconds);
     for (size_t at = 1; at < PIPPIN_CONTROLLER_KNOTS; at++)
-        if (controller->costs[at]) controller->costs[at] = 1 + (controller->costs[at] - 1) * FORGIVENESS;
+        if (controller->costs[at])
+            controller->costs[at] = fmax(controller->costs[at] - FORGIVENESS * (double)(knots[at] - 1), 1);
 }

@@ -1,28 +1,29 @@
 /* The host of a DFlash drafter's components. The target's taps wait as pending rows until a draft takes them along, or
  * until they fill a call of the prompt's path; so while nothing is drafted they cost one short call in many passes. */
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
 #include "base/pages.h"
 #include "drafters/dflash.h"
 #include "drafters/ring.h"
-#include "weights/multiply.h"
+#include "drafters/selector.h"
 
-enum { GRADE = 2, SAFE_TAP_EXPONENT = 5 };
+enum { SAFE_TAP_EXPONENT = 5 };
 static const float BLOCKED = -30000;
 
 typedef struct {
+    pippin_head_state head;
     const pippin_dflash *dflash;
     const pippin_drafter_config *config;
     size_t block, update, tap_floats;
     pippin_arena arena;
-    pippin_frame *frames[PIPPIN_BUNDLE_MAX_COMPONENTS];
+    pippin_frame *frames[PIPPIN_BUNDLE_MAX_COMPONENTS], *selector;
     pippin_ring ring;
     float *pending; /* Rows of taps, for the positions from `first` on. */
     size_t first, pending_count;
-    float *cos, *sin, *hidden, *masks[2], *logits; /* A mask for full layers, and one for sliding ones. */
-    void *scratch;
-    size_t scratch_size;
+    float *cos, *sin, *hidden, *masks[2]; /* A mask for full layers, and one for sliding ones. */
+    const float *ports[PIPPIN_MAX_PORTS]; /* The inputs of the next call. */
     int32_t draft_rows[PIPPIN_BUNDLE_MAX_BLOCK];
 } host;
 
@@ -36,24 +37,20 @@ static pippin_status allocate(host *h, pippin_error *err) {
     size_t angles = pippin_max(h->update, 2 * h->block) * h->ring.head_size;
     h->cos = pippin_arena_new(&h->arena, float, angles);
     h->sin = pippin_arena_new(&h->arena, float, angles);
+    h->ports[PIPPIN_PORT_COS] = h->cos;
+    h->ports[PIPPIN_PORT_SIN] = h->sin;
     h->hidden = pippin_arena_new(&h->arena, float, h->block *(size_t)h->config->model.hidden);
-    h->logits = pippin_arena_new(&h->arena, float, (h->block - 1) * dflash->vocab_size);
     for (size_t i = 0; i < PIPPIN_COUNT(h->masks); i++)
         h->masks[i] = pippin_arena_new(&h->arena, float, h->block *(pippin_ring_slots(&h->ring) + 2 * h->block));
-    h->scratch_size = pippin_max(
-        pippin_multiply_scratch(dflash->compute, h->block, &(pippin_projection){.matrix = dflash->head}, 1), 1);
-    h->scratch = pippin_pages_alloc(h->scratch_size, false);
     h->pending = pippin_pages_alloc(pending_bytes(h), false);
-    if (!h->cos || !h->sin || !h->hidden || !h->logits || !h->masks[0] || !h->masks[1] || !h->scratch || !h->pending)
-        return pippin_fail_nomem(err);
+    if (!h->cos || !h->sin || !h->hidden || !h->masks[0] || !h->masks[1] || !h->pending) return pippin_fail_nomem(err);
     for (size_t i = 0; i < dflash->components.count; i++)
         PIPPIN_TRY(pippin_frame_create(dflash->programs[i], &h->frames[i], err));
+    if (dflash->selector) PIPPIN_TRY(pippin_frame_create(dflash->selector, &h->selector, err));
     return pippin_ring_create(&h->ring, err);
 }
 
-static pippin_status create(const pippin_drafter *drafter, size_t context, pippin_draft_state **out,
-                            pippin_error *err) {
-    (void)context;
+static pippin_status create(const pippin_drafter *drafter, pippin_draft_state **out, pippin_error *err) {
     const pippin_dflash *dflash = (const pippin_dflash *)drafter;
     const pippin_drafter_config *config = &dflash->components.config;
     const pippin_bundle_layout *layout = &dflash->components.layout;
@@ -70,15 +67,16 @@ static pippin_status create(const pippin_drafter *drafter, size_t context, pippi
                             .planes = 2 * config->outline.layers,
                             .heads = config->model.layers->kv_heads,
                             .head_size = config->model.layers->head_size};
-    for (size_t i = 0; i < h->block; i++) h->draft_rows[i] = (int32_t)i + 1; /* The anchor's row predicts nothing. */
+    for (size_t i = 0; i < h->block; i++) h->draft_rows[i] = (int32_t)i + !config->shifted;
+    PIPPIN_TRY(pippin_head_state_init(&h->head, &dflash->head, drafter->block - 1, err));
     return allocate(h, err);
 }
 
 static size_t held_bytes(const pippin_draft_state *state) {
     const host *h = (const host *)state;
-    size_t bytes = h->arena.total + h->scratch_size + pending_bytes(h) + pippin_ring_bytes(&h->ring);
+    size_t bytes = h->arena.total + pippin_head_state_bytes(&h->head) + pending_bytes(h) + pippin_ring_bytes(&h->ring);
     for (size_t i = 0; i < h->dflash->components.count; i++) bytes += pippin_frame_bytes(h->frames[i]);
-    return bytes;
+    return bytes + (h->selector ? pippin_frame_bytes(h->selector) : 0);
 }
 
 static void destroy(pippin_draft_state *state) {
@@ -86,7 +84,8 @@ static void destroy(pippin_draft_state *state) {
     for (size_t i = 0; i < h->dflash->components.count; i++) pippin_frame_destroy(h->frames[i]);
     pippin_ring_free(&h->ring);
     pippin_pages_free(h->pending, pending_bytes(h));
-    pippin_pages_free(h->scratch, h->scratch_size);
+    pippin_frame_destroy(h->selector);
+    pippin_head_state_free(&h->head);
     pippin_arena_free(&h->arena);
     free(h);
 }
@@ -128,14 +127,18 @@ static void restore(pippin_draft_state *state, const void *saved) {
     if (saved) move_context(h, (transfer){.saved = (char *)saved, .restores = true});
 }
 
-/* `inputs` are in the order of the ports. */
-static pippin_status call(host *h, size_t index, const float *const *inputs, pippin_error *err) {
-    const pippin_draft_part *part = &h->dflash->components.parts[index];
+/* Runs a component for each host's `ports`, in one pass. */
+static pippin_status call(host *const *hosts, size_t count, size_t index, pippin_error *err) {
+    const pippin_draft_part *part = &hosts[0]->dflash->components.parts[index];
+    pippin_frame *frames[PIPPIN_MAX_BATCH];
     pippin_status status = PIPPIN_OK;
-    for (size_t i = 0; status == PIPPIN_OK && i < part->inputs.count; i++)
-        status =
-            pippin_frame_set_input(h->frames[index], part->input_at[i], &part->inputs.items[i].shape, inputs[i], err);
-    if (status == PIPPIN_OK) status = pippin_execute(&h->frames[index], 1, err);
+    for (size_t at = 0; at < count; at++) {
+        frames[at] = hosts[at]->frames[index];
+        for (size_t i = 0; status == PIPPIN_OK && i < part->inputs.count; i++)
+            status = pippin_frame_set_input(frames[at], part->input_at[i], &part->inputs.items[i].shape,
+                                            hosts[at]->ports[i], err);
+    }
+    if (status == PIPPIN_OK) status = pippin_execute(frames, count, err);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "the drafter's %s", part->component.name);
 }
 
@@ -164,12 +167,12 @@ static void set_angles(host *h, size_t row, size_t position, size_t count) {
 
 /* Through the prompt's path. Rows of the call past `count` are whatever follows, and their results are dropped. */
 static pippin_status add_context(host *h, size_t row, size_t count, pippin_error *err) {
-    const float *inputs[PIPPIN_MAX_PORTS] = {h->pending + row * h->tap_floats, h->cos, h->sin};
-    PIPPIN_TRY(call(h, PIPPIN_CONTEXT_PROJECTOR, inputs, err));
-    inputs[PIPPIN_PORT_CONTEXT] = result(h, PIPPIN_CONTEXT_PROJECTOR, 0);
+    h->ports[PIPPIN_PORT_TAPS] = h->pending + row * h->tap_floats;
+    PIPPIN_TRY(call(&h, 1, PIPPIN_CONTEXT_PROJECTOR, err));
+    h->ports[PIPPIN_PORT_CONTEXT] = result(h, PIPPIN_CONTEXT_PROJECTOR, 0);
     set_angles(h, 0, h->first + row, count);
     for (size_t index = PIPPIN_CONTEXT_LAYER; index < pippin_first_pair(h->config->outline.layers); index++) {
-        PIPPIN_TRY(call(h, index, inputs, err));
+        PIPPIN_TRY(call(&h, 1, index, err));
         store(h, index, h->update, h->first + row, count);
     }
     pippin_ring_claim(&h->ring, h->first + row, count);
@@ -210,23 +213,20 @@ static void scale_down(float *row, size_t count) {
         row[i] = ldexpf(row[i], SAFE_TAP_EXPONENT - exponent);
 }
 
-static pippin_status keep(pippin_draft_state *state, size_t count, size_t horizon, pippin_error *err) {
+static pippin_status keep(pippin_draft_state *state, const int32_t *tokens, size_t end, size_t horizon,
+                          pippin_error *err) {
+    (void)tokens;
     host *h = (host *)state;
-    for (size_t i = 0; h->dflash->compute->math == PIPPIN_MATH_FP16 && i < count; i++)
-        scale_down(h->pending + (h->pending_count + i) * h->tap_floats, h->tap_floats);
-    h->pending_count += count;
+    for (size_t row = h->pending_count; h->dflash->fp16_math && row < end - h->first; row++)
+        scale_down(h->pending + row * h->tap_floats, h->tap_floats);
+    h->pending_count = end - h->first;
     return flush(h, h->pending_count - h->pending_count % h->update, horizon, err);
 }
 
-static int assess(pippin_draft_state *state, const int32_t *tokens, size_t length) {
-    (void)tokens;
-    taps(state, length - 1);
-    return GRADE;
-}
-
-static pippin_status catch_up(pippin_draft_state *state, pippin_error *err) {
-    host *h = (host *)state;
-    return flush(h, h->pending_count - pippin_min(h->pending_count, h->block), h->first + h->pending_count, err);
+static pippin_status catch_up(const pippin_draft *draft, pippin_error *err) {
+    host *h = (host *)draft->state;
+    taps(draft->state, draft->length - 1);
+    return flush(h, h->pending_count - pippin_min(h->pending_count, h->block), draft->length - 1, err);
 }
 
 /* The keys are the ring's slots, the pending rows and the block, whose anchor is at `anchor`. */
@@ -243,86 +243,72 @@ static void fill_mask(host *h, bool sliding, size_t anchor) {
         }
         for (size_t key = 0; key < h->block; key++) {
             int64_t distance = (int64_t)row - (int64_t)key;
-            bool seen = key < h->dflash->drafter.block && llabs(distance) < reach &&
+            bool seen = key + h->config->shifted < h->dflash->drafter.block && llabs(distance) < reach &&
                         (distance > 0 || !h->config->causal[sliding]);
             *mask++ = seen || !distance ? 0 : BLOCKED;
         }
     }
 }
 
-static pippin_status embed_block(host *h, int32_t anchor, pippin_error *err) {
-    const pippin_dflash *dflash = h->dflash;
-    size_t width = (size_t)h->config->model.hidden;
-    PIPPIN_TRY(pippin_matrix_row(dflash->compute, dflash->table, (size_t)anchor, h->hidden, err));
-    PIPPIN_TRY(
-        pippin_matrix_row(dflash->compute, dflash->table, (size_t)h->config->mask_token, h->hidden + width, err));
-    for (size_t i = 0; i < 2 * width; i++) h->hidden[i] *= h->config->embedding_scale;
+static pippin_status begin_block(host *h, const pippin_draft *draft, pippin_error *err) {
+    size_t width = (size_t)h->config->model.hidden, anchor = draft->length - 1;
+    const float *rows;
+    PIPPIN_TRY(pippin_head_embed(&h->head, (int32_t[]){draft->tokens[anchor], h->config->mask_token}, 2, &rows, err));
+    for (size_t i = 0; i < 2 * width; i++) h->hidden[i] = rows[i] * h->config->embedding_scale;
     for (size_t row = 2; row < h->block; row++)
         memcpy(h->hidden + row * width, h->hidden + width, width * sizeof(float));
-    return PIPPIN_OK;
-}
-
-/* Gives the last layer's rows for `count` drafts, and leaves no row pending. */
-static pippin_status run_block(host *h, size_t count, const float **out, pippin_error *err) {
-    const pippin_components *components = &h->dflash->components;
-    size_t fresh = h->pending_count, first_pair = pippin_first_pair(h->config->outline.layers);
-    memset(h->pending + fresh * h->tap_floats, 0, (h->block - fresh) * h->tap_floats * sizeof(float));
-    const float *inputs[PIPPIN_MAX_PORTS] = {h->pending, h->cos, h->sin, h->hidden};
-    PIPPIN_TRY(call(h, PIPPIN_PROJECTOR, inputs, err));
-    inputs[PIPPIN_PORT_CONTEXT] = result(h, PIPPIN_PROJECTOR, 0);
-    for (size_t index = first_pair; index < components->count; index++) {
-        const pippin_draft_part *pair = &components->parts[index];
-        size_t layers = pair->component.layer_count;
-        for (size_t i = 0, layer = pair->component.first_layer; i < layers; i++, layer++) {
-            const float **own = inputs + PIPPIN_PORT_LAYERS + i * PIPPIN_PORTS_A_LAYER;
-            own[PIPPIN_PORT_KEYS] = pippin_ring_plane(&h->ring, 2 * layer + PIPPIN_PORT_KEYS);
-            own[PIPPIN_PORT_VALUES] = pippin_ring_plane(&h->ring, 2 * layer + PIPPIN_PORT_VALUES);
-            own[PIPPIN_PORT_MASK] = h->masks[h->config->outline.sliding[layer]];
-        }
-        if (index + 1 == components->count)
-            pippin_frame_want_rows(h->frames[index], pair->output_at[2 * layers], 1, h->draft_rows, count);
-        PIPPIN_TRY(call(h, index, inputs, err));
-        store(h, index, h->block, h->first, fresh);
-        inputs[PIPPIN_PORT_HIDDEN] = result(h, index, 2 * layers);
-    }
-    pippin_ring_claim(&h->ring, h->first, fresh);
-    h->first += fresh;
-    h->pending_count = 0;
-    *out = inputs[PIPPIN_PORT_HIDDEN];
-    return PIPPIN_OK;
-}
-
-static pippin_status propose(pippin_draft_state *state, const int32_t *tokens, size_t length, int32_t *out,
-                             size_t *count, pippin_error *err) {
-    host *h = (host *)state;
-    const pippin_dflash *dflash = h->dflash;
-    size_t anchor = length - 1;
-    PIPPIN_TRY(embed_block(h, tokens[anchor], err));
     set_angles(h, 0, h->first, h->pending_count);
     set_angles(h, h->block, anchor, h->block);
     fill_mask(h, false, anchor);
     if (memchr(h->config->outline.sliding, true, h->config->outline.layers)) fill_mask(h, true, anchor);
-    const float *hidden, *rows[PIPPIN_BUNDLE_MAX_BLOCK];
-    PIPPIN_TRY(run_block(h, *count, &hidden, err));
-
-    float *logits[PIPPIN_BUNDLE_MAX_BLOCK];
-    for (size_t i = 0; i < *count; i++) {
-        rows[i] = hidden + i * (size_t)h->config->model.hidden;
-        logits[i] = h->logits + i * dflash->vocab_size;
-    }
-    pippin_multiply(dflash->compute, rows, *count, &(pippin_projection){.matrix = dflash->head, .out = logits}, 1,
-                    h->scratch);
-    for (size_t i = 0; i < *count; i++) {
-        size_t best = dflash->compute->kernels.vector.argmax(logits[i], dflash->vocab_size);
-        if (best == SIZE_MAX)
-            *count = i; /* A NaN only ends the draft. */
-        else
-            out[i] = (int32_t)best;
-    }
+    memset(h->pending + h->pending_count * h->tap_floats, 0,
+           (h->block - h->pending_count) * h->tap_floats * sizeof(float));
+    h->ports[PIPPIN_PORT_TAPS] = h->pending;
+    h->ports[PIPPIN_PORT_HIDDEN] = h->hidden;
     return PIPPIN_OK;
 }
 
-const float *pippin_dflash_logits(const pippin_draft_state *state) { return ((const host *)state)->logits; }
+static void begin_pair(host *h, size_t index, size_t drafts) {
+    const pippin_draft_part *pair = &h->dflash->components.parts[index];
+    size_t layers = pair->component.layer_count;
+    h->ports[PIPPIN_PORT_CONTEXT] = result(h, PIPPIN_PROJECTOR, 0);
+    for (size_t i = 0, layer = pair->component.first_layer; i < layers; i++, layer++) {
+        const float **own = h->ports + PIPPIN_PORT_LAYERS + i * PIPPIN_PORTS_A_LAYER;
+        own[PIPPIN_PORT_KEYS] = pippin_ring_plane(&h->ring, 2 * layer + PIPPIN_PORT_KEYS);
+        own[PIPPIN_PORT_VALUES] = pippin_ring_plane(&h->ring, 2 * layer + PIPPIN_PORT_VALUES);
+        own[PIPPIN_PORT_MASK] = h->masks[h->config->outline.sliding[layer]];
+    }
+    if (index + 1 == h->dflash->components.count)
+        pippin_frame_want_rows(h->frames[index], pair->output_at[2 * layers], 1, h->draft_rows, drafts);
+}
+
+static void end_pair(host *h, size_t index) {
+    store(h, index, h->block, h->first, h->pending_count);
+    h->ports[PIPPIN_PORT_HIDDEN] = result(h, index, 2 * h->dflash->components.parts[index].component.layer_count);
+    if (index + 1 < h->dflash->components.count) return;
+    pippin_ring_claim(&h->ring, h->first, h->pending_count);
+    h->first += h->pending_count;
+    h->pending_count = 0;
+}
+
+static pippin_status propose(pippin_draft *const *drafts, size_t count, pippin_error *err) {
+    assert(count);
+    host *hosts[PIPPIN_MAX_BATCH];
+    const float *hidden[PIPPIN_MAX_BATCH];
+    const pippin_components *components = &((const host *)drafts[0]->state)->dflash->components;
+    for (size_t i = 0; i < count; i++) PIPPIN_TRY(begin_block(hosts[i] = (host *)drafts[i]->state, drafts[i], err));
+    PIPPIN_TRY(call(hosts, count, PIPPIN_PROJECTOR, err));
+    for (size_t index = pippin_first_pair(components->config.outline.layers); index < components->count; index++) {
+        for (size_t i = 0; i < count; i++) begin_pair(hosts[i], index, drafts[i]->most);
+        PIPPIN_TRY(call(hosts, count, index, err));
+        for (size_t i = 0; i < count; i++) end_pair(hosts[i], index);
+    }
+    for (size_t i = 0; i < count; i++) hidden[i] = hosts[i]->ports[PIPPIN_PORT_HIDDEN];
+    PIPPIN_TRY(pippin_heads_project(drafts, hidden, count, true, err));
+    for (size_t i = 0; i < count; i++)
+        PIPPIN_TRY(pippin_select_tokens(&components->config, hosts[i]->selector, hidden[i], drafts[i], err));
+    return PIPPIN_OK;
+}
 
 const pippin_drafter_kind pippin_dflash_kind = {.prepare = pippin_dflash_prepare,
                                                 .unprepare = pippin_dflash_unprepare,
@@ -330,10 +316,10 @@ const pippin_drafter_kind pippin_dflash_kind = {.prepare = pippin_dflash_prepare
                                                 .create = create,
                                                 .destroy = destroy,
                                                 .bytes = held_bytes,
+                                                .restart = pippin_head_restart,
                                                 .save = save,
                                                 .restore = restore,
                                                 .taps = taps,
                                                 .keep = keep,
-                                                .assess = assess,
                                                 .catch_up = catch_up,
                                                 .propose = propose};

@@ -43,14 +43,15 @@ pippin_status pippin_bundle_layout_check(const pippin_bundle_layout *layout, pip
     return check_range("the window", layout->window, 1, PIPPIN_BUNDLE_MAX_CACHE - layout->sink, err);
 }
 
-pippin_status pippin_outline_read_taps(const pippin_json *list, pippin_drafter_outline *outline, pippin_error *err) {
+pippin_status pippin_outline_read_taps(const pippin_json *list, int lowest, pippin_drafter_outline *outline,
+                                       pippin_error *err) {
     if (!pippin_json_is(list, PIPPIN_JSON_ARRAY))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "target_layer_ids is %s", list ? "not a list" : "missing");
     PIPPIN_TRY(check_range("the number of target_layer_ids", (int64_t)list->count, 1, PIPPIN_BUNDLE_MAX_TAPS, err));
     outline->tap_count = list->count;
     for (size_t i = 0; i < list->count; i++) {
         int64_t layer;
-        if (!pippin_json_int(&list->items[i], &layer) || layer < 0 || layer > INT16_MAX)
+        if (!pippin_json_int(&list->items[i], &layer) || layer < lowest || layer > INT16_MAX)
             return pippin_fail(err, PIPPIN_ERR_FORMAT, "item %zu of target_layer_ids is not a layer's number", i);
         outline->taps[i] = (int32_t)layer;
     }
@@ -151,7 +152,7 @@ static pippin_status read_manifest(pippin_arena *arena, const char *folder, pipp
     PIPPIN_TRY(check_version(manifest, "format_version", FORMAT_VERSION, err));
     if (pippin_json_get(manifest, "io_contract")) PIPPIN_TRY(check_version(manifest, "io_contract", IO_CONTRACT, err));
     PIPPIN_TRY(read_layout(manifest, &bundle->layout, err));
-    PIPPIN_TRY(pippin_outline_read_taps(pippin_json_get(manifest, "target_layer_ids"), &bundle->outline, err));
+    PIPPIN_TRY(pippin_outline_read_taps(pippin_json_get(manifest, "target_layer_ids"), 0, &bundle->outline, err));
     if (!pippin_json_number(pippin_json_get(manifest, "rope_theta"), &bundle->rope_theta))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "rope_theta is missing, or not a number");
     bundle->own_hashes = has_text(pippin_json_get(manifest, "sha256_scheme"), HASH_SCHEME);

@@ -33,7 +33,9 @@ typedef struct {
     int32_t taps[PIPPIN_BUNDLE_MAX_TAPS]; /* Layers of the target, counted from 0. */
 } pippin_drafter_outline;
 
-pippin_status pippin_outline_read_taps(const pippin_json *list, pippin_drafter_outline *outline, pippin_error *err);
+/* `lowest` is 0, or -1 where that stands for the embedding. */
+pippin_status pippin_outline_read_taps(const pippin_json *list, int lowest, pippin_drafter_outline *outline,
+                                       pippin_error *err);
 
 typedef enum {
     PIPPIN_PROJECTOR,

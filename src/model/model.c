@@ -17,6 +17,7 @@
 #include "conventions/encoder.h"
 #include "conventions/packages.h"
 #include "drafters/drafter.h"
+#include "model/drafting.h"
 #include "model/locate.h"
 #include "model/source.h"
 #include "pippin/decide.h"
@@ -69,7 +70,8 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
                                          .context = (int32_t)model->options.context,
                                          .int8_cache = model->options.kv_cache == PIPPIN_KV_CACHE_INT8,
                                          .base = model->options.base,
-                                         .threads = model->options.threads};
+                                         .threads = model->options.threads,
+                                         .mtp = pippin_model_mtp_use(model)};
     return pippin_checkpoint_read(model->info.path, &options, out, err);
 }
 
@@ -222,23 +224,6 @@ static pippin_status bind_decoder(pippin_model *model, pippin_decoder *out, pipp
     return pippin_model_blame(model, status, err);
 }
 
-static pippin_draft_target as_target(pippin_model *model) {
-    return (pippin_draft_target){.path = model->info.path,
-                                 .options = &model->options,
-                                 .arena = &model->arena,
-                                 .graph = model->graph,
-                                 .function = model->generator,
-                                 .engine = model->engine,
-                                 .passes = model->passes,
-                                 .decoder = &model->decoder};
-}
-
-static pippin_status open_drafter(pippin_model *model, pippin_error *err) {
-    if (model->options.draft) PIPPIN_TRY(bind_decoder(model, &(pippin_decoder){0}, err)); /* Only those draft. */
-    pippin_draft_target target = as_target(model);
-    return pippin_drafter_open(&target, &model->drafter, err);
-}
-
 static pippin_status widen(pippin_model *model, pippin_error *err) {
     pippin_widened wide;
     PIPPIN_TRY(pippin_model_blame(model, pippin_decoder_widen(&model->decoder, model->graph, &wide, err), err));
@@ -259,13 +244,13 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     if (model->options.kv_cache != PIPPIN_KV_CACHE_DEFAULT && !model->function->states.count)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: has no KV cache to keep in int8", model->info.path);
     model->generator = pippin_generating_function(model->graph, model->function);
-    PIPPIN_TRY(open_drafter(model, err));
-    PIPPIN_TRY(describe_functions(model, err));
-    pippin_status status = bind_decoder(model, &model->decoder, model->options.context ? err : NULL);
-    if (status != PIPPIN_OK && model->options.context && !pippin_model_is_decision(model) &&
-        !pippin_model_is_encoder(model))
-        return status;
+    bool generates = pippin_model_names_drafter(model) ||
+                     (model->options.context && !pippin_model_is_decision(model) && !pippin_model_is_encoder(model));
+    pippin_status status = bind_decoder(model, &model->decoder, generates ? err : NULL);
+    if (status != PIPPIN_OK && generates) return status;
     if (status == PIPPIN_OK && model->passes == PIPPIN_PASSES_ALL) PIPPIN_TRY(widen(model, err));
+    PIPPIN_TRY(pippin_model_open_drafter(model, err));
+    PIPPIN_TRY(describe_functions(model, err));
     PIPPIN_TRY(pippin_engine_open(model->options.threads, model->options.math, &model->engine, err));
     pippin_engine_detach(model->engine, true);
 
@@ -308,8 +293,10 @@ pippin_status pippin_model_open(const char *path, const pippin_model_options *op
     return pippin_model_create(path, options, false, out, err);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a draft model has no drafter.
 void pippin_model_close(pippin_model *model) {
     if (!model) return;
+    pippin_model_close(model->draft_model);
     for (size_t i = 0; model->functions && i <= model->graph->function_count; i++)
         pippin_program_destroy(model->functions[i].program);
     pippin_drafter *drafter = model->drafter;
@@ -348,14 +335,6 @@ const pippin_feature_info *pippin_model_feature(const pippin_model *model, const
     return &model->functions[found - model->graph->functions].features[kind][index];
 }
 
-/* Whether a hybrid package can take tokens back is known only once its delta rule has been fused. */
-static pippin_status prepare_drafter(pippin_model *model, pippin_error *err) {
-    if (model->decoder.max_tentative < 2)
-        return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "cannot take back the tokens of a pass, which drafting needs");
-    pippin_draft_target target = as_target(model);
-    return model->drafter->kind->prepare ? model->drafter->kind->prepare(model->drafter, &target, err) : PIPPIN_OK;
-}
-
 /* The last is for a widened function, which is not among the graph's. */
 static function_slot *slot_of(const pippin_model *model, const pippin_function *function) {
     size_t index = 0;
@@ -365,13 +344,13 @@ static function_slot *slot_of(const pippin_model *model, const pippin_function *
 
 static pippin_status compile(pippin_model *model, pippin_function *function, pippin_program **out, pippin_error *err) {
     PIPPIN_TRY(pippin_program_compile(model->engine, model->graph, function, model->passes, out, err));
-    if (function == model->generator && model->decoder.context) {
-        const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
-        PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,
-                                               &model->arena, err));
-        if (model->drafter) PIPPIN_TRY(prepare_drafter(model, err));
-    }
-    return pippin_program_load(*out, err);
+    if (function != model->generator || !model->decoder.context) return pippin_program_load(*out, err);
+    const pippin_function *prefill = model->decoder.ports[PIPPIN_PREFILL].function;
+    PIPPIN_TRY(pippin_decoder_set_programs(&model->decoder, *out, prefill ? slot_of(model, prefill)->program : NULL,
+                                           &model->arena, err));
+    PIPPIN_TRY(pippin_model_check_drafter(model, err));
+    PIPPIN_TRY(pippin_program_load(*out, err)); /* Alone, so that one cached file serves it with any drafter. */
+    return pippin_model_prepare_drafter(model, err);
 }
 
 static pippin_status program_of(pippin_model *model, pippin_function *function, const pippin_program **out,

@@ -26,6 +26,8 @@ struct pippin_model {
     pippin_engine *engine;
     pippin_passes passes;           /* A task may change them until something has been compiled. */
     struct pippin_drafter *drafter; /* NULL without one. Prepared with the generator. */
+    bool drafter_is_optional;
+    pippin_model *draft_model; /* The small model behind the drafter, or NULL. */
 
     pthread_mutex_t chat_lock; /* Its own, so that it can be read while weights load. Taken after `lock`. */
     pippin_chat *chat;

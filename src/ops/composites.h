@@ -12,6 +12,10 @@ pippin_value *pippin_build_quantized(pippin_builder *builder, pippin_value *matr
 pippin_value *pippin_build_columns(pippin_builder *builder, pippin_value *x, int32_t begin, int32_t end);
 pippin_value *pippin_build_joined_columns(pippin_builder *builder, pippin_value *x, pippin_value *y);
 
+/* `linear` for the outputs in some panels of the weight's rows, which int32 `panels` lists in rising order. */
+pippin_value *pippin_build_panel_linear(pippin_builder *builder, pippin_value *x, pippin_value *weight,
+                                        pippin_value *panels);
+
 /* Over the last axis. `gain` may be NULL. */
 pippin_value *pippin_build_rms_norm(pippin_builder *builder, pippin_value *x, pippin_value *gain, float epsilon);
 

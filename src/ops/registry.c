@@ -32,6 +32,7 @@
     X(gated_delta) \
     X(delay_line) \
     X(columns) \
+    X(panel_linear) \
     X(control) \
     X(lists) \
     X(pool) \

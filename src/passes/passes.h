@@ -26,4 +26,8 @@ pippin_pass pippin_group_linears;
 /* Spells the composites in MIL ops that are safe in true fp16, but for `constexpr_quantize`, which stands for data. */
 pippin_pass pippin_lower;
 
+/* A copy of a function after a first round of fusion, to translate. `*out` is NULL where patterns do not apply. */
+pippin_status pippin_fused_copy(pippin_graph *graph, const pippin_function *function, pippin_function **out,
+                                pippin_error *err);
+
 #endif

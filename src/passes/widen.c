@@ -325,17 +325,8 @@ pippin_status pippin_widen(pippin_graph *graph, const pippin_function *function,
                  pippin_strided_size(pippin_strided_of(ports->mask->value)) == w.slots;
     for (size_t i = 0; i < PIPPIN_COUNT(ports->positions); i++)
         suits &= !ports->positions[i] || is_one(ports->positions[i]->value);
-    for (const pippin_node *node = function->first; node && suits; node = node->next) {
-        const pippin_op_def *def;
-        suits = !node->block_count && pippin_op_check(node, &def, NULL) == PIPPIN_OK; /* Compiling reports that. */
-        for (size_t i = 0; i < node->output_count; i++) suits &= !node->outputs[i]->type.any_rank;
-    }
-    if (!suits) return PIPPIN_OK;
-    if (!(w.narrow = pippin_function_copy(graph, function))) return pippin_fail_nomem(err);
-    PIPPIN_TRY(pippin_mappings_check(graph->files, err));
-    pippin_pass *const passes[] = {pippin_canonicalize, pippin_merge_equal, pippin_states_in_place, pippin_fuse,
-                                   pippin_remove_dead};
-    for (size_t i = 0; i < PIPPIN_COUNT(passes); i++) PIPPIN_TRY(passes[i](graph, w.narrow, err));
+    if (suits) PIPPIN_TRY(pippin_fused_copy(graph, function, &w.narrow, err));
+    if (!w.narrow) return PIPPIN_OK;
     pippin_arena scratch = {0};
     pippin_status status = translate(&w, &scratch, out, err);
     pippin_arena_free(&scratch);

@@ -147,6 +147,16 @@ static bool folded_source(const compiler *c, const pippin_value *value, pippin_m
     return true;
 }
 
+/* A matrix of less than a panel takes no time. */
+static void compress(pippin_matrix_source *source, pippin_compression compression) {
+    enum { LEAST_WIDE = 1024 };
+    pippin_quantize format =
+        pippin_min(source->rows, source->columns) < LEAST_WIDE ? compression.narrow : compression.wide;
+    size_t bits = source->quantize >= PIPPIN_QUANTIZE_INT4 ? 4 : pippin_dtype_bits(source->data.dtype);
+    if (format && source->rows >= PIPPIN_PANEL && bits > (format == PIPPIN_QUANTIZE_INT8 ? 8 : 4))
+        source->quantize = format;
+}
+
 static pippin_status operand_slot(compiler *c, const pippin_node *node, const pippin_arg *arg, unsigned flags,
                                   pippin_slot_id *out) {
     const pippin_value *value = arg->value;
@@ -159,6 +169,7 @@ static pippin_status operand_slot(compiler *c, const pippin_node *node, const pi
         pippin_tensor tensor = {value->type.dtype, {value->type.shape.rank, {source.rows, source.columns}}};
         for (int axis = 2; axis < tensor.shape.rank; axis++) tensor.shape.dims[axis] = 1;
         const char *name = value->name ? value->name : pippin_node_label(value->producer ? value->producer : node);
+        if (flags & PIPPIN_PARAM_MATRIX) compress(&source, c->engine->compression);
         PIPPIN_TRY(pippin_matrix_store_add(c->engine->matrices, &source, name, flags & PIPPIN_PARAM_MATRIX,
                                            &tensor.matrix, c->err));
         *out = add_slot(c->program, tensor);

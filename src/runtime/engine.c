@@ -38,6 +38,10 @@ const pippin_compute *pippin_engine_compute(const pippin_engine *engine) { retur
 
 void pippin_engine_detach(pippin_engine *engine, bool detached) { engine->detached = detached; }
 
+void pippin_engine_compress(pippin_engine *engine, pippin_compression compression) {
+    engine->compression = compression;
+}
+
 const pippin_node *pippin_engine_overflow(const pippin_engine *engine) { return engine->overflow; }
 
 pippin_workspace *pippin_workspace_borrow(pippin_engine *engine) {

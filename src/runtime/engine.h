@@ -22,6 +22,7 @@ struct pippin_engine {
     pippin_arena constants; /* Widened and folded ones. The store may point into them, so they outlive programs. */
     const pippin_node *_Atomic overflow;
     bool detached;
+    pippin_compression compression;
 
     pthread_mutex_t lock;
     pippin_workspace *idle; /* One for each pass that has run at the same time. */

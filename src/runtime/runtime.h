@@ -26,6 +26,15 @@ const pippin_compute *pippin_engine_compute(const pippin_engine *engine);
  * neither change their results nor fault. Without this, what is not repacked is read in place. */
 void pippin_engine_detach(pippin_engine *engine, bool detached);
 
+/* Each is INT8, INT4, or NONE for no change. A matrix is narrow with fewer than 1024 rows or columns. */
+typedef struct {
+    pippin_quantize wide, narrow;
+} pippin_compression;
+
+/* In programs that are compiled from now on, matrices that are multiplied and have more bits than that are quantised,
+ * whatever their stored form. */
+void pippin_engine_compress(pippin_engine *engine, pippin_compression compression);
+
 /* Rewrites the function with `passes`, checks every op, folds constants and finds the weights. `function` then stays
  * unchanged while the program lives. Not for two threads on one engine at once. */
 pippin_status pippin_program_compile(pippin_engine *engine, pippin_graph *graph, pippin_function *function,

@@ -155,6 +155,8 @@ static void store_span(const inputs *x, const float *sums, span at, const pippin
     }
 }
 
+_Static_assert(MAX_STREAMS == 2, "any two listed panels are one stride apart");
+
 static void project_span(const product *job, size_t part, span at) {
     const pippin_projection *projection = &job->projections[part];
     /* The lines that will take the results are far apart, and seldom in the cache. */
@@ -162,7 +164,12 @@ static void project_span(const product *job, size_t part, span at) {
         for (size_t i = 0; i < PIPPIN_PANEL; i += LINE / sizeof(float))
             __builtin_prefetch(projection->out[row] + at.panel * PIPPIN_PANEL + i, 1);
     _Alignas(LINE) float sums[MAX_SUMS];
-    compute_sums(job, projection->matrix, at, sums);
+    span stored = at;
+    if (projection->panels) {
+        stored.panel = (size_t)projection->panels[at.panel];
+        stored.stride = (size_t)projection->panels[at.panel + (at.streams - 1) * at.stride] - stored.panel;
+    }
+    compute_sums(job, projection->matrix, stored, sums);
     store_span(job->x, sums, at, projection);
 }
 
@@ -262,8 +269,11 @@ static size_t choose_block_rows(const inputs *x) {
 
 static void run_product(pippin_pool *pool, product *job) {
     const inputs *x = job->x;
-    for (size_t part = 0; part < job->parts; part++)
-        job->panels += job->part_panels[part] = pippin_panel_count(&job->projections[part].matrix->source);
+    for (size_t part = 0; part < job->parts; part++) {
+        const pippin_projection *own = &job->projections[part];
+        job->panels += job->part_panels[part] =
+            own->panels ? own->panel_count : pippin_panel_count(&own->matrix->source);
+    }
     if (!job->panels) return;
     job->block_rows = choose_block_rows(x);
     size_t threads = (size_t)pippin_pool_threads(pool), weights = job->panels * PIPPIN_PANEL * x->columns;

@@ -13,6 +13,9 @@ typedef struct {
     const pippin_matrix *matrix;
     const float *bias; /* May be NULL. */
     float *const *out; /* A pointer per row. */
+    /* Unless NULL, only these panels are computed, in rising order, and their results lie side by side. */
+    const int32_t *panels;
+    size_t panel_count;
 } pippin_projection;
 
 /* out = matrix * x + bias for up to PIPPIN_MAX_PROJECTIONS matrices over the same rows, which are rounded once.

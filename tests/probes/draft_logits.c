@@ -1,14 +1,14 @@
-/* probe_draft_logits MODEL DRAFTER BLOCK PASSES copy|share PROMPT_LENGTH...
+/* probe_draft_logits MODEL DRAFTER BLOCK PASSES copy|share|int4 PROMPT_LENGTH...
  *
- * Runs a request for each length, on prefixes of one made-up prompt, with exact arithmetic. Each request after the
- * first has a new session, with a copy of the last one's cache or a prefix from a shared one. For each draft it writes
- * 4-byte words: the number of tokens so far, the number drafted, those tokens, and the drafter's logits. Each
- * request's cached tokens go to standard error. */
+ * Runs a request for each length, on prefixes of one made-up prompt, with exact arithmetic and the drafter as stored,
+ * or in int4. Each request after the first has a new session, with a copy of the last one's cache or a prefix from a
+ * shared one. For each draft it writes 4-byte words: the number of tokens so far, the number drafted, those tokens, and
+ * the drafts' ids, confidences and logits. Each request's cached tokens go to standard error. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "drafters/dflash.h"
+#include "drafters/head.h"
 #include "pippin.h"
 #include "tasks/generate/session.h"
 
@@ -32,7 +32,10 @@ static pippin_status dump_request(pippin_session *session, pippin_cache *cache, 
         if (!drafted) continue;
         fwrite((int32_t[]){(int32_t)known, (int32_t)drafted}, sizeof(int32_t), 2, stdout);
         fwrite(session->tokens, sizeof(int32_t), known, stdout);
-        fwrite(pippin_dflash_logits(session->speculator.state), sizeof(float), drafted * session->decoder->vocab_size,
+        const pippin_draft *draft = &session->speculator.draft;
+        fwrite(draft->ids, sizeof(int32_t), drafted, stdout);
+        fwrite(draft->confidences, sizeof(float), drafted, stdout);
+        fwrite(((const pippin_head_state *)draft->state)->logits, sizeof(float), drafted * session->decoder->vocab_size,
                stdout);
     }
     return PIPPIN_OK;
@@ -40,8 +43,13 @@ static pippin_status dump_request(pippin_session *session, pippin_cache *cache, 
 
 int main(int argc, char **argv) {
     if (argc <= FIRST_LENGTH) return 2;
-    pippin_model_options options = {sizeof options, 1, PIPPIN_MATH_EXACT, .draft = argv[2],
-                                    .draft_block = strtoul(argv[3], NULL, 10)};
+    pippin_model_options options = {sizeof options,
+                                    1,
+                                    PIPPIN_MATH_EXACT,
+                                    .draft = argv[2],
+                                    .draft_block = strtoul(argv[3], NULL, 10),
+                                    .draft_quantize =
+                                        strcmp(argv[5], "int4") ? PIPPIN_DRAFT_AS_STORED : PIPPIN_DRAFT_INT4};
     pippin_model *model;
     pippin_session *last = NULL;
     pippin_error err;

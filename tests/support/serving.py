@@ -67,7 +67,9 @@ def read_reply(connection):
 class Server:
     """A context manager. On leaving it, the server must stop cleanly at SIGTERM."""
 
-    def __init__(self, program, *arguments, threads=1, env=None):
+    def __init__(self, program, *arguments, threads=1, env=None, plain=True):
+        """Unless a drafter is named, it is `plain`: a model that repeats itself would finish long requests at once."""
+        arguments += ("--draft", "none") * (plain and "--draft" not in arguments)
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
         command = [program, "serve", *map(str, arguments), "--port", "0", "--threads", str(threads), "--json"]

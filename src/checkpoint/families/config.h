@@ -90,6 +90,7 @@ typedef struct {
     struct {
         const char *embedding, *layers, *norm, *head;
         const char *positions;  /* A learned embedding of `max_positions` rows, or NULL. */
+        const char *mtp;        /* The prefix of a layer that drafts, where the family has one. */
         const char *ignored[4]; /* Prefixes of other models that are published in the same files. */
         const char *buffers[2]; /* Suffixes of tensors that old checkpoints store, and that the config decides. */
     } modules;

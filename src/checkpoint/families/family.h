@@ -29,6 +29,7 @@ extern const pippin_family pippin_llama, pippin_qwen2, pippin_qwen3, pippin_qwen
     pippin_lfm2, pippin_gpt2, pippin_bert, pippin_roberta, pippin_xlm_roberta;
 extern const pippin_family *const pippin_families[]; /* Ends with NULL. */
 extern const pippin_family *const pippin_dflash_family;
+extern const char pippin_dspark_class[]; /* With those layers. */
 
 /* For a caller that checks the class and the kind of attention itself. */
 pippin_status pippin_family_read(const pippin_family *family, pippin_arena *arena, const pippin_json *json,

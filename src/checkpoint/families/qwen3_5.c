@@ -43,7 +43,7 @@ const pippin_family pippin_qwen3_5 = {
               .vocabulary = 248320,
               .max_positions = 32768,
               .offset_gains = true,
-              .modules = {PIPPIN_MODEL_MODULES, .ignored = {"model.visual.", "mtp."}}},
+              .modules = {PIPPIN_MODEL_MODULES, .mtp = "mtp.", .ignored = {"model.visual."}}},
     .layer = {.heads = 16,
               .kv_heads = 4,
               .head_size = 256,

@@ -20,3 +20,4 @@ const pippin_family *const pippin_families[] = {&pippin_llama,
                                                 &pippin_xlm_roberta,
                                                 NULL};
 const pippin_family *const pippin_dflash_family = &pippin_qwen3;
+const char pippin_dspark_class[] = "Qwen3DSparkModel";

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/json.h"
+#include "drafters/shortlist.h"
 #include "drafters/speculator.h"
 #include "model/divergence.h"
 #include "tasks/bench/profile.h"
@@ -91,30 +92,36 @@ static pippin_status feed_both(bench *work, size_t end, pippin_error *err) {
                             .count = pippin_min(end - at, PIPPIN_DECODER_CHUNK),
                             .taps = pippin_speculator_taps(&work->speculator, at)};
         PIPPIN_TRY(pippin_decoder_feed(&item, 1, err));
-        PIPPIN_TRY(pippin_speculator_keep(&work->speculator, item.count, end, err));
         at += item.count;
+        PIPPIN_TRY(pippin_speculator_keep(&work->speculator, work->tokens, at, end, err));
     }
     return PIPPIN_OK;
 }
 
-/* Each draft follows a block of new context, as after a pass in which all was accepted. */
+/* Each draft follows a block of new context, as after a pass in which all was accepted. The text keeps to the ids
+ * that drafting starts with, since arbitrary ones would soon bring in the whole vocabulary. */
 static pippin_status measure_draft(bench *work, const pippin_model *model, pippin_error *err) {
     size_t depth = work->options.depth, end = depth + work->sizes[BLOCK],
-           runs = work->options.repeats * BLOCKS_PER_REPEAT, count;
+           runs = work->options.repeats * BLOCKS_PER_REPEAT;
     if (end == depth || end == work->decoder->context) {
         pippin_json_put_null(&work->json, "draft_seconds");
         return PIPPIN_OK;
     }
-    PIPPIN_TRY(pippin_speculator_init(&work->speculator, model->drafter, work->decoder, err));
-    work->speculator.fixed = true;
+    size_t ids = pippin_shortlist_start(work->decoder->vocab_size, model->options.draft_vocabulary);
+    for (size_t i = 0; i <= end; i++) work->tokens[i] %= (int32_t)ids;
+    pippin_speculator *speculator = &work->speculator;
+    PIPPIN_TRY(pippin_speculator_init(speculator, model->drafter, work->decoder, err));
+    size_t room = pippin_min(speculator->fixed ? SIZE_MAX : BLOCK_ROWS - 1, work->decoder->context - end - 1);
+    speculator->fixed = true;
     PIPPIN_TRY(feed_both(work, end, err));
     for (size_t i = 0; i <= runs; i++) { /* The first is a warm-up. */
         double start = pippin_seconds();
-        PIPPIN_TRY(pippin_speculator_draft(&work->speculator, work->tokens, end + 1, SIZE_MAX, 1, &count, err));
+        if (pippin_speculator_plan(speculator, work->tokens, end + 1, room, 1))
+            PIPPIN_TRY(pippin_speculators_draft(&speculator, 1, 1, err));
         work->times[i % runs] = pippin_seconds() - start;
         /* Fresh taps would cost a pass of the target, and their values do not change a draft's time. */
-        pippin_speculator_taps(&work->speculator, depth);
-        PIPPIN_TRY(pippin_speculator_keep(&work->speculator, end - depth, end, err));
+        pippin_speculator_taps(speculator, depth);
+        PIPPIN_TRY(pippin_speculator_keep(speculator, work->tokens, end, end, err));
     }
     pippin_json_put_float(&work->json, "draft_seconds", median_of(work->times, runs));
     return PIPPIN_OK;

@@ -204,6 +204,9 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     const pippin_source_kind *kind;
     pippin_error *err = conversion->err;
     PIPPIN_TRY(choose_kind(conversion, &kind));
+    if (conversion->options.mtp && kind != &pippin_language_model_source)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a language model, so it has no MTP head",
+                           conversion->source);
     if (conversion->options.functions && kind != &pippin_decision_source)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: is not a decision model, so it has no functions to choose",
                            conversion->source);

@@ -1,15 +1,11 @@
 /* From a DFlash checkpoint to a bundle. */
 #include "base/file.h"
-#include "checkpoint/checkpoint.h"
-#include "drafters/components.h"
+#include "drafters/dflash.h"
 #include "tasks/convert/conversion.h"
 
 static bool accepts(const char *source) {
-    pippin_checkpoint checkpoint;
-    bool drafter =
-        pippin_checkpoint_open(&checkpoint, source, NULL) == PIPPIN_OK && pippin_is_drafter_config(checkpoint.config);
-    pippin_checkpoint_close(&checkpoint);
-    return drafter;
+    bool found;
+    return pippin_find_dflash(source, &found, NULL) == PIPPIN_OK && found;
 }
 
 static int32_t or_default(size_t value, int32_t fallback) {
@@ -101,7 +97,8 @@ static pippin_status convert(pippin_conversion *conversion) {
                            conversion->name);
     pippin_components source = {0};
     pippin_status status =
-        pippin_components_from_checkpoint(&source, conversion->source, 0, PIPPIN_QUANTIZE_NONE, conversion->err);
+        pippin_components_from_checkpoint(&source, conversion->source, 0, false, PIPPIN_QUANTIZE_NONE, conversion->err);
+    if (status == PIPPIN_OK) status = pippin_drafter_check_bundled(&source.config, conversion->source, conversion->err);
     if (status == PIPPIN_OK) status = write_bundle(conversion, &source);
     pippin_components_free(&source);
     return status;

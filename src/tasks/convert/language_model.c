@@ -145,6 +145,7 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(choose_shape(lm, err));
     lm->shape.base = conversion->options.base;
     lm->shape.threads = conversion->options.threads;
+    lm->shape.mtp = conversion->options.mtp ? PIPPIN_MTP_NEEDED : PIPPIN_MTP_SKIPPED;
     PIPPIN_TRY(pippin_checkpoint_read(conversion->source, &lm->shape, &lm->graph, err));
     if (conversion->options.int8_table) PIPPIN_TRY(keep_table_in_int8(lm->graph, err));
     PIPPIN_TRY(describe(lm, err));

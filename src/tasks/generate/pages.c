@@ -14,11 +14,11 @@ uint64_t pippin_session_working_bytes(const pippin_session *session) {
 size_t pippin_session_shortfall(pippin_session *session, size_t tokens) {
     const pippin_kv *kv = pippin_sequence_kv(session->sequence);
     size_t pending = session->progress.pending_tokens;
-    if (tokens == SIZE_MAX)
-        return pippin_kv_shortfall(kv, kv->length, kv->length + pending + PIPPIN_KV_PAGE_TOKENS) +
-               (kv->state ? 0 : kv->layout->state_bytes);
-    return pippin_kv_shortfall(kv, kv->length,
-                               kv->length + (pending ? pippin_min(pending, tokens) : 1 + session->speculator.most));
+    size_t end = kv->length + (tokens == SIZE_MAX ? pending + PIPPIN_KV_PAGE_TOKENS
+                               : pending          ? pippin_min(pending, tokens)
+                                                  : 1 + session->speculator.most);
+    return pippin_kv_shortfall(kv, kv->length, end) + pippin_speculator_shortfall(&session->speculator, end) +
+           (tokens == SIZE_MAX && !kv->state ? kv->layout->state_bytes : 0);
 }
 
 size_t pippin_session_cached(const pippin_session *session, const int32_t *prompt, size_t count) {
@@ -31,9 +31,7 @@ pippin_status pippin_session_copy_cache(pippin_session *session, const pippin_se
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the sessions belong to different models");
     pippin_session_cancel(session);
     if (session == from) return PIPPIN_OK;
-    pippin_page *draft;
-    PIPPIN_TRY(pippin_speculator_save(&from->speculator, NULL, &draft, err));
-    pippin_speculator_restore(&session->speculator, &draft);
+    PIPPIN_TRY(pippin_speculator_copy(&session->speculator, &from->speculator, err));
     pippin_sequence_fork(session->sequence, from->sequence);
     pippin_sequence_kv(session->sequence)->sharing = (pippin_sharing){0};
     return PIPPIN_OK;
@@ -45,9 +43,9 @@ void pippin_session_adopt(pippin_session *session) {
     pippin_page *draft = NULL;
     size_t length = pippin_session_length(session);
     if (!pippin_sequence_adopt(session->sequence, session->tokens, length, &draft)) return;
-    pippin_speculator_restore(&session->speculator, &draft);
-    progress->pending_tokens = length - pippin_sequence_length(session->sequence);
-    size_t held = length - progress->pending_tokens;
+    size_t held = pippin_sequence_length(session->sequence);
+    pippin_speculator_adopt(&session->speculator, session->tokens, held, &draft);
+    progress->pending_tokens = length - held;
     if (!progress->token_count && held > session->reached) progress->cached_tokens += held - session->reached;
     session->reached = pippin_max(session->reached, held);
 }
@@ -55,8 +53,7 @@ void pippin_session_adopt(pippin_session *session) {
 static void publish(pippin_session *session, pippin_kv *kv, size_t length) {
     const pippin_progress *progress = &session->progress;
     pippin_publication what = {.length = length, .ends = {progress->prompt_tokens, progress->token_count ? length : 0}};
-    /* Without the drafter's state, later requests only draft less well. */
-    (void)pippin_speculator_save(&session->speculator, kv->sharing.cache, &what.draft, NULL);
+    pippin_speculator_publish(&session->speculator, kv->sharing.cache, &what);
     pippin_cache_publish(kv, &what);
     pippin_page_pin(&what.draft, NULL);
 }
@@ -71,9 +68,10 @@ void pippin_session_publish(pippin_session *session) {
 
 void pippin_session_release(pippin_session *session) {
     pippin_kv *kv = pippin_sequence_kv(session->sequence);
-    if (!kv->sharing.cache || !kv->length) return;
+    if (!kv->sharing.cache) return;
     pippin_sequence_keep(session->sequence, kv->length);
-    if (session->progress.finish != PIPPIN_FINISH_ERROR) publish(session, kv, kv->length);
+    if (kv->length && session->progress.finish != PIPPIN_FINISH_ERROR) publish(session, kv, kv->length);
+    pippin_speculator_release(&session->speculator);
     pippin_sequence_rewind(session->sequence, 0);
 }
 

@@ -181,7 +181,7 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
         pippin_sequence_start_prompt(session->sequence, session->tokens, count);
     progress->pending_tokens = count - progress->cached_tokens;
     progress->seed = options.seed;
-    pippin_speculator_restart(&session->speculator);
+    pippin_speculator_restart(&session->speculator, &pippin_sequence_kv(session->sequence)->sharing, options.recompute);
     pippin_session_adopt(session);
     return PIPPIN_OK;
 }

@@ -44,13 +44,16 @@ static pippin_status choose_tokens(pippin_session *session, const pippin_feed *f
     return PIPPIN_OK;
 }
 
-static pippin_status take_results(pippin_session *session, const pippin_feed *feed) {
+/* Adds the time of taking tokens back to `*seconds`, since it is a cost of drafting. */
+static pippin_status take_results(pippin_session *session, const pippin_feed *feed, double *seconds) {
     size_t used;
     pippin_status status = choose_tokens(session, feed, &used);
+    double start = pippin_seconds();
     if (feed->wanted > 1) PIPPIN_TRY(pippin_sequence_commit(session->sequence, used, &session->error));
+    *seconds += pippin_seconds() - start;
     PIPPIN_TRY(status);
-    size_t kept = feed->count - (feed->wanted - used), horizon = pippin_session_length(session) - 1;
-    return pippin_speculator_keep(&session->speculator, kept, horizon, &session->error);
+    return pippin_speculator_keep(&session->speculator, session->tokens, pippin_sequence_length(session->sequence),
+                                  pippin_session_length(session) - 1, &session->error);
 }
 
 /* Repeats a feed of a pass that failed. Recurrent layers may have gone back past its start. */
@@ -84,10 +87,8 @@ static void run(batch *work) {
             fail(work, session, status);
             continue;
         }
-        status = take_results(session, feed);
+        status = take_results(session, feed, &pass_seconds);
         if (status != PIPPIN_OK) fail(work, session, status);
-        if (fed == PIPPIN_OK && all_decoding && session->speculator.drafter)
-            pippin_controller_passed(&session->speculator.controller, rows, pass_seconds);
         if (progress->pending_tokens) {
             progress->pending_tokens -= feed->count;
             session->reached = pippin_max(session->reached, pippin_sequence_length(session->sequence));
@@ -99,25 +100,49 @@ static void run(batch *work) {
         }
         if (!pippin_session_running(session)) pippin_session_release(session);
     }
+    for (size_t i = 0; fed == PIPPIN_OK && all_decoding && i < work->count; i++)
+        if (work->sessions[i]->speculator.drafter)
+            pippin_controller_passed(&work->sessions[i]->speculator.controller, rows, pass_seconds);
     work->count = 0;
 }
 
-/* Puts drafts after the one token that a decoding session feeds. Each could yield a token, so the limit on the output,
- * which lies within the context, also keeps them inside the cache. */
-static pippin_status add_drafts(pippin_session *session, size_t decoding, pippin_feed *feed) {
-    pippin_progress *progress = &session->progress;
-    size_t room = session->sampler.options.max_tokens - progress->token_count - 1, count;
+/* Runs the drafter for the sessions in `work`, and empties that. */
+static void draft(batch *work, size_t decoding) {
+    pippin_speculator *speculators[PIPPIN_MAX_BATCH];
+    for (size_t i = 0; i < work->count; i++) speculators[i] = &work->sessions[i]->speculator;
+    pippin_error error;
     double start = pippin_seconds();
-    if (!(count = pippin_session_force(session, room)))
-        PIPPIN_TRY(pippin_speculator_draft(&session->speculator, session->tokens, pippin_session_length(session), room,
-                                           decoding, &count, &session->error));
+    pippin_status status = pippin_speculators_draft(speculators, work->count, decoding, &error);
+    double seconds = pippin_seconds() - start;
+    for (size_t i = 0; i < work->count; i++) {
+        pippin_session *session = work->sessions[i];
+        session->progress.draft_seconds += seconds;
+        session->progress.decode_seconds += seconds;
+        if (status == PIPPIN_OK) continue;
+        session->error = error;
+        fail(work, session, status);
+    }
+    work->count = 0;
+}
+
+/* Puts drafts after the one token that a decoding session feeds, or returns true if its drafter is to do that. Each
+ * could yield a token, so the limit on the output, which lies within the context, also keeps them inside the cache. */
+static bool plan_drafts(pippin_session *session, size_t decoding) {
+    pippin_progress *progress = &session->progress;
+    size_t length = pippin_session_length(session);
+    pippin_speculator *speculator = &session->speculator;
+    speculator->count = 0;
+    if (!(speculator->drafter || session->matcher) || !pippin_session_running(session) || progress->pending_tokens ||
+        pippin_sequence_length(session->sequence) + 1 != length)
+        return false;
+    size_t room = session->sampler.options.max_tokens - progress->token_count - 1;
+    double start = pippin_seconds();
+    speculator->count = pippin_session_force(session, room);
+    bool waits = !speculator->count && pippin_speculator_plan(speculator, session->tokens, length, room, decoding);
     double seconds = pippin_seconds() - start;
     progress->draft_seconds += seconds;
     progress->decode_seconds += seconds;
-    progress->drafted_tokens += count;
-    feed->wanted = feed->count += count;
-    if (count) pippin_sequence_mark(session->sequence);
-    return PIPPIN_OK;
+    return waits;
 }
 
 static size_t count_decoding(pippin_session *const *sessions, size_t count) {
@@ -132,8 +157,12 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
     batch work = {.err = err};
     size_t budget = slice ? slice : PIPPIN_DECODER_CHUNK, decoding = count_decoding(sessions, count);
     for (size_t i = 0; i < count; i++) {
+        pippin_session_mark_fresh(sessions[i]);
+        if (plan_drafts(sessions[i], decoding)) work.sessions[work.count++] = sessions[i];
+        if (work.count == PIPPIN_MAX_BATCH || (work.count && i + 1 == count)) draft(&work, decoding);
+    }
+    for (size_t i = 0; i < count; i++) {
         pippin_session *session = sessions[i];
-        pippin_session_mark_fresh(session);
         if (!pippin_session_running(session)) continue;
         if (session->progress.pending_tokens && budget) pippin_session_adopt(session);
         size_t done = pippin_sequence_length(session->sequence), left = pippin_session_length(session) - done;
@@ -144,11 +173,12 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
             if (session->decoder->tap_count) feed.count = pippin_min(feed.count, PIPPIN_DECODER_CHUNK);
             feed.wanted = feed.count == left;
             budget -= feed.count;
-        } else if ((session->speculator.drafter || session->matcher) && left == 1) {
-            pippin_status status = add_drafts(session, decoding, &feed);
-            if (status != PIPPIN_OK) fail(&work, session, status);
+        } else if (session->speculator.count) {
+            session->progress.drafted_tokens += session->speculator.count;
+            feed.wanted = feed.count += session->speculator.count;
+            pippin_sequence_mark(session->sequence);
         }
-        if (!feed.count || !pippin_session_running(session)) continue;
+        if (!feed.count) continue;
         feed.taps = pippin_speculator_taps(&session->speculator, done);
         work.sessions[work.count] = session;
         work.feeds[work.count++] = feed;

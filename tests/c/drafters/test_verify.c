@@ -211,20 +211,18 @@ static void lookup_continues_the_longest_match(void **state) {
                  {"aaa", "aaaaa"},
                  {"abcb", NULL},
                  {"a", NULL}};
-    const pippin_drafter_kind *kind = &pippin_lookup_kind;
-    pippin_draft_state *index;
-    int32_t tokens[32], draft[5];
-    assert_ok(kind->create(NULL, PIPPIN_COUNT(tokens), &index, &err), &err);
+    int32_t tokens[32];
+    pippin_lookup *lookup = pippin_lookup_create(PIPPIN_COUNT(tokens));
+    require(lookup);
     for (size_t i = 0; i < PIPPIN_COUNT(cases); i++) {
-        size_t length = strlen(cases[i].text), count = PIPPIN_COUNT(draft);
-        for (size_t j = 0; j < length; j++) tokens[j] = (unsigned char)cases[i].text[j];
-        kind->restart(index);
-        assert_int_equal(kind->assess(index, tokens, length) == PIPPIN_NO_DRAFT, !cases[i].draft);
-        if (!cases[i].draft) continue;
-        assert_ok(kind->propose(index, tokens, length, draft, &count, &err), &err);
-        for (size_t j = 0; j < PIPPIN_COUNT(draft); j++) assert_int_equal(draft[j], cases[i].draft[j]);
+        pippin_draft draft = {.tokens = tokens, .length = strlen(cases[i].text), .most = 5};
+        for (size_t j = 0; j < draft.length; j++) tokens[j] = (unsigned char)cases[i].text[j];
+        pippin_lookup_restart(lookup);
+        pippin_lookup_draft(lookup, &draft);
+        assert_int_equal(draft.count, cases[i].draft ? draft.most : 0);
+        for (size_t j = 0; cases[i].draft && j < draft.count; j++) assert_int_equal(draft.ids[j], cases[i].draft[j]);
     }
-    kind->destroy(index);
+    free(lookup);
 }
 
 int main(void) {

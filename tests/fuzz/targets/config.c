@@ -40,6 +40,11 @@ static void seed(void) {
     fuzz_seed_text("{\"model_type\":\"qwen3\",\"architectures\":[\"DFlashDraftModel\"],\"num_hidden_layers\":2,"
                    "\"use_sliding_window\":true,\"max_window_layers\":1,\"dflash_config\":{\"mask_token_id\":1,"
                    "\"target_layer_ids\":[0]}}");
+    fuzz_seed_text("{\"model_type\":\"qwen3\",\"architectures\":[\"DFlash2DraftModel\"],\"dflash_config\":{"
+                   "\"mask_token_id\":1,\"target_layer_ids\":[0],\"conv_kernel_size\":2,\"conv_group_size\":16,"
+                   "\"selector_rank\":8,\"selector_top_k\":4,\"final_logit_softcapping\":9}}");
+    fuzz_seed_text("{\"model_type\":\"qwen3\",\"architectures\":[\"Qwen3DSparkModel\"],\"mask_token_id\":1,"
+                   "\"target_layer_ids\":[-1],\"markov_rank\":8,\"markov_head_type\":\"vanilla\"}");
     fuzz_seed_text("{\"model_type\":\"qwen3_5\",\"auto_map\":{\"AutoModelForCausalLM\":\"a.Qwen3_5Model\"},"
                    "\"text_config\":{\"rope_scaling\":{\"type\":\"linear\",\"factor\":2}}}");
     fuzz_seed_text("{\"model_type\":\"gemma4_text\",\"num_hidden_layers\":8,\"num_kv_shared_layers\":2,"

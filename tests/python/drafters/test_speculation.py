@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from support import drafter_models, hybrid_models, models
+from support import drafter_models, hybrid_models, models, published_models, split_models
 from support.serving import CHAT, END_THINK, Server, chat_model, user
 
 MAX_KL = 1e-4
@@ -44,15 +44,6 @@ def bundle_of(pippin, tmp_path_factory):
     return convert
 
 
-def read_drafts(data):
-    words = np.frombuffer(data, np.int32)
-    while len(words):
-        known, drafted = words[:2]
-        end = 2 + known + drafted * models.VOCABULARY
-        yield words[2 : 2 + known].tolist(), words[2 + known : end].view(np.float32).reshape(drafted, -1)
-        words = words[end:]
-
-
 @pytest.fixture(scope="module")
 def worst_kl(probe, cached, target):
     """The largest KL of any draft from the oracle's, when that is given the sink and the window."""
@@ -70,7 +61,7 @@ def worst_kl(probe, cached, target):
             input=b"",
         )
         assert not shared or list(map(int, output.stderr.split())) == shared
-        drafts = list(read_drafts(output.stdout))
+        drafts = drafter_models.read_drafts(output.stdout, models.VOCABULARY)
         assert len(drafts) == passes * len(lengths)
         lm = models.load_oracle(source, traced=name in models.EXPORTS)
         oracle = drafter_models.load_oracle(drafter)
@@ -78,7 +69,7 @@ def worst_kl(probe, cached, target):
         for request in range(len(lengths)):
             own = drafts[request * passes : (request + 1) * passes]
             streams = drafter_models.target_taps(lm, own[-1][0])
-            for ids, logits in own:
+            for ids, _, _, logits in own:
                 kept = [p for p in range(len(ids) - 1) if p < sink or p >= len(ids) - 1 - window]
                 expected = drafter_models.oracle_logits(oracle, lm, streams, ids, block, kept)
                 worst = max(worst, models.mean_kl(expected, logits))
@@ -156,8 +147,8 @@ def test_real_drafters_change_no_token(pippin, cached, target, bundle_of, name, 
         math,
         *sampling,
     ]
-    plain = pippin.json(*command)
-    assert "target_passes" not in plain
+    plain, default = pippin.json(*command, "--draft", "none"), pippin.json(*command)
+    assert "target_passes" not in plain | default and default["tokens"] == plain["tokens"]
     for draft in ("lookup", drafter, bundle_of(drafter, "--lut-bits", 6)):
         for block in ((), ("--draft-block", 8)):
             result = pippin.json(*command, "--draft", draft, *block)
@@ -198,7 +189,7 @@ def test_drafts_change_neither_reasoning_nor_text_that_is_not_english(pippin, ca
     def total(results, count):
         return sum(result["timings"][count] for result in results)
 
-    plain = replies()
+    plain = replies("--draft", "none")
     looked_up = replies("--draft", "lookup", "--draft-block", 8)
     wrong = replies("--draft", drafter_models.checkpoint(cached, source), "--draft-block", 8)
     for part in ("reasoning_content", "content"):
@@ -208,6 +199,39 @@ def test_drafts_change_neither_reasoning_nor_text_that_is_not_english(pippin, ca
         assert total(drafted, "drafted_tokens") > total(drafted, "accepted_tokens")
         assert total(drafted, "decode_passes") + total(drafted, "accepted_tokens") == total(plain, "decode_passes")
     assert total(looked_up, "accepted_tokens") > 0 == total(plain, "drafted_tokens")
+
+
+@pytest.mark.parametrize("layout", ["split", "argmax", "monolith", "fluid", "last_row"])
+def test_packages_with_one_row_of_logits_are_targets(probe, cached, target, layout):
+    folder = split_models.folder(cached) if layout == "split" else published_models.folder(cached, layout)
+    source = target("llama")[1]
+    drafter = drafter_models.checkpoint(cached, source)
+    lm, oracle = models.load_oracle(source), drafter_models.load_oracle(drafter)
+    output = probe("draft_logits")(folder, drafter, 4, 3, "copy", 20, input=b"")
+    drafts = drafter_models.read_drafts(output.stdout, models.VOCABULARY)
+    assert len(drafts) == 3
+    streams = drafter_models.target_taps(lm, drafts[-1].text)
+    for ids, _, _, logits in drafts:
+        expected = drafter_models.oracle_logits(oracle, lm, streams, ids, 4, list(range(len(ids) - 1)))
+        assert models.mean_kl(expected, logits) <= MAX_KL
+    plain, *drafted = map(json.loads, probe("scripted")(folder, "fast", 1).stdout.splitlines())
+    assert [(run["steps"], run["passes"]) for run in drafted] == [(plain["steps"], n) for n in (40, 10, 5)]
+
+
+def test_a_drafter_is_compressed_whatever_its_stored_form(probe, cached, target, bundle_of):
+    source = target("llama")[1]
+    drafter = drafter_models.checkpoint(cached, source)
+
+    def logits(drafter, form):
+        output = probe("draft_logits")(source, drafter, 8, 1, form, 20, input=b"")
+        return drafter_models.read_drafts(output.stdout, models.VOCABULARY)[0].logits
+
+    converted = logits(bundle_of(drafter, "--quantize", "int4"), "copy")
+    for stored in drafter, bundle_of(drafter), bundle_of(drafter, "--quantize", "int4"):
+        assert models.mean_kl(converted, logits(stored, "int4")) <= MAX_KL
+    palettes = bundle_of(drafter, "--lut-bits", 8)
+    before, after = logits(palettes, "copy"), logits(palettes, "int4")
+    assert models.mean_kl(before, after) > 100 * MAX_KL and np.corrcoef(before.ravel(), after.ravel())[0, 1] > 0.8
 
 
 def test_acceptance_and_the_time_of_a_draft_are_reported(pippin, cached, target):
@@ -229,7 +253,8 @@ def test_acceptance_and_the_time_of_a_draft_are_reported(pippin, cached, target)
         ({"dflash_config": {"mask_token_id": 1}}, "target_layer_ids is missing"),
         ({"dflash_config": {"mask_token_id": 515, "target_layer_ids": [0, 1]}}, "mask_token_id"),
         ({"layer_types": ["linear_attention"] * 3}, "layer 0"),
-        ({"architectures": ["DFlash2DraftModel"]}, "DFlash2DraftModel is not supported"),
+        ({"architectures": ["DFlash2DraftModel"]}, "conv_kernel_size is missing"),
+        ({"architectures": ["Lfm2DSparkDraftModel"]}, "Lfm2DSparkDraftModel is not supported"),
         ({"speculators_model_type": "dflash"}, "speculators"),
     ],
 )
@@ -245,7 +270,7 @@ def test_wrong_drafters_and_blocks_are_explained(pippin, cached, target, bundle_
     bundle = bundle_of(drafter_models.checkpoint(cached, source))
     narrow = drafter_models.checkpoint(cached, target("qwen3")[1])
     assert "hidden size is 96, not 128" in pippin.fails("run", model, "Hi", "--draft", narrow)
-    assert "not the config of a DFlash drafter" in pippin.fails("run", model, "Hi", "--draft", model)
+    assert "a llama model has no MTP head" in pippin.fails("run", model, "Hi", "--draft", "mtp")
     assert "built for 8" in pippin.fails("run", model, "Hi", "--draft", bundle, "--draft-block", 9)
     assert "needs --draft" in pippin.fails("run", model, "Hi", "--draft-block", 4, status=2)
     unfused = target("hybrid-package")[0]

@@ -1,4 +1,4 @@
-"""A drafter that has been trained gains what it does in z-lab's loop."""
+"""A drafter that has been trained gains what it does in z-lab's loop, also in 4 bits and with a shortlist."""
 
 import json
 import time
@@ -37,9 +37,13 @@ def test_it_gains_what_the_reference_does(pippin, smollm, drafter, prompts, tmp_
     import torch
 
     pippin("convert", drafter, "--output", tmp_path / "bundle", "--threads", 1)
+    small = ["--draft-quantize", "int4"]
     direct, bundled = (
-        [run(pippin, smollm, p, "--temperature", 0, "--draft", draft, "--draft-block", BLOCK) for p in prompts]
-        for draft in (drafter, tmp_path / "bundle")
+        [run(pippin, smollm, p, "--temperature", 0, "--draft", *draft, "--draft-block", BLOCK) for p in prompts]
+        for draft in (
+            [drafter, "--draft-quantize", "none", "--draft-vocabulary", 1 << 20],
+            [tmp_path / "bundle", *small],
+        )
     )
     monkeypatch.setattr(dflash.model, "_cuda_time", time.perf_counter)
     oracle, lm = drafter_models.load_oracle(drafter), models.load_oracle(smollm)
@@ -59,4 +63,7 @@ def test_it_gains_what_the_reference_does(pippin, smollm, drafter, prompts, tmp_
 def test_it_changes_no_token(pippin, smollm, drafter, prompts, math, sampling):
     options = ["--math", math, "--max-new-tokens", 20, *sampling]
     result = run(pippin, smollm, prompts[0], *options, "--draft", drafter, "--draft-block", BLOCK)
-    assert result["accepted_tokens"] and result["tokens"] == run(pippin, smollm, prompts[0], *options)["tokens"]
+    assert (
+        result["accepted_tokens"]
+        and result["tokens"] == run(pippin, smollm, prompts[0], *options, "--draft", "none")["tokens"]
+    )

@@ -43,7 +43,7 @@ def cached_tokens(reply):
 @pytest.mark.parametrize("kind", ["plain", "lookup", "dflash", "hybrid"])
 def test_eight_at_once_share_steps_and_get_what_they_get_alone(pippin, cached, model, kind):
     package = hybrid_models.checkpoint(cached) if kind == "hybrid" else models.package(cached, "llama-int4")
-    draft = ["--draft", "lookup"] if kind == "lookup" else []
+    draft = ["--draft", "auto"] if kind == "lookup" else []
     if kind == "dflash":
         draft = ["--draft", drafter_models.checkpoint(cached, model), "--draft-block", 2]
     common = {"max_tokens": 200, "ignore_eos": True, "logprobs": 2}
