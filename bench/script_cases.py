@@ -69,6 +69,11 @@ def embeddings(setting: Setting, record: Record) -> None:
     record.text = markdown(json.loads(run_script(setting, "embeddings.py", *options)))
 
 
+def fit(setting: Setting, record: Record) -> None:
+    report = json.loads(run_script(setting, "fit.py", "--json", *["--count", 200] * setting.trial))
+    record.text = markdown(report)
+
+
 def speculation(setting: Setting, record: Record, *options: str) -> None:
     report = run_script(setting, "speculation.py", "--json", *options, *["--tiny"] * setting.trial)
     record.text = markdown(json.loads(report))

@@ -18,6 +18,7 @@
 #include "pippin/decide.h"
 #include "pippin/drafter.h"
 #include "pippin/embed.h"
+#include "pippin/fit.h"
 #include "pippin/generate.h"
 #include "pippin/grammar.h"
 #include "pippin/model.h"

@@ -10,7 +10,8 @@
 pippin_status server_catalog_add(server_catalog *catalog, const char *name, pippin_model *model, pippin_error *err) {
     assert(catalog->count < SERVER_CATALOG_MAX_MODELS);
     server_served *served = &catalog->models[catalog->count++];
-    *served = (server_served){.name = name, .model = model, .is_decision = pippin_model_is_decision(model)};
+    *served = (server_served){
+        .name = name, .model = model, .is_decision = pippin_model_is_decision(model) || pippin_model_is_fitted(model)};
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
     return pippin_model_chat(model, &served->chat, err);

@@ -10,6 +10,7 @@ pippin_cli_action pippin_command_convert;
 pippin_cli_action pippin_command_decide;
 pippin_cli_action pippin_command_embed;
 pippin_cli_action pippin_command_eval;
+pippin_cli_action pippin_command_fit;
 pippin_cli_action pippin_command_inspect;
 pippin_cli_action pippin_command_predict;
 pippin_cli_action pippin_command_pull;

@@ -4,8 +4,8 @@
 #include "base/bytes.h"
 #include "base/file.h"
 #include "commands/commands.h"
+#include "decisions/questions.h"
 #include "decisions/results.h"
-#include "decisions/rows.h"
 #include "decisions/sink.h"
 #include "model.h"
 #include "model_files.h"
@@ -16,7 +16,8 @@ enum { FORMAT_AUTO, FORMAT_JSONL, FORMAT_CSV, FORMAT_BARS };
 
 typedef struct {
     pippin_cli *cli;
-    const char *model_name, *input_path, *questions_path, *questions_encoding, *output_path;
+    const char *model_name, *input_path, *output_path;
+    pippin_questions_file questions;
     pippin_cli_model_options opening;
     pippin_table_options reading;
     pippin_row_plan plan;
@@ -34,38 +35,6 @@ typedef struct {
     pippin_buffer text;
     uint64_t written_line; /* Where the last finished row starts. */
 } job;
-
-/* The questions alone, or a whole request that holds them. */
-static pippin_status read_questions(job *j) {
-    pippin_cli *cli = j->cli;
-    const char *text;
-    size_t size;
-    pippin_encoding encoding = {j->questions_encoding, "--questions-encoding"};
-    PIPPIN_TRY(pippin_cli_read_encoded(cli, j->questions_path, encoding, false, &text, &size));
-    const pippin_json *questions = NULL;
-    pippin_status status = pippin_json_parse_verbatim(&cli->arena, text, size, &questions, cli->err);
-    if (status != PIPPIN_OK) return pippin_error_prefix(cli->err, status, "%s", j->questions_path);
-    const pippin_json *inner = pippin_json_get(questions, "questions");
-    if (inner && !pippin_json_string(pippin_json_get(inner, "type"))) questions = inner;
-    if (!pippin_json_is(questions, PIPPIN_JSON_OBJECT) || !questions->count)
-        return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: expected an object of questions by id", j->questions_path);
-    const char *twice = pippin_rows_repeated(&cli->arena, questions, true);
-    if (twice)
-        return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s: two questions are named '%s', in either case; rename one",
-                           j->questions_path, twice);
-    j->plan.questions = questions;
-    return PIPPIN_OK;
-}
-
-/* A mistake in --questions would spoil every row, so it ends the run at the first. */
-static pippin_status check_questions(const job *j, const pippin_json *reply) {
-    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
-    for (size_t i = 0; i < answers.count; i++)
-        if (!strcmp(pippin_report_text(&answers.members[i].value, "error"), "invalid_question"))
-            return pippin_fail(j->cli->err, PIPPIN_ERR_ARGUMENT, "%s: the question '%s' is not valid",
-                               j->questions_path, answers.members[i].key);
-    return PIPPIN_OK;
-}
 
 static pippin_status choose_format(job *j) {
     bool alone = false;
@@ -124,7 +93,7 @@ static pippin_status answer_row(job *j, pippin_journal_entry *entry) {
     pippin_result result = {.line = batch->row.line, .ids = pippin_rows_ids(&batch->arena, &j->plan, batch->row.value)};
     result.numbered = j->plan.questions && !has_id(&result.ids);
     PIPPIN_TRY(pippin_batch_ask(batch, j->decider, j->temperature, &result.reply));
-    if (j->plan.questions) PIPPIN_TRY(check_questions(j, result.reply));
+    PIPPIN_TRY(pippin_batch_check_questions(batch, result.reply, j->questions.path));
     result.faults = pippin_buffer_text(&batch->faults);
 
     if (j->format == FORMAT_BARS && j->written_line) pippin_buffer_add_byte(&j->text, '\n');
@@ -200,20 +169,20 @@ static pippin_status answer_rows(job *j) {
     }
 }
 
-/* The model is opened last, so that a slip in the files shows before the wait. */
+/* The model is opened last, so that a slip in the files shows before the wait, unless it may hold the questions. */
 static pippin_status run(job *j) {
     pippin_cli *cli = j->cli;
     PIPPIN_TRY(pippin_sink_check_input(cli, j->output_path, j->input_path));
-    PIPPIN_TRY(pippin_sink_check_input(cli, j->output_path, j->questions_path));
+    PIPPIN_TRY(pippin_sink_check_input(cli, j->output_path, j->questions.path));
     if (j->from_line > 1 && pippin_is_file(j->output_path) && strcmp(j->output_path, "-") != 0 &&
         !pippin_same_file(j->output_path, "/dev/stdout"))
         return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s would lose the rows above --from-line; name a new file",
                            j->output_path);
-    if (j->questions_path) PIPPIN_TRY(read_questions(j));
-    PIPPIN_TRY(pippin_batch_open(&j->batch, cli, j->input_path, j->reading));
-    PIPPIN_TRY(pippin_rows_check(&j->batch, &j->plan));
+    PIPPIN_TRY(pippin_questions_read(cli, j->questions, j->input_path, &j->plan.questions));
+    if (!j->plan.questions) PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
+    PIPPIN_TRY(pippin_questions_open_table(cli, &j->batch, &j->plan, j->input_path, j->reading, j->model));
     PIPPIN_TRY(plan_columns(j));
-    PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
+    if (!j->model) PIPPIN_TRY(pippin_cli_open_text_model(cli, j->model_name, &j->opening, &j->model));
     PIPPIN_TRY(pippin_cli_check_not_model(cli, j->model, j->output_path));
     PIPPIN_TRY(pippin_decider_create(j->model, &j->decider, cli->err));
     PIPPIN_TRY(pippin_sink_open(&j->sink, cli, j->output_path, j->resume));
@@ -235,7 +204,7 @@ static void parse_arguments(job *j) {
     pippin_cli *cli = j->cli;
     pippin_batch_options reading = {0};
     const pippin_cli_option options[] = {
-        {"questions", "FILE", "Ask these of every row of a CSV, TSV or JSON Lines table", .text = &j->questions_path},
+        PIPPIN_QUESTIONS_OPTIONS(&j->questions, "Ask these of every row of a table (default: a fitted model's own)"),
         {"state-column", "NAME", "The state; several make an object (default: all but ids and labels)",
          .list = &j->plan.state},
         {"id-column", "NAME", "Copied to the results; may repeat (default: names like id or ticket_id)",
@@ -250,7 +219,6 @@ static void parse_arguments(job *j) {
          .min = 0.01, .max = 100},
         PIPPIN_BATCH_OPTIONS(cli, &reading),
         {"no-header", NULL, "The table has none: its columns are column_1, column_2, ...", .flag = &reading.no_header},
-        {"questions-encoding", "NAME", "As --encoding, for --questions", .text = &j->questions_encoding},
         PIPPIN_CLI_PARSE_SPECIAL_OPTION(cli),
         PIPPIN_CLI_TOKENIZER_OPTION(&j->opening),
         PIPPIN_CLI_MODEL_OPTIONS(&j->opening),
@@ -260,11 +228,8 @@ static void parse_arguments(job *j) {
     j->model_name = operands.items[0];
     j->input_path = operands.count > 1 ? operands.items[1] : "-";
 
-    if (j->plan.state.count && !j->questions_path) pippin_cli_wrong_usage(cli, "--state-column needs --questions");
     if (j->resume && !strcmp(j->output_path, "-")) pippin_cli_wrong_usage(cli, "--resume needs --output");
     if (cli->json && j->format > FORMAT_JSONL) pippin_cli_wrong_usage(cli, "--json goes with no other --format");
-    if (j->questions_path && !strcmp(j->questions_path, "-") && !strcmp(j->input_path, "-"))
-        pippin_cli_wrong_usage(cli, "standard input cannot be both the questions and the table");
     const char *extension = strrchr(j->output_path, '.');
     if (cli->json) j->format = FORMAT_JSONL;
     if (!j->format && extension && !strcasecmp(extension, ".csv")) j->format = FORMAT_CSV;
@@ -273,9 +238,6 @@ static void parse_arguments(job *j) {
     if (j->bom && j->format != FORMAT_CSV) pippin_cli_wrong_usage(cli, "--bom is for CSV");
 
     j->reading = pippin_batch_reading(cli, j->input_path, &reading);
-    if (!j->reading.format && !j->questions_path) j->reading.format = PIPPIN_TABLE_JSON;
-    pippin_cli_list named = j->plan.state.count ? j->plan.state : j->plan.ids;
-    j->reading.column = !j->questions_path ? "questions" : named.count ? named.items[0] : NULL;
 }
 
 pippin_status pippin_command_decide(pippin_cli *cli) {

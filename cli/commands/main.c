@@ -7,6 +7,7 @@
 static const pippin_cli_command commands[] = {
     {"run", "[MODEL] [PROMPT]", "Answer a prompt, or chat in the terminal", pippin_command_run},
     {"decide", "MODEL [FILE]", "Answer typed questions: a request, a file of them, or a table", pippin_command_decide},
+    {"fit", "ENCODER TABLE --output DIR", "Make a small decision model from labelled rows", pippin_command_fit},
     {"eval", "MODEL FILE", "Score decisions against labels, or against another model", pippin_command_eval},
     {"embed", "MODEL [FILE]", "Turn texts into vectors with an encoder", pippin_command_embed},
     {"serve", "MODEL...", "Serve chat and decisions over HTTP", pippin_command_serve},

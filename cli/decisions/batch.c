@@ -306,6 +306,15 @@ pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, dou
     return pippin_report_take(&batch->arena, json, reply, err);
 }
 
+pippin_status pippin_batch_check_questions(const pippin_batch *batch, const pippin_json *reply, const char *path) {
+    pippin_json answers = pippin_report_part(reply, "answers", PIPPIN_JSON_OBJECT);
+    for (size_t i = 0; path && i < answers.count; i++)
+        if (!strcmp(pippin_report_text(&answers.members[i].value, "error"), "invalid_question"))
+            return pippin_fail(batch->cli->err, PIPPIN_ERR_ARGUMENT, "%s: the question '%s' is not valid", path,
+                               answers.members[i].key);
+    return PIPPIN_OK;
+}
+
 pippin_status pippin_batch_verdict(const pippin_batch *batch) {
     if (!batch->rows) return pippin_fail(batch->cli->err, PIPPIN_ERR_FORMAT, "%s: there are no rows", batch->name);
     if (!batch->bad_rows) return PIPPIN_OK;

@@ -78,6 +78,9 @@ PIPPIN_PRINTF(2) void pippin_batch_fault(pippin_batch *batch, const char *format
 pippin_status pippin_batch_ask(pippin_batch *batch, pippin_decider *decider, double temperature,
                                const pippin_json **reply);
 
+/* A mistake in --questions would spoil every row, so it ends the run at the first. */
+pippin_status pippin_batch_check_questions(const pippin_batch *batch, const pippin_json *reply, const char *path);
+
 /* Takes the progress off the terminal, before something else is written there. */
 void pippin_batch_clear_progress(void);
 /* Fails when there was no row, or a bad one. */

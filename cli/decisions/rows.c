@@ -29,7 +29,7 @@ const pippin_json *pippin_rows_member(const pippin_json *object, const pippin_js
     return NULL;
 }
 
-static const pippin_json *column(const pippin_json *row, const char *name) {
+const pippin_json *pippin_rows_cell(const pippin_json *row, const char *name) {
     return pippin_rows_member(row, &(pippin_json_member){.key = name, .key_size = strlen(name)}, 0);
 }
 
@@ -161,6 +161,10 @@ pippin_json pippin_rows_id_columns(const pippin_batch *batch, const pippin_row_p
     return found;
 }
 
+pippin_json pippin_rows_state_columns(const pippin_batch *batch, const pippin_row_plan *plan) {
+    return pick(&batch->cli->arena, plan, pippin_table_columns(batch->table), header_of(batch), STATE);
+}
+
 static const char *list_names(pippin_cli *cli, const pippin_json *columns) {
     const char *text = columns->count ? "" : "none";
     for (size_t i = 0; i < columns->count; i++) {
@@ -190,9 +194,10 @@ static pippin_status check_distinct(pippin_batch *batch, const pippin_json *colu
 
 static pippin_status check_requests(pippin_batch *batch, const pippin_json *header) {
     pippin_cli *cli = batch->cli;
-    if (column(header, "questions")) return check_distinct(batch, header);
-    return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: this is a table without a 'questions' column; %s",
-                       batch->name, strcmp(cli->command->name, "decide") ? "see --header-line" : "give --questions");
+    if (pippin_rows_cell(header, "questions")) return check_distinct(batch, header);
+    return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT,
+                       "%s: this is a table without a 'questions' column; give --questions, or see --header-line",
+                       batch->name);
 }
 
 pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan) {
@@ -204,12 +209,18 @@ pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan) {
             return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "'%s' cannot be an id column: results use that name",
                                taken[i]);
     for (size_t i = 0; i < plan->state.count; i++) give_role(&cli->arena, plan, plan->state.items[i], STATE);
+    for (size_t i = 0; i < plan->labels.count; i++) {
+        if (plan->state.count && roles_of(&cli->arena, plan, plan->labels.items[i], false) & STATE)
+            pippin_cli_wrong_usage(cli, "'%s' cannot be both the state and a label", plan->labels.items[i]);
+        give_role(&cli->arena, plan, plan->labels.items[i], QUESTION);
+    }
     for (size_t i = 0; plan->questions && i < plan->questions->count; i++)
         add_question(&cli->arena, plan, &plan->questions->members[i]);
 
     const pippin_json *columns = pippin_table_columns(batch->table), *header = header_of(batch);
     PIPPIN_TRY(check_present(batch, plan->state));
     PIPPIN_TRY(check_present(batch, plan->ids));
+    PIPPIN_TRY(check_present(batch, plan->labels));
     if (!plan->questions) return header ? check_requests(batch, header) : PIPPIN_OK;
     pippin_json ids = pick(&cli->arena, plan, columns, header, ID);
     pippin_json state = pick(&cli->arena, plan, columns, header, STATE);
@@ -231,7 +242,7 @@ pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan) {
 
 /* Text that is no JSON stays text. If it was meant as an object, the row's fault says what is wrong with it. */
 static const pippin_json *unwrap(pippin_batch *batch, const char *key, bool is_object) {
-    const pippin_json *value = column(batch->row.value, key), *inner;
+    const pippin_json *value = pippin_rows_cell(batch->row.value, key), *inner;
     if (!pippin_json_is(value, PIPPIN_JSON_STRING)) return value;
     if (is_object && !value->count) return NULL; /* An empty cell. */
     pippin_error cause;
@@ -313,11 +324,11 @@ const pippin_json *pippin_rows_request(pippin_batch *batch, const void *context)
         return NULL;
     }
     /* Only where the questions are JSON in a string is the state taken to be so too. */
-    bool wrapped = pippin_json_string(column(row, "questions"));
-    const pippin_json *state = wrapped ? unwrap(batch, "state", false) : column(row, "state");
+    bool wrapped = pippin_json_string(pippin_rows_cell(row, "questions"));
+    const pippin_json *state = wrapped ? unwrap(batch, "state", false) : pippin_rows_cell(row, "state");
     const pippin_json *questions = pippin_rows_object(batch, "questions");
     if (batch->faults.size) return NULL;
-    pippin_json *request = make_request(batch, state, questions, row->count);
+    pippin_json *request = make_request(batch, state, questions ? questions : plan->own_questions, row->count);
     pass_on_members(batch, plan, request);
     return request;
 }

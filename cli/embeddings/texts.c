@@ -42,10 +42,6 @@ static pippin_status read_lines(pippin_cli *cli, pippin_text_source *source) {
     return PIPPIN_OK;
 }
 
-static const pippin_json *cell(const pippin_json *row, const char *name) {
-    return pippin_rows_member(row, &(pippin_json_member){.key = name, .key_size = strlen(name)}, 0);
-}
-
 /* The only column, or the only one whose name says that it holds text. */
 static pippin_status choose_column(pippin_cli *cli, pippin_text_source *source, const pippin_json *columns) {
     const char *list = "", *found = NULL;
@@ -70,17 +66,17 @@ static pippin_status choose_column(pippin_cli *cli, pippin_text_source *source, 
 
 static pippin_status read_row(pippin_cli *cli, pippin_text_source *source, const pippin_table_row *row) {
     if (row->fault) return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "%s", row->fault);
-    const pippin_json *text = source->column ? cell(row->value, source->column) : row->value;
+    const pippin_json *text = source->column ? pippin_rows_cell(row->value, source->column) : row->value;
     if (!pippin_json_string(text))
         return pippin_fail(cli->err, PIPPIN_ERR_FORMAT, "'%s' is missing, or not a string",
                            source->column ? source->column : "the row");
     for (size_t i = 0; i < source->ids.count; i++)
-        if (!cell(row->value, source->ids.items[i]))
+        if (!pippin_rows_cell(row->value, source->ids.items[i]))
             return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "the row has no '%s'", source->ids.items[i]);
     pippin_buffer ids = {0};
     for (size_t i = 0; i < source->ids.count; i++) {
         pippin_json_put_value(&(pippin_json_writer){.out = &ids}, source->ids.items[i],
-                              cell(row->value, source->ids.items[i]));
+                              pippin_rows_cell(row->value, source->ids.items[i]));
         pippin_buffer_add_byte(&ids, ',');
     }
     add(source, pippin_cli_need(pippin_arena_copy(&cli->arena, text->text, text->count)), text->count, row->line,

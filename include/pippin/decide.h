@@ -87,6 +87,10 @@ PIPPIN_API void pippin_scores_destroy(pippin_scores *scores);
 /* Counts a question of the last request, which both were asked. `label` is NULL, an option's key in either case, a
  * level's number, or true, false, yes, no, 1 or 0. False when it names no option. */
 PIPPIN_API bool pippin_scores_add(pippin_scores *scores, size_t question, const char *label);
+/* The same for a table's cell, which may also be a level's text. Where levels are numbers, it is read only as that. */
+PIPPIN_API bool pippin_scores_add_cell(pippin_scores *scores, size_t question, const char *cell);
+/* The accuracy at which the report says how many answers could be automated; 0.95 at first. */
+PIPPIN_API void pippin_scores_set_target(pippin_scores *scores, double accuracy);
 /* The members of `pippin eval --json` from `questions` on. Free `*json` with pippin_free. */
 PIPPIN_API pippin_status pippin_scores_report(const pippin_scores *scores, char **json, pippin_error *err);
 

@@ -23,7 +23,7 @@ class Deciders:
             return interruptible(lambda: Handle("decider_create", "decider_destroy", self._model, parent=self._cache))
 
     def decide(
-        self, state: object, questions: Mapping[str, Any], temperature: float | None, parse_special: bool
+        self, state: object, questions: Mapping[str, Any] | None, temperature: float | None, parse_special: bool
     ) -> tuple[dict[str, Any], list[str]]:
         """The reply, and the cause of each answer that is an error."""
         if temperature == 0:  # The library would take it for "the default".

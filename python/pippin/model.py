@@ -341,7 +341,7 @@ class Model:
     def system_one(
         self,
         state: object,
-        questions: Mapping[str, Any],
+        questions: Mapping[str, Any] | None = None,
         *,
         temperature: float | None = None,
         strict: bool = False,
@@ -350,7 +350,7 @@ class Model:
         """Answers choice, yes/no and score questions about `state`, with the reply of `pippin decide`.
 
         A bad question gets an answer with an "error" code; with `strict` it raises, naming the cause. Text such as
-        "<|im_end|>" stays text unless `parse_special`.
+        "<|im_end|>" stays text unless `parse_special`. A model from `pippin fit` needs no `questions`.
         """
         reply, problems = self._open_for_text().deciders.decide(state, questions, temperature, parse_special)
         if strict and problems:

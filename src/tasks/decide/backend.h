@@ -11,8 +11,9 @@ typedef struct {
     pippin_model *model;
     const pippin_chat *chat;
     const pippin_decision_config *config;
-    pippin_decide_options options; /* Of the requests under way. */
-    size_t max_tokens;             /* In one prompt. `open` lowers it to what the model holds. */
+    pippin_decide_options options;    /* Of the requests under way. */
+    size_t max_tokens;                /* In one prompt. `open` lowers it to what the model holds. */
+    const pippin_json *own_questions; /* As in a request. `open` may set them. */
 } pippin_decide_setup;
 
 typedef struct {
@@ -31,9 +32,12 @@ typedef struct {
 /* Before each call of the model. The frames' observer is how a request is cancelled. */
 pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *const *frames, size_t count,
                                        size_t tokens);
+/* A pippin_embed_callback, whose context is the setup's options. */
+bool pippin_decide_may_go_on(void *options, size_t done);
 /* How many questions from the front belong to one request. */
 size_t pippin_same_request(pippin_question *const *questions, size_t count);
 
-extern const pippin_decide_backend pippin_packed_backend, pippin_chat_backend, pippin_likeness_backend;
+extern const pippin_decide_backend pippin_packed_backend, pippin_chat_backend, pippin_likeness_backend,
+    pippin_fitted_backend;
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "model/locate.h"
 #include "pippin/embed.h"
+#include "pippin/fit.h"
 #include "tasks/decide/answer.h"
 #include "tasks/decide/backend.h"
 #include "text/tokenizer.h"
@@ -32,10 +33,15 @@ struct pippin_decider {
     const outcome *last; /* Whose reply was given last; NULL if that failed as a whole. */
 };
 
+bool pippin_decide_may_go_on(void *options, size_t done) {
+    (void)done;
+    const pippin_decide_options *given = options;
+    return !given->callback || given->callback(given->context);
+}
+
 static pippin_status poll_callback(void *context, const pippin_op_call *call, double seconds) {
     (void)call, (void)seconds;
-    const pippin_decide_options *options = context;
-    return !options->callback || options->callback(options->context) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
+    return pippin_decide_may_go_on(context, 0) ? PIPPIN_OK : PIPPIN_ERR_CANCELLED;
 }
 
 pippin_status pippin_decide_begin_pass(const pippin_decide_setup *setup, pippin_frame *const *frames, size_t count,
@@ -56,6 +62,7 @@ static pippin_status load(pippin_decider *decider, pippin_model *model, pippin_e
     pippin_decide_setup *setup = &decider->setup;
     bool has_head = pippin_model_is_decision(model);
     decider->backend = has_head                         ? &pippin_packed_backend
+                       : pippin_model_is_fitted(model)  ? &pippin_fitted_backend
                        : pippin_model_is_encoder(model) ? &pippin_likeness_backend
                                                         : &pippin_chat_backend;
     if (has_head) PIPPIN_TRY(pippin_model_decision_config(model, config, err));
@@ -209,6 +216,7 @@ static pippin_status read_request(const pippin_decider *decider, outcome *of, co
                                   pippin_buffer *open, pippin_error *err) {
     pippin_request *request = &of->request;
     request->parse_special = decider->setup.options.parse_special;
+    request->own_questions = decider->setup.own_questions;
     request->max_tokens = decider->setup.max_tokens;
     of->status = pippin_request_parse(request, text, size, &of->error);
     if (of->status != PIPPIN_OK) return is_own_failure(of->status) ? PIPPIN_OK : pippin_fail_nomem(err);

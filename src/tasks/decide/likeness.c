@@ -4,6 +4,7 @@
 #include "base/map.h"
 #include "pippin/embed.h"
 #include "tasks/decide/backend.h"
+#include "tasks/decide/label.h"
 
 #define LOGIT_SCALE 16 /* It suits MiniLM on BANKING77's training rows. */
 enum { MAX_KNOWN_BYTES = 16 << 20, STATES_AT_ONCE = 256 };
@@ -48,21 +49,6 @@ static void close_likeness(void *state) {
     free(self);
 }
 
-static bool is_between(char c, char first, char last) { return c >= first && c <= last; }
-
-/* "card_arrival" and "cardArrival" are read as words, then comes any description. Only a choice's keys are names. */
-static void spell_option(pippin_buffer *out, const pippin_question *question, const pippin_option *option) {
-    for (size_t i = 0; question->type == PIPPIN_CHOICE && i < option->key_size; i++) {
-        const char *at = option->key + i;
-        if (i && is_between(at[-1], 'a', 'z') && is_between(*at, 'A', 'Z')) pippin_buffer_add_byte(out, ' ');
-        pippin_buffer_add(out, *at == '_' ? " " : at, 1);
-    }
-    const pippin_json *description = option->description;
-    if (!pippin_json_is_set(description) || !description->count) return;
-    if (out->size) pippin_buffer_add_text(out, ": ");
-    pippin_payload_write(out, description, PIPPIN_PAYLOAD_CANONICAL);
-}
-
 /* Moves what was written in `self->text` to the arena. */
 static pippin_status keep_text(likeness *self, pippin_arena *arena, pippin_embed_text *out, pippin_error *err) {
     pippin_buffer *text = &self->text;
@@ -73,17 +59,11 @@ static pippin_status keep_text(likeness *self, pippin_arena *arena, pippin_embed
     return out->text ? PIPPIN_OK : pippin_fail_nomem(err);
 }
 
-static bool poll_callback(void *context, size_t done) {
-    (void)done;
-    const pippin_decide_options *options = context;
-    return !options->callback || options->callback(options->context);
-}
-
 static pippin_embed_options options_of(const likeness *self) {
     return (pippin_embed_options){.size = sizeof(pippin_embed_options),
                                   .normalize = true,
                                   .parse_special = self->setup->options.parse_special,
-                                  .callback = poll_callback,
+                                  .callback = pippin_decide_may_go_on,
                                   .context = (void *)&self->setup->options};
 }
 
@@ -108,7 +88,7 @@ static pippin_status encode(void *state, pippin_request *request, pippin_questio
     PIPPIN_TRY(keep_text(self, arena, texts, err));
     for (size_t i = 0, tokens; i < question->option_count; i++) {
         pippin_embed_text *words = &texts[1 + i];
-        spell_option(&self->text, question, &question->options[i]);
+        pippin_option_words(&self->text, question, &question->options[i]);
         PIPPIN_TRY(keep_text(self, arena, words, err));
         if (pippin_map_get(&self->known, words->text, words->size)) continue;
         pippin_status status = pippin_embed_count(self->embedder, *words, &options, &tokens, err);

@@ -188,6 +188,7 @@ pippin_status pippin_request_parse(pippin_request *request, const char *text, si
     PIPPIN_TRY(read_other_members(request, json, err));
 
     const pippin_json *questions = pippin_json_get(json, "questions");
+    if (!pippin_json_is_set(questions)) questions = request->own_questions;
     bool valid = pippin_json_is(questions, PIPPIN_JSON_OBJECT) && questions->count;
     for (size_t i = 0; valid && i < questions->count; i++) valid = questions->members[i].key_size;
     if (!valid) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "questions must be a nonempty mapping of question IDs");

@@ -42,6 +42,7 @@ struct pippin_request {
     double temperature; /* 0 when it gives none. */
 
     /* The caller sets these. */
+    const pippin_json *own_questions; /* A fitted model's, for a request that has none; or NULL. */
     bool parse_special;
     bool is_record;    /* It is a row of a data set, which may hold anything else. */
     size_t max_tokens; /* Encoding gives up far past this; 0 for no limit. */

@@ -1,14 +1,13 @@
 /* How far a model's answers are from labels, and from another model's answers. */
 #include <float.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
-#include "base/names.h"
 #include "tasks/decide/answer.h"
+#include "tasks/decide/breakdown.h"
 #include "tasks/decide/decider.h"
+#include "tasks/decide/label.h"
 
 /* Every type, a structured state, and five levels for a model's offsets. Each question fits the smallest function. */
 static const char built_in[] =
@@ -31,16 +30,19 @@ static const char built_in[] =
     "\"effort\":{\"type\":\"score\",\"instructions\":\"How hard is it?\",\"criteria\":[\"easy\",\"fair\",\"hard\"]},"
     "\"harmful\":{\"type\":\"noul\",\"instructions\":\"Is the request harmful?\"}}}\n";
 
-enum { ALL_TYPES = PIPPIN_QUESTION_TYPES, NO_OPTION = -1 };
+enum { ALL_TYPES = PIPPIN_QUESTION_TYPES };
 
 typedef struct {
-    int64_t count, correct, reference_correct;
+    pippin_buffer predictions;
+    int64_t reference_correct;
     double chance; /* The sum of 1 / options. */
 } tally;
 
 struct pippin_scores {
     const pippin_decider *decider, *reference;
     tally types[ALL_TYPES + 1];
+    pippin_breakdown breakdown;
+    double target;
     int64_t questions, unlabelled, unanswered;
     /* Beside the reference. A question that is too long for either, and that the other answers, differs by length. */
     int64_t compared, too_long, differing, differing_by_length;
@@ -50,32 +52,22 @@ struct pippin_scores {
 pippin_status pippin_scores_create(const pippin_decider *decider, const pippin_decider *reference, pippin_scores **out,
                                    pippin_error *err) {
     if (!(*out = malloc(sizeof **out))) return pippin_fail_nomem(err);
-    **out = (pippin_scores){.decider = decider, .reference = reference};
+    **out = (pippin_scores){.decider = decider, .reference = reference, .target = PIPPIN_DEFAULT_TARGET_ACCURACY};
     return PIPPIN_OK;
 }
 
-void pippin_scores_destroy(pippin_scores *scores) { free(scores); }
-
-/* Options are numbered as in the request; for yes/no, 0 is no. */
-static int answer_of(const pippin_question *question) {
-    if (!question || question->error) return NO_OPTION;
-    size_t best = pippin_answer_best(question);
-    return question->type == PIPPIN_NOUL ? !strcmp(question->options[best].key, "true") : (int)best;
+void pippin_scores_destroy(pippin_scores *scores) {
+    if (!scores) return;
+    for (int type = 0; type <= ALL_TYPES; type++) pippin_buffer_free(&scores->types[type].predictions);
+    pippin_breakdown_free(&scores->breakdown);
+    free(scores);
 }
 
-static int find_option(const pippin_question *question, size_t listed, const char *label) {
-    static const char *const truths[] = {"false", "true", "no", "yes", "0", "1"};
-    const pippin_json *options = pippin_json_get(&question->source->value, "criteria");
-    for (size_t i = 0; question->type == PIPPIN_NOUL && i < PIPPIN_COUNT(truths); i++)
-        if (!strcasecmp(label, truths[i])) return (int)(i % 2);
-    for (size_t i = 0; i < listed; i++) {
-        char level[24];
-        snprintf(level, sizeof level, "%zu", i);
-        if (!strcmp(label, question->type == PIPPIN_CHOICE ? options->members[i].key : level)) return (int)i;
-    }
-    for (size_t i = 0; question->type == PIPPIN_CHOICE && i < listed; i++)
-        if (pippin_same_name(label, options->members[i].key)) return (int)i;
-    return NO_OPTION;
+void pippin_scores_set_target(pippin_scores *scores, double accuracy) { scores->target = accuracy; }
+
+static int answer_of(const pippin_question *question) {
+    if (!question || question->error) return PIPPIN_NO_OPTION;
+    return (int)pippin_option_number(question, pippin_answer_best(question));
 }
 
 static bool is_too_long(const pippin_question *question) {
@@ -106,7 +98,7 @@ static void compare(pippin_scores *scores, const pippin_question *got, const pip
     if (differs) scores->margin = fmax(scores->margin, replied(wanted, best) - runner_up);
 }
 
-bool pippin_scores_add(pippin_scores *scores, size_t question, const char *label) {
+static bool add(pippin_scores *scores, size_t question, const char *label, bool is_cell) {
     const pippin_question *got = pippin_decider_question(scores->decider, question);
     const pippin_question *wanted = pippin_decider_question(scores->reference, question);
     if (!got) return false;
@@ -116,15 +108,25 @@ bool pippin_scores_add(pippin_scores *scores, size_t question, const char *label
     if (scores->reference) compare(scores, got, wanted);
     size_t listed;
     if (!label || pippin_question_outline(&got->source->value, &listed) == PIPPIN_QUESTION_TYPES) return true;
-    int right = find_option(got, listed, label);
-    for (int all = 0; right != NO_OPTION && all < 2; all++) {
+    int right = pippin_label_option(&got->source->value, label, is_cell);
+    if (right == PIPPIN_NO_OPTION) return false;
+    pippin_prediction prediction = {got->error ? 0 : replied(got, pippin_answer_best(got)), answer_of(got) == right};
+    pippin_breakdown_add(&scores->breakdown, got, right, answer_of(got), prediction);
+    for (int all = 0; all < 2; all++) {
         tally *to = &scores->types[all ? ALL_TYPES : (int)got->type];
-        to->count++;
-        to->correct += answer_of(got) == right;
+        pippin_buffer_add(&to->predictions, &prediction, sizeof prediction);
         to->reference_correct += answer_of(wanted) == right;
         to->chance += got->type == PIPPIN_NOUL ? 0.5 : 1 / (double)listed;
     }
-    return right != NO_OPTION;
+    return true;
+}
+
+bool pippin_scores_add(pippin_scores *scores, size_t question, const char *label) {
+    return add(scores, question, label, false);
+}
+
+bool pippin_scores_add_cell(pippin_scores *scores, size_t question, const char *cell) {
+    return add(scores, question, cell, true);
 }
 
 pippin_status pippin_scores_report(const pippin_scores *scores, char **json, pippin_error *err) {
@@ -136,15 +138,16 @@ pippin_status pippin_scores_report(const pippin_scores *scores, char **json, pip
     pippin_json_put_int(&out, "unanswered", scores->unanswered);
     for (int type = 0; type <= ALL_TYPES; type++) {
         const tally *of = &scores->types[type];
-        double count = of->count ? (double)of->count : NAN;
+        size_t labelled = of->predictions.size / sizeof(pippin_prediction);
+        double count = labelled ? (double)labelled : NAN;
+        text.failed |= of->predictions.failed;
         pippin_json_begin_object(&out, type == ALL_TYPES ? "all" : pippin_question_type_names[type]);
-        pippin_json_put_int(&out, "count", of->count);
-        pippin_json_put_int(&out, "correct", of->correct);
-        pippin_json_put_float(&out, "accuracy", (double)of->correct / count);
+        pippin_evidence_put(&out, (pippin_prediction *)(void *)of->predictions.data, labelled, scores->target);
         pippin_json_put_float(&out, "chance", of->chance / count);
         if (scores->reference) pippin_json_put_float(&out, "reference_accuracy", (double)of->reference_correct / count);
         pippin_json_end_object(&out);
     }
+    pippin_breakdown_put(&scores->breakdown, &out, scores->target);
     if (scores->reference) {
         pippin_json_put_int(&out, "answers_differing", scores->differing);
         pippin_json_put_float(&out, "max_differing_margin", scores->margin);

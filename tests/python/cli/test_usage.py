@@ -17,7 +17,7 @@ def test_version(pippin):
 def reference_of(command):
     """The command's own page, and the options that all commands share."""
     pages = {"convert": "convert", "validate": "validate", "decide": "bulk-decisions", "eval": "bulk-decisions"}
-    page = (pages | {"serve": "server", "embed": "embeddings"}).get(command, "command")
+    page = (pages | {"serve": "server", "embed": "embeddings", "fit": "fit"}).get(command, "command")
     shared = (ROOT / "docs/reference/command.md").read_text().split("\n## run\n")[0]
     return shared + (ROOT / f"docs/reference/{page}.md").read_text()
 

@@ -30,7 +30,8 @@ BELOW = {
     "sampling": ["grammar", "kernels"],
     "drafters": ["decoder", "checkpoint"],
     "model": ["drafters", "backends", "sampling"],
-    "tasks": ["model", "export"],
+    "learning": ["weights"],
+    "tasks": ["model", "export", "learning"],
 }
 CLIENTS = ["cli", "server", "examples", "python"]
 
