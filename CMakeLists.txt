@@ -47,10 +47,15 @@ if(NOT Iconv_IS_BUILT_IN) # As on macOS.
   target_link_libraries(PkgConfig::ENGINE_DEPS INTERFACE Iconv::Iconv)
   list(APPEND ENGINE_DEPS_LDFLAGS -liconv)
 endif()
+if(CMAKE_DL_LIBS) # Vulkan's loader is opened at run time.
+  target_link_libraries(PkgConfig::ENGINE_DEPS INTERFACE ${CMAKE_DL_LIBS})
+  list(APPEND ENGINE_DEPS_LDFLAGS -l${CMAKE_DL_LIBS})
+endif()
 pkg_check_modules(COMMAND_DEPS REQUIRED IMPORTED_TARGET libcurl libedit)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 include(cmake/kernels.cmake)
+include(cmake/vulkan.cmake)
 include(cmake/examples.cmake)
 add_library(pippin STATIC ${library_sources})
 target_include_directories(pippin PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

@@ -104,7 +104,7 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
     probe = args.pippin.parent / "tests" / "probe_decide"
     forms = {"checkpoint": (checkpoint, AS_STORED), "package": (package, AS_STORED), "int8": (checkpoint, INT8)}
     ours = {
-        form: run_pippin([probe, "ask", model, FAST, args.threads, quantize], workloads)
+        form: run_pippin([probe, "ask", model, FAST, args.threads, quantize, args.device], workloads)
         for form, (model, quantize) in forms.items()
     }
     if os.environ.get("PIPPIN_CPU") == "avx2":
@@ -153,6 +153,7 @@ def main() -> None:
     parser.add_argument("--requests", type=Path, default=samples, required=not samples.exists())
     parser.add_argument("--pippin", type=Path, default=ROOT / "build" / "pippin")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--device", default="cpu", help="pippin's; PyTorch stays on the CPU")
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--tiny", action="store_true", help="a two-layer model, to check this script")
     parser.add_argument("--samples", type=int, default=6, help="how many of the requests with five questions to run")

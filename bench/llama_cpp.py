@@ -16,9 +16,10 @@ REQUIREMENT = "llama-cpp-bin==11434.0.0"
 class LlamaCpp:
     """`built` are folders of programs and libraries to use instead. The first that has a file gives it."""
 
-    def __init__(self, venv: Path, may_install: bool, built: Sequence[Path] = ()) -> None:
+    def __init__(self, venv: Path, may_install: bool, built: Sequence[Path] = (), on_gpu: bool = False) -> None:
         self.venv = venv
         self.may_install = may_install
+        self.gpu_layers = 999 if on_gpu else 0
         self.built = [folder.resolve() for folder in built]
 
     @property
@@ -56,6 +57,6 @@ class LlamaCpp:
 
     def bench(self, model: Path, threads: int, flash: str, *arguments: object) -> tuple[list[dict[str, Any]], float]:
         """llama-bench's record of each test, and the seconds that the whole process took. It makes no warm-up."""
-        fixed = ["-m", model, "-t", threads, "-ngl", 0, "-fa", flash, "-o", "json", "--no-warmup"]
+        fixed = ["-m", model, "-t", threads, "-ngl", self.gpu_layers, "-fa", flash, "-o", "json", "--no-warmup"]
         finished = self.run("llama-bench", *fixed, *arguments)
         return json.loads(finished.output), finished.seconds

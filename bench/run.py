@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_cases
+import gpu
 import grammar_cases
 import paired_cases
 import report
@@ -88,9 +89,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--coremltools-package", type=Path, help="its INT4 export of SmolLM2-135M (default: the tests', if made)")
     add("--requests", type=Path, help="decision requests, one per line")
     add("--output", type=Path, help="the folder of performance.md, .svg and .json (default: docs/reference)")
+    add("--device", default="cpu", help="vulkan or vulkan:N: print that card's figures, and write no page")
+    add("--card", type=float, nargs=2, metavar=("GB/S", "TOP/S"), help="its data sheet's bandwidth and int8 rate")
     add("--trial", action="store_true", help="check the harness on the smallest model and a few tokens")
     arguments = parser.parse_args()
-    if arguments.trial and not arguments.output:
+    if (arguments.device != "cpu") != bool(arguments.card) or (arguments.card and arguments.only is not None):
+        parser.error("--device and --card go together, and have their own cases")
+    if arguments.trial and not arguments.output and not arguments.card:
         parser.error("--trial needs --output, since its figures mean nothing")
     return arguments
 
@@ -98,12 +103,29 @@ def parse_arguments() -> argparse.Namespace:
 def make_setting(arguments: argparse.Namespace) -> Setting:
     cache, pippin, threads = arguments.cache.resolve(), arguments.pippin.resolve(), arguments.threads
     cache.mkdir(parents=True, exist_ok=True)
-    peer = LlamaCpp(arguments.llama_venv or cache / "llama-venv", not arguments.llama_venv, arguments.llama_bin)
+    peer = LlamaCpp(
+        arguments.llama_venv or cache / "llama-venv",
+        not arguments.llama_venv,
+        arguments.llama_bin,
+        bool(arguments.card),
+    )
     exported = arguments.coremltools_package or max(
         TEST_CACHE.glob("smollm-135m-int4-*/int4/model.mlpackage"), default=None
     )
     files = ModelFiles(cache, pippin, peer, threads)
-    return Setting(pippin, peer, files, threads, arguments.trial, arguments.rounds, exported, arguments.requests)
+    card = arguments.card and {"read": arguments.card[0] * 1e9, "int8": arguments.card[1] * 1e12}
+    return Setting(
+        pippin,
+        peer,
+        files,
+        threads,
+        arguments.trial,
+        arguments.rounds,
+        exported,
+        arguments.requests,
+        arguments.device,
+        card,
+    )
 
 
 def processor() -> str:
@@ -145,6 +167,10 @@ def run_cases(setting: Setting, names: list[str], kept: results.Machines, path: 
 def main() -> None:
     arguments = parse_arguments()
     os.environ["PIPPIN_CACHE_BYTES"] = "0"  # Or a first start would write its file while it is timed.
+    if arguments.card:
+        for line in gpu.lines(make_setting(arguments)):
+            print(line, flush=True)
+        return
     folder = arguments.output or ROOT / "docs/reference"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "performance.json"

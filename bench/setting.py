@@ -25,6 +25,8 @@ class Setting:
     chosen_rounds: int | None
     coremltools_package: Path | None
     requests: Path | None
+    device: str = "cpu"
+    card_limits: dict[str, float] | None = None
 
     def model(self, name: str) -> str:
         return TRIAL_MODEL if self.trial else name
@@ -42,10 +44,14 @@ class Setting:
     def bench(self, *arguments: object, cached: bool = False) -> tuple[dict[str, Any], float]:
         """The report of `pippin bench`, and the seconds that the whole process took."""
         variables = self.weight_cache() if cached else None
+        if self.device != "cpu":
+            arguments += ("--device", self.device)
         finished = run(self.pippin, "bench", "--threads", self.threads, *arguments, "--json", variables=variables)
         return json.loads(finished.output), finished.seconds
 
     def limits(self) -> tuple[str, dict[str, float]]:
         """The kernel level, and what the machine can do with it in a second."""
+        if self.card_limits:
+            return self.device, self.card_limits
         measured, _ = self.bench("--limits")
         return measured["kernels"], {kind: measured[f"{key}_per_second"] for kind, key in LIMIT_KEYS.items()}

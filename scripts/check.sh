@@ -18,7 +18,7 @@ sources() {
 # Usage: build FOLDER TARGET [CMAKE_OPTION...]
 build() {
     step "Building $2 in $1/"
-    scripts/build.sh "$@" -DPIPPIN_TESTS=ON -DPIPPIN_WERROR=ON
+    scripts/build.sh "$@" -DPIPPIN_TESTS=ON -DPIPPIN_WERROR=ON -DPIPPIN_VULKAN_PREFIX="$(scripts/newer-vulkan.sh)"
 }
 
 # Usage: in_background NICENESS COMMAND... One at a time; `finish_background` prints its output and fails if it did.
@@ -112,6 +112,7 @@ quick)
     python_tests -m quick $(grep -rl --include='test_*.py' 'mark\.quick' tests/python | sort)
     ;;
 test)
+    scripts/newer-vulkan.sh install >/dev/null
     lint_and_build full
     c_tests build
     build build pippin_tsan

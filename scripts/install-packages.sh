@@ -20,6 +20,10 @@ library libcurl libcurl4-openssl-dev
 library libedit libedit-dev
 library libmicrohttpd libmicrohttpd-dev
 library libzstd libzstd-dev
+if command -v apt-get >/dev/null; then # Elsewhere the build does without Vulkan, and says so.
+    program glslangValidator glslang-tools
+    library vulkan libvulkan-dev
+fi
 if [[ -f /etc/debian_version && ! -s /etc/ssl/certs/ca-certificates.crt ]]; then
     missing+=(ca-certificates)
 fi
@@ -34,6 +38,10 @@ if [[ $1 == test || $1 == coverage ]]; then
         program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu
         [[ -f /usr/aarch64-linux-gnu/include/stdio.h ]] || missing+=(libc6-dev-arm64-cross)
         [[ -d /usr/include/simde ]] || missing+=(libsimde-dev)
+    fi
+    if command -v apt-get >/dev/null; then
+        compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null || missing+=(mesa-vulkan-drivers)
+        compgen -G '/usr/share/vulkan/explicit_layer.d/*validation*' >/dev/null || missing+=(vulkan-validationlayers)
     fi
     # Elsewhere than on Debian the package may be a snap; the tests of the page then skip without it.
     if grep -qsx ID=debian /etc/os-release; then program chromium chromium; fi

@@ -43,6 +43,14 @@ foreach(source ${probe_sources})
 endforeach()
 target_link_libraries(probe_graph PRIVATE test_support)
 
+# Counts calls to Vulkan, and acts out its faults.
+if(EXISTS ${PROJECT_BINARY_DIR}/vulkan/vulkan AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_library(vulkan_spy MODULE spy/vulkan.c)
+  target_include_directories(vulkan_spy SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/vulkan)
+  target_link_libraries(vulkan_spy PRIVATE ${CMAKE_DL_LIBS})
+  set_target_properties(vulkan_spy PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY spy)
+endif()
+
 # The command's table reader needs only src/base, and is tested without the command.
 file(GLOB table_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/tables/*.c)
 add_library(tables STATIC ${table_sources})
@@ -55,10 +63,10 @@ foreach(target probe_table cli_tables_reader cli_tables_allocations)
 endforeach()
 
 # The command and a probe under ThreadSanitizer. All is instrumented but the SIMD tiles, which start no threads and
-# would take minutes to compile; the linker takes those from the library.
+# would take minutes to compile, and the Vulkan back end; the linker takes those from the library.
 if(NOT PIPPIN_SANITIZE)
   set(shared_sources ${library_sources})
-  list(FILTER shared_sources EXCLUDE REGEX "/src/kernels/(avx|amx|neon|i8mm)[^/]*/")
+  list(FILTER shared_sources EXCLUDE REGEX "/src/kernels/(avx|amx|neon|i8mm)[^/]*/|/backends/(backends|vulkan/)|\\.h$")
   add_library(tsan_objects OBJECT EXCLUDE_FROM_ALL ${shared_sources})
   target_compile_definitions(tsan_objects PUBLIC PIPPIN_VERSION_TEXT="${PROJECT_VERSION}")
   target_compile_options(tsan_objects PUBLIC -fsanitize=thread -g1 -Og)

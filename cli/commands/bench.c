@@ -122,7 +122,7 @@ pippin_status pippin_command_bench(pippin_cli *cli) {
     unsigned phases = parse_phases(cli, phase_list);
     char *json;
     if (!names.count) {
-        if (!bench.limits || bench.profile) pippin_cli_wrong_usage(cli, "MODEL is missing");
+        if (!bench.limits || bench.profile || opening.device) pippin_cli_wrong_usage(cli, "MODEL is missing");
         PIPPIN_TRY(pippin_bench_limits((int)opening.threads, &json, cli->err));
         return pippin_report_show(cli, json, print_limits);
     }

@@ -8,6 +8,7 @@ pippin_cli_action pippin_command_bench;
 pippin_cli_action pippin_command_cache;
 pippin_cli_action pippin_command_convert;
 pippin_cli_action pippin_command_decide;
+pippin_cli_action pippin_command_devices;
 pippin_cli_action pippin_command_embed;
 pippin_cli_action pippin_command_eval;
 pippin_cli_action pippin_command_fit;

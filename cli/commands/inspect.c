@@ -83,6 +83,8 @@ static void print_function(const pippin_json *function, const char *default_name
     for (size_t i = 0; i < unfused.count; i++)
         printf("  not fused: %.0f x %s, the first at %s\n", pippin_report_number(&unfused.items[i], "count"),
                pippin_report_text(&unfused.items[i], "kind"), pippin_report_text(&unfused.items[i], "first"));
+    const char *refusal = pippin_report_text(function, "device_refusal");
+    if (*refusal) printf("  the device cannot run it: %s\n", refusal);
 }
 
 static void print_metadata(pippin_json metadata) {

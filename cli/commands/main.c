@@ -17,6 +17,7 @@ static const pippin_cli_command commands[] = {
     {"inspect", "MODEL", "Show a model's functions, weights and ops", pippin_command_inspect},
     {"tokenize", "MODEL", "Print the token ids of standard input, or of messages", pippin_command_tokenize},
     {"bench", "MODEL", "Measure speed and memory", pippin_command_bench},
+    {"devices", "", "List the processors and GPUs that --device can name", pippin_command_devices},
     {"pull", "NAME", "Download a model from Hugging Face and print its folder", pippin_command_pull},
     {"cache", "[list|clear]", "List or clear the packed weights that make models start sooner", pippin_command_cache},
 };

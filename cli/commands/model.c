@@ -34,6 +34,7 @@ pippin_status pippin_cli_open_model(pippin_cli *cli, const char *name, const pip
         .draft_quantize = options->draft_quantize,
         .draft_vocabulary = (size_t)options->draft_vocabulary,
         .kv_cache = options->kv_cache,
+        .device = options->device,
     };
     if (options->draft && pippin_draft_is_path(options->draft))
         PIPPIN_TRY(pippin_cli_locate(cli, options->draft, PIPPIN_WANT_MODEL, &opening.draft));

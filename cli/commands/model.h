@@ -9,7 +9,7 @@
 typedef struct {
     int64_t threads, context, draft_block, draft_vocabulary;
     int math, quantize, kv_cache, draft_quantize;
-    const char *tokenizer, *function, *package, *draft, *source, *base;
+    const char *tokenizer, *function, *package, *draft, *source, *base, *device;
     bool no_passes, random_weights;
     bool drafts_by_default;
     pippin_hub_want want;
@@ -40,6 +40,8 @@ typedef struct {
     PIPPIN_CLI_SOURCE_OPTION(to), \
     PIPPIN_CLI_BASE_OPTION(to), \
     {"function", "NAME", "Which of the package's functions (default: its own default)", .text = &(to)->function}, \
+    {"device", "NAME|cpu|vulkan", "Where to compute: one that `pippin devices` lists (default: cpu)", \
+     .text = &(to)->device}, \
     {"threads", "N", "Threads (default: one per usable core)", .integer = &(to)->threads, .max = PIPPIN_MAX_THREADS}, \
     {"math", "fast|exact|fp16", "The arithmetic (default: fast)", .choice = &(to)->math}, \
     {"quantize", "none|fp16|int8|int4|lut4", "Compress a checkpoint while loading it", .choice = &(to)->quantize}, \

@@ -47,6 +47,9 @@ typedef struct {
     /* How many of the lowest ids a DFlash, DSpark or MTP drafter starts a request with; it adds others as the text
      * shows them. 0: an eighth of the vocabulary, and at least 8192. */
     size_t draft_vocabulary;
+    /* "cpu", "vulkan" or "vulkan:N", as pippin_devices lists them. NULL: the CPU. A function that the device cannot
+     * take is PIPPIN_ERR_UNSUPPORTED when it is first needed. */
+    const char *device;
 } pippin_model_options;
 #define PIPPIN_MODEL_OPTIONS_INIT {sizeof(pippin_model_options)}
 
@@ -72,9 +75,13 @@ typedef struct {
     const char *tokenizer_name;   /* The Hugging Face name that a package gives for its tokenizer, or NULL. */
     uint64_t state_bytes;         /* Of one session or state object, when full. */
     size_t context;               /* Tokens in a session; 0 when the function is not a known kind of language model. */
+    const char *device;           /* As in the options, and never NULL. */
 } pippin_model_info;
 
 PIPPIN_API const pippin_model_info *pippin_model_describe(const pippin_model *model);
+
+/* What this machine can compute on, as docs/reference/gpu.md describes. Free `*json` with pippin_free. */
+PIPPIN_API pippin_status pippin_devices(char **json, pippin_error *err);
 
 /* The names of the files that make one model of all the packages in their folder. NULL past the last index. */
 PIPPIN_API const char *pippin_model_manifest_name(size_t index);

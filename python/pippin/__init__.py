@@ -17,7 +17,7 @@ from .errors import (
 
 if TYPE_CHECKING:
     from . import coreml
-    from ._library import version
+    from ._library import devices, version
     from .arrays import Feature
     from .generation import Completion, Generation, Sampling
     from .hub import pull
@@ -43,6 +43,7 @@ __all__ = [
     "UnsupportedError",
     "convert",
     "coreml",
+    "devices",
     "pull",
     "validate",
     "version",
@@ -57,6 +58,7 @@ _MODULES = {
     "Sampling": "generation",
     "State": "state",
     "convert": "release",
+    "devices": "_library",
     "pull": "hub",
     "validate": "release",
     "version": "_library",

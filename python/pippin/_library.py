@@ -32,6 +32,7 @@ _Struct = TypeVar("_Struct", bound=ctypes.Structure)
 FALLIBLE: dict[str, list[Any]] = {
     "model_open": [c_char_p, c_void_p, c_void_p],
     "model_prepare": [c_void_p],
+    "devices": [c_void_p],
     "model_inspect": [c_void_p, c_void_p],
     "model_set_tokenizer": [c_void_p, c_char_p],
     "model_chat": [c_void_p, c_void_p],
@@ -198,3 +199,8 @@ def _plain(value: Any) -> object:
 def version() -> str:
     """Of the library in use."""
     return os.fsdecode(library().pippin_version())
+
+
+def devices() -> dict[str, Any]:
+    """The report of `pippin devices --json`."""
+    return Handle("devices", "free").json()

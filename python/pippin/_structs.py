@@ -46,6 +46,7 @@ class ModelOptions(Structure):
         ("base", c_char_p),
         ("draft_quantize", c_int),
         ("draft_vocabulary", c_size_t),
+        ("device", c_char_p),
     ]
 
 
@@ -60,6 +61,7 @@ class ModelInfo(Structure):
         ("tokenizer_name", c_char_p),
         ("state_bytes", c_uint64),
         ("context", c_size_t),
+        ("device", c_char_p),
     ]
 
 

@@ -86,6 +86,7 @@ class Model:
     base       of a LoRA adapter, in place of the one that it names
     quantize   what to make of a checkpoint's matrices
     kv_cache   "int8" nearly halves a checkpoint's KV cache
+    device     "cpu", "vulkan" or "vulkan:N", as `pippin.devices()` lists them
     context    tokens in a conversation
     draft      for speculative decoding: "auto", "lookup", "mtp", a drafter or a small model; `draft_block`,
                `draft_quantize` and `draft_vocabulary` are the command's options
@@ -109,6 +110,7 @@ class Model:
         draft_quantize: DraftQuantize = "auto",
         draft_vocabulary: int | None = None,
         base: PathLike | None = None,
+        device: str | None = None,
     ) -> None:
         settings = options(
             _structs.ModelOptions,
@@ -118,6 +120,7 @@ class Model:
             kv_cache=choose("kv_cache", kv_cache, KV_CACHES),
             context=count("context", context),
             function=encode(function),
+            device=encode(device),
             draft_block=count("draft_block", draft_block),
             draft_quantize=choose("draft_quantize", draft_quantize, DRAFT_QUANTIZATIONS),
             draft_vocabulary=count("draft_vocabulary", draft_vocabulary),
@@ -148,6 +151,7 @@ class Model:
             math=math,
             quantize=quantize,
             kv_cache=kv_cache,
+            device=device,
             context=context,
             draft=draft,
             draft_block=draft_block,

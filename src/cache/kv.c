@@ -4,26 +4,28 @@
 #include <stdlib.h>
 
 #include "base/bytes.h"
+#include "base/pages.h"
 #include "cache/prefixes.h"
 
-static size_t zeros_bytes(const pippin_kv_layout *layout) {
-    return pippin_max(layout->paged ? layout->page_bytes : 0, layout->state_bytes);
-}
+static size_t zeros_bytes(const pippin_kv_layout *layout) { return layout->paged ? layout->page_bytes : 0; }
 
 pippin_status pippin_kv_init(pippin_kv *kv, const pippin_kv_layout *layout, pippin_error *err) {
     *kv = (pippin_kv){.layout = layout,
                       .tokens = calloc(layout->context, sizeof *kv->tokens),
                       .pages = calloc(layout->page_count + 1, sizeof *kv->pages),
                       .data = calloc(layout->page_count + 1, sizeof *kv->data),
-                      .zeros = layout->memory->add(zeros_bytes(layout), false)};
-    if (!kv->tokens || !kv->pages || !kv->data || !kv->zeros) return pippin_fail_nomem(err);
+                      .zeros = layout->memory->add(layout->memory, zeros_bytes(layout), false),
+                      .first_state = pippin_pages_alloc(layout->state_bytes, false)};
+    if (!kv->tokens || !kv->pages || !kv->data || !kv->first_state) return pippin_fail_nomem(err);
+    if (!kv->zeros) return pippin_fail(err, PIPPIN_ERR_NOMEM, "out of memory for the KV cache");
     for (size_t i = 0; i < layout->page_count; i++) kv->data[i] = kv->zeros;
     return PIPPIN_OK;
 }
 
 void pippin_kv_free(pippin_kv *kv) {
     if (kv->pages && kv->data) pippin_kv_truncate(kv, 0);
-    if (kv->zeros) kv->layout->memory->drop(kv->zeros, zeros_bytes(kv->layout));
+    if (kv->zeros) kv->layout->memory->drop(kv->layout->memory, kv->zeros, zeros_bytes(kv->layout));
+    if (kv->first_state) pippin_pages_free(kv->first_state, kv->layout->state_bytes);
     free(kv->data);
     free(kv->pages);
     free(kv->tokens);
@@ -57,7 +59,7 @@ static pippin_status replace_page(pippin_kv *kv, size_t index, pippin_error *err
            used = pippin_min(pippin_max(kv->length, first) - first, layout->page_tokens);
     for (const pippin_kv_plane *plane = layout->planes; used && plane < layout->planes + layout->plane_count; plane++)
         for (size_t head = 0; head < plane->heads; head++)
-            layout->memory->copy(page->data, kv->data[index], plane->offset + head * plane->head_bytes,
+            layout->memory->copy(layout->memory, page->data, kv->data[index], plane->offset + head * plane->head_bytes,
                                  pippin_min(used * plane->slot_bytes, plane->head_bytes));
     pippin_kv_set_page(kv, index, page);
     pippin_page_pin(&page, NULL);
@@ -74,7 +76,7 @@ pippin_status pippin_kv_reserve(pippin_kv *kv, size_t begin, size_t end, pippin_
         if (!pippin_page_is_writable(kv->pages[i])) PIPPIN_TRY(replace_page(kv, i, err));
     if (!layout->state_bytes || pippin_page_is_writable(kv->next_state)) return PIPPIN_OK;
     pippin_page_pin(&kv->next_state, NULL);
-    return pippin_page_create(layout->memory, layout->state_bytes, true, pippin_cache_account(kv->sharing.cache),
+    return pippin_page_create(&pippin_host_pages, layout->state_bytes, true, pippin_cache_account(kv->sharing.cache),
                               &kv->next_state, err);
 }
 

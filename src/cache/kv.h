@@ -22,8 +22,8 @@ typedef struct {
 
 /* The same for all sequences of one model. */
 typedef struct {
-    uint64_t id; /* No two layouts of a process have the same. */
-    const pippin_page_memory *memory;
+    uint64_t id;                      /* No two layouts of a process have the same. */
+    const pippin_page_memory *memory; /* Of the pages. */
     size_t context;
     bool paged;                     /* Otherwise one page holds every slot. */
     size_t page_tokens, page_count; /* The count covers padding past the context. It is 0 without a KV cache. */
@@ -51,8 +51,9 @@ typedef struct {
     int32_t *tokens; /* Room for the context. */
     size_t length;
     pippin_page **pages;
-    void **data; /* Of each page, or `zeros`. */
-    void *zeros; /* Never written. Also the recurrent state of no tokens. */
+    void **data;       /* Of each page, or `zeros`. */
+    void *zeros;       /* Never written. */
+    void *first_state; /* Zeros. Recurrent states are inputs and outputs, and so always the host's. */
     pippin_page *state, *next_state;
     pippin_snapshot kept[PIPPIN_KV_SNAPSHOTS];   /* The most recently used first. */
     size_t planned[PIPPIN_KV_PLANNED_SNAPSHOTS]; /* Lengths to keep on reaching them. */

@@ -5,18 +5,28 @@
 
 #include "base/pages.h"
 
-static void copy_on_host(void *to, const void *from, size_t offset, size_t bytes) {
+static void *add(const pippin_page_memory *memory, size_t bytes, bool filled) {
+    (void)memory;
+    return pippin_pages_alloc(bytes, filled);
+}
+
+static void drop(const pippin_page_memory *memory, void *data, size_t bytes) {
+    (void)memory;
+    pippin_pages_free(data, bytes);
+}
+
+static void copy(const pippin_page_memory *memory, void *to, const void *from, size_t offset, size_t bytes) {
+    (void)memory;
     memcpy((char *)to + offset, (const char *)from + offset, bytes);
 }
 
-const pippin_page_memory pippin_host_pages = {
-    .add = pippin_pages_alloc, .drop = pippin_pages_free, .copy = copy_on_host};
+const pippin_page_memory pippin_host_pages = {.add = add, .drop = drop, .copy = copy};
 
 pippin_status pippin_page_create(const pippin_page_memory *memory, size_t bytes, bool filled,
                                  pippin_page_account *account, pippin_page **out, pippin_error *err) {
     *out = NULL;
     pippin_page *page = malloc(sizeof *page);
-    void *data = page ? memory->add(bytes, filled) : NULL;
+    void *data = page ? memory->add(memory, bytes, filled) : NULL;
     if (!data) {
         free(page);
         return pippin_fail(err, PIPPIN_ERR_NOMEM, "out of memory for %zu bytes of KV cache", bytes);
@@ -40,6 +50,6 @@ void pippin_page_hold(pippin_page **reference, pippin_page *page) {
     *reference = page;
     if (!old || --old->references) return;
     if (old->account) old->account->held -= old->bytes;
-    old->memory->drop(old->data, old->bytes);
+    old->memory->drop(old->memory, old->data, old->bytes);
     free(old);
 }

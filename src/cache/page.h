@@ -7,12 +7,13 @@
 #include "base/status.h"
 
 /* A back end's side: it holds the bytes, and the cache only counts references. */
-typedef struct {
+typedef struct pippin_page_memory pippin_page_memory;
+struct pippin_page_memory {
     /* Zeroed, or NULL. `filled` says that all of it is likely to be written soon. */
-    void *(*add)(size_t bytes, bool filled);
-    void (*drop)(void *data, size_t bytes);
-    void (*copy)(void *to, const void *from, size_t offset, size_t bytes);
-} pippin_page_memory;
+    void *(*add)(const pippin_page_memory *memory, size_t bytes, bool filled);
+    void (*drop)(const pippin_page_memory *memory, void *data, size_t bytes);
+    void (*copy)(const pippin_page_memory *memory, void *to, const void *from, size_t offset, size_t bytes);
+};
 
 extern const pippin_page_memory pippin_host_pages;
 

@@ -140,7 +140,7 @@ static void set_recurrent(pippin_sequence *sequence) {
         const struct pippin_recurrent_port *port = &decoder->recurrent[i];
         const pippin_shape *shape = &decoder->ports[PIPPIN_STEP].function->inputs.items[port->input].value->type.shape;
         pippin_frame_force_input(frame, port->input, shape,
-                                 (char *)(kv->state ? kv->state->data : kv->zeros) + port->offset);
+                                 (char *)(kv->state ? kv->state->data : kv->first_state) + port->offset);
         pippin_frame_place_output(frame, port->output, (char *)kv->next_state->data + port->offset,
                                   pippin_shape_count(shape));
     }

@@ -47,7 +47,7 @@ static pippin_draft_target as_target(pippin_model *model) {
                                  .function = model->generator,
                                  .decoder = &model->decoder,
                                  .passes = model->passes,
-                                 .engine = model->engine};
+                                 .engine = model->draft_engine ? model->draft_engine : model->engine};
 }
 
 static pippin_status check_options(const pippin_model *model, pippin_error *err) {
@@ -76,6 +76,7 @@ static pippin_status open_draft_model(pippin_model *model, pippin_compression co
     /* It only has to be fast, whatever the target's arithmetic. A package's context is its own. */
     pippin_model_options options = {.size = sizeof options,
                                     .threads = model->options.threads,
+                                    .device = model->options.device,
                                     .quantize = model->random_weights ? compression.narrow : PIPPIN_QUANTIZE_NONE,
                                     .context = location.is_package ? 0 : model->decoder.context};
     PIPPIN_TRY(pippin_model_create(path, &options, model->random_weights, &model->draft_model, err));
@@ -168,7 +169,12 @@ pippin_status pippin_model_check_drafter(pippin_model *model, pippin_error *err)
 
 pippin_status pippin_model_prepare_drafter(pippin_model *model, pippin_error *err) {
     if (model->draft_model) return pippin_model_prepare(model->draft_model, err);
-    pippin_draft_target target = as_target(model);
     pippin_drafter *drafter = model->drafter;
-    return drafter && drafter->kind->prepare ? drafter->kind->prepare(drafter, &target, err) : PIPPIN_OK;
+    if (!drafter || !drafter->kind->prepare) return PIPPIN_OK;
+    if (!pippin_device_is_cpu(model->options.device)) {
+        PIPPIN_TRY(pippin_engine_open(model->options.threads, PIPPIN_MATH_FAST, &model->draft_engine, err));
+        pippin_engine_detach(model->draft_engine, true);
+    }
+    pippin_draft_target target = as_target(model);
+    return drafter->kind->prepare(drafter, &target, err);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backends/backends.h"
+#include "backends/cpu/cpu.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -76,7 +77,27 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
 }
 
 pippin_status pippin_engine_open(int threads, pippin_math math, pippin_engine **out, pippin_error *err) {
-    return pippin_engine_create(pippin_backends[0], threads, math, out, err);
+    return pippin_engine_create(&pippin_cpu_backend, threads, math, out, err);
+}
+
+static pippin_status open_engine(pippin_model *model, pippin_error *err) {
+    const pippin_model_options *options = &model->options;
+    const pippin_backend *backend;
+    model->info.device = pippin_arena_format(&model->arena, "%s", options->device ? options->device : "cpu");
+    if (!model->info.device) return pippin_fail_nomem(err);
+    PIPPIN_TRY(pippin_backend_open(options->device, options->math, &backend, err));
+    PIPPIN_TRY(pippin_engine_create(backend, options->threads, options->math, &model->engine, err));
+    pippin_engine_detach(model->engine, true);
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_devices(char **json, pippin_error *err) {
+    pippin_buffer text = {0};
+    pippin_json_writer writer = {.out = &text};
+    pippin_json_begin_object(&writer, NULL);
+    pippin_backends_list(&writer);
+    pippin_json_end_object(&writer);
+    return pippin_buffer_take(&text, json, err);
 }
 
 static pippin_status check_options(const pippin_model_options *options, pippin_error *err) {
@@ -251,8 +272,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     if (status == PIPPIN_OK && model->passes == PIPPIN_PASSES_ALL) PIPPIN_TRY(widen(model, err));
     PIPPIN_TRY(pippin_model_open_drafter(model, err));
     PIPPIN_TRY(describe_functions(model, err));
-    PIPPIN_TRY(pippin_engine_open(model->options.threads, model->options.math, &model->engine, err));
-    pippin_engine_detach(model->engine, true);
+    PIPPIN_TRY(open_engine(model, err));
 
     const pippin_compute *compute = pippin_engine_compute(model->engine);
     model->info.kernels = pippin_cpu_level_name(compute->kernels.level);
@@ -262,6 +282,7 @@ static pippin_status load(pippin_model *model, const char *path, pippin_error *e
     model->info.context = model->decoder.context;
     model->info.state_bytes += model->decoder.recurrent_bytes;
     model->options.tokenizer = model->options.function = model->options.draft = model->options.source = NULL;
+    model->options.device = model->info.device;
     return PIPPIN_OK;
 }
 

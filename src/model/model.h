@@ -49,7 +49,7 @@ pippin_status pippin_model_create(const char *path, const pippin_model_options *
                                   pippin_model **out, pippin_error *err);
 /* A fresh copy of the model's graph, untouched by passes, which the caller owns. */
 pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **out, pippin_error *err);
-/* An engine on the back end that models use. 0 threads means one for each usable core. */
+/* An engine on the CPU. 0 threads means one for each usable core. */
 pippin_status pippin_engine_open(int threads, pippin_math math, pippin_engine **out, pippin_error *err);
 /* Puts the model's path before the message of a failure that lacks it, and returns `status`. */
 pippin_status pippin_model_blame(const pippin_model *model, pippin_status status, pippin_error *err);

@@ -6,13 +6,14 @@
 #include "runtime/runtime.h"
 
 struct pippin_backend {
-    const char *name;
-    /* Readies a compiled program to run, packing its weights. PIPPIN_ERR_UNSUPPORTED names an op that it cannot take.
-     */
-    pippin_status (*load)(const pippin_program *program, pippin_error *err);
+    /* PIPPIN_ERR_UNSUPPORTED names an op that it cannot take. NULL if it takes all. */
+    pippin_status (*check)(const pippin_program *program, pippin_error *err);
+    /* Readies a compiled program that it can take, packing its weights. */
+    pippin_status (*load)(pippin_program *program, pippin_error *err);
     /* Computes the steps that are not early, each once for all the frames. */
     pippin_status (*run)(pippin_frame *const *frames, size_t count, pippin_error *err);
-    const pippin_page_memory *pages; /* Holds the bytes of the KV cache. */
+    const pippin_page_memory *pages;              /* Holds the bytes of the KV cache, and outlives the back end. */
+    void (*close)(const pippin_backend *backend); /* With its engine. May be NULL. */
 };
 
 #endif

@@ -302,7 +302,12 @@ pippin_status pippin_program_compile(pippin_engine *engine, pippin_graph *graph,
     return status;
 }
 
-pippin_status pippin_program_load(const pippin_program *program, pippin_error *err) {
+pippin_status pippin_engine_check(const pippin_engine *engine, const pippin_program *program, pippin_error *err) {
+    return engine->backend->check ? engine->backend->check(program, err) : PIPPIN_OK;
+}
+
+pippin_status pippin_program_load(pippin_program *program, pippin_error *err) {
+    PIPPIN_TRY(pippin_engine_check(program->engine, program, err));
     return program->engine->backend->load(program, err);
 }
 

@@ -9,13 +9,14 @@ enum { MAX_IDLE_BYTES = 1 << 29 }; /* A pass that needs more is long enough to m
 pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
                                    pippin_error *err) {
     *out = NULL;
-    pippin_cpu_level level;
-    PIPPIN_TRY(pippin_choose_level(&level, err));
     pippin_engine *engine = calloc(1, sizeof *engine);
+    if (!engine && backend->close) backend->close(backend);
     if (!engine) return pippin_fail_nomem(err);
     *engine = (pippin_engine){.backend = backend, .lock = PTHREAD_MUTEX_INITIALIZER};
+    pippin_cpu_level level = PIPPIN_CPU_SCALAR;
+    pippin_status status = pippin_choose_level(&level, err);
     engine->compute = (pippin_compute){.kernels = pippin_kernels_select(level), .math = math};
-    pippin_status status = pippin_pool_acquire(threads, &engine->compute.pool, err);
+    if (status == PIPPIN_OK) status = pippin_pool_acquire(threads, &engine->compute.pool, err);
     if (status == PIPPIN_OK) status = pippin_matrix_store_create(&engine->compute, &engine->matrices, err);
     if (status == PIPPIN_OK)
         *out = engine;
@@ -28,6 +29,7 @@ void pippin_engine_destroy(pippin_engine *engine) {
     if (!engine) return;
     while (engine->idle) pippin_workspace_return(engine, pippin_workspace_borrow(engine), false);
     pthread_mutex_destroy(&engine->lock);
+    if (engine->backend->close) engine->backend->close(engine->backend);
     pippin_matrix_store_destroy(engine->matrices);
     pippin_arena_free(&engine->constants);
     pippin_pool_release(engine->compute.pool);

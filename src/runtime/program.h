@@ -51,6 +51,7 @@ struct pippin_program {
     pippin_slot_id *outputs;
     pippin_program **blocks;
     size_t block_count;
+    void *plan; /* The back end's, once it is loaded. */
 };
 
 static inline unsigned pippin_operand_flags(const pippin_step *step, size_t operand) {

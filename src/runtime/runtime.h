@@ -17,7 +17,7 @@ typedef struct pippin_program pippin_program;
 typedef struct pippin_states pippin_states;
 typedef struct pippin_frame pippin_frame;
 
-/* 0 threads means one for each usable core. */
+/* It takes the back end, whatever the result. 0 threads means one for each usable core. */
 pippin_status pippin_engine_create(const pippin_backend *backend, int threads, pippin_math math, pippin_engine **out,
                                    pippin_error *err);
 void pippin_engine_destroy(pippin_engine *engine); /* After its programs, and before their graphs. */
@@ -39,8 +39,10 @@ void pippin_engine_compress(pippin_engine *engine, pippin_compression compressio
  * unchanged while the program lives. Not for two threads on one engine at once. */
 pippin_status pippin_program_compile(pippin_engine *engine, pippin_graph *graph, pippin_function *function,
                                      pippin_passes passes, pippin_program **out, pippin_error *err);
+/* Whether the engine's back end could take a program, which may be another engine's. */
+pippin_status pippin_engine_check(const pippin_engine *engine, const pippin_program *program, pippin_error *err);
 /* Hands it to the back end, which packs the weights; needed before it runs, but not to inspect it. */
-pippin_status pippin_program_load(const pippin_program *program, pippin_error *err);
+pippin_status pippin_program_load(pippin_program *program, pippin_error *err);
 void pippin_program_destroy(pippin_program *program);
 const pippin_function *pippin_program_function(const pippin_program *program);
 const pippin_page_memory *pippin_program_pages(const pippin_program *program); /* Where its states have to lie. */

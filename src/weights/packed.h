@@ -1,4 +1,4 @@
-/* The copy of a matrix that fast math multiplies. Private to this folder. */
+/* The copy of a matrix that fast math multiplies. Private to this folder, but for a back end that copies it. */
 #ifndef PIPPIN_WEIGHTS_PACKED_H
 #define PIPPIN_WEIGHTS_PACKED_H
 

@@ -2,7 +2,7 @@
  *
  *   rows TOKENIZER              [{tokens, candidates} or null, ...], one for each question
  *   answers                     the reply, where each line also has "logits": [[...], ...]
- *   ask MODEL MATH THREADS [QUANTIZE]   {reply, problems, seconds} or {status, message}
+ *   ask MODEL MATH THREADS [QUANTIZE [DEVICE]]   {reply, problems, seconds} or {status, message}
  *   compare MODEL REFERENCE     the comparison on the built-in requests; reads nothing
  *
  * MATH and QUANTIZE are the numbers of their enums. */
@@ -119,6 +119,7 @@ static pippin_status run(int argc, char **argv, pippin_model *models[2]) {
     options.math = (pippin_math)strtol(argv[3], NULL, 10);
     options.threads = (int)strtol(argv[4], NULL, 10);
     if (argc > 5) options.quantize = (pippin_quantize)strtol(argv[5], NULL, 10);
+    if (argc > 6) options.device = argv[6];
     PIPPIN_TRY(pippin_model_open(argv[2], &options, &models[0], &err));
     PIPPIN_TRY(pippin_decider_create(models[0], &decider, &err));
     return each_line(ask);

@@ -1,4 +1,5 @@
-/* sequence MODEL MATH NO_PASSES THREADS LOGITS: drives two sequences of a decoder by the lines of standard input.
+/* sequence MODEL MATH NO_PASSES THREADS LOGITS [QUANTIZE [DEVICE]]: drives two sequences of a decoder by the lines of
+ * standard input.
  *
  *   feed S ID...     appends; the logits of every token go to the file LOGITS, as floats
  *   both N ID...     the first N ids to sequence 0 and the others to sequence 1, in one pass
@@ -53,6 +54,8 @@ static pippin_status run(rig *r, char **args) {
     options.math = (pippin_math)strtol(args[1], NULL, 10);
     options.no_passes = strtol(args[2], NULL, 10);
     options.threads = (int)strtol(args[3], NULL, 10);
+    options.quantize = args[5] ? (pippin_quantize)strtol(args[5], NULL, 10) : PIPPIN_QUANTIZE_NONE;
+    options.device = args[5] ? args[6] : NULL;
     PIPPIN_TRY(pippin_model_open(args[0], &options, &r->model, &r->err));
     PIPPIN_TRY(pippin_model_decoder(r->model, &r->decoder, &r->err));
     for (size_t i = 0; i < 2; i++) PIPPIN_TRY(pippin_sequence_create(r->decoder, &r->sequences[i], &r->err));
@@ -70,7 +73,7 @@ static pippin_status run(rig *r, char **args) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 6) return 2;
+    if (argc < 6 || argc > 8) return 2;
     rig r = {0};
     bool failed = run(&r, argv + 1) != PIPPIN_OK;
     if (failed) fprintf(stderr, "%s\n", r.err.message);

@@ -2,6 +2,8 @@
  * a frame with small tensors runs its norms, RoPE, cache writes and adds as one task, without a barrier. */
 #include "backends/cpu/cpu.h"
 
+#include "base/cpu_count.h"
+#include "base/memory.h"
 #include "runtime/host.h"
 
 /* The op shares out the calls' work itself, with the workers' scratch in one piece. */
@@ -72,8 +74,17 @@ static pippin_status run(pippin_frame *const *frames, size_t count, pippin_error
     return PIPPIN_OK;
 }
 
-static pippin_status load(const pippin_program *program, pippin_error *err) {
+static pippin_status load(pippin_program *program, pippin_error *err) {
     return pippin_matrix_store_pack(program->engine->matrices, err);
 }
 
-const pippin_backend pippin_cpu_backend = {.name = "cpu", .load = load, .run = run, .pages = &pippin_host_pages};
+const pippin_backend pippin_cpu_backend = {.load = load, .run = run, .pages = &pippin_host_pages};
+
+void pippin_cpu_put_device(pippin_json_writer *json) {
+    pippin_json_begin_object(json, NULL);
+    pippin_json_put_string(json, "device", "cpu");
+    pippin_json_put_string(json, "kind", "cpu");
+    pippin_json_put_int(json, "cores", pippin_core_count());
+    pippin_json_put_int(json, "memory_bytes", (int64_t)pippin_min(pippin_memory_limit(), INT64_MAX));
+    pippin_json_end_object(json);
+}

@@ -1,7 +1,6 @@
 /* Attention over fresh keys and values, or over the KV cache in place. */
 #include "ops/composite/attention.h"
 
-#include "kernels/attention.h"
 #include "ops/operands.h"
 
 enum { QUERY, KEY, VALUE, MASK, SCANNED, SCALE, KEY_LAYER, VALUE_LAYER, LENGTH };
@@ -104,9 +103,13 @@ static pippin_status describe(const pippin_op_call *call, size_t item, bool runn
     return describe_mask(call, item, a);
 }
 
+pippin_status pippin_attention_measure(const pippin_op_call *call, pippin_attention *out) {
+    return describe(call, 0, false, out);
+}
+
 static pippin_status infer(pippin_op_call *call) {
     pippin_attention a;
-    PIPPIN_TRY(describe(call, 0, false, &a));
+    PIPPIN_TRY(pippin_attention_measure(call, &a));
     /* Sized for a full cache, so that decoding never needs more. What is not reached is not resident. */
     if (call->in[KEY_LAYER] && a.rows == 1) a.keys = pippin_shape_from_end(&call->in[KEY]->shape, 2);
     call->scratch_size = pippin_attention_scratch(call->compute, &a);

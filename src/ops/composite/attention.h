@@ -2,6 +2,7 @@
 #ifndef PIPPIN_OPS_COMPOSITE_ATTENTION_H
 #define PIPPIN_OPS_COMPOSITE_ATTENTION_H
 
+#include "kernels/attention.h"
 #include "ops/composites.h"
 #include "ops/op.h"
 
@@ -36,5 +37,9 @@ typedef struct {
 pippin_status pippin_cache_locate(const pippin_op_call *call, int state, int layer, pippin_cache_layout *out);
 /* A bound of a slice of the slots, wrapped and clamped as slice_by_index does. */
 size_t pippin_cache_bound(const pippin_cache_layout *layout, int32_t bound);
+/* The first slot that a `cache_write` fills, checked against those that its pages allow. */
+pippin_status pippin_cache_write_begin(const pippin_op_call *call, size_t *out);
+/* The sizes of an attention's call, without its pointers. */
+pippin_status pippin_attention_measure(const pippin_op_call *call, pippin_attention *out);
 
 #endif

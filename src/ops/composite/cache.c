@@ -80,7 +80,7 @@ static void store_rows(const void *context, const pippin_range *range) {
     }
 }
 
-static pippin_status run(pippin_op_call *call) {
+pippin_status pippin_cache_write_begin(const pippin_op_call *call, size_t *out) {
     pippin_cache_layout layout;
     PIPPIN_TRY(pippin_cache_locate(call, STATE, LAYER, &layout));
     const pippin_paged_state *paged = call->in[STATE]->paged;
@@ -88,6 +88,12 @@ static pippin_status run(pippin_op_call *call) {
     if (paged && rows && (begin < paged->begin || begin + rows > paged->end))
         return pippin_op_fail(call, "it writes slots %zu up to %zu for the tokens from %zu up to %zu", begin,
                               begin + rows, paged->begin, paged->end);
+    *out = begin;
+    return PIPPIN_OK;
+}
+
+static pippin_status run(pippin_op_call *call) {
+    PIPPIN_TRY(pippin_cache_write_begin(call, &(size_t){0}));
     return pippin_parallel_rows(call, call->in[X], 2, store_rows);
 }
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+#include "backends/backends.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "drafters/shortlist.h"
@@ -182,6 +183,8 @@ static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err)
     const pippin_bench_options *options = &work->options;
     if (!options->repeats || options->repeats > MAX_REPEATS)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "repeats must be from 1 to %d", MAX_REPEATS);
+    if ((options->profile || options->limits) && !pippin_device_is_cpu(model->info.device))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "profiles and limits are measured on the CPU only");
     PIPPIN_TRY(pippin_model_decoder(model, &work->decoder, err));
     size_t context = work->decoder->context, longest = pippin_max(options->prompt_tokens, options->new_tokens);
     if (options->depth > context || longest > context - options->depth)
@@ -213,6 +216,7 @@ static pippin_status run(bench *work, pippin_model *model, pippin_error *err) {
     int64_t private_bytes = status_bytes("RssAnon:");
     if (private_bytes) pippin_json_put_int(json, "private_bytes", private_bytes);
     pippin_json_put_bool(json, "random_weights", model->random_weights);
+    pippin_json_put_string(json, "device", model->info.device);
     pippin_json_put_string(json, "kernels", model->info.kernels);
     pippin_json_put_int(json, "threads", model->info.threads);
     pippin_json_put_int(json, "prompt_tokens", (int64_t)work->options.prompt_tokens);

@@ -155,7 +155,10 @@ static pippin_status put_function(inspection *work, pippin_function *function, p
     if (wide.function) function = wide.function;
     pippin_program *program; /* Only for the passes and the compiler's checks. */
     PIPPIN_TRY(pippin_program_compile(work->engine, work->graph, function, work->model->passes, &program, err));
+    pippin_error refusal;
+    bool taken = pippin_engine_check(work->model->engine, program, &refusal) == PIPPIN_OK;
     pippin_program_destroy(program);
+    pippin_json_put_string(json, "device_refusal", taken ? NULL : refusal.message);
     PIPPIN_TRY(put_op_counts(json, "ops_after", function, err));
     put_unfused(json, function, decodes, wide.obstacle);
     pippin_json_end_object(json);
@@ -171,6 +174,7 @@ static pippin_status put_model(inspection *work, pippin_error *err) {
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "path", info->path);
     pippin_json_put_string(json, "kind", info->is_package ? "package" : "checkpoint");
+    pippin_json_put_string(json, "device", info->device);
     pippin_json_put_int(json, "specification", graph->specification);
     pippin_json_put_string(json, "default_function", pippin_graph_function(graph, NULL)->name);
     pippin_json_put_string(json, "tokenizer", info->tokenizer_folder);
