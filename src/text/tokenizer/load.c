@@ -93,6 +93,27 @@ static pippin_status add_wrapper(pippin_tokenizer *tokenizer, const pippin_side_
     return pippin_buffer_status(ids, err);
 }
 
+/* transformers' BertTokenizer sets its normaliser from the config, whatever tokenizer.json says. */
+static pippin_status read_normalizer(pippin_tokenizer *tokenizer, const pippin_json *step, const pippin_json *config,
+                                     pippin_error *err) {
+    static const char *const keys[][2] = {{"type"},
+                                          {"clean_text"},
+                                          {"lowercase", "do_lower_case"},
+                                          {"strip_accents", "strip_accents"},
+                                          {"handle_chinese_chars", "tokenize_chinese_chars"}};
+    const char *class_name = pippin_json_string(pippin_json_get(config, "tokenizer_class"));
+    if (!class_name || strncmp(class_name, "BertTokenizer", strlen("BertTokenizer")) != 0 ||
+        !pippin_step_is(step, "BertNormalizer"))
+        return pippin_normalizer_read(&tokenizer->normalizer, step, err);
+    pippin_json_member members[PIPPIN_COUNT(keys)];
+    pippin_json changed = {.kind = PIPPIN_JSON_OBJECT, .members = members};
+    for (size_t i = 0; i < PIPPIN_COUNT(keys); i++) {
+        const pippin_json *value = keys[i][1] ? pippin_json_get(config, keys[i][1]) : pippin_json_get(step, keys[i][0]);
+        if (value) members[changed.count++] = (pippin_json_member){keys[i][0], strlen(keys[i][0]), *value};
+    }
+    return pippin_normalizer_read(&tokenizer->normalizer, &changed, err);
+}
+
 static pippin_status read_parts(pippin_tokenizer *tokenizer, const pippin_json *root, const pippin_side_files *files,
                                 pippin_arena *arena, pippin_buffer *listed, pippin_error *err) {
     const pippin_json *model = pippin_json_get(root, "model"), *added = pippin_json_get(root, "added_tokens");
@@ -101,7 +122,7 @@ static pippin_status read_parts(pippin_tokenizer *tokenizer, const pippin_json *
     if (!pippin_json_is_set(added)) added = NULL;
     if (added && added->kind != PIPPIN_JSON_ARRAY)
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "\"added_tokens\" is not a list");
-    PIPPIN_TRY(pippin_normalizer_read(&tokenizer->normalizer, pippin_json_get(root, "normalizer"), err));
+    PIPPIN_TRY(read_normalizer(tokenizer, pippin_json_get(root, "normalizer"), files->config, err));
     PIPPIN_TRY(pippin_splitter_read(&tokenizer->splitter, pippin_json_get(root, "pre_tokenizer"), err));
     PIPPIN_TRY(
         pippin_steps_read(pippin_json_get(root, "post_processor"), "processors", read_post_processor, tokenizer, err));

@@ -155,6 +155,18 @@ def test_the_older_switches_join_their_poolings_in_order(copy):
 
 
 @pytest.mark.parametrize(
+    "change", [{"do_lower_case": False}, {"strip_accents": False}, {"tokenize_chinese_chars": False}], ids=str
+)
+def test_a_tokenizers_config_outranks_its_normalizer(copy, change):
+    from transformers import AutoTokenizer
+
+    folder = copy("bert")
+    edit_json(folder / "tokenizer_config.json", **change)
+    wanted = AutoTokenizer.from_pretrained(folder).encode(TEXTS[4])
+    assert binding.Model(folder).tokenize(TEXTS[4]) == wanted != binding.Model(tiny("bert")).tokenize(TEXTS[4])
+
+
+@pytest.mark.parametrize(
     ("file", "change", "message"),
     [
         ("config.json", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
@@ -281,6 +293,8 @@ def test_published_encoders(pippin, tmp_path, repository):
 @pytest.mark.parametrize("repository", ["FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"])
 def test_published_masked_language_models(repository):
     """Their means are nearly parallel whatever the text, so this compares distances."""
-    found, wanted = embed(encoders.published(repository)), encoders.published_embeddings(repository)
-    print(repository, cosines(found, wanted).min(), np.abs(found - wanted).max())
-    assert_near(found, wanted, 1e-3)
+    source, wanted = encoders.published(repository), encoders.published_embeddings(repository)
+    exact, fast = embed(source, math="exact"), embed(source)
+    print(repository, cosines(exact, wanted).min(), np.abs(exact - wanted).max(), cosines(fast, wanted).min())
+    assert_near(exact, wanted, 1e-4)
+    assert cosines(fast, wanted).min() >= 0.9999
