@@ -18,7 +18,7 @@ from setting import Setting
 from support import ROOT
 from tokenizer_case import vocabulary_folder
 
-SAMPLE, REPLIES = 1500, 100
+SAMPLE, REPLIES = 1000, 100
 PERSON = {
     "type": "object",
     "properties": {

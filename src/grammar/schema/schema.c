@@ -233,7 +233,11 @@ static pippin_expr compile_root(pippin_schema_compiler *c) {
     static const pippin_json top = {0};
     if (options->object || options->closed || options->raw_end)
         push(c, &terms, (pippin_term){PIPPIN_TERM_TYPES, options->object ? PIPPIN_TYPE_OBJECT : PIPPIN_TYPE_ANY, &top});
+    size_t before = terms.size;
     pippin_terms_add(c, &terms, schema);
+    /* OpenAI's wrapper would pass for a schema that allows anything. */
+    if (terms.size == before && pippin_json_get(schema, "name") && pippin_json_get(schema, "schema"))
+        pippin_exprs_fail(store, PIPPIN_ERR_FORMAT, "this is a wrapper; give the value of its \"schema\"");
     return compile(c, &terms);
 }
 
@@ -245,9 +249,8 @@ pippin_expr pippin_expr_schema(pippin_exprs *store, const char *text, size_t siz
     pippin_schema_compiler c = {.store = store, .options = options};
     pippin_error error;
     pippin_status status = pippin_json_parse(&c.arena, text, size, &c.root, &error);
-    pippin_expr expr = status == PIPPIN_OK
-                           ? compile_root(&c)
-                           : pippin_exprs_fail(store, status, "the schema is not JSON: %s", error.message);
+    pippin_expr expr =
+        status == PIPPIN_OK ? compile_root(&c) : pippin_exprs_fail(store, status, "the schema: %s", error.message);
     pippin_map *maps[] = {&c.resources, &c.bases, &c.compiled, &c.rewritten, &c.patterns};
     for (size_t i = 0; i < PIPPIN_COUNT(maps); i++) pippin_map_free(maps[i]);
     pippin_arena_free(&c.arena);

@@ -131,7 +131,7 @@ static void mistakes_are_reported_at_the_end(void **state) {
     pippin_grammar *g;
     assert_fails(pippin_grammar_from_choices(NULL, 0, &g, &err), &err, "no text can match");
     assert_fails(pippin_grammar_from_choices((const char *[]){"\xff"}, 1, &g, &err), &err, "UTF-8");
-    assert_fails(pippin_grammar_from_schema("{", 1, &g, &err), &err, "not JSON");
+    assert_fails(pippin_grammar_from_schema("{", 1, &g, &err), &err, "invalid JSON");
     assert_null(g);
     assert_ok(pippin_grammar_create(&g, &err), &err);
     pippin_phrase_repeat(g, 12345, 0, 1);

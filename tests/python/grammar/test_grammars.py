@@ -287,6 +287,7 @@ def chain(count, link):
         ({"$ref": "#/$defs/gone"}, "leads nowhere"),
         ({"$ref": "#"}, "leads back to itself"),
         ({"anyOf": [{"$ref": "#"}]}, "leads back to itself"),
+        ({"name": "x", "schema": {"type": "null"}}, "a wrapper"),
         ({"type": "str"}, "and not str"),
         ({"properties": {"name": "string"}}, "not the string string"),
         ({"required": True}, '"required" must be an array'),
