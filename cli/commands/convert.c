@@ -102,7 +102,7 @@ static pippin_status convert(pippin_cli *cli, const char *source, const char *ou
 
 pippin_status pippin_command_convert(pippin_cli *cli) {
     pippin_convert_options chosen = PIPPIN_CONVERT_OPTIONS_INIT;
-    pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT, .with_card = true};
+    pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
     const char *output = NULL, *calibrate = NULL;
     int64_t threads = 0, sink = -1;
     double max_kl = -1;

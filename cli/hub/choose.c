@@ -324,8 +324,8 @@ pippin_status pippin_hub_choose(pippin_hub_repository *repository, const pippin_
     if (!checkpoint)
         return pippin_fail(err, PIPPIN_ERR_UNSUPPORTED, "found no model.safetensors, pytorch_model.bin or adapter");
     want_checkpoint(repository, checkpoint);
-    pippin_hub_file *card = request->with_card ? pippin_hub_find(repository, "README.md") : NULL;
-    if (card) card->wanted = card->dispensable = true;
+    pippin_hub_file *card = want == PIPPIN_WANT_CHECKPOINT ? pippin_hub_find(repository, "README.md") : NULL;
+    if (card) card->wanted = card->dispensable = true; /* It names the licence. */
     return PIPPIN_OK;
 }
 

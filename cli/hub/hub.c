@@ -186,8 +186,7 @@ static pippin_status read_base_name(pippin_cli *cli, pippin_hub_want want, const
 /* The name in a downloaded adapter is a stranger's, so it is never taken for a path. */
 static pippin_status locate_base(pippin_cli *cli, const pippin_hub_request *request, pippin_hub_result *out) {
     bool text_only = request->want == PIPPIN_WANT_TOKENIZER;
-    pippin_hub_request base = {.want = text_only ? request->want : PIPPIN_WANT_CHECKPOINT,
-                               .with_card = request->with_card};
+    pippin_hub_request base = {.want = text_only ? request->want : PIPPIN_WANT_CHECKPOINT};
     PIPPIN_TRY(read_base_name(cli, request->want, out->path, &base));
     if (!base.name && request->base)
         return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: takes no --base; only an adapter alone does",

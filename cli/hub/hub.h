@@ -20,7 +20,6 @@ typedef struct {
     const char *package;  /* Optional: a package's path in the repository, or a part that only one has. */
     const char *base;     /* Optional: a model to stand for the base that an adapter names. */
     pippin_hub_want want;
-    bool with_card; /* A checkpoint comes with its README.md, which names its licence. */
 } pippin_hub_request;
 
 /* The text lasts until the command returns. For a local path, `repository` and `commit` are NULL. */

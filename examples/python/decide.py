@@ -8,6 +8,7 @@ Usage: decide.py [REQUEST]
 
 REQUEST is JSON, a file of it, or else the standard input:
 {"state": "I was charged twice.", "questions": {"upset": {"type": "noul", "instructions": "Is the customer upset?"}}}
+A fitted model knows its questions, so they may be left out.
 
 COREML_PACKAGE  Another model: a package with its tokenizer and settings beside it, or their folder.
 """
@@ -148,8 +149,6 @@ def fill(values: list[int], count: int, filler: int = 0) -> Array:
 class Decider:
     def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
         self.config, self.tokenizer = read_json(folder / "coreml_config.json"), tokenizer
-        if not self.config:
-            sys.exit(f"{folder} holds no decision model")
         self.offsets = read_json(folder / "score_bias.json").get("offsets", {})
         package, units = str(folder / self.config["package"]), ct.ComputeUnit.CPU_AND_GPU
         self.load = functools.cache(lambda name: ct.models.MLModel(package, compute_units=units, function_name=name))
@@ -176,7 +175,9 @@ class Decider:
             sys.exit(f"no function holds a question of {len(prompts[0].ids)} tokens and {len(pack.queries)} options")
         return self.score(prompts[: len(prompts) // 2]) + self.score(prompts[len(prompts) // 2 :])
 
-    def ask(self, state: object, questions: dict[str, Any]) -> dict[str, Any]:
+    def ask(self, state: object, questions: dict[str, Any] | None) -> dict[str, Any]:
+        if not questions:
+            sys.exit("a request needs questions")
         logits, answers = iter(self.score([self.encode(state, question) for question in questions.values()])), {}
         for name, question in questions.items():
             kind, keys = question["type"], list(options_of(question))
@@ -185,6 +186,65 @@ class Decider:
                 own += self.offsets.get(str(len(keys)), 0)
             answers[name] = answer(kind, keys, own / self.config.get("temperature_by_type", {}).get(kind, 1))
         return answers
+
+
+class Fitted:
+    """An encoder with a linear head, which was fitted to fixed questions. Its metadata says which, and how to read."""
+
+    def __init__(self, path: Path, tokenizer: Tokenizer) -> None:
+        package = path if path.suffix == ".mlpackage" else min(path.glob("*.mlpackage"), default=None)
+        model = ct.models.MLModel(str(package), compute_units=ct.ComputeUnit.CPU_AND_GPU) if package else None
+        if model is None or "pippin.head" not in model.user_defined_metadata:
+            sys.exit(f"{path} holds no decision model")
+        self.model, self.tokenizer = model, tokenizer
+        self.head, self.encoder = (json.loads(model.user_defined_metadata[f"pippin.{k}"]) for k in ("head", "encoder"))
+
+    def encode(self, text: str) -> list[int]:
+        return list(self.tokenizer.encode("".join(map(str.lower, text)) if self.encoder["lower_case"] else text).ids)
+
+    def inputs(self, state: object) -> dict[str, Array]:
+        prompt = self.head["prompt"]
+        if prompt is None:
+            prompt = self.encoder["prompts"].get(self.encoder["default_prompt"]) or ""
+        features = {feature.name: feature.type.multiArrayType for feature in self.model.get_spec().description.input}
+        ids, most = self.encode(prompt + spell(state)), features["input_ids"].shapeRange.sizeRanges[1].upperBound
+        if len(ids) > most:
+            if not self.head["truncate"]:
+                sys.exit(f"the text has {len(ids)} tokens; the limit is {most}")
+            first = 1 if self.encoder["truncates_start"] else most - 1  # The special token at each end stays.
+            del ids[first : first + len(ids) - most]
+        inputs = {"input_ids": np.array([ids], np.int32)}
+        if "prompt_length" in features:
+            inputs["prompt_length"] = np.array([len(self.encode(prompt)) - 1 if prompt else 0], np.int32)
+        return inputs
+
+    def ask(self, state: object, questions: dict[str, Any] | None) -> dict[str, Any]:
+        own = self.head["questions"]
+        for name, asked in (questions or {}).items():
+            if name not in own or (asked.get("type"), {*options_of(asked)}) != (
+                own[name]["type"],
+                {*options_of(own[name])},
+            ):
+                sys.exit(f"the model was not fitted to a question {name} of that type, with those options")
+        logits, answers = iter(self.model.predict(self.inputs(state))["logits"][0].tolist()), {}
+        for name, question in own.items():
+            keys = ["false", "true"] if question["type"] == "noul" else list(options_of(question))
+            answers[name] = answer(question["type"], keys, np.array([next(logits) for _ in keys]))
+        return {name: answers[name] for name in questions or own}
+
+
+def load_tokenizer(folder: Path) -> Tokenizer:
+    """One for which a control token that is typed in the request stays text."""
+    description = read_json(folder / "tokenizer.json")
+    if not description:
+        sys.exit(f"{folder} has no tokenizer.json")
+    if description["model"].get("type") == "Unigram":  # It would find them in its own vocabulary too.
+        for token in description["added_tokens"]:
+            if token["special"] and token["id"] < len(description["model"]["vocab"]):
+                description["model"]["vocab"][token["id"]][0] += "\ufdd0"
+    tokenizer = Tokenizer.from_str(json.dumps(description | {"truncation": None, "padding": None}))
+    tokenizer.encode_special_tokens = True
+    return tokenizer
 
 
 def read_request() -> Any:
@@ -204,15 +264,9 @@ def main() -> None:
     request = read_request()
     path = Path(os.environ.get("COREML_PACKAGE") or Path(__file__).resolve().parents[1])
     folder = path.parent if path.suffix == ".mlpackage" else path
-    if not (folder / "tokenizer.json").exists():
-        sys.exit(f"{folder} has no tokenizer.json")
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    tokenizer.encode_special_tokens = True  # A control token that is typed in the request stays text.
-    if not request.get("questions"):
-        sys.exit("a request needs questions")
-    print(json.dumps({"answers": Decider(folder, tokenizer).ask(request["state"], request["questions"])}))
+    tokenizer = load_tokenizer(folder)
+    model = Decider(folder, tokenizer) if (folder / "coreml_config.json").exists() else Fitted(path, tokenizer)
+    print(json.dumps({"answers": model.ask(request["state"], request.get("questions"))}))
 
 
 if __name__ == "__main__":

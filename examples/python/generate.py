@@ -76,7 +76,7 @@ class Stateful:
         self.single = Function(package, "decode") if "decode" in main.siblings else main
         self.carried = {name: np.zeros(shape, np.float32) for name, shape in main.shapes.items() if "_state_" in name}
         if self.fixed:
-            self.context = self.single.shapes[self.mask][-1]
+            self.context -= self.chunk - 1  # The cache's last slots are for padding.
 
     def feed(self, ids: list[int], start: int) -> Array:
         for first in range(start, len(ids), self.chunk):
@@ -174,7 +174,9 @@ class Text:
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        template = jinja.from_string(self.template, {"raise_exception": refuse, "strftime_now": time.strftime})
+        source = re.sub(r"({%-?\s*)generation\b", r"\1if true", self.template)  # A tag for training.
+        source = re.sub(r"({%-?\s*)endgeneration\b", r"\1endif", source)
+        template = jinja.from_string(source, {"raise_exception": refuse, "strftime_now": time.strftime})
         messages = [{"role": "user", "content": question}]
         return template.render(messages=messages, add_generation_prompt=True, tools=None, **self.names)
 

@@ -43,6 +43,7 @@ open class MLModelConfiguration: NSObject, NSCopying {
 open class MLPredictionOptions: NSObject {
     /// By name, the arrays that outputs are to be written into.
     public var outputBackings: [String: Any] = [:]
+    public var usesCPUOnly = false
 
     public override init() {}
 }

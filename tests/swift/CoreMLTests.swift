@@ -74,6 +74,7 @@ final class CoreMLTests: XCTestCase {
         let description = model.modelDescription
         let rows = try XCTUnwrap(description.inputDescriptionsByName["rows"]?.multiArrayConstraint)
         XCTAssertEqual(rows.dataType, .float16)
+        XCTAssertEqual((rows.shapeConstraint.sizeRangeForDimension[0] as? NSRange)?.length, 16)
         XCTAssertEqual(rows.shapeConstraint.sizeRangeForDimension.map(\.rangeValue), [NSRange(1...16), NSRange(8...8)])
         XCTAssertEqual(description.stateDescriptionsByName["total"]?.stateConstraint?.bufferShape, [1, 4])
         XCTAssertEqual(description.metadata[.creatorDefinedKey] as? [String: String], ["purpose": "reader tests"])

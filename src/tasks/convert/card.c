@@ -13,6 +13,7 @@ typedef struct {
     const char *summary;
     const char *task; /* The hub's name for it, or NULL. */
     unsigned examples;
+    const char *request; /* One for its example to try. */
 } model_kind;
 
 static const model_kind KINDS[] = {
@@ -21,7 +22,13 @@ static const model_kind KINDS[] = {
     {"decision",
      "A decision model: it answers choice, yes/no and score questions about one text, with a probability for every "
      "option. The questions of a request share a call. A function's name gives the tokens and options that it holds.",
-     "text-classification", PIPPIN_EXAMPLE_DECIDE},
+     "text-classification", PIPPIN_EXAMPLE_DECIDE,
+     "{\"state\": \"I was charged twice.\", \"questions\": {\"upset\": {\"type\": \"noul\", \"instructions\": \"Is the "
+     "customer upset?\"}}}"},
+    {"fitted",
+     "An encoder with a linear head that was fitted to fixed questions: it gives a logit for each of their options. "
+     "Its metadata lists the questions under pippin.head.",
+     "text-classification", PIPPIN_EXAMPLE_DECIDE, "{\"state\": \"I was charged twice.\"}"},
     {"encoder", "An encoder: it gives an embedding of a text.", "feature-extraction"},
     {"drafter", "A drafter for speculative decoding: it proposes tokens, which its target model then checks."},
     {NULL, "A Core ML model."},
@@ -151,30 +158,23 @@ static void put_front_matter(pippin_buffer *out, const pippin_json *reports, siz
     pippin_buffer_add_text(out, "library_name: coreml\ntags:\n- coreml\n- on-device\n- pippin\n---\n\n# ");
     pippin_markdown_text(out, is_hub_name(source) ? strrchr(source, '/') + 1 : source);
     pippin_buffer_add_text(out, " for Core ML\n\n");
-    if (is_hub_name(source))
-        pippin_buffer_format(out, "This is [the model](https://huggingface.co/%s) of that name, converted", source);
-    else
-        pippin_buffer_add_text(out, "This model was converted");
-    pippin_buffer_add_text(out, " to Core ML by pippin. **No Apple device has run it, or its examples.** Every figure "
-                                "here comes from the reports in `validation/`.\n");
+    pippin_buffer_add_text(out, is_hub_name(source) ? "This is [" : "This is ");
+    pippin_markdown_text(out, source);
+    if (is_hub_name(source)) pippin_buffer_format(out, "](https://huggingface.co/%s)", source);
+    pippin_buffer_add_text(
+        out, ", converted to Core ML by pippin. **No Apple device has run it, or its examples.** Every figure "
+             "here comes from the reports in `validation/`.\n");
 }
 
-static void put_usage(pippin_buffer *out, unsigned examples) {
-    if (!examples) return;
-    pippin_buffer_add_text(out, "\n## Try it\n\nOn a Mac, from this folder:\n");
-    if (examples & PIPPIN_EXAMPLE_CHAT)
-        pippin_markdown_block(out, "sh",
-                              "uv run scripts/generate.py \"Why is the sky blue?\"\n"
-                              "swift run --package-path examples/swift Chat \"Why is the sky blue?\"");
-    if (examples & PIPPIN_EXAMPLE_DECIDE)
-        pippin_markdown_block(out, "sh",
-                              "request='{\"state\": \"I was charged twice.\", \"questions\": {\"upset\": "
-                              "{\"type\": \"noul\", \"instructions\": \"Is the customer upset?\"}}}'\n"
-                              "uv run scripts/decide.py \"$request\"\n"
-                              "swift run --package-path examples/swift Decide \"$request\"");
-    pippin_buffer_add_text(out,
-                           "\nBoth call Core ML directly. Where there is none, `python -m pippin` runs the script, "
-                           "and pippin's `CoreML` module the Swift package.\n");
+static void put_usage(pippin_buffer *out, const model_kind *kind) {
+    if (!kind->examples) return;
+    const char *argument = kind->request ? kind->request : "Why is the sky blue?";
+    pippin_buffer_format(
+        out,
+        "\n## Try it\n\nOn a Mac, from this folder:\n\n```sh\nuv run scripts/%s.py '%s'\n"
+        "swift run --package-path examples/swift %s '%s'\n```\n\nBoth call Core ML directly. Where there "
+        "is none, `python -m pippin` runs the script, and pippin's `CoreML` module the Swift package.\n",
+        kind->request ? "decide" : "generate", argument, kind->request ? "Decide" : "Chat", argument);
 }
 
 static void put_systems(pippin_buffer *out, const pippin_json *report) {
@@ -237,7 +237,7 @@ static void put_shape(pippin_buffer *out, pippin_json lower, pippin_json upper) 
 
 static void put_feature(pippin_buffer *out, const pippin_json *function, const char *role, const pippin_json *feature) {
     put_cell(out, function, "name");
-    pippin_buffer_format(out, "| %s ", role);
+    pippin_buffer_format(out, "| %s%s ", role, pippin_json_get(feature, "optional") ? ", optional" : "");
     put_cell(out, feature, "name");
     put_cell(out, feature, "dtype");
     pippin_buffer_add_text(out, "| ");
@@ -286,6 +286,12 @@ static void put_loss(pippin_buffer *out, const pippin_json *report) {
             pippin_json_get(report, "cache_check"), "max_logit_difference");
 }
 
+static void put_evaluation(pippin_buffer *out, const pippin_json *report) {
+    pippin_json figures = part_of(report, "evaluation", PIPPIN_JSON_OBJECT);
+    if (figures.count) pippin_buffer_add_text(out, "\n### The fit\n\n| | |\n|---|---|\n");
+    for (size_t i = 0; i < figures.count; i++) put_row(out, figures.members[i].key, &figures, figures.members[i].key);
+}
+
 static void put_paragraph(pippin_buffer *out, const char *opening, const char *text) {
     if (!*text) return;
     pippin_buffer_add_text(out, opening);
@@ -297,6 +303,7 @@ static void put_model(pippin_buffer *out, const pippin_json *report) {
     put_paragraph(out, "\n## ", pippin_report_model(report));
     put_paragraph(out, "\n", kind_of(report)->summary);
     put_facts(out, report);
+    put_evaluation(out, report);
     put_loss(out, report);
     pippin_buffer_add_text(out, "\n### Interface\n");
     put_paragraph(out, "\nTo drive it: ", text_of(report, "contract"));
@@ -345,17 +352,16 @@ static void put_license(pippin_buffer *out, const pippin_json *reports, size_t c
 }
 
 void pippin_card_write(const pippin_json *reports, size_t count, pippin_buffer *out) {
-    unsigned examples = 0;
-    for (size_t i = 0; i < count; i++) examples |= pippin_report_examples(&reports[i]);
     put_front_matter(out, reports, count);
-    put_usage(out, examples);
+    put_usage(out, kind_of(main_report(reports, count)));
     for (size_t i = 0; i < count; i++) put_model(out, &reports[i]);
-    pippin_buffer_add_text(out,
-                           "\n## What was not checked\n\n"
-                           "- Nothing here has been through Apple's compiler, or run on an Apple device.\n"
-                           "- Speed, memory, heat, and which processor Core ML chooses were not measured.\n"
-                           "- A device computes in fp16, and may differ more from the source than was measured here.\n"
-                           "- Quality, bias and safety were not evaluated. The source's limitations apply.\n");
+    pippin_buffer_add_text(
+        out,
+        "\n## What was not checked\n\n"
+        "- Nothing here has been through Apple's compiler, or run on an Apple device.\n"
+        "- Speed, memory, heat, and which processor Core ML chooses were not measured.\n"
+        "- A device computes in fp16, and may differ more from the source than was measured here.\n"
+        "- Beyond the figures above, quality, bias and safety were not evaluated. The source's limitations apply.\n");
     pippin_buffer licenses = {0};
     put_files(out, reports, count, &licenses);
     put_license(out, reports, count, &licenses);

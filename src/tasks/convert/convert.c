@@ -245,7 +245,7 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
     pippin_json_put_string(json, "target", conversion->target->name);
     pippin_json_put_string(json, "pippin_version", pippin_version());
     PIPPIN_TRY(pippin_put_source(conversion));
-    PIPPIN_TRY(pippin_put_command(conversion));
+    if (!options->head) PIPPIN_TRY(pippin_put_command(conversion)); /* A head reports its own. */
     PIPPIN_TRY(kind->convert(conversion));
     return pippin_release_commit(&conversion->release, json, err);
 }

@@ -147,7 +147,7 @@ ODD_NAME = TEXT | package("core ml/é #1?.mlpackage") | {"USE_POLICY.md": b""}
         (ODD_NAME, EXTRAS, []),
         (CHECKPOINT, package("coreml/m.mlpackage"), []),
         (TEXT | package("m.mlpackage"), package("m.mlmodelc", 1) | SHARDS, []),
-        (CHECKPOINT, package("m.mlpackage"), ["--files", "checkpoint"]),
+        (CHECKPOINT | {"README.md": b"card"}, package("m.mlpackage"), ["--files", "checkpoint"]),
         (TEXT, SHARDS, ["--files", "tokenizer"]),
         (RELEASE, {}, ["--files", "all"]),
     ],

@@ -108,25 +108,34 @@ def test_a_chat_example_finds_its_release_and_answers_as_the_command_does(pippin
     assert example("Chat", QUESTION) == expected["text"] + "\n"
 
 
-@pytest.mark.parametrize("kind", ["stateless", "hybrid", "parts", "full", "settings"])
-def test_other_chat_releases(pippin, example, tmp_path, kind):
-    source = (small.hybrid if kind == "hybrid" else small.language_model)(tmp_path / "in", tie_word_embeddings=False)
-    options = {"stateless": ["--stateless"], "hybrid": ["--max-query-length", 16], "full": ["--max-context-length", 20]}
-    package, question = tmp_path / "out/a.mlpackage", "Hi" if kind == "full" else QUESTION
-    if kind == "full":
-        small.write_json(source / "tokenizer_config.json", {"chat_template": "{{ messages[0].content * 8 }}"})
-    options["parts"] = ["--target", "neural-engine", "--quantize", "fp16"]
-    output = package.parent if kind == "parts" else package
-    pippin("convert", source, "--output", output, *options.get(kind, []))
-    if kind == "settings":
-        plain, settings = answer(pippin, package)["tokens"], {"repetition_penalty": 3.0}
-        small.write_json(package.parent / "generation_config.json", settings)
-        penalised = answer(pippin, package)["tokens"]
-        small.write_json(package.parent / "generation_config.json", settings | {"eos_token_id": [penalised[-1]]})
-        assert penalised[:-1] != plain[:-1]
-    expected = answer(pippin, output, question)["tokens"]
-    assert expected and (len(expected) < NEW_TOKENS) == (kind in ("full", "settings"))
-    assert json.loads(example("Chat", question, COREML_PACKAGE=package.parent, PRINT_IDS=1)) == expected
+LAYOUTS = {
+    "stateful": ["--max-query-length", 16],
+    "hybrid": ["--max-query-length", 16],
+    "stateless": ["--stateless"],
+    "parts": ["--target", "neural-engine", "--quantize", "fp16", "--max-query-length", 32],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_each_layout_answers_until_its_context_is_full(pippin, example, tmp_path, layout):
+    source = (small.hybrid if layout == "hybrid" else small.language_model)(tmp_path / "in", tie_word_embeddings=False)
+    output, question = (
+        tmp_path / ("out" if layout == "parts" else "out/a.mlpackage"),
+        "Why are apple trees pruned? Just say.",
+    )
+    pippin("convert", source, "--output", output, "--max-context-length", 64, *LAYOUTS[layout])
+    expected = answer(pippin, output, question)
+    assert 4 < len(expected["tokens"]) == 64 - len(expected["prompt_tokens"]) < NEW_TOKENS
+    assert json.loads(example("Chat", question, COREML_PACKAGE=tmp_path / "out", PRINT_IDS=1)) == expected["tokens"]
+
+
+def test_the_penalty_and_the_stop_ids_apply(pippin, example, releases, tmp_path):
+    release, settings = shutil.copytree(releases["Chat"], tmp_path / "copy"), {"repetition_penalty": 3.0}
+    small.write_json(release / "generation_config.json", settings)
+    penalised = answer(pippin, release)["tokens"]
+    assert penalised[:-1] != answer(pippin, releases["Chat"])["tokens"][:-1]
+    small.write_json(release / "generation_config.json", settings | {"eos_token_id": [penalised[-1]]})
+    assert json.loads(example("Chat", QUESTION, COREML_PACKAGE=release, PRINT_IDS=1)) == penalised[:-1]
 
 
 @pytest.mark.parametrize("name", ["llama-int4", "snake-case", "qwen3-stateless", "parts"])

@@ -52,7 +52,7 @@ struct Stateful: LanguageModel {
         maskName = try main.input("causalMask", "causal_mask")
         single = main.inputNames.contains("valid_length") ? try Function(compiled, name: "decode") : nil
         chunk = main.largestShape(of: idsName)[1]
-        context = (single ?? main).largestShape(of: maskName)[3]
+        context = main.largestShape(of: maskName)[3] - (single == nil ? 0 : chunk - 1)  // Less the slots for padding.
         for name in main.inputNames where name.contains("_state_") {
             carried[name] = MLMultiArray(MLShapedArray<Float>(repeating: 0, shape: main.largestShape(of: name)))
         }

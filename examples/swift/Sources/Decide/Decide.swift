@@ -8,6 +8,7 @@ private let usage = """
 
     REQUEST is JSON, or a file of it:
     {"state": "I was charged twice.", "questions": {"upset": {"type": "noul", "instructions": "Are they upset?"}}}
+    A fitted model knows its questions, so they may be left out.
 
     COREML_PACKAGE  Another model: a package with its tokenizer and settings beside it, or their folder.
     """
@@ -22,8 +23,14 @@ private func decide(_ given: String) async throws {
     let url = modelLocation()
     let folder = url.pathExtension == "mlpackage" ? url.deletingLastPathComponent() : url
     let coder = try await loadTextCoder(from: folder)
-    var decider = try await Decider(folder: folder)
-    print(JSON.object([("answers", try decider.ask(request, coder: coder))]).text())
+    let answers: JSON
+    if exists("coreml_config.json", in: folder) {
+        var decider = try await Decider(folder: folder)
+        answers = try decider.ask(request, coder: coder)
+    } else {
+        answers = try await Fitted(at: url).ask(request, coder: coder)
+    }
+    print(JSON.object([("answers", answers)]).text())
 }
 
 @main

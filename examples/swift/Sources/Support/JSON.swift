@@ -23,6 +23,7 @@ package enum JSON {
     }
 
     package var isNull: Bool { if case .literal("null") = self { true } else { false } }
+    package var isTrue: Bool { if case .literal("true") = self { true } else { false } }
     package var number: Double? { if case .literal(let text) = self { Double(text) } else { nil } }
     package var integer: Int? { if case .literal(let text) = self { Int(text) } else { nil } }
     package var string: String? { if case .string(let text) = self { text } else { nil } }

@@ -102,7 +102,8 @@ def test_every_figure_is_the_reports(convert, folder, tmp_path, kind):
         for function in package["functions"]:
             for role in ["Input", "State", "Output"]:
                 for each in function[f"{role.lower()}s"]:
-                    expected.append([function["name"], role, each["name"], each["dtype"], shape_of(each)])
+                    said = role + ", optional" * ("optional" in each)
+                    expected.append([function["name"], said, each["name"], each["dtype"], shape_of(each)])
     assert sorted(row for row in rows if len(row) > 2 and row[0] not in ("Path", "Package", "Function")) == sorted(
         expected
     )
