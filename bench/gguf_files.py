@@ -1,4 +1,4 @@
-"""Writes GGUF files for llama.cpp: random weights at a shape, or in fp16 a SmolLM2 checkpoint with its tokenizer."""
+"""Writes GGUF files for llama.cpp: random weights at a shape, or a SmolLM2 checkpoint with its tokenizer."""
 
 import json
 import math
@@ -110,7 +110,7 @@ def add_tokenizer(writer: Any, checkpoint: Path) -> None:
     writer.add_chat_template(settings["chat_template"])
 
 
-def checkpoint_arrays(shape: Shape, path: Path) -> Iterator[NDArray[Any]]:
+def checkpoint_arrays(shape: Shape, path: Path, kind: str) -> Iterator[NDArray[Any]]:
     with path.open("rb") as file:
         (size,) = struct.unpack("<Q", file.read(8))
         header = json.loads(file.read(size))
@@ -123,10 +123,10 @@ def checkpoint_arrays(shape: Shape, path: Path) -> Iterator[NDArray[Any]]:
         if name.endswith(("attn_q.weight", "attn_k.weight")):
             # llama.cpp rotates neighbours, where transformers pairs the two halves of a head.
             array = array.reshape(-1, 2, shape.head_size // 2, shape.hidden).swapaxes(1, 2).reshape(dims)
-        yield array.astype(np.float16) if len(dims) == 2 else array
+        yield gguf.quantize(array, gguf.GGMLQuantizationType[kind]) if len(dims) == 2 else array
 
 
-def write_smollm(path: Path, shape: Shape, checkpoint: Path) -> None:
-    writer = begin(path, shape)
+def write_smollm(path: Path, shape: Shape, checkpoint: Path, kind: str = "F16") -> None:
+    writer = begin(path, shape, kind)
     add_tokenizer(writer, checkpoint)
-    finish(writer, shape, checkpoint_arrays(shape, checkpoint / "model.safetensors"))
+    finish(writer, shape, checkpoint_arrays(shape, checkpoint / "model.safetensors", kind), kind)

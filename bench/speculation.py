@@ -2,12 +2,13 @@
 
 By default: lookup and a random drafter on SmolLM2-360M and on a model that thinks, if that can be downloaded; and the
 drafter of tests/tools/train_drafter.py on SmolLM2-135M, if it has been trained.
-With --full-size: random weights at the shapes of Qwen3.5-9B and its drafter.
+With --full-size: random weights at the shapes of Qwen3.5-9B and its drafters, made up in memory.
 """
 
 import argparse
 import json
 import statistics
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,10 +17,9 @@ from llama_cpp import LlamaCpp
 from model_files import ModelFiles
 from paired import median_interval
 from processes import BenchError, note, run
-from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, random_drafter
-from support import ROOT, SHARED
+from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, drafter_config, random_drafter
+from support import ROOT
 from support.cache import TEST_CACHE
-from support.random_checkpoints import write_checkpoint
 
 Json = dict[str, Any]
 Ways = dict[str, list[object]]  # The options of each way to decode, by name.
@@ -136,55 +136,40 @@ def ratios(bench: Bench, trained: Path, thinking_model: str, tokens: int) -> Jso
     return report
 
 
-def differences(ours: Any, theirs: Any, path: str = "") -> list[str]:
-    """Where two JSON values differ. The items of a list share a name."""
-    if isinstance(ours, dict) and isinstance(theirs, dict):
-        found = [
-            f"{path}{key} ({'added' if key in ours else 'missing'})" for key in sorted(ours.keys() ^ theirs.keys())
-        ]
-        return found + [
-            d for key in ours if key in theirs for d in differences(ours[key], theirs[key], f"{path}{key}.")
-        ]
-    if isinstance(ours, list) and isinstance(theirs, list) and len(ours) == len(theirs):
-        return sorted({d for pair in zip(ours, theirs, strict=True) for d in differences(pair[0], pair[1], path)})
-    return [] if (type(ours), ours) == (type(theirs), theirs) else [path.rstrip(".")]
-
-
 def acceptance_for(gain: float) -> float | None:
     """The chance of each draft, given that those before it were right, at which a pass yields `gain` tokens."""
     chances = (step / 1000 for step in range(1001))
     return next((p for p in chances if sum(p**k for k in range(BLOCK)) >= gain), None)
 
 
-def full_size(bench: Bench, tiny: bool, depth: int, published: Path) -> Json:
-    name, changes = ("tiny", TINY) if tiny else ("9b", {})
-    config, target = QWEN_9B | changes, bench.files.cache / f"qwen3.5-{name}"
-    if not (target / "config.json").exists():
-        note(f"Making {target}")
-        write_checkpoint(target, config)
-    drafter = random_drafter(bench.files.cache / f"drafter-{name}", config, DRAFTER_9B | changes, TAPS_9B)
-    bundle = bench.files.cache / "packages" / f"drafter-{name}" / "bundle"
-    if not bundle.exists():
-        bench.json("convert", drafter, "--output", bundle)
-    note("Quantising and timing")
-    options = ["--prompt-tokens", 0, "--new-tokens", 4, "--depth", depth, "--repeats", 1, "--context", 2048]
-    times = bench.json("bench", target, "--quantize", "int4", "--draft", bundle, *options)
-    one_row = 1 / times["decode_tokens_per_second"]
-    gain = (times["block_seconds"] + times["draft_seconds"]) / one_row
-    manifest = json.loads((bundle / "dflash_manifest.json").read_text())
-    return {
-        "weights": f"random, at {name} shapes; the target in INT4, the bundle in fp16",
-        "tokens in the cache": depth,
-        "peak memory, GB": times["peak_rss_bytes"] / 1e9,
-        "one row, ms": 1e3 * one_row,
-        "eight rows, ms": 1e3 * times["block_seconds"],
-        "a draft, ms": 1e3 * times["draft_seconds"],
-        "break-even tokens a pass": gain,
-        "break-even acceptance": acceptance_for(gain),
-        "manifest differs in": differences(manifest, json.loads(published.read_text()))
-        if published.is_file()
-        else f"skipped: {published.name} is missing",
-    }
+def full_size(bench: Bench, tiny: bool, depth: int, vocabulary: int | None) -> Json:
+    changes = TINY if tiny else {}
+    config, rows = QWEN_9B | changes, []
+    options: list[object] = ["--random-weights", "--quantize", "int4", "--context", 2048, "--depth", depth]
+    options += ["--prompt-tokens", 0, "--new-tokens", 8, *["--draft-vocabulary", vocabulary] * bool(vocabulary)]
+    with tempfile.TemporaryDirectory() as name:
+        target, drafter = Path(name) / "target.json", Path(name) / "config.json"
+        target.write_text(json.dumps(config))
+        drafter.write_text(json.dumps(drafter_config(config, DRAFTER_9B | changes, TAPS_9B)))
+        for title, draft in {"DFlash": name, "MTP": "mtp"}.items():
+            note(f"Timing {title}")
+            times = bench.json("bench", target, "--draft", draft, *options)
+            one_row = 1 / times["decode_tokens_per_second"]
+            gain = (times["block_seconds"] + times["draft_seconds"]) / one_row
+            rows.append(
+                {
+                    "drafter": title,
+                    "peak memory, GB": times["peak_rss_bytes"] / 1e9,
+                    "one row, ms": 1e3 * one_row,
+                    "eight rows, ms": 1e3 * times["block_seconds"],
+                    "seven drafts, ms": 1e3 * times["draft_seconds"],
+                    "drafts over one row": times["draft_seconds"] / one_row,
+                    "break-even tokens a pass": gain,
+                    "break-even acceptance": acceptance_for(gain),
+                }
+            )
+    shapes = "tiny shapes" if tiny else "the shapes of Qwen3.5-9B"
+    return {"weights": f"random, in INT4, at {shapes}", "tokens in the cache": depth, "drafters": rows}
 
 
 def main() -> None:
@@ -195,9 +180,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--trained", type=Path, default=TEST_CACHE / "smollm-135m-drafter-1")
     parser.add_argument("--thinking-model", default="Qwen/Qwen3-0.6B", help="a checkpoint's folder or hub name")
-    parser.add_argument("--full-size", action="store_true", help="needs 24 GB of disk and 10 GB of memory")
+    parser.add_argument("--full-size", action="store_true", help="needs 8 GB of memory")
     parser.add_argument("--depth", type=int, default=64, help="tokens in the cache, for --full-size")
-    parser.add_argument("--manifest", type=Path, default=SHARED / "releases" / "dflash-manifest.json")
+    parser.add_argument("--draft-vocabulary", type=int, help="for --full-size")
     parser.add_argument("--tiny", action="store_true", help="tries the script out; the figures mean nothing")
     parser.add_argument("--json", action="store_true", help="prints one line")
     args = parser.parse_args()
@@ -205,7 +190,7 @@ def main() -> None:
     bench = Bench(ModelFiles(args.cache, args.pippin, unused_peer, args.threads), 1 if args.tiny else args.repeats)
     try:
         if args.full_size:
-            report = full_size(bench, args.tiny, args.depth, args.manifest)
+            report = full_size(bench, args.tiny, args.depth, args.draft_vocabulary)
         else:
             report = ratios(bench, args.trained, args.thinking_model, 8 if args.tiny else 256)
     except BenchError as error:

@@ -49,9 +49,9 @@ TINY: Json = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 64, "he
 TINY |= {"linear_key_head_dim": 16, "linear_value_head_dim": 16}
 
 
-def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> Path:
+def drafter_config(target: Json, sizes: Json, taps: list[int]) -> Json:
     hidden = target["hidden_size"]
-    config = sizes | {
+    return sizes | {
         "architectures": ["DFlashDraftModel"],
         "model_type": "qwen3",
         "vocab_size": target["vocab_size"],
@@ -62,6 +62,10 @@ def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> 
         "rope_theta": 1e7,
         "dflash_config": {"block_size": BLOCK, "mask_token_id": target["vocab_size"] - 1, "target_layer_ids": taps},
     }
+
+
+def random_drafter(folder: Path, target: Json, sizes: Json, taps: list[int]) -> Path:
+    config = drafter_config(target, sizes, taps)
     if not (folder / "config.json").exists():
         note(f"Making {folder}")
         write_checkpoint(folder, config, tensor_shapes.drafter(config))
