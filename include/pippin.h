@@ -25,6 +25,7 @@
 #include "pippin/predict.h"
 #include "pippin/schedule.h"
 #include "pippin/tokenizer.h"
+#include "pippin/tools.h"
 #include "pippin/validate.h"
 
 #endif

@@ -4,7 +4,8 @@
 
 #include "pippin/tokenizer.h"
 
-typedef struct pippin_chat pippin_chat; /* Immutable, so threads may share one. */
+typedef struct pippin_chat pippin_chat;   /* Immutable, so threads may share one. */
+typedef struct pippin_tools pippin_tools; /* Likewise; see pippin/tools.h. */
 
 /* `path` is a folder with tokenizer.json, that file, or a package beside it; no weights are needed. A missing or broken
  * template is reported by pippin_chat_encode, not here. */
@@ -23,6 +24,9 @@ typedef struct {
     bool truncate;
     size_t max_tokens; /* A longer prompt is PIPPIN_ERR_LIMIT, and is not encoded to its end. 0: no limit. */
     int64_t time;      /* Seconds since 1970, shown in UTC by templates that print a date. 0: now, in local time. */
+    /* Offers these tools, and puts the messages' `tool_calls` and results in the form that the model knows. */
+    const pippin_tools *tools;
+    bool continue_final_message; /* The prompt ends inside the last message, and opens no turn. */
 } pippin_chat_options;
 #define PIPPIN_CHAT_OPTIONS_INIT {sizeof(pippin_chat_options)}
 

@@ -47,6 +47,8 @@ typedef struct {
     bool recompute;      /* Nothing of the prompt is reused. */
     /* Unless NULL, `content` is a text of this grammar, or its start if a limit or a stop string cuts it short. */
     const pippin_grammar *grammar;
+    size_t max_reasoning_tokens; /* With `split_reasoning`: </think> is put in after so many. 0: no limit. */
+    bool prompt_logprobs;        /* Scores the prompt's tokens too; implies `logprobs` and `recompute`. */
 } pippin_generate_options;
 #define PIPPIN_GENERATE_OPTIONS_INIT                                                                                   \
     {sizeof(pippin_generate_options),                                                                                  \
@@ -82,7 +84,7 @@ typedef struct {
     size_t token_count;
     size_t fresh_token;    /* The last step added the tokens from this index on: none, one or several. */
     int32_t stop_id;       /* The id that ended the output, or -1. */
-    const float *logprobs; /* One per token, when asked for. */
+    const float *logprobs; /* When asked for: one per token, and then one for `stop_id`. */
     const pippin_token_value *top_logprobs; /* `top_count` per token, likeliest first. */
     size_t top_count;
     size_t prompt_tokens;
@@ -93,6 +95,11 @@ typedef struct {
     uint64_t seed;                          /* The one in use. */
     size_t drafted_tokens, accepted_tokens; /* With a drafter: those it proposed, and those of them that were kept. */
     double draft_seconds;                   /* The drafter's part of `decode_seconds`. */
+    size_t reasoning_tokens;                /* Of the output, those inside a <think> block that was split off. */
+    const char *stop_string;                /* The one that ended the text, or NULL. */
+    /* When asked for, once no tokens are pending: the same for the prompt. Its first token has a NaN. */
+    const float *prompt_logprobs;
+    const pippin_token_value *prompt_top_logprobs;
 } pippin_progress;
 
 /* PIPPIN_ERR_UNSUPPORTED when the model's function is not a known kind of language model, or when its generation

@@ -108,6 +108,8 @@ class ChatOptions(Structure):
         ("truncate", c_bool),
         ("max_tokens", c_size_t),
         ("time", c_int64),
+        ("tools", c_void_p),
+        ("continue_final_message", c_bool),
     ]
 
 
@@ -154,6 +156,8 @@ class GenerateOptions(Structure):
         ("client", c_char_p),
         ("recompute", c_bool),
         ("grammar", c_void_p),
+        ("max_reasoning_tokens", c_size_t),
+        ("prompt_logprobs", c_bool),
     ]
 
 
@@ -186,6 +190,10 @@ class Progress(Structure):
         ("drafted_tokens", c_size_t),
         ("accepted_tokens", c_size_t),
         ("draft_seconds", c_double),
+        ("reasoning_tokens", c_size_t),
+        ("stop_string", c_char_p),
+        ("prompt_logprobs", POINTER(c_float)),
+        ("prompt_top_logprobs", POINTER(TokenValue)),
     ]
 
 

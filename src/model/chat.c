@@ -7,6 +7,7 @@
 #include "model/locate.h"
 #include "text/chat.h"
 #include "text/tokenizer.h"
+#include "text/tool_probe.h"
 
 struct pippin_chat {
     pippin_tokenizer *tokenizer;
@@ -60,31 +61,37 @@ typedef struct {
 
 static size_t id_count(const encoder *work) { return work->ids.size / sizeof(int32_t); }
 
-static pippin_status parse(encoder *work, const char *what, const char *text, size_t size, const pippin_json **out,
-                           pippin_error *err) {
-    pippin_status status = pippin_json_parse(&work->arena, text, size, out, err);
+static pippin_status parse(pippin_arena *arena, const char *what, const char *text, size_t size,
+                           const pippin_json **out, pippin_error *err) {
+    pippin_status status = pippin_json_parse(arena, text, size, out, err);
     if (status == PIPPIN_OK || status == PIPPIN_ERR_NOMEM) return status;
     return pippin_error_prefix(err, PIPPIN_ERR_ARGUMENT, "%s", what);
+}
+
+static pippin_status parse_variables(pippin_arena *arena, const char *text, const pippin_json **out,
+                                     pippin_error *err) {
+    *out = NULL;
+    if (!text) return PIPPIN_OK;
+    PIPPIN_TRY(parse(arena, "the template's variables", text, strlen(text), out, err));
+    if ((*out)->kind == PIPPIN_JSON_OBJECT) return PIPPIN_OK;
+    return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the template's variables must be a JSON object");
 }
 
 static const char *role_of(const pippin_json *message) { return pippin_json_string(pippin_json_get(message, "role")); }
 
 static pippin_status read_input(encoder *work, const char *text, size_t size, pippin_error *err) {
     pippin_chat_input *input = &work->input;
-    PIPPIN_TRY(parse(work, "the messages", text, size, &input->messages, err));
+    PIPPIN_TRY(parse(&work->arena, "the messages", text, size, &input->messages, err));
     if (input->messages->kind != PIPPIN_JSON_ARRAY || !input->messages->count)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the messages must be a JSON array with at least one message");
     for (size_t i = 0; i < input->messages->count; i++)
         if (!role_of(&input->messages->items[i]))
             return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "message %zu is not an object with a \"role\"", i + 1);
 
-    const char *variables = work->options.variables;
-    if (variables) {
-        PIPPIN_TRY(parse(work, "the template's variables", variables, strlen(variables), &input->variables, err));
-        if (input->variables->kind != PIPPIN_JSON_OBJECT)
-            return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the template's variables must be a JSON object");
-    }
-    input->add_generation_prompt = !work->options.no_generation_prompt;
+    PIPPIN_TRY(parse_variables(&work->arena, work->options.variables, &input->variables, err));
+    input->tools = work->options.tools;
+    input->continue_final_message = work->options.continue_final_message;
+    input->add_generation_prompt = !work->options.no_generation_prompt && !input->continue_final_message;
     time_t seconds = (time_t)work->options.time;
     if (seconds && !(input->now = gmtime_r(&seconds, &work->time)))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the template's time is out of range");
@@ -185,3 +192,26 @@ pippin_status pippin_chat_encode(const pippin_chat *chat, const char *messages, 
 }
 
 void pippin_prompt_free(pippin_prompt *prompt) { free(prompt); }
+
+static pippin_status read_tools(pippin_tools *tools, const pippin_chat *chat, const char *text, size_t size,
+                                const char *given, pippin_error *err) {
+    const pippin_json *list, *variables;
+    tools->tokenizer = chat->tokenizer;
+    PIPPIN_TRY(parse(&tools->arena, "the tools", text, size, &list, err));
+    PIPPIN_TRY(pippin_tools_read(tools, list, err));
+    PIPPIN_TRY(parse_variables(&tools->arena, given, &variables, err));
+    return pippin_tools_probe(tools, chat->template, variables, err);
+}
+
+pippin_status pippin_tools_create(const pippin_chat *chat, const char *list, size_t size, const char *variables,
+                                  pippin_tools **out, pippin_error *err) {
+    *out = NULL;
+    if (!chat->template) return pippin_fail(err, chat->template_status, "%s", chat->template_error.message);
+    pippin_tools *tools = calloc(1, sizeof *tools);
+    pippin_status status = tools ? read_tools(tools, chat, list, size, variables, err) : pippin_fail_nomem(err);
+    if (status == PIPPIN_OK)
+        *out = tools;
+    else
+        pippin_tools_destroy(tools);
+    return status;
+}

@@ -3,9 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/bytes.h"
 #include "base/encoding.h"
 #include "base/file.h"
 #include "text/jinja/jinja.h"
+#include "text/literal.h"
+#include "text/messages.h"
 #include "text/side_files.h"
 
 typedef struct {
@@ -179,8 +182,13 @@ static const variant *find_variant(const pippin_chat_template *chat, const char 
     return NULL;
 }
 
-static pippin_status choose(const pippin_chat_template *chat, const pippin_json *variables, const variant **out,
+static bool offers_tools(const pippin_chat_input *input) {
+    return input->tools && input->tools->count && input->tools->variable;
+}
+
+static pippin_status choose(const pippin_chat_template *chat, const pippin_chat_input *input, const variant **out,
                             pippin_error *err) {
+    const pippin_json *variables = input->variables;
     const pippin_json *asked = pippin_json_get(variables, "chat_template");
     const variant *with_tools = find_variant(chat, "tool_use");
     if (pippin_json_is_set(asked)) {
@@ -189,8 +197,8 @@ static pippin_status choose(const pippin_chat_template *chat, const pippin_json 
             return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                                "chat_template is not the name of one of the model's templates");
     } else {
-        *out = with_tools && pippin_json_is_set(pippin_json_get(variables, "tools")) ? with_tools
-                                                                                     : find_variant(chat, "default");
+        bool offered = offers_tools(input) || pippin_json_is_set(pippin_json_get(variables, "tools"));
+        *out = with_tools && offered ? with_tools : find_variant(chat, "default");
         if (!*out)
             return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                                "no chat template is named default, so it needs %sa name in chat_template",
@@ -198,13 +206,6 @@ static pippin_status choose(const pippin_chat_template *chat, const pippin_json 
     }
     if ((*out)->program) return PIPPIN_OK;
     return pippin_fail(err, (*out)->status, "%s: chat template: %s", (*out)->file, (*out)->problem);
-}
-
-/* A system prompt may teach the model its tags, and the model's own earlier words hold them. */
-static pippin_text_origin origin_of_message(const pippin_json *message) {
-    const char *role = pippin_json_string(pippin_json_get(message, "role"));
-    bool author = role && (!strcmp(role, "system") || !strcmp(role, "developer") || !strcmp(role, "assistant"));
-    return author ? PIPPIN_FROM_AUTHOR : PIPPIN_FROM_STRANGER;
 }
 
 static pippin_status check_input(const pippin_chat_input *input, pippin_error *err) {
@@ -218,11 +219,11 @@ static pippin_status check_input(const pippin_chat_input *input, pippin_error *e
     return PIPPIN_OK;
 }
 
-pippin_status pippin_chat_template_render(const pippin_chat_template *chat, const pippin_chat_input *input,
-                                          pippin_buffer *text, pippin_buffer *ranges, pippin_error *err) {
-    PIPPIN_TRY(check_input(input, err));
+static pippin_status render(const pippin_chat_template *chat, const pippin_chat_input *input,
+                            const pippin_messages *messages, pippin_buffer *text, pippin_buffer *ranges,
+                            pippin_error *err) {
     const variant *chosen;
-    PIPPIN_TRY(choose(chat, input->variables, &chosen, err));
+    PIPPIN_TRY(choose(chat, input, &chosen, err));
 
     const pippin_json prompt = {.kind = PIPPIN_JSON_BOOL, .boolean = input->add_generation_prompt};
     pippin_buffer variables = {0};
@@ -231,14 +232,21 @@ pippin_status pippin_chat_template_render(const pippin_chat_template *chat, cons
     add_variable(&variables, (pippin_jinja_variable){.name = "documents"});
     for (size_t i = 0; pippin_json_is_set(input->variables) && i < input->variables->count; i++) {
         const pippin_json_member *member = &input->variables->members[i];
-        bool foreign = !strcmp(member->key, "tools") || !strcmp(member->key, "documents");
+        bool foreign =
+            !strcmp(member->key, "tools") || !strcmp(member->key, "xml_tools") || !strcmp(member->key, "documents");
         add_variable(&variables,
                      (pippin_jinja_variable){.name = member->key,
                                              .value = &member->value,
                                              .origin = foreign ? PIPPIN_FROM_STRANGER : PIPPIN_FROM_TEMPLATE});
     }
-    add_variable(&variables, (pippin_jinja_variable){
-                                 .name = "messages", .value = input->messages, .item_origin = origin_of_message});
+    if (offers_tools(input))
+        add_variable(&variables, (pippin_jinja_variable){.name = input->tools->variable,
+                                                         .value = input->tools->list,
+                                                         .origin = PIPPIN_FROM_STRANGER});
+    add_variable(&variables, (pippin_jinja_variable){.name = "messages",
+                                                     .value = &messages->list,
+                                                     .item_origin = pippin_message_origin,
+                                                     .content_origins = messages->origins});
     add_variable(&variables, (pippin_jinja_variable){.name = "add_generation_prompt", .value = &prompt});
 
     pippin_jinja_input context = {.variables = (const pippin_jinja_variable *)variables.data,
@@ -248,4 +256,37 @@ pippin_status pippin_chat_template_render(const pippin_chat_template *chat, cons
     if (status == PIPPIN_OK) status = pippin_jinja_render(chosen->program, &context, text, ranges, err);
     pippin_buffer_free(&variables);
     return status == PIPPIN_OK ? status : pippin_error_prefix(err, status, "%s: chat template", chosen->file);
+}
+
+/* Ends the text that was added after `begin` where its last message's content ends. A template that trims the tag's
+ * space would have trimmed the content too. */
+static pippin_status cut_at_tag(pippin_buffer *text, size_t begin, pippin_buffer *ranges, pippin_error *err) {
+    size_t size = strlen(PIPPIN_CONTINUE_TAG), end = text->size;
+    while (end >= begin + size && memcmp(text->data + end - size, PIPPIN_CONTINUE_TAG, size) != 0) end--;
+    if (end < begin + size)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "the chat template leaves out the message that is to be continued");
+    bool trims = text->data[end] != ' ';
+    for (end -= size; trims && end > begin && pippin_is_blank(text->data[end - 1]);) end--;
+    pippin_buffer_truncate(text, end);
+    while (ranges && ranges->size) {
+        pippin_text_range *last = (pippin_text_range *)(ranges->data + ranges->size) - 1;
+        last->end = pippin_min(last->end, end);
+        if (last->begin < end) break;
+        pippin_buffer_truncate(ranges, ranges->size - sizeof *last);
+    }
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_chat_template_render(const pippin_chat_template *chat, const pippin_chat_input *input,
+                                          pippin_buffer *text, pippin_buffer *ranges, pippin_error *err) {
+    PIPPIN_TRY(check_input(input, err));
+    pippin_arena arena = {0};
+    pippin_messages messages;
+    size_t begin = text->size;
+    bool continued = input->continue_final_message;
+    pippin_status status = pippin_messages_adapt(&arena, input->messages, input->tools, continued, &messages, err);
+    if (status == PIPPIN_OK) status = render(chat, input, &messages, text, ranges, err);
+    pippin_arena_free(&arena);
+    return status == PIPPIN_OK && continued ? cut_at_tag(text, begin, ranges, err) : status;
 }

@@ -5,14 +5,16 @@
 #include <time.h>
 
 #include "base/json.h"
+#include "pippin/chat.h"
 
 typedef struct pippin_chat_template pippin_chat_template; /* Immutable, so threads may share one. */
 
 typedef struct {
     const pippin_json *messages;  /* An array of objects. */
     const pippin_json *variables; /* NULL, or an object of further variables, such as tools or enable_thinking. */
-    bool add_generation_prompt;
-    const struct tm *now; /* What strftime_now formats; NULL means the local time. */
+    bool add_generation_prompt, continue_final_message;
+    const pippin_tools *tools; /* May be NULL. */
+    const struct tm *now;      /* What strftime_now formats; NULL means the local time. */
 } pippin_chat_input;
 
 /* Gets a template's source, which lasts for the call. Its name and that of its file live in the arena. */

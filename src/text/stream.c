@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/utf8.h"
+#include "text/literal.h"
 
 #define REPLACEMENT "\xef\xbf\xbd"
 
@@ -155,7 +156,7 @@ bool pippin_stop_filter_push(pippin_stop_filter *filter, const char *text, size_
             stop->matched = advance(stop, stop->matched, text[i]);
             if (stop->matched < stop->size) continue;
             size_t start = filter->seen + i + 1 - stop->size;
-            if (!filter->matched || start < filter->cut) filter->cut = start;
+            if (!filter->matched || start < filter->cut) filter->cut = start, filter->match = stop->text;
             filter->matched = true;
         }
         longest = pippin_max(longest, stop->matched);
@@ -188,11 +189,9 @@ void pippin_stop_filter_free(pippin_stop_filter *filter) {
 enum { UNDECIDED, BEFORE_REASONING, REASONING, BEFORE_CONTENT, CONTENT };
 static const char open_tag[] = "<think>", close_tag[] = "</think>";
 
-static bool is_blank(char byte) { return byte == ' ' || byte == '\n' || byte == '\r' || byte == '\t'; }
-
 void pippin_reasoning_splitter_init(pippin_reasoning_splitter *splitter, const char *prompt, size_t size) {
     size_t tag_size = strlen(open_tag);
-    while (prompt && size && is_blank(prompt[size - 1])) size--;
+    while (prompt && size && pippin_is_blank(prompt[size - 1])) size--;
     bool opened = prompt && size >= tag_size && !memcmp(prompt + size - tag_size, open_tag, tag_size);
     *splitter =
         (pippin_reasoning_splitter){.phase = opened ? BEFORE_REASONING : UNDECIDED, .token_at = {SIZE_MAX, SIZE_MAX}};
@@ -225,7 +224,7 @@ static bool hold(pippin_reasoning_splitter *splitter, char byte, const char *tag
 static bool take_byte(pippin_reasoning_splitter *splitter, char byte, pippin_buffer *reasoning,
                       pippin_buffer *content) {
     if (splitter->phase == UNDECIDED) {
-        if (hold(splitter, byte, open_tag, is_blank(byte), BEFORE_REASONING)) return true;
+        if (hold(splitter, byte, open_tag, pippin_is_blank(byte), BEFORE_REASONING)) return true;
         release(&splitter->held, splitter->held.size, content);
         enter(splitter, CONTENT);
     } else if (splitter->phase == REASONING) {

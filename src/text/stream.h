@@ -36,6 +36,7 @@ typedef struct {
     pippin_buffer held;
     size_t seen, sent; /* Bytes since the start. */
     size_t cut;        /* Where the earliest match starts, once `matched`. */
+    const char *match; /* And its stop string. */
     bool matched, stopped;
 } pippin_stop_filter;
 

@@ -9,7 +9,7 @@
 /* clang-format off */
 #define TARGETS(X) \
     X(json) X(safetensors) X(blob) X(protobuf) X(mil) X(folder) X(tokenizer) X(jinja) X(table) X(decision) X(server) \
-    X(zip) X(torch) X(tuned) X(sentence) X(op) X(graph) X(config) X(grammar)
+    X(zip) X(torch) X(tuned) X(sentence) X(op) X(graph) X(config) X(grammar) X(calls)
 /* clang-format on */
 #define DECLARE(name) extern const fuzz_target fuzz_##name;
 #define ADDRESS(name) &fuzz_##name,

@@ -1,5 +1,6 @@
 #include "tasks/generate/session.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -99,7 +100,8 @@ static void fill_defaults(const pippin_session *session, size_t prompt_tokens, p
     if (!options->seeded) options->seed = fresh_seed();
     size_t room = session->decoder->context - prompt_tokens;
     options->max_tokens = options->max_tokens ? pippin_min(options->max_tokens, room) : room;
-    options->logprobs |= options->top_logprobs > 0;
+    options->logprobs |= options->top_logprobs > 0 || options->prompt_logprobs;
+    options->recompute |= options->prompt_logprobs;
     options->top_logprobs = pippin_min(options->top_logprobs, session->decoder->vocab_size);
 }
 
@@ -140,15 +142,34 @@ static pippin_status start_text(pippin_session *session, const pippin_generate_o
     return pippin_transcript_start(out, pippin_chat_tokenizer(chat), options, prompt, count, err);
 }
 
-static pippin_status reserve_logprobs(pippin_session *session, pippin_error *err) {
+/* Those of the prompt, if they are wanted, come first. */
+static pippin_status reserve_logprobs(pippin_session *session, size_t prompt_tokens, pippin_error *err) {
     const pippin_generate_options *options = &session->sampler.options;
     if (!options->logprobs) return PIPPIN_OK;
     pippin_progress *progress = &session->progress;
-    progress->top_count = options->top_logprobs;
-    progress->logprobs = pippin_buffer_extend(&session->logprobs, options->max_tokens * sizeof(float));
-    progress->top_logprobs = pippin_buffer_extend(
-        &session->top_logprobs, pippin_max(options->max_tokens * progress->top_count, 1) * sizeof(pippin_token_value));
-    return progress->logprobs && progress->top_logprobs ? PIPPIN_OK : pippin_fail_nomem(err);
+    size_t scored = options->prompt_logprobs ? prompt_tokens : 0, count = scored + options->max_tokens;
+    size_t top_count = progress->top_count = options->top_logprobs;
+    float *logprobs = pippin_buffer_extend(&session->logprobs, count * sizeof *logprobs);
+    pippin_token_value *top =
+        pippin_buffer_extend(&session->top_logprobs, pippin_max(count * top_count, 1) * sizeof *top);
+    if (!logprobs || !top) return pippin_fail_nomem(err);
+    progress->logprobs = logprobs + scored;
+    progress->top_logprobs = top + scored * top_count;
+    if (!scored) return PIPPIN_OK;
+    progress->prompt_logprobs = logprobs;
+    progress->prompt_top_logprobs = top;
+    *logprobs = NAN;
+    for (size_t i = 0; i < top_count; i++) top[i] = (pippin_token_value){-1, NAN};
+    return PIPPIN_OK;
+}
+
+void pippin_session_score(pippin_session *session, const float *logits, size_t position, int32_t id) {
+    const pippin_progress *progress = &session->progress;
+    size_t index = progress->prompt_logprobs ? position : position - progress->prompt_tokens;
+    float *logprobs = (void *)session->logprobs.data;
+    pippin_token_value *top = (void *)session->top_logprobs.data;
+    logprobs[index] =
+        pippin_sampler_logprobs(&session->sampler, logits, id, top + index * progress->top_count, progress->top_count);
 }
 
 /* The arguments may point into the last request's results, so those go only when all has been copied. */
@@ -166,9 +187,12 @@ static pippin_status start(pippin_session *session, const int32_t *prompt, size_
     if (status == PIPPIN_OK) status = start_text(session, &options, prompt, count, transcript, err);
     pippin_buffer_free(&stops);
     PIPPIN_TRY(status);
+    int32_t closing = transcript->split ? transcript->tags[1] : -1;
+    if (options.max_reasoning_tokens && (closing < 0 || (size_t)closing >= session->decoder->vocab_size))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a limit on reasoning needs split_reasoning and a token </think>");
     memmove(session->tokens, prompt, count * sizeof *prompt);
     clear_request(session);
-    PIPPIN_TRY(reserve_logprobs(session, err));
+    PIPPIN_TRY(reserve_logprobs(session, count, err));
     PIPPIN_TRY(pippin_session_constrain(session, options.grammar, transcript, err));
 
     pippin_progress *progress = &session->progress;
@@ -218,6 +242,7 @@ static void publish_text(pippin_session *session) {
 static pippin_status finish(pippin_session *session, pippin_finish reason) {
     pippin_status status = pippin_transcript_finish(&session->transcript, &session->error);
     publish_text(session);
+    if (session->transcript.stopped) session->progress.stop_string = session->transcript.stops.match;
     session->progress.finish = session->transcript.stopped ? PIPPIN_FINISH_STOP : reason;
     return status;
 }
@@ -239,25 +264,26 @@ void pippin_session_cancel(pippin_session *session) {
 pippin_status pippin_session_advance(pippin_session *session, const float *logits) {
     const pippin_generate_options *options = &session->sampler.options;
     pippin_progress *progress = &session->progress;
-    size_t position = pippin_session_length(session), index = progress->token_count;
+    size_t position = pippin_session_length(session);
     int32_t id;
     PIPPIN_TRY(pippin_session_mask(session));
     PIPPIN_TRY(pippin_sampler_choose(&session->sampler, logits, position, &id, &session->error));
+    bool reasons = session->transcript.split && pippin_reasoning_splitter_is_open(&session->transcript.splitter);
+    /* The tag cannot follow a part of a character. */
+    if (reasons && options->max_reasoning_tokens && progress->reasoning_tokens >= options->max_reasoning_tokens &&
+        !session->transcript.detokenizer.held_size && !session->transcript.detokenizer.fallback.size)
+        id = session->transcript.tags[1];
+    if (options->logprobs) pippin_session_score(session, logits, position, id);
     if (!options->ignore_eos && pippin_stop_ids_have(&session->config->stops, id)) {
         progress->stop_id = id;
         bool early = session->matcher && !pippin_matcher_is_complete(session->matcher); /* By forced_eos_token_id. */
         return finish(session, early ? PIPPIN_FINISH_LENGTH : PIPPIN_FINISH_STOP);
     }
     if (session->matcher) PIPPIN_TRY(pippin_matcher_accept(session->matcher, id, &session->error));
-    if (options->logprobs) {
-        float *logprobs = (void *)session->logprobs.data;
-        pippin_token_value *top = (void *)session->top_logprobs.data;
-        logprobs[index] = pippin_sampler_logprobs(&session->sampler, logits, id, top + index * progress->top_count,
-                                                  progress->top_count);
-    }
     pippin_sampler_accept(&session->sampler, id);
     session->tokens[position] = id;
     progress->token_count++;
+    progress->reasoning_tokens += reasons;
     PIPPIN_TRY(pippin_transcript_push(&session->transcript, id, &session->error));
     publish_text(session);
     if (session->matcher && pippin_matcher_is_finished(session->matcher)) return finish(session, PIPPIN_FINISH_STOP);

@@ -54,6 +54,8 @@ size_t pippin_session_force(pippin_session *session, size_t most);
 
 /* From here on, what is added counts as fresh. */
 void pippin_session_mark_fresh(pippin_session *session);
+/* Notes the log-probabilities for the token at a position, given the logits before it. */
+void pippin_session_score(pippin_session *session, const float *logits, size_t position, int32_t id);
 /* Chooses the next token from its logits and appends it, which may finish the request. The message of a failure is in
  * the session's `error`. */
 pippin_status pippin_session_advance(pippin_session *session, const float *logits);

@@ -2,6 +2,8 @@
 #include "base/clock.h"
 #include "tasks/generate/session.h"
 
+enum { SCORED_ROWS = 64 }; /* Of a prompt, in one step. Each is as long as the vocabulary. */
+
 typedef struct {
     pippin_session *sessions[PIPPIN_MAX_BATCH];
     pippin_feed feeds[PIPPIN_MAX_BATCH];
@@ -44,8 +46,22 @@ static pippin_status choose_tokens(pippin_session *session, const pippin_feed *f
     return PIPPIN_OK;
 }
 
+static bool scores_prompt(const pippin_session *session) {
+    return session->progress.prompt_logprobs && !session->progress.token_count;
+}
+
+/* Leaves the feed as it would be without scoring: with the row of the prompt's last token, or with none. */
+static void score_prompt(pippin_session *session, pippin_feed *feed) {
+    size_t position = (size_t)(feed->tokens - session->tokens) + 1;
+    for (; feed->wanted && position < session->progress.prompt_tokens; position++, feed->wanted--) {
+        pippin_session_score(session, feed->logits, position, session->tokens[position]);
+        feed->logits += session->decoder->vocab_size;
+    }
+}
+
 /* Adds the time of taking tokens back to `*seconds`, since it is a cost of drafting. */
-static pippin_status take_results(pippin_session *session, const pippin_feed *feed, double *seconds) {
+static pippin_status take_results(pippin_session *session, pippin_feed *feed, double *seconds) {
+    if (scores_prompt(session)) score_prompt(session, feed);
     size_t used;
     pippin_status status = choose_tokens(session, feed, &used);
     double start = pippin_seconds();
@@ -61,7 +77,7 @@ static pippin_status feed_alone(pippin_session *session, pippin_feed *feed) {
     size_t kept = pippin_sequence_length(session->sequence), start = (size_t)(feed->tokens - session->tokens);
     pippin_feed lost = {.sequence = session->sequence, .tokens = session->tokens + kept, .count = start - kept};
     if (lost.count) PIPPIN_TRY(pippin_decoder_feed(&lost, 1, &session->error));
-    if (feed->wanted > 1) pippin_sequence_mark(session->sequence);
+    if (feed->wanted > 1 && !scores_prompt(session)) pippin_sequence_mark(session->sequence);
     return pippin_decoder_feed(feed, 1, &session->error);
 }
 
@@ -172,6 +188,7 @@ pippin_status pippin_sessions_step(pippin_session *const *sessions, size_t count
             feed.count = pippin_min(left, budget);
             if (session->decoder->tap_count) feed.count = pippin_min(feed.count, PIPPIN_DECODER_CHUNK);
             feed.wanted = feed.count == left;
+            if (scores_prompt(session)) feed.wanted = feed.count = pippin_min(feed.count, SCORED_ROWS);
             budget -= feed.count;
         } else if (session->speculator.count) {
             session->progress.drafted_tokens += session->speculator.count;

@@ -47,7 +47,14 @@ static jinja_value import(jinja_context *c, const pippin_jinja_variable *variabl
     jinja_list items = {0};
     for (size_t i = 0; i < variable->value->count; i++) {
         const pippin_json *item = &variable->value->items[i];
-        pippin_jinja_push(c, &items, pippin_jinja_from_json(c, item, variable->item_origin(item)));
+        jinja_value value = pippin_jinja_from_json(c, item, variable->item_origin(item));
+        const char *origins = variable->content_origins ? variable->content_origins[i] : NULL;
+        if (origins) {
+            const pippin_json *content = pippin_json_get(item, "content");
+            pippin_jinja_put(c, value.dict, pippin_jinja_string(c, pippin_jinja_text("content")),
+                             pippin_jinja_string(c, (jinja_text){content->text, origins, content->count}));
+        }
+        pippin_jinja_push(c, &items, value);
     }
     return pippin_jinja_sequence(c, JINJA_LIST, items);
 }

@@ -23,6 +23,8 @@ typedef struct {
     const pippin_json *value;
     pippin_text_origin origin; /* Of its strings, which are followed into the output. */
     pippin_text_origin (*item_origin)(const pippin_json *item); /* NULL, or the same for each item of an array. */
+    /* With that: NULL, or for each item NULL or the origin of each byte of its string "content". */
+    const char *const *content_origins;
 } pippin_jinja_variable;
 
 typedef struct {
