@@ -46,6 +46,7 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "speculation": script_cases.speculation,
     "speculation-9b": script_cases.speculation_at_full_size,
     "server": script_cases.server,
+    "tools": script_cases.tools,
     "export": cost_cases.export,
     "convert": cost_cases.convert,  # Last, because the system goes on writing its files for a while.
 }
@@ -61,6 +62,7 @@ SLOW_CASES = (
     "speculation",
     "speculation-9b",
     "server",
+    "tools",
     "export",
     "convert",
 )

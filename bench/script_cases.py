@@ -74,6 +74,11 @@ def fit(setting: Setting, record: Record) -> None:
     record.text = markdown(report)
 
 
+def tools(setting: Setting, record: Record) -> None:
+    trial = ["--model", setting.files.package(setting.model("smol360"), "int4"), "--first", 2] if setting.trial else []
+    record.text = run_script(setting, "tool_calls.py", *trial)
+
+
 def speculation(setting: Setting, record: Record, *options: str) -> None:
     report = run_script(setting, "speculation.py", "--json", *options, *["--tiny"] * setting.trial)
     record.text = markdown(json.loads(report))

@@ -43,11 +43,7 @@ bool server_access_allows_origin(const server_access *access, const char *origin
     return authority && host && !strcasecmp(authority + 3, host);
 }
 
-bool server_access_allows_key(const server_access *access, const char *authorization) {
-    static const char scheme[] = "Bearer ";
-    if (!access->key) return true;
-    if (!authorization || strncasecmp(authorization, scheme, strlen(scheme)) != 0) return false;
-    const char *given = authorization + strlen(scheme);
+static bool is_key(const server_access *access, const char *given) {
     size_t size = strlen(given), key_size = strlen(access->key);
     /* The time taken does not depend on which bytes match. */
     volatile unsigned char difference = size != key_size;
@@ -55,10 +51,21 @@ bool server_access_allows_key(const server_access *access, const char *authoriza
     return !difference;
 }
 
-bool server_cache_owner_of(const char *authorization, const char *cache_key, const char *user,
+bool server_access_allows_key(const server_access *access, const char *authorization, const char *api_key) {
+    static const char scheme[] = "Bearer ";
+    if (!access->key || (api_key && is_key(access, api_key))) return true;
+    return authorization && !strncasecmp(authorization, scheme, strlen(scheme)) &&
+           is_key(access, authorization + strlen(scheme));
+}
+
+bool server_cache_owner_of(const char *authorization, const char *api_key, const char *cache_key, const char *user,
                            server_cache_owner *out) {
     pippin_buffer text = {0};
-    pippin_buffer_format(&text, "%s\n", authorization ? authorization : ""); /* A header has no line break. */
+    /* A header has no line break. A key is the same in either. */
+    if (authorization)
+        pippin_buffer_format(&text, "%s\n%s\n", authorization, api_key ? api_key : "");
+    else
+        pippin_buffer_format(&text, "%s%s\n\n", api_key ? "Bearer " : "", api_key ? api_key : "");
     if (cache_key || user) pippin_buffer_format(&text, cache_key ? "key %s" : "user %s", cache_key ? cache_key : user);
     unsigned char digest[sizeof out->name / 2];
     bool good = !text.failed && EVP_Digest(text.data, text.size, digest, NULL, EVP_sha256(), NULL);

@@ -16,13 +16,15 @@ typedef struct {
 bool server_access_allows_host(const server_access *access, const char *host);
 bool server_access_lists_origin(const server_access *access, const char *origin);
 bool server_access_allows_origin(const server_access *access, const char *origin, const char *host);
-bool server_access_allows_key(const server_access *access, const char *authorization);
+/* Either header may have the key: Authorization as a bearer token, or X-Api-Key, which Anthropic's clients send. */
+bool server_access_allows_key(const server_access *access, const char *authorization, const char *api_key);
 
 /* Whose cached prompts a request may reuse: see pippin/cache.h. A digest in hex, so that no secret is kept. */
 typedef struct {
     char name[65];
 } server_cache_owner;
 /* Each text is NULL when absent. `user` counts only without a `cache_key`. False when out of memory. */
-bool server_cache_owner_of(const char *authorization, const char *cache_key, const char *user, server_cache_owner *out);
+bool server_cache_owner_of(const char *authorization, const char *api_key, const char *cache_key, const char *user,
+                           server_cache_owner *out);
 
 #endif

@@ -60,22 +60,35 @@ static bool run_task(server_exchange *exchange) {
     server_task_request *request = &exchange->request;
     server_refusal *refusal = &exchange->refusal;
     if (!server_intake_read(&service->intake, &exchange->body, exchange->route->task, request, refusal)) return false;
-    if (!server_cache_owner_of(exchange->head.authorization, request->cache_key, request->user, &request->owner))
+    if (!server_cache_owner_of(exchange->head.authorization, exchange->head.api_key, request->cache_key, request->user,
+                               &request->owner) ||
+        !server_output_open(&exchange->output, request))
         return server_refuse_nomem(refusal);
     exchange->job = server_job_submit(service->jobs, request, exchange->head.client, refusal);
     if (!exchange->job) return false;
-    exchange->request.arena = (pippin_arena){0};
     collect(exchange, exchange->request.stream ? SERVER_UNTIL_STARTED : SERVER_UNTIL_DONE);
     return !exchange->refusal.status;
+}
+
+static void begin_reply(server_exchange *exchange) {
+    server_reply_begin(&exchange->reply, &exchange->output);
+    exchange->refusal = exchange->output.refusal;
 }
 
 static void answer_generation(server_exchange *exchange) {
     if (!run_task(exchange)) return;
     exchange->reply = (server_reply){.request = &exchange->request, .id = exchange->id, .created = time(NULL)};
     if (exchange->request.stream) exchange->content_type = "text/event-stream";
-    server_reply_begin(&exchange->reply, &exchange->output);
+    begin_reply(exchange);
     exchange->streaming = exchange->request.stream || exchange->request.generate.logprobs;
     if (!exchange->streaming) server_reply_continue(&exchange->reply, &exchange->output, &exchange->text);
+}
+
+static void answer_token_count(server_exchange *exchange) {
+    server_task_request *request = &exchange->request;
+    if (server_intake_read(&exchange->service->intake, &exchange->body, exchange->route->task, request,
+                           &exchange->refusal))
+        pippin_buffer_format(&exchange->text, "{\"input_tokens\":%zu}", request->prompts->count);
 }
 
 static void answer_decisions(server_exchange *exchange) {
@@ -94,6 +107,9 @@ static void answer_systemone(server_exchange *exchange) {
 static const route routes[] = {
     {"POST", "/v1/chat/completions", answer_generation, JSON, .task = SERVER_TASK_CHAT},
     {"POST", "/v1/completions", answer_generation, JSON, .task = SERVER_TASK_COMPLETION},
+    {"POST", "/v1/responses", answer_generation, JSON, .task = SERVER_TASK_RESPONSE},
+    {"POST", "/v1/messages", answer_generation, JSON, .task = SERVER_TASK_MESSAGE},
+    {"POST", "/v1/messages/count_tokens", answer_token_count, JSON, .task = SERVER_TASK_TOKEN_COUNT},
     {"POST", "/v1/systemone", answer_systemone, JSON, .task = SERVER_TASK_DECISION},
     {"POST", "/v1/decisions", answer_decisions, JSON, .task = SERVER_TASK_DECISION},
     {"GET", "/v1/models", answer_models, JSON},
@@ -103,6 +119,7 @@ static const route routes[] = {
     {"GET", "/openapi.json", answer_asset, JSON, server_asset_openapi_json, .open = true},
     {"GET", "/", answer_asset, "text/html; charset=utf-8", server_asset_index_html, .open = true},
     {"GET", "/app.js", answer_asset, "text/javascript; charset=utf-8", server_asset_app_js, .open = true},
+    {"GET", "/markdown.js", answer_asset, "text/javascript; charset=utf-8", server_asset_markdown_js, .open = true},
     {"GET", "/style.css", answer_asset, "text/css; charset=utf-8", server_asset_style_css, .open = true},
 };
 
@@ -140,8 +157,9 @@ static bool check_head(server_exchange *exchange) {
     if (is_preflight(exchange)) return check_size(exchange, head->content_length);
     if (strcmp(strcmp(head->method, "HEAD") ? head->method : "GET", found->method) != 0)
         return server_refuse(refusal, 405, "method_not_allowed", NULL, "%s takes %s", found->path, found->method);
-    if (!found->open && !server_access_allows_key(access, head->authorization))
-        return server_refuse(refusal, 401, "invalid_api_key", NULL, "send the API key as 'Authorization: Bearer KEY'");
+    if (!found->open && !server_access_allows_key(access, head->authorization, head->api_key))
+        return server_refuse(refusal, 401, "invalid_api_key", NULL,
+                             "send the API key as 'Authorization: Bearer KEY' or 'X-Api-Key: KEY'");
     exchange->body.zstd = head->content_encoding && !strcasecmp(head->content_encoding, "zstd");
     if (head->content_encoding && !exchange->body.zstd && strcasecmp(head->content_encoding, "identity") != 0)
         return server_refuse(refusal, 415, "unsupported_media_type", NULL, "the only Content-Encoding is zstd");
@@ -182,13 +200,14 @@ bool server_exchange_answer(server_exchange *exchange) {
         if (exchange->text.failed) (void)server_refuse_nomem(&exchange->refusal);
     }
     server_intake_release(&exchange->service->intake, &exchange->body);
-    pippin_arena_free(&exchange->request.arena);
+    if (!exchange->job) server_task_request_free(&exchange->request);
     if (!exchange->refusal.status) return true;
     exchange->status = exchange->refusal.status;
     exchange->content_type = JSON;
     exchange->streaming = false;
     pippin_buffer_free(&exchange->text);
-    server_refusal_write(&exchange->refusal, &exchange->text);
+    bool anthropic = exchange->route && exchange->route->task & (SERVER_TASK_MESSAGE | SERVER_TASK_TOKEN_COUNT);
+    (anthropic ? server_refusal_write_anthropic : server_refusal_write)(&exchange->refusal, &exchange->text);
     return !exchange->text.failed;
 }
 
@@ -199,7 +218,7 @@ size_t server_exchange_read(server_exchange *exchange, char *to, size_t room) {
         server_reply_continue(&exchange->reply, &exchange->output, text);
         if (text->size || exchange->output.done) break;
         collect(exchange, SERVER_UNTIL_NEWS);
-        server_reply_begin(&exchange->reply, &exchange->output);
+        begin_reply(exchange);
     }
     size_t size = text->failed ? 0 : text->size - exchange->sent;
     if (size > room) size = room;
@@ -230,9 +249,9 @@ void server_exchange_end(server_exchange *exchange, bool delivered) {
     double seconds = pippin_seconds() - exchange->began;
     server_metrics_record(&exchange->service->metrics, path, status, seconds, exchange->job ? &exchange->output : NULL);
     if (!exchange->service->options.quiet) log_line(exchange, path, status, seconds);
+    server_reply_free(&exchange->reply);
     server_job_release(exchange->job);
     server_output_free(&exchange->output);
-    server_reply_free(&exchange->reply);
     server_intake_release(&exchange->service->intake, &exchange->body);
     pippin_buffer_free(&exchange->text);
     free(exchange);

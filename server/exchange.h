@@ -19,7 +19,7 @@ typedef struct {
 /* Headers are NULL when absent. The text is valid until the reply has been chosen. */
 typedef struct {
     const char *method, *path;
-    const char *host, *origin, *authorization, *content_type, *content_encoding;
+    const char *host, *origin, *authorization, *api_key, *content_type, *content_encoding;
     uint64_t content_length;
     server_client client;
 } server_request_head;

@@ -1,12 +1,14 @@
 /* Every member of a request is in the table below, or is refused: none that would change the answer is ignored. */
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "request.h"
 
 enum { MAX_STOPS = 256, MAX_STOP_BYTES = 4096 };
 enum { CHAT = SERVER_TASK_CHAT, COMPLETION = SERVER_TASK_COMPLETION, DECISION = SERVER_TASK_DECISION };
-enum { TEXT = CHAT | COMPLETION, ALL = TEXT | DECISION };
+enum { RESPONSE = SERVER_TASK_RESPONSE, MESSAGE = SERVER_TASK_MESSAGE | SERVER_TASK_TOKEN_COUNT };
+enum { CHOICES = CHAT | COMPLETION, OPENAI = CHOICES | RESPONSE, TURNS = CHAT | RESPONSE | MESSAGE };
+enum { TEXT = OPENAI | MESSAGE, ALL = TEXT | DECISION };
 
 typedef struct field field;
 
@@ -18,7 +20,7 @@ typedef struct {
 } reading;
 
 struct field {
-    const char *name;
+    const char *name; /* That of a member of an object has a dot. */
     unsigned kinds;
     bool (*read)(const reading *at); /* NULL: read elsewhere, or without effect on the answer. */
     size_t offset;                   /* Of its place in the request. */
@@ -124,11 +126,8 @@ static bool read_stream_options(const reading *at) {
 /* Any value names someone, but for an empty string. */
 static bool read_name(const reading *at) {
     if (pippin_json_string(at->value) && !at->value->count) return true;
-    pippin_buffer text = {0};
-    pippin_json_put_value(&(pippin_json_writer){.out = &text}, NULL, at->value);
     const char **name = place(at);
-    *name = text.failed ? NULL : pippin_arena_copy(&at->request->arena, text.data, text.size);
-    pippin_buffer_free(&text);
+    *name = server_task_request_keep(at->request, at->value);
     return *name || server_refuse_nomem(at->refusal);
 }
 
@@ -147,20 +146,130 @@ static bool read_fixed(const reading *at) {
                          at->field->name, (int)strcspn(only, " "), only);
 }
 
+static bool read_format(const reading *at) {
+    const pippin_json *type = pippin_json_get(at->value, "type"), *inner = pippin_json_get(at->value, "json_schema");
+    const pippin_json *schema = pippin_json_get(pippin_json_is_set(inner) ? inner : at->value, "schema");
+    if (server_is_word(type, "text")) return true;
+    bool given = pippin_json_is(schema, PIPPIN_JSON_OBJECT) || pippin_json_is(schema, PIPPIN_JSON_BOOL);
+    if (!(server_is_word(type, "json_schema") && given) &&
+        !(server_is_word(type, "json_object") && (given || !pippin_json_is_set(schema))))
+        return invalid(at, "of type text, json_object, or json_schema with a schema");
+    at->request->schema_field = at->field->name;
+    at->request->choice.schema = given ? server_task_request_keep(at->request, schema) : "{\"type\":\"object\"}";
+    return at->request->choice.schema || server_refuse_nomem(at->refusal);
+}
+
+static bool read_parallel(const reading *at) {
+    bool parallel;
+    if (!pippin_json_bool(at->value, &parallel)) return invalid(at, "true or false");
+    at->request->choice.single |= !parallel;
+    return true;
+}
+
+static bool read_tool_names(const reading *at, const pippin_json *tools, size_t count) {
+    const char **names = pippin_arena_new(&at->request->arena, const char *, count);
+    if (!names) return server_refuse_nomem(at->refusal);
+    for (size_t i = 0; i < count; i++) {
+        const pippin_json *function = pippin_json_get(&tools[i], "function");
+        const pippin_json *name = pippin_json_get(function ? function : &tools[i], "name");
+        if (!pippin_json_string(name)) return invalid(at, "given the name of each function");
+        if (!(names[i] = pippin_arena_copy(&at->request->arena, name->text, name->count)))
+            return server_refuse_nomem(at->refusal);
+    }
+    at->request->choice.names = names;
+    at->request->choice.name_count = count;
+    return true;
+}
+
+/* The three APIs' spellings do not clash, so each route takes them all. */
+static bool read_tool_choice(const reading *at) {
+    pippin_tool_choice *choice = &at->request->choice;
+    const pippin_json *mode = pippin_json_string(at->value) ? at->value : pippin_json_get(at->value, "type");
+    bool single = false;
+    pippin_json_bool(pippin_json_get(at->value, "disable_parallel_tool_use"), &single);
+    choice->single |= single;
+    if (server_is_word(mode, "function") || server_is_word(mode, "tool")) {
+        choice->required = choice->single = true;
+        return read_tool_names(at, at->value, 1);
+    }
+    if (server_is_word(mode, "allowed_tools")) {
+        const pippin_json *inner = pippin_json_get(at->value, "allowed_tools"), *allowed = inner ? inner : at->value;
+        const pippin_json *tools = pippin_json_get(allowed, "tools");
+        if (!pippin_json_is(tools, PIPPIN_JSON_ARRAY) || !tools->count || tools->count > PIPPIN_MAX_TOOLS)
+            return invalid(at, "given a list of 1 to %d allowed tools", PIPPIN_MAX_TOOLS);
+        if (!read_tool_names(at, tools->items, tools->count)) return false;
+        mode = pippin_json_get(allowed, "mode");
+    }
+    choice->required = server_is_word(mode, "required") || server_is_word(mode, "any");
+    at->request->no_calls = server_is_word(mode, "none");
+    return choice->required || at->request->no_calls || server_is_word(mode, "auto") ||
+           invalid(at, "none, auto, required, a function, or a list of allowed ones");
+}
+
+static bool set_reasoning(const reading *at, server_reasoning reasoning) {
+    at->request->reasoning = reasoning;
+    at->request->reasoning_field = at->field->name;
+    return true;
+}
+
+/* Templates have only a switch, so a lower effort is a limit on the tokens. Anthropic's effort leaves the switch and
+ * the limit to `thinking` where that sets them, and "high" is its default. */
+static bool read_effort(const reading *at) {
+    static const struct {
+        const char *name;
+        size_t tokens;
+    } efforts[] = {{"none"}, {"minimal", 256}, {"low", 1024}, {"medium", 4096}, {"high"}, {"xhigh"}, {"max"}};
+    server_task_request *request = at->request;
+    for (size_t i = 0; i < PIPPIN_COUNT(efforts); i++) {
+        if (!server_is_word(at->value, efforts[i].name)) continue;
+        if (!request->generate.max_reasoning_tokens) request->generate.max_reasoning_tokens = efforts[i].tokens;
+        if (request->reasoning || (request->kind & MESSAGE && server_is_word(at->value, "high"))) return true;
+        return set_reasoning(at, i ? SERVER_REASONING_ON : SERVER_REASONING_OFF);
+    }
+    return invalid(at, "none, minimal, low, medium, high, xhigh or max");
+}
+
+static bool read_thinking(const reading *at) {
+    if (server_is_word(at->value, "enabled")) return set_reasoning(at, SERVER_REASONING_ON);
+    if (server_is_word(at->value, "disabled")) return set_reasoning(at, SERVER_REASONING_OFF);
+    return server_is_word(at->value, "adaptive") || invalid(at, "enabled, disabled or adaptive");
+}
+
+static bool read_completion_tokens(const reading *at) {
+    if (!read_size(at)) return false;
+    at->request->no_answer = !at->request->generate.max_tokens;
+    at->request->generate.max_tokens += at->request->no_answer;
+    return true;
+}
+
+static bool read_members(const pippin_json *object, const char *prefix, server_task_request *request,
+                         server_refusal *refusal);
+
+static bool read_object(const reading *at) {
+    if (at->value->kind != PIPPIN_JSON_OBJECT) return invalid(at, "an object");
+    return read_members(at->value, at->field->name, at->request, at->refusal);
+}
+
 #define AT(member) offsetof(server_task_request, member)
 static const field fields[] = {
     {"model", ALL},
-    {"messages", CHAT},
-    {"chat_template_kwargs", CHAT},
+    {"messages", CHAT | MESSAGE},
+    {"system", MESSAGE},
+    {"input", RESPONSE},
+    {"instructions", RESPONSE},
+    {"tools", TURNS},
+    {"chat_template_kwargs", TURNS},
     {"prompt", COMPLETION},
     {"state", DECISION},
     {"questions", DECISION},
     {"temperature", DECISION, read_real, AT(temperature), 0.001, 1000},
 
     {"stream", TEXT, read_flag, AT(stream)},
-    {"stream_options", TEXT, read_stream_options},
-    {"max_tokens", TEXT, read_size, AT(generate.max_tokens), 1, INT32_MAX},
-    {"max_completion_tokens", TEXT, read_size, AT(generate.max_tokens), 1, INT32_MAX},
+    {"stream_options", OPENAI, read_stream_options},
+    {"max_tokens", CHAT | MESSAGE, read_size, AT(generate.max_tokens), 1, INT32_MAX},
+    {"max_tokens", COMPLETION, read_completion_tokens, AT(generate.max_tokens), 0, INT32_MAX},
+    {"max_output_tokens", RESPONSE, read_size, AT(generate.max_tokens), 1, INT32_MAX},
+    {"max_completion_tokens", CHOICES, read_size, AT(generate.max_tokens), 1, INT32_MAX},
     {"temperature", TEXT, read_real, AT(generate.temperature), 0, 1000},
     {"top_p", TEXT, read_real, AT(generate.top_p), 0, 1},
     {"min_p", TEXT, read_real, AT(generate.min_p), 0, 1},
@@ -169,55 +278,97 @@ static const field fields[] = {
     {"presence_penalty", TEXT, read_real, AT(generate.presence_penalty), -2, 2},
     {"frequency_penalty", TEXT, read_real, AT(generate.frequency_penalty), -2, 2},
     {"seed", TEXT, read_seed},
-    {"stop", TEXT, read_stop},
+    {"stop", OPENAI, read_stop},
+    {"stop_sequences", MESSAGE, read_stop},
     {"logit_bias", TEXT, read_logit_bias},
     {"ignore_eos", TEXT, read_flag, AT(generate.ignore_eos)},
     {"logprobs", CHAT, read_flag, AT(generate.logprobs)},
     {"top_logprobs", CHAT, read_size, AT(generate.top_logprobs), 0, PIPPIN_MAX_TOP_LOGPROBS},
     {"logprobs", COMPLETION, read_legacy_logprobs, AT(generate.top_logprobs), 0, PIPPIN_MAX_TOP_LOGPROBS},
+    {"n", CHOICES, read_size, AT(n), 1, SERVER_MAX_CHOICES},
+    {"echo", COMPLETION, read_flag, AT(echo)},
+    {"continue_final_message", CHAT, read_flag, AT(continues)},
+    {"add_generation_prompt", CHAT, read_flag, AT(opens_turn)},
 
-    {"n", TEXT, read_fixed, .only = "1 "},
+    {"tool_choice", TURNS, read_tool_choice},
+    {"parallel_tool_calls", CHAT | RESPONSE, read_parallel},
+    {"response_format", CHOICES, read_format},
+    {"text", RESPONSE, read_object},
+    {"text.format", RESPONSE, read_format},
+    {"output_config", MESSAGE, read_object},
+    {"output_config.format", MESSAGE, read_format},
+
+    {"reasoning_effort", CHAT, read_effort},
+    {"reasoning", RESPONSE, read_object},
+    {"reasoning.effort", RESPONSE, read_effort},
+    {"output_config.effort", MESSAGE, read_effort},
+    {"thinking", MESSAGE, read_object},
+    {"thinking.type", MESSAGE, read_thinking},
+    {"thinking.budget_tokens", MESSAGE, read_size, AT(generate.max_reasoning_tokens), 1, INT32_MAX},
+
     {"best_of", COMPLETION, read_fixed, .only = "1 "},
-    {"echo", COMPLETION, read_fixed, .only = "false "},
     {"suffix", COMPLETION, read_fixed, .only = "\"\" "},
-    {"response_format", TEXT, read_fixed, .only = "{\"type\":\"text\"} "},
     {"modalities", CHAT, read_fixed, .only = "[\"text\"] "},
-    {"tools", CHAT, read_fixed, .only = "[] "},
     {"functions", CHAT, read_fixed, .only = "[] "},
-    {"tool_choice", CHAT, read_fixed, .only = "\"none\" \"auto\" "},
     {"function_call", CHAT, read_fixed, .only = "\"none\" \"auto\" "},
+    {"background", RESPONSE, read_fixed, .only = "false "},
+    {"truncation", RESPONSE, read_fixed, .only = "\"disabled\" "},
+    {"include", RESPONSE, read_fixed, .only = "[] [\"reasoning.encrypted_content\"] "},
+    {"top_logprobs", RESPONSE, read_fixed, .only = "0 "},
+    {"text.verbosity", RESPONSE, read_fixed, .only = "\"medium\" "},
+    {"thinking.display", MESSAGE, read_fixed, .only = "\"summarized\" "},
 
-    {"user", ALL, read_name, AT(user)},
+    {"user", OPENAI | DECISION, read_name, AT(user)},
+    {"metadata", MESSAGE, read_object},
+    {"metadata.user_id", MESSAGE, read_name, AT(user)},
     {"prompt_cache_key", ALL, read_name, AT(cache_key)},
     {"cache_prompt", TEXT, read_flag, AT(cache_prompt)},
 
-    {"metadata", ALL},
-    {"store", TEXT},
+    {"metadata", OPENAI | DECISION},
+    {"store", OPENAI},
     {"service_tier", TEXT},
-    {"safety_identifier", TEXT},
-    {"prompt_cache_retention", TEXT},
-    {"parallel_tool_calls", CHAT},
+    {"safety_identifier", OPENAI},
+    {"prompt_cache_retention", OPENAI},
+    {"reasoning.summary", RESPONSE},
+    {"cache_control", MESSAGE},
 };
 
-static const field *find_field(const pippin_json_member *member, server_task_kind kind) {
+static const field *find_field(const char *name, server_task_kind kind) {
     for (const field *at = fields; at < fields + PIPPIN_COUNT(fields); at++)
-        if (at->kinds & kind && strlen(at->name) == member->key_size && !strcmp(at->name, member->key)) return at;
+        if (at->kinds & kind && !strcmp(at->name, name)) return at;
     return NULL;
 }
 
-bool server_task_request_read_fields(const pippin_json *root, server_task_request *request, server_refusal *refusal) {
-    for (const pippin_json_member *member = root->members; member < root->members + root->count; member++) {
+static bool read_members(const pippin_json *object, const char *prefix, server_task_request *request,
+                         server_refusal *refusal) {
+    for (const pippin_json_member *member = object->members; member < object->members + object->count; member++) {
         if (!pippin_json_is_set(&member->value)) continue;
-        const field *known = find_field(member, request->kind);
+        char name[200];
+        snprintf(name, sizeof name, "%s%s%s", prefix, *prefix ? "." : "", member->key);
+        const field *known = strcspn(member->key, ".") == member->key_size ? find_field(name, request->kind) : NULL;
         if (!known)
-            return server_refuse(refusal, 400, "unsupported_parameter", member->key,
-                                 "%.200s is not supported on this route", member->key);
+            return server_refuse(refusal, 400, "unsupported_parameter", name, "%s is not supported on this route",
+                                 name);
         reading at = {.field = known, .value = &member->value, .request = request, .refusal = refusal};
         if (known->read && !known->read(&at)) return false;
     }
+    return true;
+}
+
+bool server_task_request_read_fields(const pippin_json *root, server_task_request *request, server_refusal *refusal) {
+    if (!read_members(root, "", request, refusal)) return false;
     int64_t newer; /* It wins over max_tokens, in either order. */
-    if (pippin_json_int(pippin_json_get(root, "max_completion_tokens"), &newer))
+    if (pippin_json_int(pippin_json_get(root, "max_completion_tokens"), &newer)) {
         request->generate.max_tokens = (size_t)newer;
+        request->no_answer = false;
+    }
+    if (request->no_answer && !request->echo)
+        return server_refuse(refusal, 400, "invalid_value", "max_tokens", "max_tokens can be 0 only with echo");
+    if (request->continues && request->opens_turn && pippin_json_is_set(pippin_json_get(root, "add_generation_prompt")))
+        return server_refuse(refusal, 400, "invalid_value", "continue_final_message",
+                             "continue_final_message contradicts add_generation_prompt");
+    if (request->reasoning == SERVER_REASONING_OFF) request->generate.max_reasoning_tokens = 0;
     request->generate.logprobs |= request->generate.top_logprobs > 0;
+    request->generate.prompt_logprobs = request->echo && request->generate.logprobs;
     return true;
 }

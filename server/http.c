@@ -58,6 +58,7 @@ static void add_headers(const transfer *at, struct MHD_Response *response) {
         {"Cache-Control", "no-store"},
         {"X-Request-Id", exchange->id},
         {"X-TypeSafe-Request-Id", exchange->id},
+        {"Request-Id", exchange->id},
         {"X-Content-Type-Options", "nosniff"},
         {"X-Accel-Buffering", exchange->streaming ? "no" : NULL},
         {"Content-Security-Policy", "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
@@ -105,6 +106,7 @@ static enum MHD_Result begin(server_service *service, struct MHD_Connection *con
         .host = header(connection, "Host"),
         .origin = header(connection, "Origin"),
         .authorization = header(connection, "Authorization"),
+        .api_key = header(connection, "X-Api-Key"),
         .content_type = header(connection, "Content-Type"),
         .content_encoding = header(connection, "Content-Encoding"),
         .content_length = length ? strtoull(length, NULL, 10) : 0,

@@ -10,12 +10,20 @@
 
 enum { MAX_UNREAD_BYTES = 64 << 20 };
 
+/* One choice's generation. */
+typedef struct {
+    server_job *job;
+    pippin_generate_options options;
+} run;
+
 struct server_job {
     server_jobs *jobs;
     server_task_request request;
     double submitted;
 
     /* Under the lock. The job is freed once it is both done and released. */
+    run *runs;
+    size_t launched, ended; /* Of the runs. */
     server_client client;
     server_output output;
     server_job_event awaited;
@@ -43,12 +51,14 @@ static void unlock(server_jobs *jobs) { pthread_mutex_unlock(&jobs->lock); }
 static void free_job(server_job *job) {
     job->jobs->unread_bytes -= job->unread_bytes;
     server_output_free(&job->output);
+    server_task_request_free(&job->request);
+    free(job->runs);
     pthread_cond_destroy(&job->changed);
     free(job);
 }
 
 static bool has_happened(const server_job *job) {
-    if (job->awaited == SERVER_UNTIL_NEWS) return server_output_has_news(&job->output);
+    if (job->awaited == SERVER_UNTIL_NEWS) return job->output.news || job->output.done;
     return job->output.done || (job->awaited == SERVER_UNTIL_STARTED && job->output.started);
 }
 
@@ -69,10 +79,16 @@ static void end_job(server_job *job) {
     server_job_stats *stats = &job->jobs->stats;
     --*(job->output.started ? &stats->running : &stats->queued);
     job->output.done = true;
-    pippin_arena_free(&job->request.arena);
-    size_t values =
-        job->request.generate.logprobs ? job->output.counts.token_count * (job->output.counts.top_count + 1) : 0;
-    job->unread_bytes = values * sizeof(pippin_token_value) + job->output.content.size + job->output.reasoning.size;
+    if (!job->runs) pippin_arena_free(&job->request.arena);
+    pippin_grammar_destroy(job->request.grammar);
+    job->request.grammar = NULL;
+    job->unread_bytes = job->output.content.size + job->request.arena.total;
+    for (size_t i = 0; i < job->output.choice_count; i++) {
+        const server_choice *choice = &job->output.choices[i];
+        size_t tokens = choice->counts.token_count + (choice->echoed ? choice->counts.prompt_tokens : 0);
+        size_t values = job->request.generate.logprobs ? tokens * (choice->counts.top_count + 1) : 0;
+        job->unread_bytes += values * sizeof(pippin_token_value) + choice->content.size + choice->reasoning.size;
+    }
     job->jobs->unread_bytes += job->unread_bytes;
     if (job->released)
         free_job(job);
@@ -89,46 +105,94 @@ static bool can_start(const server_jobs *jobs, const server_task_request *reques
 }
 
 static bool goes_on(server_job *job) {
-    if (job->output.refusal.status || job->output.counts.finish != PIPPIN_FINISH_NONE) return false;
+    if (job->output.refusal.status) return false;
     if (!job->released && !job->client.has_left(job->client.context))
         return job->output.started || can_start(job->jobs, &job->request, &job->output.refusal);
     job->jobs->stats.abandoned++;
     return server_refuse(&job->output.refusal, 499, "client_closed", NULL, "the client closed the connection");
 }
 
-static void take_progress(server_job *job, const pippin_progress *progress) {
+static void take_progress(server_job *job, size_t index, const pippin_progress *progress) {
     server_job_stats *stats = &job->jobs->stats;
-    stats->prompt_tokens += progress->prompt_tokens - job->output.counts.prompt_tokens;
-    stats->cached_tokens += progress->cached_tokens - job->output.counts.cached_tokens;
-    stats->generated_tokens += progress->token_count - job->output.counts.token_count;
+    pippin_progress before = job->output.counts;
     if (!progress->pending_tokens && !job->output.first_token_seconds)
         job->output.first_token_seconds = pippin_seconds() - job->submitted;
     mark_started(job);
-    server_output_add(&job->output, progress, job->request.generate.logprobs);
+    server_output_add(&job->output, &job->request, index, progress);
+    stats->prompt_tokens += job->output.counts.prompt_tokens - before.prompt_tokens;
+    stats->cached_tokens += job->output.counts.cached_tokens - before.cached_tokens;
+    stats->generated_tokens += job->output.counts.token_count - before.token_count;
     notify(job);
+}
+
+static bool on_progress(void *context, const pippin_progress *progress);
+static void on_end(void *context, pippin_status status, const pippin_error *err);
+
+/* The first choice starts alone, since the others count on from its seed. They follow a few at a time, and leave a
+ * place for other requests. */
+static void launch(server_job *job) {
+    const server_task_request *request = &job->request;
+    size_t most = job->output.started ? pippin_max(job->jobs->limits.parallel - 1, 1) : 1;
+    while (job->launched < job->output.choice_count && job->launched - job->ended < most &&
+           !job->output.refusal.status) {
+        run *next = &job->runs[job->launched];
+        *next = (run){.job = job, .options = request->generate};
+        next->options.client = request->owner.name;
+        next->options.recompute = !request->cache_prompt;
+        next->options.grammar = request->grammar;
+        if (job->launched) {
+            next->options.seeded = true;
+            next->options.seed = job->output.counts.seed + job->launched % request->n;
+        }
+        const server_prompt *prompt = &request->prompts[job->launched / request->n];
+        pippin_generation generation = {.model = request->served->model,
+                                        .prompt = prompt->ids,
+                                        .count = prompt->count,
+                                        .options = &next->options,
+                                        .callback = on_progress,
+                                        .ended = on_end,
+                                        .context = next};
+        pippin_error err;
+        pippin_status status = pippin_scheduler_submit(job->jobs->scheduler, &generation, &err);
+        if (status == PIPPIN_OK)
+            job->launched++;
+        else
+            server_refusal_from(&job->output.refusal, status, NULL, err.message);
+    }
+    if (job->ended == job->launched) end_job(job);
 }
 
 /* ---- What the scheduler calls. */
 
 static bool on_progress(void *context, const pippin_progress *progress) {
-    server_job *job = context;
-    lock(job->jobs);
-    if (progress) take_progress(job, progress);
-    bool wanted = goes_on(job);
-    unlock(job->jobs);
+    const run *at = context;
+    server_job *job = at->job;
+    server_jobs *jobs = job->jobs;
+    lock(jobs);
+    if (progress) take_progress(job, (size_t)(at - job->runs), progress);
+    bool wanted = (!progress || progress->finish == PIPPIN_FINISH_NONE) && goes_on(job);
+    if (wanted) launch(job);
+    unlock(jobs);
     return wanted;
 }
 
 static void on_end(void *context, pippin_status status, const pippin_error *err) {
-    server_job *job = context;
+    server_job *job = ((run *)context)->job;
     server_jobs *jobs = job->jobs;
     lock(jobs);
     if (status != PIPPIN_OK) server_refusal_from(&job->output.refusal, status, NULL, err->message);
-    end_job(job);
+    job->ended++;
+    launch(job);
     unlock(jobs);
 }
 
-static bool is_wanted(void *context) { return on_progress(context, NULL); }
+static bool is_wanted(void *context) {
+    server_job *job = context;
+    lock(job->jobs);
+    bool wanted = goes_on(job);
+    unlock(job->jobs);
+    return wanted;
+}
 
 static bool on_pass(void *context, size_t tokens) {
     (void)tokens;
@@ -142,19 +206,12 @@ static bool on_pass(void *context, size_t tokens) {
 /* ---- The connections' threads. */
 
 static void generate(server_job *job) {
-    server_task_request *request = &job->request;
-    request->generate.client = request->owner.name;
-    request->generate.recompute = !request->cache_prompt;
-    pippin_generation generation = {.model = request->served->model,
-                                    .prompt = request->prompt,
-                                    .count = request->prompt_count,
-                                    .options = &request->generate,
-                                    .callback = on_progress,
-                                    .ended = on_end,
-                                    .context = job};
-    pippin_error err;
-    pippin_status status = pippin_scheduler_submit(job->jobs->scheduler, &generation, &err);
-    if (status != PIPPIN_OK) on_end(job, status, &err);
+    server_jobs *jobs = job->jobs;
+    job->runs = calloc(server_task_request_choices(&job->request), sizeof *job->runs);
+    if (!job->runs) (void)server_refuse_nomem(&job->output.refusal);
+    lock(jobs);
+    launch(job);
+    unlock(jobs);
 }
 
 static void decide(server_job *job) {
@@ -197,10 +254,13 @@ static bool enqueue(server_jobs *jobs, const server_task_request *request, serve
 server_job *server_job_submit(server_jobs *jobs, const server_task_request *request, server_client client,
                               server_refusal *refusal) {
     server_job *job = malloc(sizeof *job);
+    server_output output;
+    bool made = server_output_open(&output, request) && job;
     lock(jobs);
-    bool accepted = job ? enqueue(jobs, request, refusal) : server_refuse_nomem(refusal);
+    bool accepted = made ? enqueue(jobs, request, refusal) : server_refuse_nomem(refusal);
     unlock(jobs);
     if (!accepted) {
+        server_output_free(&output);
         free(job);
         return NULL;
     }
@@ -208,6 +268,7 @@ server_job *server_job_submit(server_jobs *jobs, const server_task_request *requ
                         .request = *request,
                         .submitted = pippin_seconds(),
                         .client = client,
+                        .output = output,
                         .changed = PTHREAD_COND_INITIALIZER};
     (request->kind == SERVER_TASK_DECISION ? decide : generate)(job);
     return job; // NOLINT(clang-analyzer-unix.Malloc): only a job that has been released is freed when it ends.

@@ -38,13 +38,14 @@ typedef struct {
     void *context;
 } server_client;
 
-/* On success the job owns the request's arena, which it frees when it ends. NULL when refused. A decision runs on this
- * thread, and has ended when this returns. */
+/* On success the job owns what the request holds, and keeps a generation's until it is released. NULL when refused. A
+ * decision runs on this thread, and has ended when this returns. */
 server_job *server_job_submit(server_jobs *jobs, const server_task_request *request, server_client client,
                               server_refusal *refusal);
 
 typedef enum { SERVER_UNTIL_STARTED, SERVER_UNTIL_NEWS, SERVER_UNTIL_DONE } server_job_event;
-/* Waits for the event, or the job's end, and replaces `output` with what has come since the last call. */
+/* Waits for the event, or the job's end, and replaces `output`, which was opened for the request, with what has come
+ * since the last call. */
 void server_job_wait(server_job *job, server_job_event event, server_output *output);
 /* Stops the job if it has not ended. Accepts NULL. */
 void server_job_release(server_job *job);

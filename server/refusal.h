@@ -23,5 +23,7 @@ void server_refusal_from(server_refusal *out, pippin_status status, const char *
 
 /* OpenAI's error shape, whose message TypeSafe's clients read too. */
 void server_refusal_write(const server_refusal *refusal, pippin_buffer *out);
+void server_refusal_put(pippin_json_writer *json, const server_refusal *refusal); /* Its one member. */
+void server_refusal_write_anthropic(const server_refusal *refusal, pippin_buffer *out);
 
 #endif

@@ -2,6 +2,7 @@
  *
  *   http.c       libmicrohttpd, a thread for each connection
  *   exchange.c   one request and its reply: access.c admits it, intake.c reads it, reply.c writes the answer
+ *   request.c    the one form of a request; completions.c, responses.c and anthropic.c translate to and from it
  *   jobs.c       hands requests to the library's scheduler, and their output back */
 #ifndef PIPPIN_SERVER_SERVER_H
 #define PIPPIN_SERVER_SERVER_H

@@ -1,12 +1,7 @@
 // Text from the user, the model or the server is only ever added as text nodes, never as markup.
-const $ = (id) => document.getElementById(id);
+import { element, markdown } from "./markdown.js";
 
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children);
-  return node;
-}
+const $ = (id) => document.getElementById(id);
 
 // Wraps an event handler, so that its failure is shown.
 const reporting = (handler) => async (event) => {
@@ -62,6 +57,7 @@ for (const tab of tabs) {
 // ---- Chat
 
 let history = [];
+let awaited = []; // The calls that have no result yet. The next messages are their results.
 let running = null; // The AbortController of the answer under way.
 
 async function* events(response) {
@@ -90,7 +86,16 @@ function speeds({ usage, timings }) {
   ].join(" · ");
 }
 
+function jsonSetting(id, name) {
+  try {
+    return $(id).value.trim() ? JSON.parse($(id).value) : undefined;
+  } catch (error) {
+    throw new Error(`${name}: ${error.message}`);
+  }
+}
+
 function chatRequest(messages) {
+  const schema = jsonSetting("schema", "The schema is not JSON");
   const number = (id) => ($(id).value === "" ? undefined : Number($(id).value));
   const system = $("system").value ? [{ role: "system", content: $("system").value }] : [];
   return {
@@ -98,6 +103,8 @@ function chatRequest(messages) {
     messages: [...system, ...messages],
     temperature: number("temperature"),
     max_completion_tokens: number("max-tokens"),
+    response_format: schema === undefined ? undefined : { type: "json_schema", json_schema: { name: "answer", schema } },
+    tools: jsonSetting("tools", "The tools are not JSON"),
     stream: true,
     stream_options: { include_usage: true },
   };
@@ -105,48 +112,63 @@ function chatRequest(messages) {
 
 const scrollToEnd = () => scrollTo(0, document.body.scrollHeight);
 
-async function showAnswer(response, node) {
-  const [thinking, text, note] = node.children;
-  let cut = "";
+function addCall(node, reply, { index, id, function: { name, arguments: piece } }) {
+  if (name) {
+    reply.tool_calls[index] = { id, type: "function", function: { name, arguments: "" } };
+    node.append(element("div", "call", element("span", "", name), element("pre")));
+  }
+  reply.tool_calls[index].function.arguments += piece;
+  node.children[index].lastChild.append(piece);
+}
+
+// Fills in `reply` as it comes, and returns the reason for its end.
+async function showAnswer(response, node, reply, isJson) {
+  const [thinking, text, calls, note] = node.children;
+  let finish;
   for await (const event of events(response)) {
     const following = innerHeight + scrollY >= document.body.scrollHeight - 40;
     const { delta, finish_reason } = event.choices[0] ?? {};
-    if (delta?.content) text.append(delta.content);
+    if (delta?.content) {
+      reply.content += delta.content;
+      text.replaceChildren(...(isJson ? [element("pre", "", reply.content)] : markdown(reply.content)));
+    }
     if (delta?.reasoning_content) {
       thinking.hidden = false;
       thinking.lastChild.append(delta.reasoning_content);
     }
-    if (finish_reason === "length") cut = " · at the limit";
-    note.textContent = event.usage ? speeds(event) + cut : "Writing…";
+    for (const call of delta?.tool_calls ?? []) addCall(calls, reply, call);
+    finish ??= finish_reason;
+    note.textContent = event.usage ? speeds(event) + (finish === "length" ? " · at the limit" : "") : "Writing…";
     if (following) scrollToEnd();
   }
+  return finish;
 }
 
-async function send() {
-  if (running) return running.abort();
-  const content = $("prompt").value;
-  if (!content.trim()) return;
-  const turns = history; // "New chat" may replace it meanwhile.
-  const question = element("div", "message user", element("p", "", content));
+function awaitResults(calls) {
+  awaited = calls;
+  const call = calls[0]?.function;
+  $("prompt").placeholder = call ? `The result of ${call.name} ${call.arguments}` : "Write a message";
+}
+
+async function ask(turns) {
+  const request = chatRequest(turns);
   const thinking = element("details", "", element("summary", "", "Reasoning"), element("p"));
-  const text = element("p", "content");
   const note = element("p", "note", "Reading…");
-  const answer = element("div", "message assistant", thinking, text, note);
+  const answer = element("div", "message assistant", thinking, element("div", "content"), element("div"), note);
+  const reply = { role: "assistant", content: "", tool_calls: [] };
   thinking.hidden = answer.ariaBusy = true;
-  $("messages").append(question, answer);
-  $("prompt").value = "";
+  $("messages").append(answer);
   $("send").textContent = "Stop";
   scrollToEnd();
   running = new AbortController();
+  let finish;
   try {
-    const request = chatRequest([...turns, { role: "user", content }]);
-    await showAnswer(await call("v1/chat/completions", request, running.signal), answer);
+    const response = await call("v1/chat/completions", request, running.signal);
+    finish = await showAnswer(response, answer, reply, request.response_format);
   } catch (error) {
     note.textContent = "Stopped";
     if (error.name !== "AbortError") {
-      question.remove();
       answer.remove();
-      $("prompt").value ||= content;
       throw error;
     }
   } finally {
@@ -154,7 +176,30 @@ async function send() {
     answer.ariaBusy = false;
     $("send").textContent = "Send";
   }
-  turns.push({ role: "user", content }, { role: "assistant", content: text.textContent });
+  if (finish !== "tool_calls") reply.tool_calls = [];
+  turns.push(reply);
+  awaitResults(reply.tool_calls);
+}
+
+async function send() {
+  if (running) return running.abort();
+  const content = $("prompt").value;
+  if (!content.trim()) return;
+  const turns = history; // "New chat" may replace it meanwhile.
+  const [call, ...others] = awaited;
+  const question = element("div", call ? "message user result" : "message user", element("p", "", content));
+  turns.push(call ? { role: "tool", tool_call_id: call.id, content } : { role: "user", content });
+  $("messages").append(question);
+  $("prompt").value = "";
+  if (others.length) return awaitResults(others);
+  try {
+    await ask(turns);
+  } catch (error) {
+    turns.pop();
+    question.remove();
+    $("prompt").value ||= content;
+    throw error;
+  }
 }
 
 $("chat-form").onsubmit = reporting(send);
@@ -167,6 +212,7 @@ $("prompt").onkeydown = (event) => {
 $("clear").onclick = () => {
   running?.abort();
   history = [];
+  awaitResults([]);
   $("messages").replaceChildren();
   $("prompt").focus();
 };

@@ -2,8 +2,9 @@
 
 #define JSON_CALL(key) .before_name = "{\"name\": \"", .after_name = "\", \"" key "\": "
 #define LIST(closing) .open = "[", .between = ", ", .close = "]" closing
-#define EACH(opening, gap, padding) .mark = opening, .open = padding, .between = gap opening padding, .close = ""
-#define KEYS(before, after, end, gap) .before_key = before, .after_key = after, .after_value = end, .separator = gap
+#define EACH(opening, gap, padding) .mark = (opening), .open = (padding), .between = gap opening padding, .close = ""
+#define KEYS(before, after, end, gap)                                                                                  \
+    .before_key = (before), .after_key = (after), .after_value = (end), .separator = (gap)
 #define GEMMA_CALL .before_name = "call:", .after_name = "{", KEYS("", ":", "", ",")
 
 const pippin_tool_format pippin_tool_formats[] = {

@@ -14,6 +14,7 @@ from pathlib import Path
 HOST = "127.0.0.1"
 PATIENCE = 120  # Seconds, after which something hangs.
 CHAT, COMPLETE, DECIDE = "/v1/chat/completions", "/v1/completions", "/v1/systemone"
+RESPOND, MESSAGES = "/v1/responses", "/v1/messages"
 END_THINK, MARKUP_TOKEN = 512, 513
 MARKUP = "<img src=x onerror=window.ran=1><b>bold</b>"
 QUESTIONS = {

@@ -16,6 +16,20 @@ static const struct {
                        "\"stream_options\":{\"include_usage\":true},\"chat_template_kwargs\":{\"a\":1},\"top_k\":5}"},
     {SERVER_TASK_COMPLETION, "{\"prompt\":[[1,2,3]],\"logprobs\":3,\"stop\":\"x\",\"max_tokens\":9,\"top_p\":0.5}"},
     {SERVER_TASK_COMPLETION, "{\"prompt\":[\"text\"],\"response_format\":{\"type\":\"text\"},\"temperature\":1}"},
+    {SERVER_TASK_CHAT,
+     "{\"messages\":[{\"role\":\"assistant\",\"tool_calls\":[{\"id\":\"a\",\"function\":{\"name\":\"f\","
+     "\"arguments\":\"{}\"}}]},{\"role\":\"tool\",\"tool_call_id\":\"a\",\"content\":\"b\"}],"
+     "\"tool_choice\":\"none\",\"reasoning_effort\":\"none\",\"continue_final_message\":true}"},
+    {SERVER_TASK_RESPONSE, "{\"instructions\":\"i\",\"input\":[{\"type\":\"reasoning\",\"content\":[{\"text\":\"t\"}]},"
+                           "{\"type\":\"function_call\",\"call_id\":\"a\",\"name\":\"f\",\"arguments\":\"\"},"
+                           "{\"type\":\"function_call_output\",\"call_id\":\"a\",\"output\":\"b\"}],"
+                           "\"text\":{\"format\":{\"type\":\"json_schema\",\"schema\":{\"type\":\"null\"}}}}"},
+    {SERVER_TASK_TOKEN_COUNT,
+     "{\"system\":[{\"text\":\"s\"}],\"messages\":[{\"role\":\"assistant\",\"content\":[{\"type\":"
+     "\"tool_use\",\"id\":\"a\",\"name\":\"f\",\"input\":{}}]},{\"role\":\"user\",\"content\":"
+     "[{\"type\":\"tool_result\",\"tool_use_id\":\"a\"}]}],\"tools\":[{\"name\":\"f\","
+     "\"input_schema\":{\"properties\":{\"a\":{\"type\":\"null\"}}}}],"
+     "\"tool_choice\":{\"type\":\"tool\",\"name\":\"f\"},\"thinking\":{\"type\":\"disabled\"}}"},
     {SERVER_TASK_DECISION, "{\"state\":\"s\",\"questions\":{\"q\":{\"type\":\"noul\"}},\"temperature\":2}"},
 };
 
@@ -59,11 +73,12 @@ static void damaged_bodies_are_read_or_refused(void **state) {
         bool good = server_task_request_read(&catalog, samples[which].kind, body.data, body.size, &request, &refusal);
         if (good ? refusal.status : intact || refusal.status != 400 || !*refusal.error.message)
             fail_msg("%s: %u %s", body.data, refusal.status, refusal.error.message);
-        if (good && request.kind != SERVER_TASK_DECISION)
-            assert_ok(pippin_session_start(session, request.prompt, request.prompt_count, &request.generate, &err),
-                      &err);
+        if (good && request.kind != SERVER_TASK_DECISION && request.kind != SERVER_TASK_TOKEN_COUNT)
+            assert_ok(
+                pippin_session_start(session, request.prompts->ids, request.prompts->count, &request.generate, &err),
+                &err);
         accepted += good;
-        pippin_arena_free(&request.arena);
+        server_task_request_free(&request);
         pippin_buffer_free(&body);
     }
     assert_in_range(accepted, rounds / 20, rounds / 2);

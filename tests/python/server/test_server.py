@@ -100,10 +100,11 @@ def test_sessions_stay_within_the_memory_bound(pippin, model):
     [
         (COMPLETE, ENDLESS),
         (COMPLETE, {**ENDLESS, "stream": True}),
+        (COMPLETE, {**ENDLESS, "n": 20}),
         (COMPLETE, ENDLESS_PROMPT),
         (DECIDE, ENDLESS_DECISION),
     ],
-    ids=["decoding", "streaming", "prefill", "decision"],
+    ids=["decoding", "streaming", "choices", "prefill", "decision"],
 )
 def test_long_work_lets_others_through_and_stops_when_its_client_leaves(pippin, model, server, path, body):
     with Server(pippin, model, *ROOMY) as busy:
@@ -245,14 +246,19 @@ def test_the_description_covers_the_routes_and_every_field(server):
     assert {(method.upper(), path) for path, item in description["paths"].items() for method in item} == set(routes)
     schemas = description["components"]["schemas"]
     assert set(re.findall(r'"#/components/schemas/(\w+)"', json.dumps(description))) == set(schemas)
-    fields = re.findall(r'^    \{"(\w+)", ([A-Z]+)', (source / "fields.c").read_text(), re.MULTILINE)
-    for kinds, parts in [
-        ({"CHAT", "TEXT", "ALL"}, ["Generation", "ChatRequest"]),
-        ({"COMPLETION", "TEXT", "ALL"}, ["Generation", "CompletionRequest"]),
-        ({"DECISION", "ALL"}, ["DecisionRequest"]),
-    ]:
-        described = {name for part in parts for name in schemas[part]["properties"]}
-        assert described == {name for name, kind in fields if kind in kinds}
+    table = (source / "fields.c").read_text()
+    groups = dict(re.findall(r"(\w+) = ([A-Z |]+?)(?=,| \})", table))
+
+    def kinds(names):
+        return {kind for name in names.split(" | ") for kind in (kinds(groups[name]) if name in groups else [name])}
+
+    def members(name):
+        inherited = [members(part["$ref"].split("/")[-1]) for part in schemas[name].get("allOf", [])]
+        return set(schemas[name]["properties"]).union(*inherited)
+
+    fields = re.findall(r'^    \{"(\w+)", ([A-Z |]+)', table, re.MULTILINE)
+    for kind in ["Chat", "Completion", "Response", "Message", "Decision"]:
+        assert members(f"{kind}Request") == {name for name, names in fields if kind.upper() in kinds(names)}
 
 
 def test_by_default_only_loopback_and_no_other_origin(server):

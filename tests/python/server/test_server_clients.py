@@ -140,6 +140,69 @@ def test_a_completions_alternatives_hold_the_sampled_token(client, count):
     assert [top for chunk in chunks for top in chunk.choices[0].logprobs.top_logprobs] == listed.top_logprobs
 
 
+def test_choices_are_the_answers_of_successive_seeds(client):
+    prompts, fields = [PROMPT, "Another"], {"model": "chat", "temperature": 2, "logprobs": 1}
+    reply = client.completions.create(prompt=prompts, n=6, **fields)
+    alone = [client.completions.create(prompt=p, seed=reply.seed + i, **fields) for p in prompts for i in range(6)]
+    assert [choice.to_dict() for choice in reply.choices] == [
+        one.choices[0].to_dict() | {"index": i} for i, one in enumerate(alone)
+    ]
+    assert reply.usage.prompt_tokens == sum(one.usage.prompt_tokens for one in alone[::6])
+    assert reply.usage.completion_tokens == sum(one.usage.completion_tokens for one in alone)
+    chunks = [
+        c.choices[0] for c in client.completions.create(prompt=prompts, n=6, seed=reply.seed, stream=True, **fields)
+    ]
+    for choice in reply.choices:
+        own = [chunk for chunk in chunks if chunk.index == choice.index]
+        assert "".join(chunk.text for chunk in own) == choice.text
+        assert [chunk.finish_reason for chunk in own] == [None] * (len(own) - 1) + [choice.finish_reason]
+
+
+def test_an_echo_scores_the_prompt_as_the_model_does(folders, client):
+    prompts = [models.random_tokens(count, count).tolist() for count in (1, 65, 200)]
+    oracle = models.load_oracle(folders["chat"])
+    fields = {"model": "chat", "prompt": prompts, "echo": True, "logprobs": 1}
+    choices = client.completions.create(max_tokens=1, **fields).choices
+    for prompt, choice in zip(prompts, choices, strict=True):
+        logits = models.oracle_logits(oracle, prompt)
+        expected = logits - np.log(np.exp(logits).sum(-1, keepdims=True))
+        first, *scores = choice.logprobs.token_logprobs
+        assert first is None and choice.logprobs.top_logprobs[0] is None
+        np.testing.assert_allclose(scores[:-1], expected[range(len(prompt) - 1), prompt[1:]], atol=0.1)
+        best = [max(top.values()) for top in choice.logprobs.top_logprobs[1:]]
+        np.testing.assert_allclose(best, expected.max(-1), atol=0.1)
+    # The harness drops the last token, even when that stopped the answer.
+    stopped = client.completions.create(max_tokens=1, logit_bias={"2": 100}, **fields).choices
+    bare = client.completions.create(max_tokens=0, **fields).choices
+    for whole, ended, alone in zip(choices, stopped, bare, strict=True):
+        assert whole.logprobs.token_logprobs[:-1] == ended.logprobs.token_logprobs[:-1] == alone.logprobs.token_logprobs
+
+
+def test_an_echo_begins_with_the_prompt(client):
+    fields = {"model": "chat", "prompt": "<|im_start|>The work", "logprobs": 0, "max_tokens": 3}
+    echo, plain = (client.completions.create(echo=on, **fields).choices[0] for on in (True, False))
+    assert echo.text == fields["prompt"] + plain.text
+    assert echo.logprobs.token_logprobs[-3:] == plain.logprobs.token_logprobs
+    listed = list(zip(echo.logprobs.tokens, echo.logprobs.text_offset, strict=True))[:-3]
+    assert all(echo.text[offset:].startswith(token) for token, offset in listed)
+    assert "".join(c.choices[0].text for c in client.completions.create(echo=True, stream=True, **fields)) == echo.text
+
+
+@pytest.mark.parametrize("trim", ["", "| trim"])
+def test_a_continued_message_has_the_prompt_of_transformers(pippin, folders, tmp_path, trim):
+    from transformers import AutoTokenizer
+
+    folder = shutil.copytree(folders["chat"], tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(models.CHAT_TEMPLATE.replace("content }}", f"content {trim} }}}}"))
+    messages = [*user(PROMPT), {"role": "assistant", "content": "It permits "}]
+    ids = AutoTokenizer.from_pretrained(folder).apply_chat_template(messages, continue_final_message=True)["input_ids"]
+    with Server(pippin, folder) as server:
+        reply = server.json(CHAT, {"messages": messages, "continue_final_message": True, "max_tokens": 16})
+        expected = server.json(COMPLETE, {"prompt": ids})
+    assert reply["usage"]["prompt_tokens"] == len(ids)
+    assert reply["choices"][0]["message"]["content"] == expected["choices"][0]["text"]
+
+
 def test_reasoning_is_kept_apart(client):
     sampling = {"max_tokens": 300, "temperature": 1, "seed": 3, "logit_bias": {str(END_THINK): 5, "2": -100}}
     prompt = f"<|im_start|>user\n{PROMPT}<|im_end|>\n<|im_start|>assistant\n<think>\n"
@@ -162,12 +225,9 @@ def test_control_tokens_in_a_message_stay_text(client, folders):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"tools": [{"type": "function", "function": {"name": "f"}}]},
-        {"tool_choice": "required"},
-        {"response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": {}}}},
-        {"n": 2},
-        {"n": 11},
-        {"reasoning_effort": "low"},
+        {"n": 0},
+        {"n": 257},
+        {"reasoning_effort": "some"},
         {"messages": user([{"type": "image_url", "image_url": {"url": "data:,"}}])},
         {"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]},
         {"messages": [{"role": "tool", "content": "4"}]},
@@ -199,7 +259,14 @@ def test_errors_reach_openais_client(client):
         chat(client, extra_body={"chat_template_kwargs": {"continue_final_message": True}})
     with pytest.raises(openai.BadRequestError, match="/v1/systemone"):
         chat(client, model="kai")
-    for fields in [{"prompt": ["a", "b"]}, {"prompt": ""}, {"prompt": [9999]}, {"prompt": "a", "echo": True}]:
+    with pytest.raises(openai.BadRequestError, match="could have over 16777216 logprobs"):
+        chat(client, n=256, top_logprobs=64, max_tokens=2000)
+    for fields in [
+        {"prompt": ["a"] * 257},
+        {"prompt": ["a", ""]},
+        {"prompt": [[1], [9999]]},
+        {"prompt": "a", "max_tokens": 0},
+    ]:
         with pytest.raises(openai.BadRequestError):
             client.completions.create(model="chat", **fields)
     with pytest.raises(openai.NotFoundError, match="no model 'other'"):

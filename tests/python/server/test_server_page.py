@@ -1,12 +1,14 @@
 """The page, in headless Chromium and by keyboard. PIPPIN_SCREENSHOTS names a folder for pictures of it."""
 
+import json
 import os
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from support import models
+from support import models, scripted_model
 from support.browser import Browser
 from support.serving import CHAT, DECIDE, MARKUP, MARKUP_TOKEN, Server, chat_model, user
 
@@ -49,6 +51,10 @@ def say(page, text):
     page.wait_for(f".assistant:nth-child({2 * count + 2})[aria-busy=false]")
 
 
+def letters(text):
+    return re.sub("[^A-Za-z]", "", text)
+
+
 def next_tab(page):
     page.focus("[role=tab][aria-selected=true]")
     page.press("ArrowRight")
@@ -76,7 +82,7 @@ def test_every_view_works_and_fits(page, server, device, width, height):
         say(page, text)
         messages += user(text)
         messages.append(server.json(CHAT, {"messages": messages, "max_tokens": 30})["choices"][0]["message"])
-    assert page.texts(".user, .content") == [message["content"] for message in messages]
+    assert list(map(letters, page.texts(".user, .content"))) == [letters(message["content"]) for message in messages]
     assert all("tokens/s" in note for note in page.texts(".assistant .note"))
     look("chat")
 
@@ -111,6 +117,60 @@ def test_markup_stays_text(page):
     decide(page)
     assert page.texts(".bar > :first-child")[0] == MARKUP
     assert page.run("[document.querySelectorAll('img, b').length, 'ran' in window]") == [0, False]
+
+
+@pytest.mark.parametrize(
+    ("text", "html"),
+    [
+        (
+            "# A\nb **c *d*** `*e*` ~~f~~",
+            "<h2>A</h2><p>b <strong>c <em>d</em></strong> <code>*e*</code> <del>f</del></p>",
+        ),
+        ("a_b_c 2 * 3 * 4 \\*d*", "<p>a_b_c 2 * 3 * 4 *d*</p>"),
+        ("```c\n<b>\n\n# x", "<pre><code>&lt;b&gt;\n\n# x</code></pre>"),
+        ("3. a\n   - b\n\n4. c", '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>'),
+        ("> a\n\n---", "<blockquote><p>a</p></blockquote><hr>"),
+        ("a|b\n-|-\n1|2", "<table><tr><th>a</th><th>b</th></tr><tr><td>1</td><td>2</td></tr></table>"),
+        ("[a](javascript:ran=1)", "<p>[a](javascript:ran=1)</p>"),
+        ("![a](http://b/)", '<p><a href="http://b/" title="http://b/" target="_blank" rel="noreferrer">a</a></p>'),
+    ],
+    ids=range(8),
+)
+def test_markdown_becomes_elements(page, text, html):
+    page.run(f"""import("./markdown.js").then(({{ element, markdown }}) =>
+        document.body.append(element("div", "shown", ...markdown({json.dumps(text)}))))""")
+    page.wait_for(".shown")
+    assert page.run("document.querySelector('.shown').innerHTML") == html
+
+
+def test_calls_are_shown_and_answered_and_a_schema_is_taken(pippin, browser, tmp_path):
+    def enter(text):
+        browser.type(text)
+        browser.press("Enter")
+
+    def settle(field, value):
+        browser.run(f"document.getElementById('{field}').value = {json.dumps(value)}")
+
+    weather = {"name": "get_weather", "parameters": {"properties": {"city": {"type": "string"}}}}
+    with Server(pippin, scripted_model.checkpoint(tmp_path / "scripted")) as server:
+        browser.open(server.url)
+        browser.wait_for("#prompt")
+        settle("tools", json.dumps([{"type": "function", "function": weather}]))
+        say(browser, "How is the weather?")
+        assert browser.texts(".call") == ['get_weather{"city": "Rome"}', 'get_weather{"city": "Oslo"}']
+        enter("Sun")
+        enter("Snow")
+        browser.wait_for(".assistant:nth-child(5)[aria-busy=false]")
+        assert browser.texts(".result") == ["Sun", "Snow"] and browser.texts(".content strong") == ["sunny"]
+        settle("schema", "{")
+        enter("Report")
+        browser.wait_for("#problem")
+        settle("schema", '{"type": "object"}')
+        browser.press("Enter")
+        browser.wait_for(".assistant:nth-child(7)[aria-busy=false]")
+        assert json.loads(browser.texts(".content pre")[0]) == scripted_model.REPORT
+        if "PIPPIN_SCREENSHOTS" in os.environ:
+            browser.screenshot(Path(os.environ["PIPPIN_SCREENSHOTS"]) / "tools.png")
 
 
 def test_a_refusal_is_shown_and_the_message_kept(page):

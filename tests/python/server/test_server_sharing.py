@@ -3,7 +3,7 @@
 import pytest
 
 from support import small_checkpoints as small
-from support.serving import CHAT, COMPLETE, DECIDE, QUESTIONS, Server, user
+from support.serving import CHAT, COMPLETE, DECIDE, MESSAGES, QUESTIONS, RESPOND, Server, user
 
 STEP = 64
 SYSTEM = {"role": "system", "content": "Be short."}
@@ -52,6 +52,24 @@ def test_nothing_passes_between_owners(server, model):
     ]
     assert [cached(server, ids(200), model=model, **owner) for owner in owners] == [0] * len(owners)
     assert all(cached(server, ids(230), model=model, **owner) > 2 * STEP for owner in owners)
+
+
+def test_nothing_passes_between_owners_on_the_other_routes(server):
+    def cached_message(key, **fields):
+        body = {"messages": user("a" * 200), "max_tokens": 1, **fields}
+        return server.json(MESSAGES, body, headers={"X-Api-Key": key})["usage"]["cache_read_input_tokens"]
+
+    def cached_response(key, **fields):
+        body = {"input": "a" * 200, "max_output_tokens": 1, **fields}
+        usage = server.json(RESPOND, body, headers={"Authorization": f"Bearer {key}"})["usage"]
+        return usage["input_tokens_details"]["cached_tokens"]
+
+    def reuse():
+        found = [cached_message("ann"), cached_message("bob"), cached_message("ann", metadata={"user_id": "u"})]
+        found += [cached_response("cat"), cached_response("dan"), cached_response("cat", user="u")]
+        return [*found, cached_response("cat", prompt_cache_key="u")]
+
+    assert max(reuse()) == 0 and min(reuse()) > 200
 
 
 def test_a_session_that_changes_hands_keeps_nothing(pippin, models):
