@@ -13,7 +13,7 @@ from typing import Any
 
 import openai
 
-from support.serving import Server
+from server import HOST, serving
 
 Call = tuple[str, dict[str, Any]]
 
@@ -123,10 +123,13 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--first", type=int, help="only so many requests")
     given = parser.parse_args()
-    os.environ["no_proxy"] = "127.0.0.1"
+    os.environ["no_proxy"] = HOST
     requests = list(REQUESTS)[: given.first]
-    with Server(given.pippin, given.model, threads=given.threads) as server, ThreadPoolExecutor(8) as pool:
-        client = openai.OpenAI(base_url=f"{server.url}/v1", api_key="any", max_retries=0)
+    with (
+        serving(given.pippin, "serve", given.model, "--threads", given.threads) as server,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        client = openai.OpenAI(base_url=f"http://{HOST}:{server.port}/v1", api_key="any", max_retries=0)
         found = zip(requests, pool.map(lambda request: mistake(client, request), requests), strict=True)
         wrong = {request: answer for request, answer in found if answer}
     print(
