@@ -130,3 +130,21 @@ def write_smollm(path: Path, shape: Shape, checkpoint: Path, kind: str = "F16") 
     writer = begin(path, shape, kind)
     add_tokenizer(writer, checkpoint)
     finish(writer, shape, checkpoint_arrays(shape, checkpoint / "model.safetensors", kind), kind)
+
+
+def decode_smollm(path: Path, shape: Shape, output: Path) -> int:
+    """Writes a GGUF file's weights as a checkpoint's, in fp16, and returns the bytes that they had."""
+    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(path).tensors}
+    header, start = {}, 0
+    for _, name, dims in tensors(shape):
+        header[name] = {"dtype": "F16", "shape": dims, "data_offsets": [start, start := start + 2 * math.prod(dims)]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with output.open("wb") as file:
+        file.write(struct.pack("<Q", len(text)) + text)
+        for name, _, _ in tensors(shape):
+            array = gguf.dequantize(stored[name].data, stored[name].tensor_type)
+            if name.endswith(("attn_q.weight", "attn_k.weight")):
+                array = array.reshape(-1, shape.head_size // 2, 2, shape.hidden).swapaxes(1, 2)
+            file.write(array.astype("<f2").tobytes())
+    return sum(int(tensor.n_bytes) for tensor in stored.values())

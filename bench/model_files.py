@@ -12,6 +12,8 @@ from processes import Finished, note, run
 from shapes import SHAPES
 
 CONTEXT = 2048
+CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+DEFAULT_CACHE = Path(os.environ.get("PIPPIN_BENCH_CACHE", CACHE_HOME / "pippin-bench"))
 
 
 class ModelFiles:
@@ -44,7 +46,7 @@ class ModelFiles:
 
     def convert(self, checkpoint: Path, output: Path, weights: str, context: int = CONTEXT) -> Finished:
         options = ["--quantize", weights, "--max-context-length", context, "--threads", self.threads]
-        options += ["--max-kl", 100]  # Only speed is measured here, mostly on random weights.
+        options += ["--max-kl", 100, "--calibrate", "none"]  # Only speed is measured here, mostly on random weights.
         return run(self.pippin, "convert", checkpoint, "--output", output, *options)
 
     def package(self, model: str, weights: str, context: int = CONTEXT) -> Path:

@@ -18,7 +18,7 @@ import report
 import results
 import script_cases
 from llama_cpp import LlamaCpp
-from model_files import ModelFiles
+from model_files import DEFAULT_CACHE, ModelFiles
 from processes import BenchError, note, run
 from results import Record
 from scaling_case import scaling
@@ -75,7 +75,6 @@ def positive(text: str) -> int:
 
 
 def parse_arguments() -> argparse.Namespace:
-    home = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", nargs="*", choices=CASES, metavar="CASE", help=f"of {', '.join(CASES)}; none only rewrites the page")
@@ -83,8 +82,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--threads", type=positive, default=2)
     add("--rounds", type=positive, help="turns of each contender (default: 1 to 20, by case)")
     add("--pippin", type=Path, default=ROOT / "build/pippin")
-    cache = os.environ.get("PIPPIN_BENCH_CACHE", home / "pippin-bench")
-    add("--cache", type=Path, default=cache, help="keeps the model files (or PIPPIN_BENCH_CACHE)")
+    add("--cache", type=Path, default=DEFAULT_CACHE, help="keeps the model files (or PIPPIN_BENCH_CACHE)")
     venv = os.environ.get("PIPPIN_LLAMA_VENV")
     add("--llama-venv", type=Path, default=venv, help="one that has llama-cpp-bin already (or PIPPIN_LLAMA_VENV)")
     add("--llama-bin", type=Path, nargs="+", default=[], metavar="DIR", help="llama.cpp's programs and libraries")

@@ -12,7 +12,7 @@
 
 static bool show_progress(void *user, pippin_convert_stage stage, uint64_t done, uint64_t total) {
     static const char *const labels[] = {"measuring the loss", "writing calibration text", "calibrating",
-                                         "writing weights"};
+                                         "writing weights", "measuring each matrix"};
     pippin_bar *bar = user;
     if (bar->label != labels[stage] || bar->total != total) {
         pippin_bar_end(bar);
@@ -32,6 +32,7 @@ static void print_package(const pippin_json *report) {
     for (size_t i = 0; i < formats.count; i++)
         printf("%s %.0f %s", i ? "," : "", pippin_report_number(&formats, formats.members[i].key),
                formats.members[i].key);
+    if (formats.count > 1) printf("; %.2f bits a weight", pippin_report_number(weights, "bits_per_weight"));
     putchar('\n');
     pippin_json fallbacks = pippin_report_part(weights, "fallbacks", PIPPIN_JSON_ARRAY);
     for (size_t i = 0; i < fallbacks.count; i++)
@@ -105,21 +106,23 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     pippin_hub_request request = {.want = PIPPIN_WANT_CHECKPOINT};
     const char *output = NULL, *calibrate = NULL;
     int64_t threads = 0, sink = -1;
-    double max_kl = -1;
+    double max_kl = -1, bits = -1;
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST, target = PIPPIN_TARGET_DEFAULT;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
-        {"quantize", "fp16|int8|int4|lut4", "The weights' format (default: int8; a decision model or drafter: fp16)",
-         .choice = &quantize, .min = PIPPIN_QUANTIZE_FP16},
+        {"quantize", "fp16|int8|int4|lut4|lut6|lut8",
+         "The weights' format (default: int8; a decision model or drafter: fp16)", .choice = &quantize,
+         .min = PIPPIN_QUANTIZE_FP16},
         PIPPIN_CLI_TARGET_OPTION("For neural-engine, --output is a folder of parts (default: gpu, but for a drafter)",
                                  &target),
         {"max-part-bytes", "N", "The most in each such part (default: 1000000000)", .size = &chosen.max_part_bytes,
          .min = 1, .max = 1e15},
+        {"bits", "N", "Mix formats to lose least within N bits a weight, from 4 to 8", .real = &bits, .max = 8},
         {"max-kl", "X", "Fail past this mean KL divergence from the source (default: 0.7)", .real = &max_kl,
          .max = 1e9},
-        {"int8-table", NULL, "Keep the embedding table in int8, beside int4 or lut4 (default: int4)",
+        {"int8-table", NULL, "Keep the embedding table in int8, beside int4 or palettes (default: int4)",
          .flag = &chosen.int8_table},
-        {"calibrate", "FILE|self", "Round int4 (the default then) or lut4 to suit this text, or the model's own",
+        {"calibrate", "FILE|self|none", "Round to suit this text or the model's own (default: self for 4 and 6 bits)",
          .text = &calibrate},
         PIPPIN_CLI_ENCODING_OPTION(cli, "the --calibrate text"),
         {"calibration-tokens", "N", "How much of it (default: 8192)", .size = &chosen.calibration_tokens, .min = 1,
@@ -148,7 +151,8 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     };
     request.name = pippin_cli_parse(cli, options, 1, 1).items[0];
     if (!output) pippin_cli_wrong_usage(cli, "--output is missing");
-    if (chosen.calibration_tokens && !calibrate) pippin_cli_wrong_usage(cli, "--calibration-tokens needs --calibrate");
+    if (bits >= 0 && bits < 4) pippin_cli_wrong_usage(cli, "--bits is from 4 to 8");
+    chosen.bits = fmax(bits, 0);
     chosen.quantize = quantize;
     chosen.math = math;
     chosen.target = target;
@@ -157,7 +161,8 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     chosen.no_sink = !sink;
     chosen.threads = (int)threads;
     chosen.calibrate_self = calibrate && !strcmp(calibrate, "self");
-    chosen.calibration_file = chosen.calibrate_self ? NULL : calibrate;
+    chosen.no_calibration = calibrate && !strcmp(calibrate, "none");
+    chosen.calibration_file = chosen.calibrate_self || chosen.no_calibration ? NULL : calibrate;
     chosen.calibration_encoding = cli->encoding;
 
     pippin_hub_result found;

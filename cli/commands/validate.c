@@ -37,6 +37,43 @@ static void print_detail(const char *detail) {
     putchar('\n');
 }
 
+/* Prints as many whole words as fit `width` characters, and returns the rest. */
+static const char *print_cell(const char *text, size_t width, bool padded) {
+    const char *end = text, *space = NULL;
+    size_t used = 0, before_space = 0;
+    for (; *end && *end != '\n' && used < width; used++) {
+        if (*end == ' ' && used) space = end, before_space = used;
+        while ((*++end & 0xc0) == 0x80) continue;
+    }
+    if (*end && *end != '\n' && *end != ' ' && space) end = space, used = before_space;
+    printf("%.*s%*s", (int)(end - text), text, padded ? (int)(width - used) : 0, "");
+    return end + (*end == '\n' || *end == ' ');
+}
+
+static void print_sides(const char *left, const char *right) {
+    enum { INDENT = 6, WIDTH = (LINE_WIDTH - INDENT - 3) / 2 };
+    while (*left || *right) {
+        printf("%*s", INDENT, "");
+        left = print_cell(left, WIDTH, true);
+        fputs(*right ? " | " : " |", stdout);
+        right = print_cell(right, WIDTH, false);
+        putchar('\n');
+    }
+}
+
+static void print_chats(const pippin_json *report, const char *package) {
+    pippin_json packages = pippin_report_part(report, "packages", PIPPIN_JSON_ARRAY), chats = {0};
+    for (size_t i = 0; i < packages.count; i++)
+        if (!strcmp(pippin_report_text(&packages.items[i], "name"), package))
+            chats = pippin_report_part(pippin_json_get(&packages.items[i], "chat"), "earliest", PIPPIN_JSON_ARRAY);
+    for (size_t i = 0; i < chats.count; i++) {
+        printf("\n    %s\n", pippin_report_text(&chats.items[i], "question"));
+        print_sides("The source:", "The package:");
+        print_sides(pippin_report_text(&chats.items[i], "source"), pippin_report_text(&chats.items[i], "package"));
+    }
+    if (chats.count) putchar('\n');
+}
+
 static void print_report(const pippin_json *report) {
     pippin_json checks = pippin_report_part(report, "checks", PIPPIN_JSON_ARRAY);
     bool colour = !getenv("NO_COLOR");
@@ -59,6 +96,7 @@ static void print_report(const pippin_json *report) {
         if (colour) pippin_screen_control(stdout, "\033[0m");
         printf("%-15s", pippin_report_text(check, "name"));
         print_detail(pippin_report_text(check, "detail"));
+        if (!strcmp(pippin_report_text(check, "name"), "chat")) print_chats(report, package);
     }
     printf("\n%s: %zu passed, %zu failed, %zu skipped\n", failed ? "FAILED" : "OK", passed, failed,
            checks.count - passed - failed);
@@ -96,7 +134,7 @@ pippin_status pippin_command_validate(pippin_cli *cli) {
     int target = PIPPIN_TARGET_DEFAULT;
     const char *against = NULL, *text = NULL, *shown = NULL;
     const pippin_cli_option options[] = {
-        {"against", "MODEL", "Compare logits, weights and tokenizer with this source", .text = &against},
+        {"against", "MODEL", "Compare logits, answers, weights and tokenizer with this source", .text = &against},
         PIPPIN_CLI_BASE_OPTION(&opening),
         {"text", "FILE", "What to run the model on (default: a built-in text)", .text = &text},
         PIPPIN_CLI_ENCODING_OPTION(cli, "--text"),

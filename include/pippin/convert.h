@@ -11,7 +11,8 @@ typedef enum {
     PIPPIN_STAGE_CHECK = 0,     /* Last: the written package runs beside its source; in tokens. */
     PIPPIN_STAGE_GENERATE = 1,  /* The model writes calibration text; in tokens. */
     PIPPIN_STAGE_CALIBRATE = 2, /* In tokens. */
-    PIPPIN_STAGE_WRITE = 3      /* In bytes of weights. */
+    PIPPIN_STAGE_WRITE = 3,     /* In bytes of weights. */
+    PIPPIN_STAGE_MEASURE = 4    /* For `bits`: what rounding each matrix costs; in matrices. */
 } pippin_convert_stage;
 
 /* Called often, on the caller's thread. Returning false ends the conversion with PIPPIN_ERR_CANCELLED. */
@@ -21,15 +22,16 @@ typedef struct {
     size_t size;
     /* PIPPIN_QUANTIZE_NONE: INT8 for a language model, or INT4 with calibration or `int8_table`; else FP16. */
     pippin_quantize quantize;
-    bool int8_table;           /* The embedding table, and so a tied head, is int8 beside 4-bit matrices. */
+    bool int8_table;           /* The embedding table, and so a tied head, is int8 beside narrower matrices. */
     bool stateless;            /* No cache: every call takes the whole context. */
     bool force;                /* Replaces what an earlier conversion wrote for this output. */
     size_t max_context_length; /* 0: 2048, or 256 if stateless; less where the model's own maximum is. */
     size_t max_query_length;   /* Tokens in one call. 0: 512. Cut down to the context. */
 
-    /* Either of these makes the 4-bit forms round so as to suit real activations. Both need the source's tokenizer. */
+    /* Either of these makes int4 and palettes round so as to suit real activations. A language model in 4 or 6 bits
+     * has the first by default. */
     bool calibrate_self;          /* The model writes the text, from a fixed seed. */
-    const char *calibration_file; /* A text file. */
+    const char *calibration_file; /* A text file. It needs the source's tokenizer. */
     size_t calibration_tokens;    /* At most this many. 0: 8192. */
     pippin_math math;             /* Of calibration. PIPPIN_MATH_EXACT holds no copy of the weights. */
 
@@ -59,6 +61,11 @@ typedef struct {
     size_t max_part_bytes;          /* Of each such part. 0: 1,000,000,000. */
     const pippin_linear_head *head; /* Goes inside an encoder's package; may be NULL. */
     bool mtp; /* Keeps a language model's MTP head, as one more function. It is an error if there is none. */
+
+    bool no_calibration; /* Rounds each weight to the nearest, which is quick and loses much more. */
+    /* Unless 0, from 4 to 8: each matrix gets the format that lets all lose least within so many bits a weight, scales
+     * and palettes included. `quantize` is then NONE, or any palette to choose among palettes alone. */
+    double bits;
 } pippin_convert_options;
 #define PIPPIN_CONVERT_OPTIONS_INIT {sizeof(pippin_convert_options)}
 

@@ -270,6 +270,8 @@ class ConvertOptions(Structure):
         ("max_part_bytes", c_size_t),
         ("head", c_void_p),
         ("mtp", c_bool),
+        ("no_calibration", c_bool),
+        ("bits", c_double),
     ]
 
 

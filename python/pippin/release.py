@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_bool
-from typing import Any
+from typing import Any, Literal
 
 from . import _structs, hub
 from ._interrupt import Watcher
@@ -24,7 +24,7 @@ from ._library import (
     options,
 )
 
-_STAGES = ("check", "generate", "calibrate", "write")  # In the order of pippin_convert_stage.
+_STAGES = ("check", "generate", "calibrate", "write", "measure")  # In the order of pippin_convert_stage.
 
 
 def convert(
@@ -32,9 +32,10 @@ def convert(
     output: PathLike,
     *,
     base: PathLike | None = None,
-    quantize: Quantize | None = None,
+    quantize: Quantize | Literal["lut6", "lut8"] | None = None,
     target: Target | None = None,
     max_part_bytes: int | None = None,
+    bits: float | None = None,
     int8_table: bool = False,
     stateless: bool = False,
     mtp: bool = False,
@@ -54,7 +55,7 @@ def convert(
     math: Math = "fast",
     progress: Callable[[str, int, int], object] | None = None,
 ) -> dict[str, Any]:
-    """`pippin convert`, with its options and its report. `calibrate` is a text file in `encoding`, or "self".
+    """`pippin convert`, with its options and its report. `calibrate` is a text file in `encoding`, "self" or "none".
 
     `progress(stage, done, total)` may be called on another thread. If it raises, or on Ctrl-C, the conversion stops
     and the folder is left as it was.
@@ -62,9 +63,10 @@ def convert(
     watcher = Watcher(progress)
     settings = options(
         _structs.ConvertOptions,
-        quantize=choose("quantize", quantize, QUANTIZATIONS),
+        quantize=choose("quantize", quantize, (*QUANTIZATIONS, "lut6", "lut8")),
         target=choose("target", target, TARGETS),
         max_part_bytes=count("max_part_bytes", max_part_bytes),
+        bits=0 if bits is None else bits or -1,  # In C, 0 means no budget.
         int8_table=int8_table,
         stateless=stateless,
         mtp=mtp,
@@ -74,7 +76,8 @@ def convert(
         max_query_length=count("max_query_length", max_query_length),
         calibrate_self=calibrate == "self",
         calibration_encoding=encode(encoding),
-        calibration_file=None if calibrate == "self" else encode(calibrate),
+        calibration_file=None if calibrate in ("self", "none") else encode(calibrate),
+        no_calibration=calibrate == "none",
         calibration_tokens=count("calibration_tokens", calibration_tokens),
         functions=encode(functions if functions is None or isinstance(functions, str) else ",".join(functions)),
         block_size=count("block_size", block_size),

@@ -39,7 +39,7 @@ static uint16_t draw(kind which, size_t index, uint64_t *state) {
     if (which == FLOATS) return bf16_of(STEP * (float)next_code(state));
     if (which == ONES) return bf16_of(1);
     if (which == SCALES) return pippin_float_to_fp16(STEP);
-    if (which == PALETTES) return pippin_float_to_fp16(STEP * (float)((int)(index % 16 ^ 8) - 8));
+    if (which == PALETTES) return pippin_float_to_fp16((float)((int)(index % 16 ^ 8) - 8));
     unsigned word = 0, bits = which == BYTES ? 8 : 4;
     for (unsigned at = 0; at < 16; at += bits) word |= ((unsigned)next_code(state) & ((1u << bits) - 1)) << at;
     return (uint16_t)word;
@@ -76,17 +76,20 @@ pippin_value *pippin_random_matrix(pippin_random_weights *random, pippin_builder
     pippin_type type = {PIPPIN_FP16, PIPPIN_SHAPE(rows, columns)};
     pippin_matrix_source form = {(size_t)rows, (size_t)columns, .quantize = quantize};
     if (quantize != PIPPIN_QUANTIZE_NONE) form = pippin_quantized_source(&form, NULL, NULL);
-    if (!form.scale.rows && !form.palette.rows) return constant(random, FLOATS, PIPPIN_BF16, type.shape);
+    if (!form.scale.rows) return constant(random, FLOATS, PIPPIN_BF16, type.shape);
 
     pippin_value *codes =
         constant(random, form.data.dtype == PIPPIN_INT8 ? BYTES : NIBBLES, form.data.dtype, type.shape);
-    pippin_value *table =
-        form.scale.rows
-            ? constant(random, SCALES, PIPPIN_FP16, PIPPIN_SHAPE(rows, columns / (int64_t)form.scale.columns))
-            : constant(random, PALETTES, PIPPIN_FP16, PIPPIN_SHAPE(rows / (int64_t)form.palette.rows, 1, 16, 1));
-    if (!codes || !table) return NULL;
-    if (form.scale.rows)
-        return pippin_build(builder, "constexpr_blockwise_shift_scale", type,
-                            PIPPIN_ARGS({"data", codes}, {"scale", table}));
-    return pippin_build(builder, "constexpr_lut_to_dense", type, PIPPIN_ARGS({"indices", codes}, {"lut", table}));
+    pippin_value *scales =
+        constant(random, SCALES, PIPPIN_FP16, PIPPIN_SHAPE(rows, columns / (int64_t)form.scale.columns));
+    if (codes && form.palette.rows) {
+        pippin_value *palettes =
+            constant(random, PALETTES, PIPPIN_FP16, PIPPIN_SHAPE(rows / (int64_t)form.palette.rows, 1, 16, 1));
+        codes = palettes ? pippin_build(builder, "constexpr_lut_to_dense", type,
+                                        PIPPIN_ARGS({"indices", codes}, {"lut", palettes}))
+                         : NULL;
+    }
+    if (!codes || !scales) return NULL;
+    return pippin_build(builder, "constexpr_blockwise_shift_scale", type,
+                        PIPPIN_ARGS({"data", codes}, {"scale", scales}));
 }

@@ -2,24 +2,24 @@
 
 #include <assert.h>
 
+#include "base/map.h"
 #include "export/plain.h"
 #include "export/stream.h"
 #include "graph/rewrite.h"
 #include "ops/compressed.h"
 #include "passes/passes.h"
-#include "weights/quantize.h"
 
 /* A matrix and the pending constants that stand for it in every function. */
 typedef struct {
     uintptr_t identity[5];
     pippin_stream_matrix matrix;
-    pippin_value *codes, *table; /* No table for fp16. */
+    pippin_value *codes, *palettes, *scales; /* As far as the format has them. */
 } weight;
 
 typedef struct {
     pippin_weight_stream stream;
     pippin_export_result *result;
-    pippin_map by_identity, by_id; /* The second from the ids of both constants. */
+    pippin_map by_identity, by_id; /* The second from the ids of its constants. */
     pippin_buffer fallbacks;
     const pippin_node *unusual; /* A constexpr_quantize of something that is no matrix. */
 } exporter;
@@ -30,33 +30,42 @@ static pippin_value *add_pending(exporter *e, pippin_builder *builder, weight *o
     return value;
 }
 
-/* The table has the matrix's axes, each counting blocks; palettes add their entries, and a vector size of 1. */
-static pippin_shape table_shape(pippin_shape shape, const pippin_matrix_source *stored) {
-    const pippin_blocks *blocks = stored->palette.rows ? &stored->palette : &stored->scale;
+/* A table has the matrix's axes, each counting blocks. */
+static pippin_type table_type(pippin_shape shape, const pippin_blocks *blocks) {
     shape.dims[0] /= (int64_t)blocks->rows;
     shape.dims[1] /= (int64_t)blocks->columns;
-    if (!stored->palette.rows) return shape;
-    shape.dims[shape.rank++] = (int64_t)1 << pippin_dtype_bits(stored->data.dtype);
-    shape.dims[shape.rank++] = 1;
-    return shape;
+    return (pippin_type){PIPPIN_FP16, shape};
+}
+
+static const pippin_importance *importance_of(const pippin_export_options *options, const pippin_matrix_source *part) {
+    for (size_t i = 0; i < options->calibrated_count; i++) {
+        const pippin_matrix_source *whole = &options->calibrated[i].source;
+        size_t size = pippin_dtype_bytes(whole->data.dtype, whole->rows * whole->columns);
+        if ((uintptr_t)part->data.data - (uintptr_t)whole->data.data < size && part->columns == whole->columns)
+            return options->calibrated[i].importance;
+    }
+    return NULL;
 }
 
 static void plan_weight(exporter *e, pippin_builder *builder, weight *w, const pippin_shape *shape) {
-    const pippin_export_options *options = e->stream.options;
     pippin_stream_matrix *matrix = &w->matrix;
-    pippin_quantize format = pippin_quantize_plan_for(&matrix->source).format;
-    matrix->stored = pippin_quantized_source(&matrix->source, NULL, NULL);
-    if (format == PIPPIN_QUANTIZE_LUT4 && options->palette_bits)
-        matrix->stored.data.dtype = pippin_palette_index_type((size_t)1 << options->palette_bits);
-    if (options->importance)
-        matrix->importance = pippin_map_get(options->importance, matrix->name, strlen(matrix->name));
-    w->codes = add_pending(e, builder, w, (pippin_type){matrix->stored.data.dtype, *shape});
-    if (format != PIPPIN_QUANTIZE_FP16)
-        w->table = add_pending(e, builder, w, (pippin_type){PIPPIN_FP16, table_shape(*shape, &matrix->stored)});
+    pippin_quantize_plan plan = pippin_quantize_plan_for(&matrix->source);
+    pippin_matrix_source stored = pippin_quantized_source(&matrix->source, NULL, NULL);
+    matrix->importance = importance_of(e->stream.options, &matrix->source);
+    w->codes = add_pending(e, builder, w, (pippin_type){stored.data.dtype, *shape});
+    if (stored.palette.rows) {
+        pippin_type type = table_type(*shape, &stored.palette);
+        type.shape.dims[type.shape.rank++] = (int64_t)1 << pippin_palette_bits(plan.format);
+        type.shape.dims[type.shape.rank++] = 1; /* The size of an entry's vector. */
+        w->palettes = add_pending(e, builder, w, type);
+    }
+    if (stored.scale.rows) w->scales = add_pending(e, builder, w, table_type(*shape, &stored.scale));
 
-    e->stream.total += pippin_dtype_bytes(matrix->stored.data.dtype, pippin_shape_count(shape));
-    e->result->matrices[format]++;
-    if (format != matrix->source.quantize) pippin_buffer_add(&e->fallbacks, &matrix->name, sizeof matrix->name);
+    e->stream.total += plan.data_bytes;
+    e->result->matrices[plan.format]++;
+    e->result->matrix_weights += pippin_shape_count(shape);
+    e->result->matrix_bytes += plan.data_bytes + plan.table_bytes;
+    if (plan.format != matrix->source.quantize) pippin_buffer_add(&e->fallbacks, &matrix->name, sizeof matrix->name);
 }
 
 static weight *find_weight(exporter *e, pippin_builder *builder, const pippin_value *value,
@@ -84,23 +93,26 @@ static void spell_weight(pippin_builder *builder, pippin_node *node, void *conte
     const weight *w = find_weight(e, builder, marked, &source);
     if (!w) return;
     pippin_value *decoded = w->codes;
-    if (w->matrix.stored.palette.rows)
+    if (w->palettes)
         decoded = pippin_build(builder, "constexpr_lut_to_dense", marked->type,
-                               PIPPIN_ARGS({"indices", w->codes}, {"lut", w->table}));
-    else if (w->table)
+                               PIPPIN_ARGS({"indices", w->codes}, {"lut", w->palettes}));
+    if (w->scales)
         decoded = pippin_build(builder, "constexpr_blockwise_shift_scale", marked->type,
-                               PIPPIN_ARGS({"data", w->codes}, {"scale", w->table}));
+                               PIPPIN_ARGS({"data", decoded}, {"scale", w->scales}));
     if (decoded) decoded->name = marked->name;
     pippin_replace(marked, decoded);
 }
 
-/* An op reads the codes and then the table, so the table that is asked for is the one just made. */
+/* Ops read the codes, then the palettes and then the scales, so the table that is asked for is the one just made. */
 static pippin_status write_pending(void *context, const pippin_value *constant, pippin_output *to, pippin_error *err) {
     exporter *e = context;
     const weight *w = pippin_map_get(&e->by_id, &constant->id, sizeof constant->id);
     if (!w) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "an operation reads an input of another function");
     if (constant == w->codes) return pippin_weight_stream_write(&e->stream, &w->matrix, to, err);
-    return pippin_output_write(to, e->stream.table.data, e->stream.table.size, err);
+    const pippin_buffer *table = &e->stream.table;
+    size_t palette_bytes = pippin_quantize_plan_for(&w->matrix.source).palette_bytes;
+    if (constant == w->palettes) return pippin_output_write(to, table->data, palette_bytes, err);
+    return pippin_output_write(to, table->data + palette_bytes, table->size - palette_bytes, err);
 }
 
 static pippin_status export_graph(exporter *e, pippin_graph *graph, const char *path, pippin_error *err) {
@@ -123,9 +135,6 @@ static pippin_status export_graph(exporter *e, pippin_graph *graph, const char *
 pippin_status pippin_export_package(pippin_graph *graph, const char *path, const pippin_export_options *options,
                                     pippin_export_result *out, pippin_error *err) {
     *out = (pippin_export_result){0};
-    unsigned bits = options->palette_bits;
-    if (bits && bits != 4 && bits != 6 && bits != 8)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a palette has 4, 6 or 8 bits, not %u", bits);
     assert(options->lower);
     exporter e = {.stream.options = options, .result = out};
     pippin_status status = export_graph(&e, graph, path, err);

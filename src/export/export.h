@@ -2,10 +2,10 @@
 #ifndef PIPPIN_EXPORT_EXPORT_H
 #define PIPPIN_EXPORT_EXPORT_H
 
-#include "base/map.h"
 #include "formats/package_write.h"
 #include "kernels/kernels.h"
 #include "pippin/convert.h"
+#include "weights/quantize.h"
 
 typedef struct {
     pippin_convert_progress *callback; /* May be NULL. */
@@ -21,19 +21,27 @@ static inline pippin_status pippin_report_progress(pippin_reporter progress, pip
 /* Rewrites composites as MIL's own ops. Every lowering ends with pippin_make_plain. */
 typedef pippin_status pippin_lowering(pippin_graph *graph, pippin_function *function, pippin_error *err);
 
+/* A marked matrix of the graph. Its importance also serves any run of its rows. */
+typedef struct {
+    const char *name;
+    pippin_matrix_source source;
+    pippin_importance *importance; /* May be NULL. */
+} pippin_calibrated_matrix;
+
 typedef struct {
     const pippin_compute *compute;
     pippin_lowering *lower;
-    const pippin_map *importance; /* From a matrix's name to its pippin_importance; may be NULL. */
-    unsigned palette_bits;        /* 6 or 8 widens the palettes of matrices marked PIPPIN_QUANTIZE_LUT4; 0 means 4. */
+    const pippin_calibrated_matrix *calibrated;
+    size_t calibrated_count;
     pippin_reporter progress;
 } pippin_export_options;
 
 /* What lives on is in the graph's arena. */
 typedef struct {
     pippin_file_record files[PIPPIN_PACKAGE_FILES]; /* With paths from the package's own folder. */
-    size_t matrices[PIPPIN_QUANTIZE_LUT4 + 1];      /* How many were stored in each format. */
-    const char **fallbacks;                         /* Matrices whose width made them int8 in place of 4 bits. */
+    size_t matrices[PIPPIN_QUANTIZE_FORMATS];       /* How many were stored in each format. */
+    uint64_t matrix_weights, matrix_bytes;          /* The second with scales and palettes. */
+    const char **fallbacks;                         /* Matrices whose width made them int8 instead. */
     size_t fallback_count;
 } pippin_export_result;
 

@@ -3,13 +3,12 @@
 #ifndef PIPPIN_EXPORT_STREAM_H
 #define PIPPIN_EXPORT_STREAM_H
 
+#include "base/buffer.h"
 #include "export/export.h"
-#include "weights/importance.h"
 
 typedef struct {
     const char *name;
     pippin_matrix_source source; /* Plain floats, with their `quantize` set. */
-    pippin_matrix_source stored; /* The types and blocks that it will have; its arrays point nowhere. */
     const pippin_importance *importance;
 } pippin_stream_matrix;
 
@@ -18,7 +17,7 @@ typedef struct {
     const pippin_export_options *options;
     uint64_t total, done; /* Bytes of codes, for the progress. */
     pippin_buffer pieces[2];
-    pippin_buffer table; /* The scales or palettes of the last matrix. */
+    pippin_buffer table; /* The palettes and scales of the last matrix. */
 } pippin_weight_stream;
 
 /* Writes the codes, and leaves the table in `stream->table`. */

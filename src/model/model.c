@@ -104,7 +104,8 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
     if ((unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of math, %d", (int)options->math);
     if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation, %d", (int)options->quantize);
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation for loading, %d",
+                           (int)options->quantize);
     if ((unsigned)options->kv_cache > PIPPIN_KV_CACHE_INT8)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of KV cache, %d", (int)options->kv_cache);
     if (options->kv_cache == PIPPIN_KV_CACHE_INT8 && options->math == PIPPIN_MATH_FP16)

@@ -7,6 +7,8 @@
 
 /* A matrix of plain floats as it is after quantising. The result is declared fp16. */
 pippin_value *pippin_build_quantized(pippin_builder *builder, pippin_value *matrix, pippin_quantize format);
+/* Changes the format of a node that it made, and leaves any other alone. */
+void pippin_mark_quantized(pippin_builder *builder, pippin_node *node, pippin_quantize format);
 
 /* Parting and joining along the last axis. Unlike MIL's ops these are row-wise, so demand passes through. */
 pippin_value *pippin_build_columns(pippin_builder *builder, pippin_value *x, int32_t begin, int32_t end);

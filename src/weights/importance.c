@@ -1,165 +1,191 @@
 #include "weights/importance.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "weights/decode.h"
-#include "weights/gemm.h"
+enum { SIDE = PIPPIN_PANEL, WAITING_ROWS = 256 };
 
-enum { RANK = PIPPIN_IMPORTANCE_RANK, LANES = 8 };
-typedef float direction_row[RANK];
+/* Other text will differ from this, the more so the fewer rows there were for each column. So each input counts for a
+ * share of itself, and of the median one, more than was measured. */
+#define LEAST_DAMPING 0.05f
+#define DAMPING_PER_COLUMN 0.4f
+/* An embedding's errors count alike in all directions. This many medians stand for that. */
+#define LOOK_UP_DAMPING 1.0f
 
-/* A probe is dropped when the earlier ones explain all but this much of it. */
-static const double LEAST_PIVOT = 1e-4;
-/* Other text will differ from this: the directions count a little less than measured, and every input counts for some
- * share of the mean. The second also protects a tied table's other use, as the embedding. */
-static const float TRUST = 0.9f, FLOOR = 0.05f;
+static float *aligned_floats(pippin_arena *arena, size_t count) {
+    uint8_t *memory = pippin_arena_alloc(arena, count * sizeof(float) + PIPPIN_CACHE_LINE, 1);
+    return memory ? (float *)(memory + -(uintptr_t)memory % PIPPIN_CACHE_LINE) : NULL;
+}
 
-bool pippin_moments_init(pippin_moments *moments, pippin_arena *arena, size_t width) {
-    pippin_importance sums = {.squares = pippin_arena_new(arena, float, width),
-                              .own = pippin_arena_new(arena, float, width),
-                              .directions = pippin_arena_new(arena, direction_row, width)};
-    *moments = (pippin_moments){width, .importance = sums, .probes = pippin_arena_new(arena, direction_row, width)};
-    if (!sums.squares || !sums.own || !sums.directions || !moments->probes) return false;
-    uint64_t state = width;
-    for (size_t j = 0; j < width; j++)
-        for (size_t k = 0; k < RANK; k++) {
-            state = state * 6364136223846793005u + 1442695040888963407u;
-            moments->probes[j][k] = state >> 63 ? 1 : -1;
-        }
+static size_t triangle_size(size_t width) { return width * (width + SIDE) / 2; }
+
+pippin_importance *pippin_importance_create(pippin_arena *arena, pippin_arena *scratch, size_t width) {
+    assert(width && width % SIDE == 0);
+    size_t count = pippin_divide_up(width, PIPPIN_MAX_SPAN), panels = width / SIDE;
+    pippin_importance made = {.width = width,
+                              .span_count = count,
+                              .spans = pippin_arena_new(arena, pippin_span, count),
+                              .costs = pippin_arena_new(arena, float, width),
+                              .waiting = aligned_floats(scratch, width * WAITING_ROWS)};
+    if (!made.spans || !made.costs || !made.waiting) return NULL;
+    for (size_t i = 0; i < count; i++) {
+        pippin_span *span = &made.spans[i];
+        span->first = panels * i / count * SIDE;
+        span->width = panels * (i + 1) / count * SIDE - span->first;
+        span->triangle = aligned_floats(arena, triangle_size(span->width));
+        span->order = pippin_arena_new(arena, uint32_t, span->width);
+        if (!span->triangle || !span->order) return NULL;
+    }
+    return pippin_arena_copy(arena, &made, sizeof made);
+}
+
+/* Of 32 columns: [row][32]. */
+static float *waiting_panel(const pippin_importance *importance, size_t column) {
+    return importance->waiting + column * WAITING_ROWS;
+}
+
+typedef struct {
+    const pippin_matrix_tiles *tiles;
+    const pippin_importance *importance;
+    size_t rows;
+} summing;
+
+static void sum_panel(void *context, size_t task, int thread) {
+    (void)thread;
+    const summing *job = context;
+    size_t column = task * SIDE;
+    const pippin_span *span = job->importance->spans;
+    while (column >= span->first + span->width) span++;
+    for (size_t row = span->first; row <= column; row += SIDE) {
+        const float *x[SIDE];
+        for (size_t i = 0; i < SIDE; i++) x[i] = waiting_panel(job->importance, row) + i;
+        float *sums = pippin_span_panel(span, column - span->first) + (row - span->first) * SIDE;
+        job->tiles->float_tile(
+            &(pippin_float_tile){x, SIDE, 0, SIDE, job->rows, waiting_panel(job->importance, column), sums});
+    }
+}
+
+static void sum_waiting(const pippin_matrix_tiles *tiles, pippin_pool *pool, const pippin_importance *importance,
+                        size_t rows) {
+    if (rows) pippin_pool_run(pool, sum_panel, &(summing){tiles, importance, rows}, importance->width / SIDE);
+}
+
+static void add_scaled(float *restrict sums, const float *restrict x, float factor) {
+    for (size_t i = 0; i < SIDE; i++) sums[i] += factor * x[i];
+}
+
+/* A row counts by its length, not by the square of that. A text's first token has some inputs thousands of times the
+ * usual size: they matter, but must not drown all others. */
+bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x) {
+    float lanes[SIDE] = {0}, squares = 0;
+    for (const float *part = x; part < x + importance->width; part += SIDE)
+        for (size_t i = 0; i < SIDE; i++) lanes[i] += part[i] * part[i];
+    for (size_t i = 0; i < SIDE; i++) squares += lanes[i];
+    if (!(squares < INFINITY)) return false;
+    float factor = squares > 0 ? 1 / sqrtf(sqrtf(squares)) : 0;
+    for (size_t column = 0; column < importance->width; column += SIDE) {
+        float *row = waiting_panel(importance, column) + importance->rows % WAITING_ROWS * SIDE;
+        add_scaled(memset(row, 0, SIDE * sizeof *row), x + column, factor);
+    }
+    if (++importance->rows % WAITING_ROWS == 0)
+        sum_waiting(&compute->kernels.matrix, compute->pool, importance, WAITING_ROWS);
     return true;
 }
 
-pippin_status pippin_moments_add(const pippin_compute *compute, pippin_moments *moments, const float *x, size_t rows,
-                                 pippin_buffer *scratch, pippin_error *err) {
-    size_t width = moments->width;
-    pippin_buffer_truncate(scratch, 0);
-    float *along = pippin_buffer_extend(scratch, (rows + width) * RANK * sizeof(float));
-    if (!along) return pippin_fail_nomem(err);
-    float *product = along + rows * RANK, *sketch = *moments->importance.directions;
-    for (size_t row = 0; row < rows; row++)
-        for (size_t j = 0; j < width; j++) {
-            float square = x[row * width + j] * x[row * width + j];
-            moments->importance.squares[j] += square;
-            moments->importance.own[j] += square;
-        }
-    if (!(compute->kernels.matrix.largest(moments->importance.squares, width) < INFINITY))
-        return pippin_fail(err, PIPPIN_ERR_NUMERIC, "an activation is not finite on the calibration text");
-    pippin_gemm_run(compute, &(pippin_gemm){rows, RANK, width, x, *moments->probes, .out = along});
-    pippin_gemm_run(compute, &(pippin_gemm){width, RANK, rows, x, along, .transpose_a = true, .out = product});
-    compute->kernels.vector.add(sketch, product, sketch, width * RANK);
-    moments->rows += rows;
-    moments->sketched_rows += rows;
-    return PIPPIN_OK;
+static float *entry(const pippin_span *span, size_t a, size_t b) {
+    size_t column = pippin_max(a, b);
+    return pippin_span_panel(span, column / SIDE * SIDE) + pippin_min(a, b) * SIDE + column % SIDE;
 }
 
-/* With LL' = A'B, Cholesky's factors, replaces B by B / L'. */
-static void whiten(direction_row *a, direction_row *b, size_t width) {
-    double lower[RANK][RANK] = {{0}}, inverse[RANK];
-    for (size_t j = 0; j < width; j++)
-        for (size_t i = 0; i < RANK; i++)
-            for (size_t k = 0; k < RANK; k++) lower[i][k] += (double)a[j][i] * b[j][k];
-    for (size_t i = 0; i < RANK; i++) {
-        double pivot = lower[i][i];
-        for (size_t k = 0; k < i; k++) {
-            for (size_t m = 0; m < k; m++) lower[i][k] -= lower[i][m] * lower[k][m];
-            lower[i][k] *= inverse[k];
-            pivot -= lower[i][k] * lower[i][k];
-        }
-        inverse[i] = pivot > 0 && pivot > LEAST_PIVOT * lower[i][i] ? 1 / sqrt(pivot) : 0;
+typedef struct {
+    float block_size, size;
+    uint32_t column;
+} ranked;
+
+static int largest_first(const void *left, const void *right) {
+    const ranked *a = left, *b = right;
+    if (a->block_size != b->block_size) return a->block_size > b->block_size ? -1 : 1;
+    if (a->column / SIDE == b->column / SIDE && a->size != b->size) return a->size > b->size ? -1 : 1;
+    return a->column < b->column ? -1 : a->column > b->column;
+}
+
+/* The largest inputs come first, when the most columns are left to make up for them. Returns the median of H's
+ * diagonal. */
+static float choose_order(const pippin_span *span) {
+    ranked ranks[PIPPIN_MAX_SPAN];
+    for (uint32_t j = 0; j < span->width; j++) ranks[j] = (ranked){.block_size = *entry(span, j, j), .column = j};
+    qsort(ranks, span->width, sizeof *ranks, largest_first);
+    float median = ranks[span->width / 2].block_size;
+    for (uint32_t first = 0; first < span->width; first += SIDE) {
+        float sum = 0;
+        for (uint32_t j = first; j < first + SIDE; j++) sum += *entry(span, j, j);
+        for (uint32_t j = first; j < first + SIDE; j++) ranks[j] = (ranked){sum, *entry(span, j, j), j};
     }
-    for (size_t j = 0; j < width; j++)
-        for (size_t i = 0; i < RANK; i++) {
-            double rest = b[j][i];
-            for (size_t k = 0; k < i; k++) rest -= lower[i][k] * b[j][k];
-            b[j][i] = (float)(rest * inverse[i]);
-        }
+    qsort(ranks, span->width, sizeof *ranks, largest_first);
+    for (size_t j = 0; j < span->width; j++) span->order[j] = (uint32_t)span->first + ranks[j].column;
+    return median;
 }
 
-void pippin_moments_turn(pippin_moments *moments) {
-    pippin_importance *sums = &moments->importance;
-    size_t width = moments->width;
-    /* In units of each input's own size, or a few large inputs would each take up a direction. */
-    for (int pass = 0; pass < 2; pass++) {
-        for (size_t j = 0; j < width; j++)
-            for (size_t k = 0; k < RANK; k++)
-                moments->probes[j][k] = sums->squares[j] > 1e-20f ? sums->directions[j][k] / sums->squares[j] : 0;
-        if (!pass) whiten(moments->probes, sums->directions, width);
-    }
-    memset(sums->directions, 0, width * sizeof *sums->directions);
-    memset(sums->own, 0, width * sizeof *sums->own);
-    moments->sketched_rows = 0;
-}
-
-void pippin_moments_finish(pippin_moments *moments) {
-    pippin_importance *sums = &moments->importance;
-    whiten(moments->probes, sums->directions, moments->width);
-    float mean = 0;
-    for (size_t j = 0; j < moments->width; j++) mean += sums->squares[j] / (float)moments->rows / (float)moments->width;
-    float factor = sqrtf(TRUST / (float)moments->sketched_rows);
-    for (size_t j = 0; j < moments->width; j++) {
-        float explained = 0;
-        for (size_t k = 0; k < RANK; k++) {
-            sums->directions[j][k] *= factor;
-            explained += sums->directions[j][k] * sums->directions[j][k];
-        }
-        float sketched = sums->own[j] / (float)moments->sketched_rows;
-        sums->own[j] = fmaxf(sketched - explained, 0) + FLOOR * mean;
-        sums->squares[j] = sums->squares[j] / (float)moments->rows + FLOOR * mean;
+/* Takes the share of a later, finished panel out of the one at `column`. */
+static void subtract_panel(const pippin_matrix_tiles *tiles, const pippin_span *span, const float *pivots,
+                           size_t column, size_t later) {
+    const float *finished = pippin_span_panel(span, later);
+    _Alignas(64) float factors[SIDE][SIDE];
+    for (size_t j = 0; j < SIDE; j++)
+        for (size_t m = 0; m < SIDE; m++) factors[m][j] = -finished[(column + j) * SIDE + m] * pivots[later + m];
+    for (size_t row = 0; row <= column; row += SIDE) {
+        const float *x[SIDE];
+        for (size_t i = 0; i < SIDE; i++) x[i] = finished + (row + i) * SIDE;
+        tiles->float_tile(
+            &(pippin_float_tile){x, SIDE, 0, 1, SIDE, *factors, pippin_span_panel(span, column) + row * SIDE});
     }
 }
 
-/* In lanes of a fixed width, so that it is vectorised and yet the same on every machine. */
-static float dot(const float *restrict a, const float *restrict b) {
-    float lanes[LANES] = {0};
-    for (size_t k = 0; k < RANK; k += LANES)
-        for (size_t i = 0; i < LANES; i++) lanes[i] += a[k + i] * b[k + i];
-    return ((lanes[0] + lanes[4]) + (lanes[1] + lanes[5])) + ((lanes[2] + lanes[6]) + (lanes[3] + lanes[7]));
-}
-
-static void add_scaled(float *restrict sum, const float *restrict x, float factor) {
-    for (size_t k = 0; k < RANK; k++) sum[k] += factor * x[k];
-}
-
-static int code_at(const uint8_t *codes, size_t j) { return ((codes[j / 2] >> (j % 2 * 4) & 15) ^ 8) - 8; }
-
-/* `errors` holds the weights at first. Weights that lie nearly halfway cost least to move, so they are tried first. */
-static void refine_row(const pippin_importance *importance, const float *shared, size_t width, float *errors,
-                       uint8_t *codes, pippin_array scales) {
-    static const float LEAST_ERRORS[] = {0.45f, 0.38f, 0.3f, 0.15f, 0.3f}; /* In steps. */
-    direction_row along = {0};
-    float *steps = errors + width;
-    for (size_t j = 0; j < width; j++) {
-        steps[j] = j % PIPPIN_INT8_BLOCK ? steps[j - 1] : (float)pippin_array_float(scales, j / PIPPIN_INT8_BLOCK);
-        errors[j] = steps[j] * (float)code_at(codes, j) - errors[j];
-        add_scaled(along, importance->directions[j], errors[j]);
-    }
-    for (size_t sweep = 0; sweep < PIPPIN_COUNT(LEAST_ERRORS); sweep++)
-        for (size_t j = 0; j < width; j++) {
-            if (fabsf(errors[j]) < LEAST_ERRORS[sweep] * steps[j]) continue;
-            int code = code_at(codes, j) + (errors[j] > 0 ? -1 : 1);
-            if (code < -8 || code > 7) continue;
-            float move = errors[j] > 0 ? -steps[j] : steps[j], own = importance->own[j];
-            float slope = own * errors[j] + dot(importance->directions[j], along);
-            if (!(move * (2 * slope + move * (own + shared[j])) < 0)) continue;
-            errors[j] += move;
-            add_scaled(along, importance->directions[j], move);
-            codes[j / 2] = (uint8_t)((codes[j / 2] & (0xf0 >> (j % 2 * 4))) | (code & 15) << (j % 2 * 4));
+/* `pivots` holds the least that each can be, which only rounding could undercut. */
+static void factor_panel(const pippin_span *span, float *pivots, size_t column) {
+    float scaled[SIDE][SIDE] = {{0}}; /* The square on the diagonal of U D, transposed. */
+    for (size_t k = column + SIDE; k--;) {
+        float *row = pippin_span_panel(span, column) + k * SIDE;
+        for (size_t j = SIDE; j-- && column + j > k;) {
+            if (k >= column) scaled[j][k - column] = row[j];
+            row[j] /= pivots[column + j];
+            add_scaled(row, scaled[j], -row[j]);
         }
+        if (k >= column) pivots[k] = fmaxf(pivots[k], row[k - column]);
+    }
 }
 
-pippin_status pippin_refine_int4(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source,
-                                 const pippin_importance *importance, uint8_t *codes, const void *scales,
-                                 pippin_error *err) {
-    size_t width = source->columns;
-    float *shared = calloc(3 * width, sizeof *shared);
-    if (!shared) return pippin_fail_nomem(err);
-    for (size_t j = 0; j < width; j++) shared[j] = dot(importance->directions[j], importance->directions[j]);
-    for (size_t row = 0; row < source->rows; row++) {
-        pippin_decode_row(tiles, source, row, 0, width, shared + width);
-        pippin_array row_scales = {PIPPIN_FP16, (const uint16_t *)scales + row * width / PIPPIN_INT8_BLOCK};
-        refine_row(importance, shared, width, shared + width, codes + row * width / 2, row_scales);
+static bool finish_span(const pippin_matrix_tiles *tiles, const pippin_importance *importance, const pippin_span *span,
+                        bool looked_up) {
+    pippin_span measured = *span;
+    size_t size = triangle_size(span->width) * sizeof(float);
+    if (!(measured.triangle = malloc(size))) return false;
+    memcpy(measured.triangle, span->triangle, size);
+    float share = LEAST_DAMPING + DAMPING_PER_COLUMN * (float)span->width / (float)pippin_max(importance->rows, 1);
+    float even = fmaxf(choose_order(span), 1e-20f) * (share + (looked_up ? LOOK_UP_DAMPING : 0));
+    float pivots[PIPPIN_MAX_SPAN];
+    for (size_t j = 0; j < span->width; j++) {
+        for (size_t k = 0; k <= j; k++)
+            *entry(span, k, j) = *entry(&measured, span->order[k] - span->first, span->order[j] - span->first);
+        pivots[j] = share * *entry(span, j, j) + even;
+        *entry(span, j, j) += pivots[j];
     }
-    free(shared);
-    return PIPPIN_OK;
+    free(measured.triangle);
+    for (size_t column = span->width; column;) {
+        column -= SIDE;
+        for (size_t later = column + SIDE; later < span->width; later += SIDE)
+            subtract_panel(tiles, span, pivots, column, later);
+        factor_panel(span, pivots, column);
+    }
+    for (size_t j = 0; j < span->width; j++) importance->costs[span->order[j]] = pivots[j];
+    return true;
+}
+
+bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importance *importance, bool looked_up) {
+    sum_waiting(tiles, NULL, importance, importance->rows % WAITING_ROWS);
+    importance->waiting = NULL;
+    for (size_t i = 0; i < importance->span_count; i++)
+        if (!finish_span(tiles, importance, &importance->spans[i], looked_up)) return false;
+    return true;
 }

@@ -1,43 +1,46 @@
 /* What rounding errors in a matrix cost, judged by the inputs that it gets.
  *
- * Errors e in a row cost e'He, where H is the inputs' second moment. H is too large to keep, but a few directions, the
- * inputs' mean among them, hold much of it. So it is kept as a diagonal plus UU', and a row's errors can be made to
- * cancel along U. */
+ * Errors e in a row cost e'He, where H is the inputs' second moment. With the columns in the order of rounding, and
+ * H = U D U' for an upper triangle U with ones on its diagonal, that is the sum over j of
+ *
+ *   D[j] (e[j] + the sum over k < j of U[k][j] e[k])^2
+ *
+ * So each column can make up for the errors of those before it, as in GPTQ. A wide input is cut into spans that count
+ * as independent, which keeps time and memory linear in the width. */
 #ifndef PIPPIN_WEIGHTS_IMPORTANCE_H
 #define PIPPIN_WEIGHTS_IMPORTANCE_H
 
 #include "base/arena.h"
-#include "base/buffer.h"
 #include "weights/source.h"
 
-enum { PIPPIN_IMPORTANCE_RANK = 64 };
+enum { PIPPIN_MAX_SPAN = 2048 };
 
-/* Each has an entry per column of the matrix. */
 typedef struct {
-    float *squares;                              /* The diagonal of H. */
-    float *own;                                  /* The part of it that the directions do not explain. */
-    float (*directions)[PIPPIN_IMPORTANCE_RANK]; /* U */
+    size_t first, width; /* Multiples of 32. */
+    float *triangle;     /* H, and once finished U, as panels of 32 columns: see pippin_span_panel. */
+    uint32_t *order;     /* Columns of the matrix. Those of a block of 32 stay together, since they share a scale. */
+} pippin_span;
+
+typedef struct {
+    size_t width, span_count;
+    pippin_span *spans;
+    float *costs; /* D, by the matrix's column. */
+
+    size_t rows;    /* That were added. */
+    float *waiting; /* The last of those, which are not in H yet. */
 } pippin_importance;
 
-/* Collects H in one pass, as its diagonal and its product with some probe vectors (a Nystrom sketch). */
-typedef struct {
-    size_t width, rows, sketched_rows;
-    pippin_importance importance; /* Holds the sums until they are finished. */
-    float (*probes)[PIPPIN_IMPORTANCE_RANK];
-} pippin_moments;
+/* The 32 columns from `column`, as [row][32], down to the end of their square on the diagonal. */
+static inline float *pippin_span_panel(const pippin_span *span, size_t column) {
+    return span->triangle + column * (column + PIPPIN_PANEL) / 2;
+}
 
-bool pippin_moments_init(pippin_moments *moments, pippin_arena *arena, size_t width); /* False when out of memory. */
-/* `x` is [rows, width]. Uses the pool. */
-pippin_status pippin_moments_add(const pippin_compute *compute, pippin_moments *moments, const float *x, size_t rows,
-                                 pippin_buffer *scratch, pippin_error *err);
-/* One step of power iteration: the directions seen so far become the probes, and the sketch starts again. */
-void pippin_moments_turn(pippin_moments *moments);
-void pippin_moments_finish(pippin_moments *moments);
-
-/* Improves INT4 `codes` of `source`, as pippin_quantize_matrix made them. The scales stay, and each weight keeps one of
- * the two codes next to it. */
-pippin_status pippin_refine_int4(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source,
-                                 const pippin_importance *importance, uint8_t *codes, const void *scales,
-                                 pippin_error *err);
+/* 32 divides `width`. `scratch` may be freed once it is finished. NULL when out of memory. */
+pippin_importance *pippin_importance_create(pippin_arena *arena, pippin_arena *scratch, size_t width);
+/* One row of inputs. Uses the pool. False when it is not finite. */
+bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x);
+/* Factors H, on the caller's thread. The rows of a matrix that is `looked_up` are also used as they are, as a tied
+ * table's are. False when out of memory. */
+bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importance *importance, bool looked_up);
 
 #endif

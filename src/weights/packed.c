@@ -7,6 +7,7 @@
 
 #include "weights/decode.h"
 #include "weights/palette.h"
+#include "weights/quantize.h"
 
 enum {
     TASK_BYTES = 1 << 20,  /* Of panels, between releases of mapped pages. */
@@ -62,6 +63,26 @@ static void interleave_codes(const packing *job, const void *codes, size_t row_b
                                                   .steps = block + layout->scale_bytes,
                                                   .gap = layout->scale_bytes,
                                                   .gap_shift = nibbles ? 2 : 3});
+}
+
+static void pack_wide_palettes(const packing *job, panel_rows rows) {
+    const pippin_panel_layout *layout = &job->packed->layout;
+    for (size_t column = 0; column < layout->columns; column += STAGED_COLUMNS) {
+        int8_t staged[PIPPIN_PANEL][STAGED_COLUMNS] = {0};
+        size_t n = pippin_min(layout->columns - column, STAGED_COLUMNS);
+        for (size_t i = 0; i < rows.count; i++) {
+            float x[STAGED_COLUMNS];
+            pippin_decode_row(job->tiles, job->source, rows.first + i, column, n, x);
+            for (size_t k = 0; k < n; k += PIPPIN_INT8_BLOCK) {
+                uint16_t bits = pippin_int8_scale(job->tiles->largest(x + k, PIPPIN_INT8_BLOCK));
+                float scale = pippin_fp16_to_float(bits);
+                if (scale < INFINITY) job->tiles->quantize_int8(x + k, PIPPIN_INT8_BLOCK, 1 / scale, staged[i] + k);
+                memcpy(rows.panel + (column + k) / PIPPIN_INT8_BLOCK * layout->block_bytes + i * sizeof bits, &bits,
+                       sizeof bits);
+            }
+        }
+        interleave_codes(job, staged, sizeof staged[0], column, n, rows.panel);
+    }
 }
 
 /* Copies `n` codes of a row to zeroed memory. */
@@ -159,6 +180,10 @@ static void pack_panel(packing *job, panel_rows rows) {
     const pippin_panel_layout *layout = &job->packed->layout;
     if (layout->format == PIPPIN_PANEL_INT16) {
         pack_floats(job, rows);
+        return;
+    }
+    if (pippin_has_wide_palettes(job->source)) {
+        pack_wide_palettes(job, rows);
         return;
     }
     pack_codes(job, rows);

@@ -6,7 +6,7 @@
 #include "weights/matrix.h"
 
 /* Of the weight cache's keys. Raise it when quantising or packing the same source gives other bytes. */
-enum { PIPPIN_PACKED_VERSION = 1 };
+enum { PIPPIN_PACKED_VERSION = 2 };
 
 typedef struct {
     pippin_panel_layout layout;
@@ -27,6 +27,10 @@ struct pippin_matrix {
 
 static inline size_t pippin_panel_count(const pippin_matrix_source *source) {
     return pippin_divide_up(source->rows, PIPPIN_PANEL);
+}
+
+static inline bool pippin_has_wide_palettes(const pippin_matrix_source *source) {
+    return source->palette.array.data && pippin_dtype_bits(source->data.dtype) > 4;
 }
 
 /* Fills in all but `refined` and `panels`. False for a matrix that no packed format suits. */

@@ -84,9 +84,19 @@ static bool plan_codes(const pippin_matrix_source *source, pippin_packed *out) {
     return true;
 }
 
+/* No byte shuffle looks up so many entries, so the weights are decoded, and rounded to int8 with a scale per block. */
+static bool plan_wide_palettes(const pippin_matrix_source *source, pippin_panel_layout *layout) {
+    layout->format = PIPPIN_PANEL_INT8;
+    layout->scale_bytes = PIPPIN_PANEL * sizeof(uint16_t);
+    layout->block_bytes = layout->scale_bytes + PIPPIN_PANEL * PIPPIN_INT8_BLOCK;
+    layout->panel_bytes = source->columns / PIPPIN_INT8_BLOCK * layout->block_bytes;
+    return source->palette.array.dtype == PIPPIN_FP16 && source->rows * source->columns >= MIN_ROUNDED_WEIGHTS;
+}
+
 bool pippin_packed_plan(const pippin_matrix_source *source, pippin_packed *out) {
     *out = (pippin_packed){.layout.columns = source->columns};
     if (!source->rows || !source->columns || source->columns % PIPPIN_INT8_BLOCK) return false;
+    if (pippin_has_wide_palettes(source)) return plan_wide_palettes(source, &out->layout);
     if (!pippin_dtype_is_float(source->data.dtype)) return plan_codes(source, out);
     pippin_panel_layout *layout = &out->layout;
     size_t column_bytes = PIPPIN_PANEL * sizeof(int16_t);

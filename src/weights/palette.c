@@ -18,7 +18,8 @@ static float nearest(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
 static void spread_centres(const pippin_histogram *histogram, int count, double *centres) {
     float density[PIPPIN_HISTOGRAM_BINS];
     double total = 0, passed = 0;
-    for (int bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++) total += density[bin] = cbrtf(histogram->mass[bin]);
+    for (int bin = 0; bin < PIPPIN_HISTOGRAM_BINS; bin++)
+        total += density[bin] = histogram->mass[bin] > 0 ? cbrtf(histogram->mass[bin]) : 0;
     for (int i = 0, bin = 0; i < count; i++) {
         while (bin < PIPPIN_HISTOGRAM_BINS - 1 && passed + density[bin] < total * (i + 0.5) / count)
             passed += density[bin++];

@@ -1,7 +1,6 @@
 /* export WEIGHTS PACKAGE BITS: writes four functions that share a palettised matrix and an fp32 head.
  * WEIGHTS holds the first, [64, 96], and then the second, [5, 64], as raw fp32. */
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "backends/cpu/cpu.h"
 #include "export/export.h"
@@ -11,7 +10,8 @@
 
 enum { INPUTS = 96, HIDDEN = 64, OUTPUTS = 5 };
 
-static void build_function(pippin_builder *builder, const char *name, int64_t rows, const float *weights) {
+static void build_function(pippin_builder *builder, const char *name, int64_t rows, const float *weights,
+                           pippin_quantize format) {
     pippin_build_function(builder, name, 18);
     builder->label = "2 odd.names";
     pippin_value *x =
@@ -23,8 +23,7 @@ static void build_function(pippin_builder *builder, const char *name, int64_t ro
     if (builder->failed) return;
     matrix->name = "tensor";
     head->name = "x";
-    pippin_value *hidden =
-        pippin_build_linear(builder, x, pippin_build_quantized(builder, matrix, PIPPIN_QUANTIZE_LUT4), NULL);
+    pippin_value *hidden = pippin_build_linear(builder, x, pippin_build_quantized(builder, matrix, format), NULL);
     pippin_value *scores = pippin_build_linear(builder, pippin_build_cast(builder, hidden, PIPPIN_FP32), head, NULL);
     pippin_build_output(builder, "probabilities", pippin_build_unary(builder, "softmax", scores));
     pippin_build_output(builder, "hidden", hidden);
@@ -39,15 +38,16 @@ static pippin_status export_functions(char **argv, pippin_graph **graph, pippin_
     if (file.size != (INPUTS + OUTPUTS) * HIDDEN * sizeof(float))
         return pippin_fail(err, PIPPIN_ERR_FORMAT, "wrong size");
     pippin_builder builder = {*graph};
+    pippin_quantize format = *argv[3] == '4'   ? PIPPIN_QUANTIZE_LUT4
+                             : *argv[3] == '6' ? PIPPIN_QUANTIZE_LUT6
+                                               : PIPPIN_QUANTIZE_LUT8;
     for (size_t i = 0; i < PIPPIN_COUNT(names); i++)
-        build_function(&builder, names[i], (int64_t)i + 1, (const void *)file.data);
+        build_function(&builder, names[i], (int64_t)i + 1, (const void *)file.data, format);
     PIPPIN_TRY(pippin_builder_status(&builder, err));
     (*graph)->specification = 9;
     (*graph)->default_function = 1;
     PIPPIN_TRY(pippin_engine_create(&pippin_cpu_backend, 2, PIPPIN_MATH_EXACT, engine, err));
-    pippin_export_options options = {.compute = pippin_engine_compute(*engine),
-                                     .lower = pippin_make_plain,
-                                     .palette_bits = (unsigned)strtoul(argv[3], NULL, 10)};
+    pippin_export_options options = {.compute = pippin_engine_compute(*engine), .lower = pippin_make_plain};
     return pippin_export_package(*graph, argv[2], &options, &(pippin_export_result){0}, err);
 }
 

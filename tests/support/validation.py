@@ -2,7 +2,7 @@
 
 import json
 
-RUN_CHECKS = ["logits", "cache", "fp16", "parity"]
+RUN_CHECKS = ["logits", "cache", "fp16", "parity", "chat"]
 WEIGHTS = "Data/com.apple.CoreML/weights/weight.bin"
 
 

@@ -111,8 +111,6 @@ static uint64_t node_bytes(const cutter *c, const pippin_node *node) {
     return bytes;
 }
 
-static unsigned palette_bits(pippin_quantize format) { return format == PIPPIN_QUANTIZE_LUT4 ? 4 : 0; }
-
 static void measure_layers(cutter *c) {
     const pippin_node *node = c->whole->first;
     uint64_t bytes = PACKAGE_BYTES;
@@ -122,7 +120,7 @@ static void measure_layers(cutter *c) {
              node = node->next) {
             if (layer || node != last) bytes += node_bytes(c, node);
             if (!layer || !pippin_node_is_constexpr(node)) continue;
-            unsigned bits = palette_bits(pippin_marked_format(node->outputs[0]));
+            unsigned bits = pippin_palette_bits(pippin_marked_format(node->outputs[0]));
             if (bits) widths |= 1u << bits;
         }
         c->bytes_before[layer] = bytes;
@@ -219,7 +217,7 @@ static pippin_status build_head(cutter *c, pippin_function *function) {
     size_t pieces = pippin_round_up(pippin_divide_up((size_t)vocabulary, MAX_PIECE_ROWS), PIECES);
     int64_t length = (int64_t)pippin_round_up(pippin_divide_up((size_t)vocabulary, pieces), PIECE_ALIGNMENT);
     pippin_quantize format = pippin_marked_format(matrix);
-    c->layout.head_bits = palette_bits(format);
+    c->layout.head_bits = pippin_palette_bits(format);
     pippin_shape row = PIPPIN_SHAPE(1, 1, width);
     pippin_value *hidden = pippin_build_input(&builder, PIPPIN_SPLIT_HIDDEN, PIPPIN_FP16, row, row);
     for (int64_t first = 0; first < vocabulary && !builder.failed; first += length) {

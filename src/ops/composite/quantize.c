@@ -12,6 +12,11 @@ pippin_value *pippin_build_quantized(pippin_builder *builder, pippin_value *matr
     return quantized;
 }
 
+void pippin_mark_quantized(pippin_builder *builder, pippin_node *node, pippin_quantize format) {
+    for (size_t i = 0; i < node->arg_count; i++)
+        if (!strcmp(node->args[i].name, "format")) node->args[i].value = pippin_build_int(builder, format);
+}
+
 static pippin_status infer(pippin_op_call *call) {
     return pippin_fail(call->err, PIPPIN_ERR_UNSUPPORTED, "its result can only be a weight or an embedding table");
 }

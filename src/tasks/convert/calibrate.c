@@ -1,118 +1,246 @@
 #include "tasks/convert/calibrate.h"
 
-#include "tasks/convert/calibration_text.h"
-#include "weights/importance.h"
+#include <math.h>
+#include <stdatomic.h>
+
+#include "graph/rewrite.h"
+#include "ops/compressed.h"
+#include "passes/passes.h"
+#include "sampling/sampler.h"
 
 enum {
-    RUN_LENGTH = 256,
-    FEED_LENGTH = 128, /* Tokens whose logits are held at once. */
-    TURNS = 4          /* The first parts of the text each turn the sketches toward the main directions. */
+    RUN_LENGTH = 128,
+    BATCH = 32, /* Runs that share a pass over the weights. */
+    SEED = 20240229
 };
 
 /* An input of one or more matrices. */
 typedef struct {
+    pippin_importance *importance;
     const pippin_node *first_reader;
-    pippin_moments moments;
+    bool tied; /* One of them is also looked up. */
 } input;
 
 typedef struct {
+    pippin_calibration *calibration;
     pippin_conversion *conversion;
+    pippin_arena scratch;
     pippin_model *model;
-    pippin_sequence *sequence;
-    input *inputs; /* By the value's id. */
-    pippin_buffer scratch;
-} calibration;
+    pippin_sequence *sequences[BATCH];
+    pippin_sampler sampler;
+    input *inputs, **by_value;
+    size_t input_count, finished;
+    atomic_bool out_of_memory;
+} watcher;
 
-static bool is_linear(const pippin_node *node) {
-    return !strcmp(node->op, "linear") && pippin_node_arg(node, "weight")->name;
+static bool is_linear(const pippin_node *node) { return !strcmp(node->op, "linear"); }
+static bool is_look_up(const pippin_node *node) { return !strcmp(node->op, "gather"); }
+
+static bool is_only_looked_up(const pippin_node *marking) {
+    for (const pippin_node *node = marking->next; node; node = node->next)
+        for (size_t i = 0; i < node->arg_count; i++)
+            if (node->args[i].value->producer == marking && !is_look_up(node)) return false;
+    return true;
 }
 
-static input *input_of(const calibration *c, const pippin_node *linear) {
-    return &c->inputs[pippin_node_arg(linear, "x")->id];
+/* A damaged gain or bias is named here. Running the model would show only that something is not finite. */
+static pippin_status check_vectors(const pippin_node *node, pippin_error *err) {
+    for (size_t i = 0; i < node->arg_count; i++) {
+        const pippin_value *value = node->args[i].value;
+        if (!value->data || !value->name || !pippin_dtype_is_float(value->type.dtype)) continue;
+        for (size_t k = 0, count = pippin_shape_count(&value->type.shape); k < count; k++)
+            if (!isfinite(pippin_array_float(pippin_value_array(value), k)))
+                return pippin_fail(err, PIPPIN_ERR_NUMERIC, "%s: a weight is not finite", value->name);
+    }
+    return PIPPIN_OK;
+}
+
+pippin_status pippin_calibration_start(pippin_calibration *calibration, pippin_conversion *conversion,
+                                       const pippin_graph *graph) {
+    calibration->conversion = conversion;
+    size_t most = 0;
+    for (const pippin_node *node = graph->functions->first; node; node = node->next)
+        most += pippin_node_is_constexpr(node);
+    calibration->matrices = pippin_arena_new(&calibration->arena, pippin_calibrated_matrix, most);
+    if (!calibration->matrices) return pippin_fail_nomem(conversion->err);
+    for (const pippin_node *node = graph->functions->first; node; node = node->next) {
+        if (!pippin_node_is_constexpr(node)) {
+            PIPPIN_TRY(check_vectors(node, conversion->err));
+            continue;
+        }
+        pippin_calibrated_matrix *matrix = &calibration->matrices[calibration->count];
+        const char *name = matrix->name = node->outputs[0]->name;
+        if (!name || !pippin_matrix_source_of(node->outputs[0], &matrix->source) || !matrix->source.quantize ||
+            pippin_map_get(&calibration->by_name, name, strlen(name)))
+            continue;
+        if (conversion->in_parts && is_only_looked_up(node)) continue; /* It is a part of its own, in fp16. */
+        if (!pippin_map_put(&calibration->by_name, name, strlen(name), matrix))
+            return pippin_fail_nomem(conversion->err);
+        calibration->count++;
+    }
+    return PIPPIN_OK;
+}
+
+void pippin_calibration_free(pippin_calibration *calibration) {
+    pippin_map_free(&calibration->by_name);
+    pippin_arena_free(&calibration->arena);
+}
+
+pippin_calibrated_matrix *pippin_calibration_matrix_of(const pippin_calibration *calibration, const pippin_node *node) {
+    if (!is_linear(node) && (!is_look_up(node) || calibration->conversion->in_parts)) return NULL;
+    const char *name = pippin_node_arg(node, is_linear(node) ? "weight" : "x")->name;
+    return name ? pippin_map_get(&calibration->by_name, name, strlen(name)) : NULL;
+}
+
+static void open_mlp(pippin_builder *builder, pippin_node *node, void *context) {
+    (void)context;
+    if (!strcmp(node->op, "gated_mlp")) pippin_op_find(node->op)->lower(builder, node);
+}
+
+pippin_status pippin_calibration_model_open(const pippin_conversion *conversion, size_t context,
+                                            pippin_quantize quantize, pippin_model **out) {
+    pippin_error *err = conversion->err;
+    pippin_model_options options = {.size = sizeof options,
+                                    .threads = conversion->options.threads,
+                                    .math = conversion->options.math,
+                                    .quantize = quantize,
+                                    .context = context,
+                                    .base = conversion->options.base};
+    PIPPIN_TRY(pippin_model_open(conversion->source, &options, out, err));
+    pippin_model *model = *out;
+    if (model->passes == PIPPIN_PASSES_ALL) model->passes = PIPPIN_PASSES_NONE; /* It is built of composites. */
+    PIPPIN_TRY(pippin_rewrite(model->graph, model->function, open_mlp, NULL, err));
+    PIPPIN_TRY(pippin_remove_dead(model->graph, model->function, err));
+    pippin_engine_detach(model->engine, false);
+    return pippin_model_prepare(model, err);
+}
+
+static bool is_looked_up(const watcher *w, const pippin_calibrated_matrix *matrix) {
+    for (const pippin_node *node = w->model->function->first; node; node = node->next)
+        if (!is_linear(node) && pippin_calibration_matrix_of(w->calibration, node) == matrix) return true;
+    return false;
+}
+
+static pippin_status find_inputs(watcher *w, pippin_error *err) {
+    size_t values = w->model->graph->value_count;
+    w->inputs = pippin_arena_new(&w->scratch, input, w->calibration->count);
+    w->by_value = pippin_arena_new(&w->scratch, input *, values);
+    if (!w->inputs || !w->by_value) return pippin_fail_nomem(err);
+    for (const pippin_node *node = w->model->function->first; node; node = node->next) {
+        pippin_calibrated_matrix *matrix = pippin_calibration_matrix_of(w->calibration, node);
+        if (!matrix || !is_linear(node) || matrix->importance ||
+            pippin_quantize_plan_for(&matrix->source).format < PIPPIN_QUANTIZE_INT4)
+            continue;
+        input **found = &w->by_value[pippin_node_arg(node, "x")->id];
+        if (!*found) {
+            *found = &w->inputs[w->input_count++];
+            (*found)->first_reader = node;
+            (*found)->importance =
+                pippin_importance_create(&w->calibration->arena, &w->scratch, matrix->source.columns);
+        }
+        if (!(matrix->importance = (*found)->importance)) return pippin_fail_nomem(err);
+        (*found)->tied |= is_looked_up(w, matrix);
+    }
+    return PIPPIN_OK;
 }
 
 static pippin_status observe(void *context, const pippin_op_call *call, double seconds) {
     (void)seconds;
-    calibration *c = context;
-    if (!is_linear(call->node) || input_of(c, call->node)->first_reader != call->node) return PIPPIN_OK;
-    pippin_moments *moments = &input_of(c, call->node)->moments;
-    return pippin_moments_add(call->compute, moments, pippin_floats(call->in[0]),
-                              pippin_count(call->in[0]) / moments->width, &c->scratch, c->conversion->err);
-}
-
-static pippin_status find_inputs(calibration *c, pippin_error *err) {
-    pippin_arena *arena = &c->conversion->arena;
-    if (!(c->inputs = pippin_arena_new(arena, input, c->model->graph->value_count))) return pippin_fail_nomem(err);
-    for (const pippin_node *node = c->model->graph->functions->first; node; node = node->next) {
-        if (!is_linear(node) || input_of(c, node)->first_reader) continue;
-        input_of(c, node)->first_reader = node;
-        size_t width = (size_t)pippin_node_arg(node, "weight")->type.shape.dims[1];
-        if (!pippin_moments_init(&input_of(c, node)->moments, arena, width)) return pippin_fail_nomem(err);
-    }
+    watcher *w = context;
+    const input *seen = is_linear(call->node) ? w->by_value[pippin_node_arg(call->node, "x")->id] : NULL;
+    if (!seen || seen->first_reader != call->node) return PIPPIN_OK;
+    for (size_t at = 0; at < pippin_count(call->in[0]); at += seen->importance->width)
+        if (!pippin_importance_add(call->compute, seen->importance, pippin_floats(call->in[0]) + at))
+            return pippin_fail(w->conversion->err, PIPPIN_ERR_NUMERIC,
+                               "%s: an input of %s is not finite on the calibration text", w->conversion->source,
+                               pippin_node_label(call->node));
     return PIPPIN_OK;
 }
 
-static void for_each_input(calibration *c, void (*change)(pippin_moments *moments)) {
-    for (size_t id = 0; id < c->model->graph->value_count; id++)
-        if (c->inputs[id].first_reader) change(&c->inputs[id].moments);
-}
-
-/* Every row's logits are asked for, since only what they need is computed. */
-static pippin_status run_text(calibration *c, const pippin_calibration_text *text, pippin_error *err) {
-    pippin_sequence *sequence = c->sequence;
-    pippin_frame_observe(pippin_sequence_frame(sequence), observe, c);
-    for (size_t done = 0, turns = 0; done < text->count;) {
-        size_t position = done % text->length;
-        size_t count = pippin_min(pippin_min(text->length - position, text->count - done), FEED_LENGTH);
-        if (!position) pippin_sequence_rewind(sequence, 0);
-        /* After a sixteenth, an eighth and a quarter of the text. */
-        if (turns < TURNS - 1 && done && done >= text->count >> (TURNS - turns)) {
-            for_each_input(c, pippin_moments_turn);
-            turns++;
+/* A token at a time, so the text is written in the same pass that is watched. The model samples from its own
+ * distribution, through any stop token, and a draw depends on its place in the text alone. */
+static pippin_status run_batch(watcher *w, size_t first_run, size_t *done, pippin_error *err) {
+    const pippin_calibration_text *text = &w->calibration->text;
+    pippin_convert_stage stage = w->conversion->options.calibrate_self ? PIPPIN_STAGE_GENERATE : PIPPIN_STAGE_CALIBRATE;
+    for (size_t position = 0; position < text->length; position++) {
+        pippin_feed feeds[BATCH];
+        size_t count = 0, first = first_run * text->length + position;
+        for (size_t at = first; count < BATCH && at < text->count; at += text->length, count++) {
+            if (!position) pippin_sequence_rewind(w->sequences[count], 0);
+            feeds[count] =
+                (pippin_feed){.sequence = w->sequences[count], .tokens = text->tokens + at, .count = 1, .wanted = 1};
         }
-        PIPPIN_TRY(pippin_decoder_feed(
-            &(pippin_feed){.sequence = sequence, .tokens = text->tokens + done, .count = count, .wanted = count}, 1,
-            err));
-        done += count;
-        PIPPIN_TRY(
-            pippin_report_progress(c->conversion->export.progress, PIPPIN_STAGE_CALIBRATE, done, text->count, err));
+        if (!count) break;
+        PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
+        for (size_t i = 0, next = first + 1; i < count && position + 1 < text->length; i++, next += text->length)
+            if (text->tokens[next] == PIPPIN_TOKEN_TO_SAMPLE)
+                PIPPIN_TRY(pippin_sampler_choose(&w->sampler, feeds[i].logits, next, &text->tokens[next], err));
+        PIPPIN_TRY(pippin_report_progress(w->conversion->export.progress, stage, *done += count, text->count, err));
     }
     return PIPPIN_OK;
 }
 
-static pippin_status measure(calibration *c, const pippin_calibration_text *text, pippin_map *importance,
-                             pippin_error *err) {
-    /* Fusion would hide the input of each MLP's last matrix. */
-    PIPPIN_TRY(pippin_calibration_model_open(c->conversion, text->length, PIPPIN_PASSES_UNFUSED, &c->model));
-    PIPPIN_TRY(pippin_sequence_create(&c->model->decoder, &c->sequence, err));
-    PIPPIN_TRY(find_inputs(c, err));
-    PIPPIN_TRY(run_text(c, text, err));
-    for_each_input(c, pippin_moments_finish);
-    for (const pippin_node *node = c->model->graph->functions->first; node; node = node->next) {
-        if (!is_linear(node)) continue;
-        const char *name = pippin_arena_format(&c->conversion->arena, "%s", pippin_node_arg(node, "weight")->name);
-        if (!name || !pippin_map_put(importance, name, strlen(name), &input_of(c, node)->moments.importance))
-            return pippin_fail_nomem(err);
+static pippin_status run_text(watcher *w, pippin_error *err) {
+    const pippin_calibration_text *text = &w->calibration->text;
+    size_t runs = pippin_divide_up(text->count, text->length), done = 0;
+    for (size_t i = 0; i < pippin_min(runs, BATCH); i++) {
+        PIPPIN_TRY(pippin_sequence_create(&w->model->decoder, &w->sequences[i], err));
+        pippin_frame_observe(pippin_sequence_frame(w->sequences[i]), observe, w);
+    }
+    w->sampler = (pippin_sampler){.kernels = &w->conversion->export.compute->kernels.vector,
+                                  .vocab_size = w->model->decoder.vocab_size};
+    pippin_generate_options options = {
+        .size = sizeof options, .temperature = 1, .top_p = 1, .repetition_penalty = 1, .seeded = true, .seed = SEED};
+    PIPPIN_TRY(pippin_sampler_start(&w->sampler, &options, NULL, 0, err));
+    for (size_t first = 0; first < runs; first += BATCH) PIPPIN_TRY(run_batch(w, first, &done, err));
+    return PIPPIN_OK;
+}
+
+static void finish_input(void *context, size_t task, int thread) {
+    (void)thread;
+    watcher *w = context;
+    const input *next = &w->inputs[w->finished + task];
+    if (!pippin_importance_finish(&w->conversion->export.compute->kernels.matrix, next->importance, next->tied))
+        w->out_of_memory = true;
+}
+
+static pippin_status finish_inputs(watcher *w, pippin_error *err) {
+    enum { INPUTS_PER_THREAD = 4 }; /* Between chances to cancel. */
+    pippin_pool *pool = w->conversion->export.compute->pool;
+    size_t tokens = w->calibration->text.count;
+    for (size_t count; w->finished < w->input_count; w->finished += count) {
+        count = pippin_min(w->input_count - w->finished, (size_t)pippin_pool_threads(pool) * INPUTS_PER_THREAD);
+        pippin_pool_run(pool, finish_input, w, count);
+        if (w->out_of_memory) return pippin_fail_nomem(err);
+        PIPPIN_TRY(pippin_report_progress(w->conversion->export.progress, PIPPIN_STAGE_CALIBRATE, tokens, tokens, err));
     }
     return PIPPIN_OK;
 }
 
-pippin_status pippin_calibrate(pippin_conversion *conversion, size_t max_positions, pippin_map *importance) {
-    size_t asked = conversion->options.calibration_tokens;
+/* In int8 the model runs twice as fast in half the memory, and its inputs differ far less than two texts' do. */
+static pippin_status watch(watcher *w, pippin_error *err) {
+    pippin_calibration_text *text = &w->calibration->text;
+    bool fast = w->conversion->options.math == PIPPIN_MATH_FAST;
+    PIPPIN_TRY(pippin_calibration_model_open(w->conversion, text->length,
+                                             fast ? PIPPIN_QUANTIZE_INT8 : PIPPIN_QUANTIZE_NONE, &w->model));
+    PIPPIN_TRY(pippin_calibration_text_make(w->conversion, &w->model->decoder, text));
+    PIPPIN_TRY(find_inputs(w, err));
+    PIPPIN_TRY(run_text(w, err));
+    return finish_inputs(w, err);
+}
+
+pippin_status pippin_calibrate(pippin_calibration *calibration, size_t max_positions, pippin_error *err) {
+    size_t asked = calibration->conversion->options.calibration_tokens;
     if (asked > PIPPIN_MAX_CALIBRATION_TOKENS)
-        return pippin_fail(conversion->err, PIPPIN_ERR_LIMIT, "calibration takes at most %d tokens, not %zu",
+        return pippin_fail(err, PIPPIN_ERR_LIMIT, "calibration takes at most %d tokens, not %zu",
                            PIPPIN_MAX_CALIBRATION_TOKENS, asked);
-    pippin_calibration_text text = {.count = asked ? asked : PIPPIN_DEFAULT_CALIBRATION_TOKENS};
-    text.length = pippin_min(pippin_min(RUN_LENGTH, max_positions), text.count);
-    pippin_json_begin_object(&conversion->report, "calibration");
-    PIPPIN_TRY(pippin_calibration_text_make(conversion, &text));
-    pippin_json_put_int(&conversion->report, "tokens", (int64_t)text.count);
-    pippin_json_end_object(&conversion->report);
-
-    calibration c = {.conversion = conversion};
-    pippin_status status = measure(&c, &text, importance, conversion->err);
-    pippin_sequence_destroy(c.sequence);
-    pippin_model_close(c.model);
-    pippin_buffer_free(&c.scratch);
+    calibration->text.count = asked ? asked : PIPPIN_DEFAULT_CALIBRATION_TOKENS;
+    calibration->text.length = pippin_min(pippin_min(RUN_LENGTH, max_positions), calibration->text.count);
+    watcher w = {.calibration = calibration, .conversion = calibration->conversion};
+    pippin_status status = watch(&w, err);
+    pippin_sampler_free(&w.sampler);
+    for (size_t i = 0; i < BATCH; i++) pippin_sequence_destroy(w.sequences[i]);
+    pippin_model_close(w.model);
+    pippin_arena_free(&w.scratch);
     return status;
 }

@@ -1,40 +1,57 @@
 #include "tasks/convert/calibration_text.h"
 
 #include "base/encoding.h"
-#include "pippin/tokenizer.h"
-#include "sampling/sampler.h"
+#include "base/map.h"
+#include "model/question.h"
 
-enum {
-    SEED = 20240229,
-    BATCH = 32,           /* Runs that share a pass over the weights. */
-    COMMON_TOKENS = 4096, /* A merge's id grows with its rarity, so the first ones make ordinary openings. */
+enum { COMMON_TOKENS = 4096 }; /* A merge's id grows with its rarity, so the first ones make ordinary openings. */
+
+/* None is among those of `validate`, which would then flatter a package. */
+static const char *const QUESTIONS[] = {
+    "Tell me about the history of the printing press.",
+    "Write a Python function that merges two sorted lists.",
+    "A train covers 180 km in 2 hours and 15 minutes. What is its average speed?",
+    "Write a short letter to my landlord about a leaking tap.",
+    "How do vaccines work?",
+    "Traduis en anglais : « Nous partirons demain matin s'il ne pleut pas. »",
+    "Give me a recipe for lentil soup.",
+    "Who was Marie Curie, and when did she live?",
+    "Return this as JSON: order 7731, two lamps at $24.50, to Oslo by 3 May 2031.",
+    "Tell me a story about a fox who is afraid of the dark.",
+    "What is the difference between a stock and a bond?",
+    "Erkläre kurz, warum es Jahreszeiten gibt.",
+    "I can't sleep before exams. What should I do?",
+    "Write an SQL query for the five customers who spent most last year.",
+    "Describe the geography and the largest cities of Brazil.",
+    "Make this more formal: hey, can't come on tuesday, let's do fri at 10 instead",
+    "Solve 3x + 7 = 25 and show each step.",
+    "Write a news report on a football match that ended 3-2.",
+    "请用几句话介绍一下长城。",
+    "Plan three days in Kyoto on a small budget.",
+    "Why does my C program crash after free(p); p->next = NULL;?",
+    "Write a poem about the sea in winter.",
+    "What caused the First World War?",
+    "¿Cuáles son las ventajas de la energía solar?",
+    "Is this review positive or negative, and why? \"Lovely screen, but the battery died in a week.\"",
+    "Compare octopuses and squid in a table.",
+    "Hi! How are you today?",
+    "Summarise the plot of Hamlet.",
+    "How do I find large files from a Linux shell?",
+    "Should cities ban cars from their centres? Give both sides.",
+    "Write an encyclopedia entry about a jazz album.",
+    "Explain what a contract needs in order to be valid.",
 };
 
 typedef struct {
     pippin_conversion *conversion;
+    const pippin_decoder *decoder;
     pippin_calibration_text *text;
-    pippin_tokenizer *tokenizer;
-    int32_t *opening; /* What the tokenizer puts before any text, such as BOS. */
+    pippin_chat *chat; /* NULL without a usable tokenizer. */
+    int32_t *opening;  /* What the tokenizer puts before any text, such as BOS. */
     size_t opening_count;
     pippin_buffer file;
     int32_t *file_tokens;
-    pippin_model *model;
-    pippin_sequence *sequences[BATCH];
-    pippin_sampler sampler;
 } author;
-
-pippin_status pippin_calibration_model_open(const pippin_conversion *conversion, size_t context, pippin_passes passes,
-                                            pippin_model **out) {
-    pippin_model_options options = {.size = sizeof options,
-                                    .threads = conversion->options.threads,
-                                    .math = conversion->options.math,
-                                    .context = context};
-    options.base = conversion->options.base;
-    PIPPIN_TRY(pippin_model_open(conversion->source, &options, out, conversion->err));
-    (*out)->passes = passes;
-    pippin_engine_detach((*out)->engine, false);
-    return pippin_model_prepare(*out, conversion->err);
-}
 
 static size_t run_count(const pippin_calibration_text *text) { return pippin_divide_up(text->count, text->length); }
 
@@ -45,7 +62,7 @@ static pippin_status read_file(author *a, pippin_error *err) {
     size_t available, body = text->length - a->opening_count, runs = run_count(text);
     pippin_encoding encoding = {a->conversion->options.calibration_encoding, "--encoding"};
     PIPPIN_TRY(pippin_read_encoded_file(path, encoding, &a->file, err));
-    PIPPIN_TRY(pippin_tokenizer_encode(a->tokenizer, pippin_buffer_text(&a->file), a->file.size,
+    PIPPIN_TRY(pippin_tokenizer_encode(pippin_chat_tokenizer(a->chat), pippin_buffer_text(&a->file), a->file.size,
                                        PIPPIN_ENCODE_PARSE_SPECIAL, &a->file_tokens, &available, err));
     if (!available) return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: holds no text to calibrate on", path);
     size_t stride = pippin_max(body, available / runs), filled = 0;
@@ -61,73 +78,61 @@ static pippin_status read_file(author *a, pippin_error *err) {
     return PIPPIN_OK;
 }
 
-/* Samples from the model's own distribution, through any stop token. A draw depends on its place in the text alone. */
-static pippin_status write_runs(author *a, size_t first, size_t count, pippin_error *err) {
+/* Every other run is a chat, if the model has a template. The rest start from one token. */
+static pippin_status write_openings(author *a, pippin_error *err) {
     const pippin_calibration_text *text = a->text;
-    size_t given = a->opening_count + 1, common = pippin_min(a->model->decoder.vocab_size, COMMON_TOKENS);
-    pippin_feed feeds[BATCH];
-    for (size_t i = 0; i < count; i++) {
-        size_t run = first + i;
+    size_t common = pippin_min(a->decoder->vocab_size, COMMON_TOKENS), chats = 0;
+    for (size_t run = 0; run < run_count(text); run++) {
         int32_t *tokens = text->tokens + run * text->length;
-        tokens[given - 1] = (int32_t)((pippin_hash(PIPPIN_HASH_START, &run, sizeof run) >> 8) % common);
-        pippin_sequence_rewind(a->sequences[i], 0);
-        feeds[i] = (pippin_feed){.sequence = a->sequences[i], .tokens = tokens, .count = given, .wanted = 1};
+        tokens[a->opening_count] = (int32_t)((pippin_hash(PIPPIN_HASH_START, &run, sizeof run) >> 8) % common);
+        for (size_t i = a->opening_count + 1; i < text->length; i++) tokens[i] = PIPPIN_TOKEN_TO_SAMPLE;
+        if (!a->chat || run % 2 == 0) continue;
+        pippin_prompt *prompt;
+        pippin_status status =
+            pippin_question_encode(a->chat, a->decoder, QUESTIONS[run / 2 % PIPPIN_COUNT(QUESTIONS)], &prompt, err);
+        if (status == PIPPIN_ERR_NOMEM) return status;
+        if (status != PIPPIN_OK) continue;
+        memcpy(tokens, prompt->ids, pippin_min(prompt->count, text->length) * sizeof *tokens);
+        pippin_prompt_free(prompt);
+        chats++;
     }
-    for (size_t position = given; position < text->length; position++) {
-        PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
-        for (size_t i = 0; i < count; i++) {
-            size_t place = (first + i) * text->length + position;
-            PIPPIN_TRY(pippin_sampler_choose(&a->sampler, feeds[i].logits, place, &text->tokens[place], err));
-            feeds[i].tokens = &text->tokens[place];
-            feeds[i].count = 1;
-        }
-        PIPPIN_TRY(pippin_report_progress(a->conversion->export.progress, PIPPIN_STAGE_GENERATE,
-                                          first * text->length + count * (position + 1), run_count(text) * text->length,
-                                          err));
-    }
+    pippin_json_put_int(&a->conversion->report, "chats", (int64_t)chats);
     return PIPPIN_OK;
 }
 
-static pippin_status write_text(author *a, pippin_error *err) {
-    size_t runs = run_count(a->text);
-    PIPPIN_TRY(pippin_calibration_model_open(a->conversion, a->text->length, PIPPIN_PASSES_ALL, &a->model));
-    for (size_t i = 0; i < pippin_min(runs, BATCH); i++)
-        PIPPIN_TRY(pippin_sequence_create(&a->model->decoder, &a->sequences[i], err));
-    a->sampler = (pippin_sampler){.kernels = &pippin_engine_compute(a->model->engine)->kernels.vector,
-                                  .vocab_size = a->model->decoder.vocab_size};
-    pippin_generate_options options = {
-        .size = sizeof options, .temperature = 1, .top_p = 1, .repetition_penalty = 1, .seeded = true, .seed = SEED};
-    PIPPIN_TRY(pippin_sampler_start(&a->sampler, &options, NULL, 0, err));
-    for (size_t first = 0; first < runs; first += BATCH)
-        PIPPIN_TRY(write_runs(a, first, pippin_min(runs - first, BATCH), err));
-    return PIPPIN_OK;
-}
-
+/* The model can write its own text without a tokenizer. */
 static pippin_status make_text(author *a, pippin_error *err) {
     pippin_calibration_text *text = a->text;
-    pippin_status status = pippin_tokenizer_open(a->conversion->release.tokenizer, &a->tokenizer, err);
-    if (status != PIPPIN_OK) return pippin_error_prefix(err, status, "calibration needs the tokenizer");
-    PIPPIN_TRY(
-        pippin_tokenizer_encode(a->tokenizer, "", 0, PIPPIN_ENCODE_ADD_SPECIAL, &a->opening, &a->opening_count, err));
+    bool own = a->conversion->options.calibrate_self;
+    pippin_status status = pippin_chat_open(a->conversion->release.tokenizer, &a->chat, err);
+    if (status == PIPPIN_ERR_NOMEM || (status != PIPPIN_OK && !own))
+        return pippin_error_prefix(err, status, "calibration needs the tokenizer");
+    if (a->chat)
+        PIPPIN_TRY(pippin_tokenizer_encode(pippin_chat_tokenizer(a->chat), "", 0, PIPPIN_ENCODE_ADD_SPECIAL,
+                                           &a->opening, &a->opening_count, err));
     a->opening_count = pippin_min(a->opening_count, text->length > 1); /* A second one would close the text. */
+    if (pippin_decoder_check_tokens(a->decoder, a->opening, a->opening_count, NULL) != PIPPIN_OK) a->opening_count = 0;
     text->tokens = pippin_arena_new(&a->conversion->arena, int32_t, run_count(text) * text->length);
     if (!text->tokens) return pippin_fail_nomem(err);
     for (size_t run = 0; a->opening_count && run < run_count(text); run++)
         text->tokens[run * text->length] = *a->opening;
-    bool own = a->conversion->options.calibrate_self;
-    pippin_json_put_string(&a->conversion->report, "text", own ? "self" : "file");
-    return own ? write_text(a, err) : read_file(a, err);
+
+    pippin_json_writer *json = &a->conversion->report;
+    pippin_json_begin_object(json, "calibration");
+    pippin_json_put_string(json, "text", own ? "self" : "file");
+    PIPPIN_TRY(own ? write_openings(a, err) : read_file(a, err));
+    pippin_json_put_int(json, "tokens", (int64_t)text->count);
+    pippin_json_end_object(json);
+    return PIPPIN_OK;
 }
 
-pippin_status pippin_calibration_text_make(pippin_conversion *conversion, pippin_calibration_text *text) {
-    author a = {.conversion = conversion, .text = text};
+pippin_status pippin_calibration_text_make(pippin_conversion *conversion, const pippin_decoder *decoder,
+                                           pippin_calibration_text *text) {
+    author a = {.conversion = conversion, .decoder = decoder, .text = text};
     pippin_status status = make_text(&a, conversion->err);
-    pippin_sampler_free(&a.sampler);
-    for (size_t i = 0; i < BATCH; i++) pippin_sequence_destroy(a.sequences[i]);
-    pippin_model_close(a.model);
     pippin_free(a.file_tokens);
     pippin_buffer_free(&a.file);
     pippin_free(a.opening);
-    pippin_tokenizer_close(a.tokenizer);
+    pippin_chat_close(a.chat);
     return status;
 }

@@ -1,9 +1,11 @@
-/* The tokens to calibrate on: a file's, or the model's own. */
+/* The tokens to calibrate on: a file's, or openings that the model continues. */
 #ifndef PIPPIN_TASKS_CONVERT_CALIBRATION_TEXT_H
 #define PIPPIN_TASKS_CONVERT_CALIBRATION_TEXT_H
 
-#include "model/model.h"
+#include "decoder/decoder.h"
 #include "tasks/convert/conversion.h"
+
+enum { PIPPIN_TOKEN_TO_SAMPLE = -1 };
 
 /* Runs of `length` tokens, each a sequence of its own; the last may be shorter. They live in the conversion's arena. */
 typedef struct {
@@ -11,11 +13,8 @@ typedef struct {
     size_t count, length;
 } pippin_calibration_text;
 
-/* The source, unquantised and ready to run. The caller closes `*out` whatever the result. */
-pippin_status pippin_calibration_model_open(const pippin_conversion *conversion, size_t context, pippin_passes passes,
-                                            pippin_model **out);
-
-/* The caller sets the most tokens wanted, and `length`. Adds the text's origin to the report. */
-pippin_status pippin_calibration_text_make(pippin_conversion *conversion, pippin_calibration_text *text);
+/* The caller sets the most tokens wanted, and `length`. Adds "calibration" to the report. */
+pippin_status pippin_calibration_text_make(pippin_conversion *conversion, const pippin_decoder *decoder,
+                                           pippin_calibration_text *text);
 
 #endif

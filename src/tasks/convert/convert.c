@@ -42,22 +42,20 @@ static void put_functions(pippin_json_writer *json, const pippin_graph *graph) {
     pippin_json_end_array(json);
 }
 
-static void put_weights(pippin_json_writer *json, const pippin_export_result *result, unsigned palette_bits) {
-    const char *const names[] = {[PIPPIN_QUANTIZE_FP16] = "fp16",
-                                 "int8",
-                                 "int4",
-                                 palette_bits == 8   ? "lut8"
-                                 : palette_bits == 6 ? "lut6"
-                                                     : "lut4"};
+static void put_weights(pippin_json_writer *json, const pippin_export_result *result) {
     size_t quantized = 0;
     pippin_json_begin_object(json, "weights");
     pippin_json_begin_object(json, "formats");
-    for (size_t format = PIPPIN_QUANTIZE_FP16; format < PIPPIN_COUNT(names); format++) {
-        if (result->matrices[format]) pippin_json_put_int(json, names[format], (int64_t)result->matrices[format]);
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+        if (result->matrices[format])
+            pippin_json_put_int(json, pippin_quantize_name(format), (int64_t)result->matrices[format]);
         if (format != PIPPIN_QUANTIZE_FP16) quantized += result->matrices[format];
     }
     pippin_json_end_object(json);
     pippin_json_put_int(json, "quantized", (int64_t)quantized);
+    if (result->matrix_weights)
+        pippin_json_put_float(json, "bits_per_weight",
+                              8 * (double)result->matrix_bytes / (double)result->matrix_weights);
     pippin_json_begin_array(json, "fallbacks");
     for (size_t i = 0; i < result->fallback_count; i++) pippin_json_put_string(json, NULL, result->fallbacks[i]);
     pippin_json_end_array(json);
@@ -84,7 +82,7 @@ pippin_status pippin_conversion_write_package(void *context, pippin_graph *graph
     pippin_json_put_int(json, "package_bytes", (int64_t)bytes);
     pippin_json_put_int(json, "specification", graph->specification);
     put_functions(json, graph);
-    put_weights(json, &result, conversion->export.palette_bits);
+    put_weights(json, &result);
     return PIPPIN_OK;
 }
 
@@ -126,8 +124,8 @@ static pippin_status choose_target(pippin_conversion *conversion, const pippin_s
                            conversion->source, kind->name);
     if (blocks)
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
-                           "int4 has a scale per block, which keeps a model off the Neural Engine; use lut4");
-    if (!drafter && !options->quantize) options->quantize = PIPPIN_QUANTIZE_LUT4;
+                           "int4 has a scale per block, which keeps a model off the Neural Engine; use lut4 or lut6");
+    if (!drafter && !options->quantize) options->quantize = PIPPIN_QUANTIZE_LUT6;
     return PIPPIN_OK;
 }
 
@@ -189,7 +187,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
 }
 
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
-    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4 || (unsigned)options->math > PIPPIN_MATH_FP16)
+    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT8 || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
     if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);
@@ -197,6 +195,11 @@ static pippin_status check_options(const pippin_convert_options *options, pippin
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a limit on the KL divergence is at least 0");
     if (options->calibrate_self && options->calibration_file)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "calibration takes a file or the model's own text, not both");
+    if (options->no_calibration && (options->calibrate_self || options->calibration_file || options->bits != 0))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "without calibration there is no text to run, and no budget of bits to spend");
+    if (options->bits != 0 && !(options->bits >= 4 && options->bits <= 8))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a budget is from 4 to 8 bits a weight, not %g", options->bits);
     return PIPPIN_OK;
 }
 
@@ -221,6 +224,9 @@ static pippin_status convert(pippin_conversion *conversion, const char *output) 
         (options->block_size || options->sink || options->no_sink || options->window || options->lut_bits))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
                            "%s: is no drafter, and takes no block size, sink, window or palette bits",
+                           conversion->source);
+    if (kind != &pippin_language_model_source && (options->bits != 0 || options->calibration_tokens))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s: calibration and a budget of bits are for language models",
                            conversion->source);
     PIPPIN_TRY(pippin_adapter_locate_base(&conversion->arena, conversion->source, options->base,
                                           &conversion->options.base, err));

@@ -35,8 +35,10 @@ static pippin_status choose_weights(const pippin_convert_options *options, pippi
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a palette has 4, 6 or 8 bits, not %zu", options->lut_bits);
     if (options->lut_bits && options->quantize)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "palette bits and a quantisation exclude each other");
-    *lut_bits = options->quantize == PIPPIN_QUANTIZE_LUT4 ? 4 : (unsigned)options->lut_bits;
-    *quantize = *lut_bits ? PIPPIN_QUANTIZE_LUT4 : options->quantize ? options->quantize : PIPPIN_QUANTIZE_FP16;
+    *quantize = options->quantize ? options->quantize : PIPPIN_QUANTIZE_FP16;
+    for (pippin_quantize format = PIPPIN_QUANTIZE_LUT4; format <= PIPPIN_QUANTIZE_LUT8; format++)
+        if (options->lut_bits == pippin_palette_bits(format)) *quantize = format;
+    *lut_bits = pippin_palette_bits(*quantize);
     return PIPPIN_OK;
 }
 
@@ -73,7 +75,6 @@ static pippin_status write_bundle(pippin_conversion *conversion, const pippin_co
     pippin_quantize quantize;
     PIPPIN_TRY(choose_layout(&conversion->options, &bundle.layout, err));
     PIPPIN_TRY(choose_weights(&conversion->options, &quantize, &bundle.lut_bits, err));
-    conversion->export.palette_bits = bundle.lut_bits;
 
     const char *folder = conversion->release.path;
     PIPPIN_TRY(pippin_release_check(&conversion->release, err));

@@ -18,7 +18,7 @@ static pippin_status check_options(const pippin_conversion *conversion) {
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "%s: is an encoder, which has no %s",
                            conversion->source, foreign);
     if (options->int8_table && options->quantize && options->quantize < PIPPIN_QUANTIZE_INT4)
-        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "an int8 table is for int4 and lut4");
+        return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT, "an int8 table is for int4 and palettes");
     return PIPPIN_OK;
 }
 
@@ -69,10 +69,9 @@ static pippin_status put_head_report(pippin_conversion *conversion, const char *
 }
 
 static pippin_status stage(pippin_conversion *conversion, pippin_graph *graph, pippin_quantize format, size_t tokens) {
-    static const char *const formats[] = {[PIPPIN_QUANTIZE_FP16] = "fp16", "int8", "int4", "lut4"};
     pippin_json_writer *json = &conversion->report;
     pippin_json_put_string(json, "architecture", pippin_graph_metadata(graph, "pippin.architecture"));
-    pippin_json_put_string(json, "quantize", formats[format]);
+    pippin_json_put_string(json, "quantize", pippin_quantize_name(format));
     pippin_json_put_int(json, "max_context_length", (int64_t)tokens);
     const pippin_linear_head *head = conversion->options.head;
     if (head && head->report) PIPPIN_TRY(put_head_report(conversion, head->report));

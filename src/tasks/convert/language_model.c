@@ -1,14 +1,12 @@
 /* A decoder's checkpoint becomes one package or several parts, with its tokenizer and configs beside it. */
 #include "checkpoint/language_model.h"
 #include "checkpoint/checkpoint.h"
-#include "graph/builder.h"
 #include "model/locate.h"
+#include "ops/composites.h"
 #include "sampling/stop_ids.h"
-#include "tasks/convert/calibrate.h"
+#include "tasks/convert/budget.h"
 #include "tasks/convert/host_configs.h"
 #include "tasks/convert/loss.h"
-
-static const char *const FORMAT_NAMES[] = {[PIPPIN_QUANTIZE_FP16] = "fp16", "int8", "int4", "lut4"};
 
 typedef struct {
     pippin_conversion *conversion;
@@ -17,7 +15,7 @@ typedef struct {
     const pippin_convention *convention;
     pippin_checkpoint_options shape;
     pippin_graph *graph;
-    pippin_map importance;
+    pippin_calibration calibration;
 } language_model;
 
 static bool accepts(const char *source) {
@@ -32,18 +30,31 @@ static bool is_calibrated(const pippin_convert_options *options) {
     return options->calibrate_self || options->calibration_file;
 }
 
+/* Also settles whether to calibrate. */
+static pippin_status choose_format(pippin_convert_options *options, pippin_quantize *out, pippin_error *err) {
+    bool narrow = is_calibrated(options) || options->int8_table || options->bits != 0;
+    pippin_quantize format = *out = options->quantize ? options->quantize
+                                    : narrow          ? PIPPIN_QUANTIZE_INT4
+                                                      : PIPPIN_QUANTIZE_INT8;
+    if (options->bits != 0 && options->quantize && !pippin_palette_bits(format))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a budget of bits chooses the formats itself, so it excludes %s",
+                           pippin_quantize_name(format));
+    if (format < PIPPIN_QUANTIZE_INT4 && narrow)
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and palettes, not %s",
+                           options->int8_table ? "an int8 table" : "calibration", pippin_quantize_name(format));
+    bool usual = options->bits != 0 || (format >= PIPPIN_QUANTIZE_INT4 && format != PIPPIN_QUANTIZE_LUT8);
+    if (usual && !options->no_calibration && !options->calibration_file) options->calibrate_self = true;
+    if (options->calibration_tokens && !is_calibrated(options))
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT,
+                           "a number of calibration tokens is given, but nothing is calibrated");
+    return PIPPIN_OK;
+}
+
 static pippin_status choose_shape(language_model *lm, pippin_error *err) {
-    const pippin_convert_options *options = &lm->conversion->options;
-    bool four_bits = is_calibrated(options) || options->int8_table;
-    pippin_quantize format = options->quantize ? options->quantize
-                             : four_bits       ? PIPPIN_QUANTIZE_INT4
-                                               : PIPPIN_QUANTIZE_INT8;
-    if (format < PIPPIN_QUANTIZE_INT4 && four_bits)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "%s is for int4 and lut4, not %s",
-                           options->int8_table ? "an int8 table" : "calibration", FORMAT_NAMES[format]);
+    pippin_convert_options *options = &lm->conversion->options;
+    PIPPIN_TRY(choose_format(options, &lm->shape.quantize, err));
     PIPPIN_TRY(pippin_checkpoint_open_adapted(&lm->checkpoint, lm->conversion->source, options->base, err));
     PIPPIN_TRY(pippin_checkpoint_model(&lm->checkpoint, &lm->config, err));
-    lm->shape.quantize = format;
     return lm->conversion->target->plan(&lm->config, options, &lm->shape, &lm->convention, err);
 }
 
@@ -51,9 +62,7 @@ static pippin_status keep_table_in_int8(pippin_graph *graph, pippin_error *err) 
     pippin_builder builder = {.graph = graph};
     for (const pippin_node *node = graph->functions->first; node; node = node->next) {
         pippin_node *table = strcmp(node->op, "gather") != 0 ? NULL : pippin_node_arg(node, "x")->producer;
-        for (size_t i = 0; table && i < table->arg_count; i++)
-            if (!strcmp(table->args[i].name, "format"))
-                table->args[i].value = pippin_build_int(&builder, PIPPIN_QUANTIZE_INT8);
+        if (table) pippin_mark_quantized(&builder, table, PIPPIN_QUANTIZE_INT8);
     }
     return pippin_builder_status(&builder, err);
 }
@@ -84,9 +93,10 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(read_stop_ids(&lm->conversion->release, &stops, err));
     if (lm->conversion->in_parts) PIPPIN_TRY(pippin_adapt_configs(&lm->conversion->release, &stops, err));
     pippin_arena *arena = &lm->conversion->arena;
+    const char *format = options->bits != 0 ? "mixed" : pippin_quantize_name(lm->shape.quantize);
     const char *const entries[][2] = {
         {"pippin.architecture", lm->config.model_type},
-        {"pippin.quantize", FORMAT_NAMES[lm->shape.quantize]},
+        {"pippin.quantize", format},
         {"pippin.calibration", options->calibrate_self     ? "self"
                                : options->calibration_file ? "file"
                                                            : "none"},
@@ -101,7 +111,8 @@ static pippin_status describe(language_model *lm, pippin_error *err) {
 
     pippin_json_writer *json = &lm->conversion->report;
     pippin_json_put_string(json, "architecture", lm->config.model_type);
-    pippin_json_put_string(json, "quantize", FORMAT_NAMES[lm->shape.quantize]);
+    pippin_json_put_string(json, "quantize", format);
+    if (options->bits != 0) pippin_json_put_float(json, "bits", options->bits);
     const char *skipped = pippin_graph_metadata(lm->graph, PIPPIN_SKIPPED_KEY);
     if (skipped) pippin_json_put_string(json, "skipped_tensors", skipped);
     pippin_json_put_bool(json, "stateless", options->stateless);
@@ -140,6 +151,17 @@ static pippin_status write_packages(language_model *lm, pippin_error *err) {
     return status;
 }
 
+static pippin_status calibrate(language_model *lm, pippin_error *err) {
+    pippin_conversion *conversion = lm->conversion;
+    bool budget = conversion->options.bits != 0;
+    PIPPIN_TRY(pippin_calibration_start(&lm->calibration, conversion, lm->graph));
+    if (budget) PIPPIN_TRY(pippin_budget_check(&lm->calibration, lm->shape.quantize, err));
+    PIPPIN_TRY(pippin_calibrate(&lm->calibration, (size_t)lm->config.max_positions, err));
+    conversion->export.calibrated = lm->calibration.matrices;
+    conversion->export.calibrated_count = lm->calibration.count;
+    return budget ? pippin_budget_spend(&lm->calibration, lm->shape.quantize, lm->graph, err) : PIPPIN_OK;
+}
+
 static pippin_status convert_model(language_model *lm, pippin_error *err) {
     pippin_conversion *conversion = lm->conversion;
     PIPPIN_TRY(choose_shape(lm, err));
@@ -150,20 +172,18 @@ static pippin_status convert_model(language_model *lm, pippin_error *err) {
     if (conversion->options.int8_table) PIPPIN_TRY(keep_table_in_int8(lm->graph, err));
     PIPPIN_TRY(describe(lm, err));
     PIPPIN_TRY(pippin_release_check(&conversion->release, err));
-    if (is_calibrated(&conversion->options)) {
-        PIPPIN_TRY(pippin_calibrate(conversion, (size_t)lm->config.max_positions, &lm->importance));
-        conversion->export.importance = &lm->importance;
-    } else {
+    if (is_calibrated(&conversion->options))
+        PIPPIN_TRY(calibrate(lm, err));
+    else
         pippin_json_put_null(&conversion->report, "calibration");
-    }
     return write_packages(lm, err);
 }
 
 static pippin_status convert(pippin_conversion *conversion) {
     language_model lm = {.conversion = conversion};
     pippin_status status = convert_model(&lm, conversion->err);
-    conversion->export.importance = NULL;
-    pippin_map_free(&lm.importance);
+    conversion->export.calibrated_count = 0;
+    pippin_calibration_free(&lm.calibration);
     pippin_graph_destroy(lm.graph);
     pippin_checkpoint_close(&lm.checkpoint);
     return status == PIPPIN_OK ? pippin_measure_language_model(conversion) : status;

@@ -60,16 +60,20 @@ static void add_real(pippin_buffer *out, const char *option, double value) {
 }
 
 static void add_options(pippin_buffer *out, const pippin_convert_options *options) {
-    static const char *const formats[] = {NULL, "fp16", "int8", "int4", "lut4"};
     static const char *const maths[] = {NULL, "exact", "fp16"};
     static const char *const targets[] = {NULL, "gpu", "neural-engine"};
     add_word(out, "target", targets[options->target]);
     add_size(out, "max-part-bytes", options->max_part_bytes);
     add_word(out, "revision", options->source_revision);
     add_word(out, "base", options->base ? "BASE" : NULL);
-    add_word(out, "quantize", formats[options->quantize]);
+    add_word(out, "quantize", options->quantize ? pippin_quantize_name(options->quantize) : NULL);
+    add_real(out, "bits", options->bits);
     if (options->int8_table) pippin_buffer_add_text(out, " --int8-table");
-    add_word(out, "calibrate", options->calibrate_self ? "self" : options->calibration_file ? "FILE" : NULL);
+    add_word(out, "calibrate",
+             options->calibrate_self     ? "self"
+             : options->calibration_file ? "FILE"
+             : options->no_calibration   ? "none"
+                                         : NULL);
     add_word(out, "encoding", options->calibration_encoding);
     add_size(out, "calibration-tokens", options->calibration_tokens);
     add_word(out, "math", maths[options->math]);

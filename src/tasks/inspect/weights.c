@@ -5,8 +5,9 @@
 
 #include "base/map.h"
 #include "ops/compressed.h"
+#include "weights/quantize.h"
 
-enum { MAX_CHAIN = 4 /* Of constexpr ops; real packages have two. */, INT4_BLOCK = 32, LUT4_ENTRIES = 16 };
+enum { MAX_CHAIN = 4 /* Of constexpr ops; real packages have two. */ };
 
 typedef struct {
     char name[64];
@@ -45,11 +46,9 @@ static size_t unseen_bytes(census *work, const pippin_value *value, int depth) {
 /* A checkpoint's matrix that is quantised as it loads, with the size that a package would give it. */
 static void describe_quantized(const pippin_matrix_source *source, format *out) {
     static const char *const names[] = {"", "fp16", "int8 per channel", "int4 per block of 32", "lut4"};
-    size_t count = out->elements, half = sizeof(uint16_t);
-    size_t bytes[] = {0, count * half, count + source->rows * half, count / 2 + count / INT4_BLOCK * half,
-                      count / 2 + LUT4_ENTRIES * half};
-    snprintf(out->name, sizeof out->name, "%s", names[source->quantize]);
-    out->bytes = bytes[source->quantize];
+    pippin_quantize_plan plan = pippin_quantize_plan_for(source);
+    snprintf(out->name, sizeof out->name, "%s", names[plan.format]);
+    out->bytes = plan.data_bytes + plan.table_bytes;
 }
 
 static void describe(const pippin_value *value, format *out) {

@@ -15,11 +15,12 @@ enum { MAX_REMARK = 2048 };
 enum {
     NEEDS_GRAPH = 1 << 0, /* `model` and `graph`. */
     NEEDS_SOURCE = 1 << 1,
-    NEEDS_RUN = 1 << 2,        /* A language or decision model whose graph has not been found faulty. */
-    GUARDS_RUN = 1 << 3,       /* Its failure is such a finding. */
-    BUNDLES_ONLY = 1 << 4,     /* Other packages' reports do not name it. */
-    ALSO_LINKED = 1 << 5,      /* Like those that need a run or a source, it applies to the model that parts make. */
-    FOR_NEURAL_ENGINE = 1 << 6 /* Reports for another target do not name it. */
+    NEEDS_RUN = 1 << 2,         /* A language or decision model whose graph has not been found faulty. */
+    GUARDS_RUN = 1 << 3,        /* Its failure is such a finding. */
+    BUNDLES_ONLY = 1 << 4,      /* Other packages' reports do not name it. */
+    ALSO_LINKED = 1 << 5,       /* Like those that need a run or a source, it applies to the model that parts make. */
+    FOR_NEURAL_ENGINE = 1 << 6, /* Reports for another target do not name it. */
+    FOR_LANGUAGE = 1 << 7       /* Nor those of a model that is known to generate no text. */
 };
 
 static const struct {
@@ -41,6 +42,7 @@ static const struct {
     {"cache", pippin_check_cache, NEEDS_GRAPH | NEEDS_RUN},
     {"fp16", pippin_check_fp16, NEEDS_GRAPH | NEEDS_RUN},
     {"parity", pippin_check_parity, NEEDS_GRAPH | NEEDS_RUN | NEEDS_SOURCE},
+    {"chat", pippin_check_chat, NEEDS_GRAPH | NEEDS_RUN | NEEDS_SOURCE | FOR_LANGUAGE},
     {"weights", pippin_check_weights, NEEDS_GRAPH | NEEDS_SOURCE},
     {"tokenizer", pippin_check_tokenizer, NEEDS_GRAPH | NEEDS_SOURCE},
     {"neural-engine", pippin_check_neural_engine, NEEDS_GRAPH | ALSO_LINKED | FOR_NEURAL_ENGINE},
@@ -120,6 +122,7 @@ static pippin_status load(pippin_validation *v, pippin_error *err) {
 /* A part is checked as it is stored. What the model computes is checked once, on all parts together. */
 static bool applies(const pippin_validation *v, unsigned needs) {
     if (needs & FOR_NEURAL_ENGINE && v->options->target != PIPPIN_TARGET_NEURAL_ENGINE) return false;
+    if (needs & FOR_LANGUAGE && v->model && !v->model->decoder.context) return false;
     if (v->linked) return needs & (NEEDS_RUN | NEEDS_SOURCE | ALSO_LINKED);
     if (v->release->in_parts && needs & (NEEDS_RUN | NEEDS_SOURCE)) return false;
     return !(needs & BUNDLES_ONLY) || pippin_validation_in_bundle(v);

@@ -8,14 +8,11 @@
 
 enum { MAX_NAMES_SHOWN = 4, MAX_CHAIN = 4 /* Of constexpr ops; real packages have two. */ };
 
-/* docs/reference/validate.md derives these from measurements. Narrowest first. */
-static const struct {
-    unsigned most_bits;
-    pippin_parity_limits limits;
-} formats[] = {
-    {6, {"4-bit", 0.7, 0.5, 2, 0.35}},
-    {8, {"8-bit", 0.03, 0.88, 1.06, 0.1}},
-    {64, {"float", 0.005, 0.95, 1.02, 0.02}},
+/* docs/reference/validate.md derives these from measurements. Coarsest first. */
+typedef enum { COARSE_FOUR_BITS, BLOCKS_OF_FOUR_BITS, SIX_BITS, EIGHT_BITS, FLOATS } precision;
+static const pippin_parity_limits usual_limits[] = {
+    {"4-bit", 0.4, 0.6, 1.7, 0.35},   {"4-bit", 0.2, 0.7, 1.35, 0.35},    {"6-bit", 0.1, 0.8, 1.15, 0.35},
+    {"8-bit", 0.03, 0.88, 1.06, 0.1}, {"float", 0.005, 0.95, 1.02, 0.02},
 };
 
 /* The constant that holds a weight's elements; NULL for what is computed. */
@@ -43,14 +40,21 @@ static unsigned bits_of(const pippin_value *value) {
 
 static double given_or(double given, double fallback) { return given >= 0 ? given : fallback; }
 
+static precision precision_of(const pippin_value *value) {
+    unsigned bits = is_compressed(value) ? bits_of(value) : 64;
+    if (bits > 4) return bits > 8 ? FLOATS : bits > 6 ? EIGHT_BITS : SIX_BITS;
+    pippin_matrix_source source;
+    bool blocks = pippin_matrix_source_of(value, &source) && source.scale.array.data &&
+                  pippin_block_columns(&source, &source.scale) <= PIPPIN_INT8_BLOCK;
+    return bits == 4 && blocks ? BLOCKS_OF_FOUR_BITS : COARSE_FOUR_BITS;
+}
+
 pippin_parity_limits pippin_parity_limits_of(const pippin_validation *v) {
-    size_t format = PIPPIN_COUNT(formats) - 1;
+    size_t coarsest = FLOATS;
     for (const pippin_node *node = pippin_graph_function(v->graph, NULL)->first; node; node = node->next)
         for (size_t i = 0; i < node->arg_count && !pippin_node_is_constexpr(node); i++)
-            while (format && is_compressed(node->args[i].value) &&
-                   bits_of(node->args[i].value) <= formats[format - 1].most_bits)
-                format--;
-    const pippin_parity_limits *usual = &formats[format].limits;
+            coarsest = pippin_min(coarsest, precision_of(node->args[i].value));
+    const pippin_parity_limits *usual = &usual_limits[coarsest];
     const pippin_validate_options *given = v->options;
     return (pippin_parity_limits){
         .format = usual->format,

@@ -3,6 +3,7 @@
 enum {
     DECODED_ROWS = 8, /* At the end of the first window, when there is a source. */
     MADE_UP_TOKENS = 128,
+    TWIN_TOKENS = 192,   /* Of the built-in text: true fp16 is slow, and the start has prose, figures and code. */
     MAX_TOKEN_BYTES = 64 /* On average; more of the text is not encoded. */
 };
 
@@ -21,6 +22,9 @@ pippin_status pippin_validation_tokens(pippin_validation *v, const int32_t **tok
     const pippin_chat *chat;
     PIPPIN_TRY(pippin_model_chat(v->model, &chat, err));
     const char *text = options->text ? options->text : pippin_sample_text;
+    if (!options->text && v->release->source && pippin_validation_wants(options, "parity") &&
+        !(text = pippin_arena_format(v->arena, "%s%s", text, pippin_comparison_text)))
+        return pippin_fail_nomem(err);
     size_t whole = options->text ? options->text_size : strlen(text);
     size_t size = pippin_min(whole, (options->max_tokens + 1) * MAX_TOKEN_BYTES);
     while (size < whole && (text[size] & 0xc0) == 0x80) size++;
@@ -44,6 +48,7 @@ typedef struct {
 } sweeper;
 
 static bool is_running(const sweeper *work, pippin_lane_role lane) {
+    if (lane == PIPPIN_LANE_FP16 && !work->v->options->text && work->begin >= TWIN_TOKENS) return false;
     return work->lanes[lane].logits && !work->sweep->lanes[lane].failed;
 }
 

@@ -21,6 +21,9 @@ typedef struct pippin_sweep {
     pippin_divergence prefill, decode; /* Of the package from the source: in blocks, and a token at a time. */
 } pippin_sweep;
 
+/* Follows pippin_sample_text when there is a source to compare with. */
+extern const char pippin_comparison_text[];
+
 /* Runs on the first call, with the lanes that the wanted checks need. */
 pippin_status pippin_validation_sweep(pippin_validation *v, const pippin_sweep **out, pippin_error *err);
 /* The text's ids alone. The results live in the arena. */

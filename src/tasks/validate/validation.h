@@ -87,6 +87,7 @@ pippin_check pippin_check_interface;                                            
 pippin_check pippin_check_quantization;                                                       /* quantization.c */
 pippin_check pippin_check_rules;                                                              /* rules.c */
 pippin_check pippin_check_logits, pippin_check_cache, pippin_check_fp16, pippin_check_parity; /* run.c */
+pippin_check pippin_check_chat;                                                               /* chat.c */
 pippin_check pippin_check_weights;                                                            /* weights.c */
 pippin_check pippin_check_tokenizer;                                                          /* tokenizer.c */
 pippin_check pippin_check_compile;                                                            /* apple.c */

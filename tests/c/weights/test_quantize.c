@@ -6,7 +6,7 @@
 #include "weights/quantize.h"
 
 #define EACH_FORMAT(format)                                                                                            \
-    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_LUT4;                              \
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_LUT8;                              \
          (format)++) // NOLINT(bugprone-macro-parentheses): a name
 
 /* Nearly normal, with a variance of 1. */
@@ -21,7 +21,7 @@ static pippin_matrix_source plain(const float *w, size_t rows, size_t columns, p
     return (pippin_matrix_source){rows, columns, {PIPPIN_FP32, w}, .quantize = format};
 }
 
-static pippin_matrix_source quantize(bench *b, pippin_matrix_source source, const float *importance) {
+static pippin_matrix_source quantize(bench *b, pippin_matrix_source source, const pippin_importance *importance) {
     pippin_quantize_plan plan = pippin_quantize_plan_for(&source);
     void *data = bench_alloc(b, plan.data_bytes), *table = bench_alloc(b, plan.table_bytes);
     pippin_error err;
@@ -36,24 +36,24 @@ static float *decode(bench *b, pippin_matrix_source source) {
     return values;
 }
 
-static double mean_square_error(bench *b, const float *w, pippin_matrix_source source, const float *importance) {
+static double mean_square_error(bench *b, const float *w, pippin_matrix_source source) {
     const float *values = decode(b, source);
     double sum = 0;
-    for (size_t i = 0; i < source.rows * source.columns; i++)
-        sum += pow(values[i] - w[i], 2) * (importance ? importance[i % source.columns] : 1);
+    for (size_t i = 0; i < source.rows * source.columns; i++) sum += pow(values[i] - w[i], 2);
     return sum / (double)(source.rows * source.columns);
 }
 
-/* For normal weights, plain rounding to -7 to 7 leaves 0.0094, and the best 16 levels leave 0.0095. */
+/* For normal weights, plain rounding to -7 to 7 leaves 0.0094, and the best 16, 64 and 256 levels leave 0.0095,
+ * 0.00064 and 0.000041. */
 static void errors_are_small_and_the_same_everywhere(void **state) {
     (void)state;
-    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097};
+    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097, 7e-4, 5e-5};
     enum { COLUMNS = 1056 };
     EACH_FORMAT(format) for (size_t rows = 37; rows <= 64; rows += 27) {
         bench *scalar = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, format);
         const float *w = normal_weights(scalar, rows * COLUMNS);
         pippin_matrix_source source = plain(w, rows, COLUMNS, format), want = quantize(scalar, source, NULL);
-        double error = mean_square_error(scalar, w, want, NULL);
+        double error = mean_square_error(scalar, w, want);
         if (!(error < limits[format])) fail_msg("format %d, %zu rows: %g", format, rows, error);
         EACH_LEVEL(level) {
             bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
@@ -68,6 +68,7 @@ static void a_checkpoint_equals_its_package(void **state) {
     (void)state;
     enum { ROWS = 288, COLUMNS = 256 };
     EACH_FORMAT(format) for (pippin_math math = PIPPIN_MATH_FAST; math <= PIPPIN_MATH_EXACT; math++) {
+        if (format > PIPPIN_QUANTIZE_LUT4) continue;
         bench *b = bench_open(PIPPIN_CPU_SCALAR, math, 2, format);
         pippin_matrix_source source = plain(normal_weights(b, ROWS * COLUMNS), ROWS, COLUMNS, format);
         pippin_matrix_source package = quantize(b, source, NULL);
@@ -86,15 +87,110 @@ static void a_checkpoint_equals_its_package(void **state) {
     }
 }
 
-static void importance_lowers_the_weighted_error(void **state) {
+static void wide_palettes_are_packed(void **state) {
     (void)state;
-    enum { ROWS = 32, COLUMNS = 256 };
-    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, 1);
-    float *w = normal_weights(b, ROWS * COLUMNS), importance[COLUMNS] = {0};
-    for (size_t k = 32; k < COLUMNS; k++) importance[k] = k % 16 ? 1 : 100;
-    pippin_matrix_source source = plain(w, ROWS, COLUMNS, PIPPIN_QUANTIZE_INT4);
-    assert_true(mean_square_error(b, w, quantize(b, source, importance), importance) <
-                0.7 * mean_square_error(b, w, quantize(b, source, NULL), importance));
+    enum { ROWS = 101, COLUMNS = 672 };
+    EACH_LEVEL(level) for (pippin_quantize format = PIPPIN_QUANTIZE_LUT6; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+        bench *b = bench_open(level, PIPPIN_MATH_FAST, 2, format);
+        pippin_matrix_source package = quantize(b, plain(bench_random(b, ROWS * COLUMNS), ROWS, COLUMNS, format), NULL);
+        const pippin_matrix *packed = bench_pack(b, &package);
+        assert_int_equal(pippin_matrix_footprint(packed).product_bits, 8);
+        float *x = bench_random(b, COLUMNS), row[COLUMNS];
+        const float *w = decode(b, package), *products = bench_multiply(b, packed, NULL, x, 1);
+        double error = 0, size = 0;
+        for (size_t i = 0; i < ROWS; i++) {
+            double want = 0;
+            for (size_t k = 0; k < COLUMNS; k++) want += (double)w[i * COLUMNS + k] * x[k];
+            error += pow(products[i] - want, 2), size += want * want;
+            require(pippin_matrix_row(&b->compute, packed, i, row, NULL) == PIPPIN_OK);
+            assert_memory_equal(row, w + i * COLUMNS, sizeof row);
+        }
+        assert_true(error < 1e-4 * size); /* Rounding both operands to 8 bits leaves 3e-5. */
+        bench_close(b);
+    }
+}
+
+/* A few shared causes, and a little noise. */
+static float *related_inputs(bench *b, size_t rows, size_t columns) {
+    enum { CAUSES = 6 };
+    float *x = bench_random(b, rows * columns), *effects = bench_random(b, CAUSES * columns);
+    for (size_t row = 0; row < rows; row++) {
+        const float *causes = bench_random(b, CAUSES);
+        for (size_t k = 0; k < columns; k++) {
+            x[row * columns + k] *= 0.1f;
+            for (size_t i = 0; i < CAUSES; i++) x[row * columns + k] += causes[i] * effects[i * columns + k];
+        }
+    }
+    return x;
+}
+
+static pippin_importance *learn(bench *b, pippin_arena *arena, const float *x, size_t rows, size_t columns) {
+    pippin_importance *importance = pippin_importance_create(arena, arena, columns);
+    require(importance);
+    for (size_t row = 0; row < rows; row++) require(pippin_importance_add(&b->compute, importance, x + row * columns));
+    require(pippin_importance_finish(&b->compute.kernels.matrix, importance, false));
+    return importance;
+}
+
+static void the_factors_give_back_the_second_moment(void **state) {
+    (void)state;
+    enum { ROWS = 300, COLUMNS = 96 };
+    EACH_LEVEL(level) {
+        bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
+        pippin_arena arena = {0};
+        float *x = related_inputs(b, ROWS, COLUMNS);
+        const pippin_importance *importance = learn(b, &arena, x, ROWS, COLUMNS);
+        const pippin_span *span = importance->spans;
+        double squares[ROWS] = {0};
+        for (size_t i = 0; i < ROWS * COLUMNS; i++) squares[i / COLUMNS] += (double)x[i] * x[i];
+        for (size_t j = 0; j < COLUMNS; j++)
+            for (size_t k = 0; k < j; k++) { /* The diagonal is damped. */
+                double want = 0, found = 0;
+                for (size_t row = 0; row < ROWS; row++)
+                    want += x[row * COLUMNS + span->order[j]] * x[row * COLUMNS + span->order[k]] / sqrt(squares[row]);
+                for (size_t m = j; m < COLUMNS; m++) {
+                    const float *column = pippin_span_panel(span, m / 32 * 32) + m % 32;
+                    found += (double)column[k * 32] * importance->costs[span->order[m]] * (m == j ? 1 : column[j * 32]);
+                }
+                assert_true(fabs(found - want) < 1e-3);
+            }
+        x[5] = NAN;
+        assert_false(pippin_importance_add(&b->compute, pippin_importance_create(&arena, &arena, COLUMNS), x));
+        pippin_arena_free(&arena);
+        bench_close(b);
+    }
+}
+
+static double product_error(bench *b, const float *w, pippin_matrix_source source, const float *x, size_t rows) {
+    const float *values = decode(b, source);
+    double squares = 0;
+    for (size_t i = 0; i < rows * source.rows; i++) {
+        const float *input = x + i / source.rows * source.columns;
+        double sum = 0;
+        for (size_t k = 0, at = i % source.rows * source.columns; k < source.columns; k++)
+            sum += (values[at + k] - w[at + k]) * input[k];
+        squares += sum * sum;
+    }
+    return squares;
+}
+
+static void calibration_lowers_the_error_on_other_inputs(void **state) {
+    (void)state;
+    enum { ROWS = 40, SEEN = 64, UNSEEN = 16, COLUMNS = PIPPIN_MAX_SPAN + 32 };
+    pippin_cpu_level level;
+    require(pippin_cpu_choose(&level, NULL) == PIPPIN_OK);
+    bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
+    pippin_arena arena = {0};
+    const float *x = related_inputs(b, SEEN + UNSEEN, COLUMNS), *w = normal_weights(b, ROWS * COLUMNS);
+    const pippin_importance *importance = learn(b, &arena, x + UNSEEN * COLUMNS, SEEN, COLUMNS);
+    assert_int_equal(importance->span_count, 2);
+    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+        pippin_matrix_source source = plain(w, ROWS, COLUMNS, format);
+        double share = product_error(b, w, quantize(b, source, importance), x, UNSEEN) /
+                       product_error(b, w, quantize(b, source, NULL), x, UNSEEN);
+        if (!(share < 0.4)) fail_msg("format %d: %g", format, share);
+    }
+    pippin_arena_free(&arena);
     bench_close(b);
 }
 
@@ -118,7 +214,7 @@ static void zeros_and_tiny_weights_stay_close(void **state) {
         bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, 1);
         float *w = bench_random(b, 64 * 32);
         for (size_t i = 0; i < 64 * 32; i++) w[i] *= (float)tiny * 1e-5f;
-        assert_true(mean_square_error(b, w, quantize(b, plain(w, 64, 32, format), NULL), NULL) <= tiny * 2e-13);
+        assert_true(mean_square_error(b, w, quantize(b, plain(w, 64, 32, format), NULL)) <= tiny * 2e-13);
         bench_close(b);
     }
 }
@@ -126,11 +222,11 @@ static void zeros_and_tiny_weights_stay_close(void **state) {
 static void odd_widths_fall_back_to_int8(void **state) {
     (void)state;
     bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, 1);
-    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT4; format++) {
+    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT8; format++) {
         const float *w = normal_weights(b, 5 * 48);
         pippin_matrix_source source = plain(w, 5, 48, format);
         assert_int_equal(pippin_quantize_plan_for(&source).format, PIPPIN_QUANTIZE_INT8);
-        assert_true(mean_square_error(b, w, quantize(b, source, NULL), NULL) < 7e-5);
+        assert_true(mean_square_error(b, w, quantize(b, source, NULL)) < 7e-5);
     }
     bench_close(b);
 }
@@ -174,7 +270,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_are_small_and_the_same_everywhere),
         cmocka_unit_test(a_checkpoint_equals_its_package),
-        cmocka_unit_test(importance_lowers_the_weighted_error),
+        cmocka_unit_test(wide_palettes_are_packed),
+        cmocka_unit_test(the_factors_give_back_the_second_moment),
+        cmocka_unit_test(calibration_lowers_the_error_on_other_inputs),
         cmocka_unit_test(zeros_and_both_ends_survive_int4),
         cmocka_unit_test(zeros_and_tiny_weights_stay_close),
         cmocka_unit_test(odd_widths_fall_back_to_int8),

@@ -29,7 +29,7 @@ each_kind = pytest.mark.parametrize("kind", ["checkpoint", "package", "hybrid", 
 def folder(pippin, tmp_path_factory):
     folder = tmp_path_factory.mktemp("threads")
     source = small_checkpoints.language_model(folder / "checkpoint", layers=2, **WIDE)
-    options = ["--quantize", "int4", "--max-kl", 100, "--max-context-length", 256]
+    options = ["--quantize", "int4", "--calibrate", "none", "--max-kl", 100, "--max-context-length", 256]
     pippin("convert", source, "--output", folder / "package" / "model.mlpackage", *options)
     small_checkpoints.hybrid(folder / "hybrid", **WIDE, linear_num_key_heads=3, linear_num_value_heads=6)
     small_checkpoints.decision_model(folder / "decision", **WIDE)

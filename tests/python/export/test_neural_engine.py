@@ -110,7 +110,7 @@ def test_a_family_gives_its_checkpoints_tokens_or_is_refused_by_name(pippin, cac
 def test_the_default_release_is_palettes_without_a_finding_of_class_a(pippin, llama, tmp_path):
     report = pippin.json("convert", llama, "--output", tmp_path, *TARGET)
     assert (report["target"], report["max_context_length"], report["max_query_length"]) == ("neural-engine", 1024, 64)
-    assert [list(part["weights"]["formats"]) for part in report["components"]] == [["fp16"], ["lut4"], ["lut4"]]
+    assert [list(part["weights"]["formats"]) for part in report["components"]] == [["fp16"], ["lut6"], ["lut6"]]
     embedding, chunk, _ = (load_model(tmp_path / name) for name in part_names(tmp_path))
     shapes = embedding.get_spec().description.input[0].type.multiArrayType.enumeratedShapes.shapes
     assert [list(shape.shape) for shape in shapes] == [[1, 1], [1, 64]]

@@ -22,7 +22,10 @@ SOURCES = {family: lambda cached, family=family: models.checkpoint(cached, famil
     "drafter": lambda cached: drafter_models.checkpoint(cached, models.checkpoint(cached, "llama")),
 }
 LOSSY = ["--max-kl", 100]
-CONVERSIONS = {f"llama-{form}": ["llama", "--quantize", form, *LOSSY] for form in ["fp16", "int8", "int4", "lut4"]} | {
+CONVERSIONS = {
+    f"llama-{form}": ["llama", "--quantize", form, "--calibrate", "none", *LOSSY]
+    for form in ["fp16", "int8", "int4", "lut4"]
+} | {
     "llama-calibrated": ["llama", "--quantize", "int4", "--calibrate", "self", "--calibration-tokens", 128, *LOSSY],
     "llama-stateless": ["llama", "--stateless"],
     "qwen2-int8": ["qwen2"],

@@ -14,13 +14,15 @@ from support.mil_evaluator import Evaluator, constants, load_model, load_program
 CHUNKS = [70, 1, 1, 8]
 TOKENS = models.random_tokens(sum(CHUNKS))
 STATELESS = ["--stateless", "--max-context-length", 96]
+PLAIN = ["--calibrate", "none"]
 FORMATS = ["fp16", "int8", "int4", "lut4"]
 KINDS = {
-    **{f"llama-{name}": ["--quantize", name] for name in FORMATS},
-    **{f"qwen3-stateless-{name}": ["--quantize", name, *STATELESS] for name in FORMATS},
+    **{f"llama-{name}": ["--quantize", name, *PLAIN] for name in FORMATS},
+    **{f"qwen3-stateless-{name}": ["--quantize", name, *PLAIN, *STATELESS] for name in FORMATS},
     "qwen2-biases": [],
     "qwen3-calibrated": ["--quantize", "int4", "--calibrate", PROSE, "--calibration-tokens", 600],
-    "llama-int8-table": ["--int8-table"],
+    "llama-int8-table": ["--int8-table", *PLAIN],
+    "llama-mixed": ["--bits", 6, "--calibration-tokens", 600],
 }
 each_kind = pytest.mark.parametrize("kind", KINDS)
 
@@ -149,7 +151,7 @@ def test_functions_share_weights_and_keep_fp32(probe, tmp_path, bits, most_error
     program = load_program(package)
     assert_nothing_is_defaulted(package, program)
     assert load_model(package).get_spec().description.defaultFunctionName == "rows2"
-    one_copy = matrix.size * bits // 8 + 2 * 2 * 2**bits + head.nbytes + 2 * 64
+    one_copy = matrix.size * bits // 8 + (8 if bits == 4 else 2) * 2 * 2**bits + head.nbytes + 2 * 2 * 64
     assert one_copy < (package / "Data/com.apple.CoreML/weights/weight.bin").stat().st_size < one_copy + 512
 
     decoded = constants(program, "rows3")["var_tensor"].astype(np.float32)
@@ -164,7 +166,7 @@ def convert_changed(pippin, folder, change=lambda lm: None, **config):
     lm = models.random_model("llama", **config)
     change(lm)
     lm.save_pretrained(folder / "source")
-    options = ["--quantize", "int4", "--max-kl", 1e9, "--max-context-length", 2100]
+    options = ["--quantize", "int4", "--max-kl", 1e9, "--max-context-length", 2100, *PLAIN]
     report = pippin.json("convert", folder / "source", "--output", folder / "model.mlpackage", *options)
     return report, load_program(folder / "model.mlpackage")
 
@@ -208,6 +210,7 @@ def test_an_odd_width_falls_back_and_is_reported(wide):
     assert wide[0]["weights"] == {
         "formats": {"int8": 1, "int4": 7},
         "quantized": 8,
+        "bits_per_weight": pytest.approx(4.6, abs=0.1),
         "fallbacks": ["model.layers.0.mlp.down_proj.weight"],
     }
 
@@ -234,7 +237,7 @@ def test_shards_give_the_same_weights(pippin, cached, converted, tmp_path):
     assert (tmp_path / "one.mlpackage" / weights).read_bytes() == (package / weights).read_bytes()
 
 
-@pytest.mark.parametrize(("options", "limit"), [([], 0.358), (["--calibrate", "self"], 0.25)], ids=["plain", "self"])
+@pytest.mark.parametrize(("options", "limit"), [(PLAIN, 0.358), ([], 0.15)], ids=["plain", "self"])
 def test_int4_loses_less_than_coremltools(pippin, cached, smollm, shared, tmp_path, options, limit):
     """coremltools' INT4 has a KL of 0.358 on this text."""
     from tokenizers import Tokenizer

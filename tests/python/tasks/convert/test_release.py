@@ -90,7 +90,9 @@ def test_a_release_is_whole(pippin, source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options", [[], ["--quantize", "lut4"], ["--calibrate", "self", "--calibration-tokens", 600]], ids=str
+    "options",
+    [[], *([*more, "--calibration-tokens", 600] for more in (["--quantize=lut4"], ["--calibrate=self"], ["--bits=6"]))],
+    ids=str,
 )
 def test_the_same_command_gives_the_same_bytes(pippin, source, tmp_path, options):
     for threads in [1, 3]:
@@ -122,6 +124,7 @@ def test_kernels_do_not_change_the_bytes(pippin, source, tmp_path):
             tmp_path / name / "a.mlpackage",
             "--quantize",
             "int4",
+            "--calibrate=none",
             env={"PIPPIN_CPU": level},
         )
     assert inventory(tmp_path / "best") == inventory(tmp_path / "plain")
