@@ -1,5 +1,6 @@
 #include "model/drafting.h"
 
+#include "backends/backends.h"
 #include "drafters/dflash.h"
 #include "drafters/draft_model.h"
 #include "drafters/mtp.h"

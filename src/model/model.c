@@ -323,6 +323,7 @@ void pippin_model_close(pippin_model *model) {
         pippin_program_destroy(model->functions[i].program);
     pippin_drafter *drafter = model->drafter;
     if (drafter && drafter->kind->unprepare) drafter->kind->unprepare(drafter);
+    pippin_engine_destroy(model->draft_engine);
     pippin_engine_destroy(model->engine);
     if (drafter && drafter->kind->close) drafter->kind->close(drafter);
     pippin_graph_destroy(model->graph);

@@ -27,7 +27,8 @@ struct pippin_model {
     pippin_passes passes;           /* A task may change them until something has been compiled. */
     struct pippin_drafter *drafter; /* NULL without one. Prepared with the generator. */
     bool drafter_is_optional;
-    pippin_model *draft_model; /* The small model behind the drafter, or NULL. */
+    pippin_model *draft_model;   /* The small model behind the drafter, or NULL. */
+    pippin_engine *draft_engine; /* The CPU, for a drafter's own network when the target is on another device. */
 
     pthread_mutex_t chat_lock; /* Its own, so that it can be read while weights load. Taken after `lock`. */
     pippin_chat *chat;
