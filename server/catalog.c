@@ -12,6 +12,7 @@ pippin_status server_catalog_add(server_catalog *catalog, const char *name, pipp
     server_served *served = &catalog->models[catalog->count++];
     *served = (server_served){
         .name = name, .model = model, .is_decision = pippin_model_is_decision(model) || pippin_model_is_fitted(model)};
+    served->is_encoder = pippin_model_is_encoder(model);
     struct stat file;
     if (!stat(pippin_model_describe(model)->path, &file)) served->created = file.st_mtime;
     return pippin_model_chat(model, &served->chat, err);
@@ -21,8 +22,8 @@ pippin_status server_catalog_add(server_catalog *catalog, const char *name, pipp
 static pippin_status prepare(const server_served *served, uint64_t *bytes, pippin_error *err) {
     pippin_decider *decider = NULL;
     pippin_session *session = NULL;
-    PIPPIN_TRY(served->is_decision ? pippin_decider_create(served->model, &decider, err)
-                                   : pippin_session_create(served->model, &session, err));
+    PIPPIN_TRY(served->is_decision || served->is_encoder ? pippin_decider_create(served->model, &decider, err)
+                                                         : pippin_session_create(served->model, &session, err));
     *bytes = session ? pippin_model_describe(served->model)->state_bytes + pippin_session_working_bytes(session) : 0;
     pippin_session_destroy(session);
     pippin_decider_destroy(decider);
@@ -51,9 +52,13 @@ void server_catalog_close(server_catalog *catalog) {
     while (catalog->count) pippin_model_close(catalog->models[--catalog->count].model);
 }
 
-const server_served *server_catalog_find(const server_catalog *catalog, const char *name, bool want_decision) {
+static server_model_kind kind_of(const server_served *served) {
+    return served->is_decision ? SERVER_DECISION : served->is_encoder ? SERVER_ENCODER : SERVER_CHAT;
+}
+
+const server_served *server_catalog_find(const server_catalog *catalog, const char *name, server_model_kind wanted) {
     for (const server_served *at = catalog->models; at < catalog->models + catalog->count; at++)
-        if (name ? !strcmp(at->name, name) : at->is_decision == want_decision) return at;
+        if (name ? !strcmp(at->name, name) : kind_of(at) == wanted) return at;
     return !name || catalog->count == 1 ? catalog->models : NULL;
 }
 
@@ -63,7 +68,7 @@ static void put_summary(pippin_json_writer *json, const server_served *served) {
     pippin_json_put_string(json, "object", "model");
     pippin_json_put_int(json, "created", served->created);
     pippin_json_put_string(json, "owned_by", "pippin");
-    pippin_json_put_string(json, "kind", served->is_decision ? "decision" : "chat");
+    pippin_json_put_string(json, "kind", (const char *[]){"chat", "decision", "encoder"}[kind_of(served)]);
     if (context) pippin_json_put_int(json, "context_length", (int64_t)context);
 }
 
@@ -74,7 +79,9 @@ static void put_typesafe_entry(pippin_json_writer *json, const server_served *se
     pippin_json_begin_object(json, NULL);
     pippin_json_put_string(json, "name", served->name);
     pippin_json_put_string(json, "description",
-                           served->is_decision ? "A decision model" : "A chat model, which also decides");
+                           served->is_decision  ? "A decision model"
+                           : served->is_encoder ? "An encoder, which decides by likeness"
+                                                : "A chat model, which also decides");
     pippin_json_put_string(json, "release_date", date);
     pippin_json_end_object(json);
 }

@@ -12,8 +12,8 @@ typedef struct {
     const char *name;
     pippin_model *model;
     const pippin_chat *chat;
-    bool is_decision;
-    int64_t created; /* When its files last changed. */
+    bool is_decision, is_encoder; /* A fitted model is both. */
+    int64_t created;              /* When its files last changed. */
 } server_served;
 
 typedef struct {
@@ -27,8 +27,10 @@ pippin_status server_catalog_add(server_catalog *catalog, const char *name, pipp
 pippin_status server_catalog_prepare(const server_catalog *catalog, uint64_t cache_bytes, pippin_error *err);
 void server_catalog_close(server_catalog *catalog);
 
+typedef enum { SERVER_CHAT, SERVER_DECISION, SERVER_ENCODER } server_model_kind;
+
 /* A lone model answers to any name. Without a name: the first model of the wanted kind, or else the first. */
-const server_served *server_catalog_find(const server_catalog *catalog, const char *name, bool want_decision);
+const server_served *server_catalog_find(const server_catalog *catalog, const char *name, server_model_kind wanted);
 
 /* OpenAI's list and TypeSafe's, in one object. */
 void server_catalog_write(const server_catalog *catalog, pippin_buffer *out);

@@ -42,7 +42,7 @@ static void answer_models(server_exchange *exchange) {
 
 static void answer_model(server_exchange *exchange) {
     const char *name = exchange->head.path + strlen(MODEL_PATH);
-    const server_served *served = server_catalog_find(exchange->service->catalog, name, false);
+    const server_served *served = server_catalog_find(exchange->service->catalog, name, SERVER_CHAT);
     if (served)
         server_catalog_write_model(served, &exchange->text);
     else
@@ -91,7 +91,7 @@ static void answer_token_count(server_exchange *exchange) {
         pippin_buffer_format(&exchange->text, "{\"input_tokens\":%zu}", request->prompts->count);
 }
 
-static void answer_decisions(server_exchange *exchange) {
+static void answer_whole(server_exchange *exchange) {
     if (!run_task(exchange)) return;
     exchange->text = exchange->output.content;
     exchange->output.content = (pippin_buffer){0};
@@ -99,7 +99,7 @@ static void answer_decisions(server_exchange *exchange) {
 
 /* TypeSafe's clients cannot read an answer that is an error. */
 static void answer_systemone(server_exchange *exchange) {
-    answer_decisions(exchange);
+    answer_whole(exchange);
     if (!exchange->refusal.status) exchange->refusal = exchange->output.problem;
     if (exchange->refusal.status) exchange->output.counts.prompt_tokens = 0;
 }
@@ -111,7 +111,8 @@ static const route routes[] = {
     {"POST", "/v1/messages", answer_generation, JSON, .task = SERVER_TASK_MESSAGE},
     {"POST", "/v1/messages/count_tokens", answer_token_count, JSON, .task = SERVER_TASK_TOKEN_COUNT},
     {"POST", "/v1/systemone", answer_systemone, JSON, .task = SERVER_TASK_DECISION},
-    {"POST", "/v1/decisions", answer_decisions, JSON, .task = SERVER_TASK_DECISION},
+    {"POST", "/v1/decisions", answer_whole, JSON, .task = SERVER_TASK_DECISION},
+    {"POST", "/v1/embeddings", answer_whole, JSON, .task = SERVER_TASK_EMBEDDING},
     {"GET", "/v1/models", answer_models, JSON},
     {"GET", "/v1/models/{model}", answer_model, JSON},
     {"GET", "/metrics", answer_metrics, "text/plain; version=0.0.4; charset=utf-8"},

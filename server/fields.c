@@ -8,7 +8,7 @@ enum { MAX_STOPS = 256, MAX_STOP_BYTES = 4096 };
 enum { CHAT = SERVER_TASK_CHAT, COMPLETION = SERVER_TASK_COMPLETION, DECISION = SERVER_TASK_DECISION };
 enum { RESPONSE = SERVER_TASK_RESPONSE, MESSAGE = SERVER_TASK_MESSAGE | SERVER_TASK_TOKEN_COUNT };
 enum { CHOICES = CHAT | COMPLETION, OPENAI = CHOICES | RESPONSE, TURNS = CHAT | RESPONSE | MESSAGE };
-enum { TEXT = OPENAI | MESSAGE, ALL = TEXT | DECISION };
+enum { TEXT = OPENAI | MESSAGE, ALL = TEXT | DECISION, EMBEDDING = SERVER_TASK_EMBEDDING };
 
 typedef struct field field;
 
@@ -252,10 +252,10 @@ static bool read_object(const reading *at) {
 
 #define AT(member) offsetof(server_task_request, member)
 static const field fields[] = {
-    {"model", ALL},
+    {"model", ALL | EMBEDDING},
     {"messages", CHAT | MESSAGE},
     {"system", MESSAGE},
-    {"input", RESPONSE},
+    {"input", RESPONSE | EMBEDDING},
     {"instructions", RESPONSE},
     {"tools", TURNS},
     {"chat_template_kwargs", TURNS},
@@ -263,6 +263,10 @@ static const field fields[] = {
     {"state", DECISION},
     {"questions", DECISION},
     {"temperature", DECISION, read_real, AT(temperature), 0.001, 1000},
+    {"encoding_format", EMBEDDING},
+    {"prompt_name", EMBEDDING},
+    {"dimensions", EMBEDDING, read_size, AT(embed.dimensions), 1, INT32_MAX},
+    {"truncate", EMBEDDING, read_flag, AT(embed.truncate)},
 
     {"stream", TEXT, read_flag, AT(stream)},
     {"stream_options", OPENAI, read_stream_options},
@@ -318,7 +322,7 @@ static const field fields[] = {
     {"text.verbosity", RESPONSE, read_fixed, .only = "\"medium\" "},
     {"thinking.display", MESSAGE, read_fixed, .only = "\"summarized\" "},
 
-    {"user", OPENAI | DECISION, read_name, AT(user)},
+    {"user", OPENAI | DECISION | EMBEDDING, read_name, AT(user)},
     {"metadata", MESSAGE, read_object},
     {"metadata.user_id", MESSAGE, read_name, AT(user)},
     {"prompt_cache_key", ALL, read_name, AT(cache_key)},

@@ -7,8 +7,9 @@
 #include "base/bytes.h"
 #include "base/clock.h"
 #include "base/memory.h"
+#include "embeddings.h"
 
-enum { MAX_UNREAD_BYTES = 64 << 20 };
+enum { MAX_UNREAD_BYTES = 64 << 20, FEW_EMBEDDINGS = 8 };
 
 /* One choice's generation. */
 typedef struct {
@@ -99,7 +100,8 @@ static void end_job(server_job *job) {
 /* Unread replies hold up only requests whose own may be large. */
 static bool can_start(const server_jobs *jobs, const server_task_request *request, server_refusal *refusal) {
     if (jobs->stats.draining) return server_refuse(refusal, 503, "shutting_down", NULL, "the server is stopping");
-    bool large = request->generate.logprobs || request->body_size > SERVER_SMALL_BODY;
+    bool large =
+        request->generate.logprobs || request->body_size > SERVER_SMALL_BODY || request->embed.count > FEW_EMBEDDINGS;
     return !large || jobs->unread_bytes <= jobs->unread_limit ||
            server_refuse(refusal, 503, "overloaded", NULL, "too many replies are unread; try again shortly");
 }
@@ -241,6 +243,18 @@ static void decide(server_job *job) {
     unlock(jobs);
 }
 
+static bool on_embedding(void *context, size_t done) {
+    (void)done;
+    return is_wanted(context) && on_pass(context, 0);
+}
+
+static void embed(server_job *job) {
+    server_embeddings_answer(job->jobs->scheduler, &job->request, on_embedding, job, &job->output);
+    lock(job->jobs);
+    end_job(job);
+    unlock(job->jobs);
+}
+
 static bool enqueue(server_jobs *jobs, const server_task_request *request, server_refusal *refusal) {
     if (!can_start(jobs, request, refusal)) return false;
     /* Running jobs count too, so that a burst is not refused merely because it arrived within one step. */
@@ -270,7 +284,7 @@ server_job *server_job_submit(server_jobs *jobs, const server_task_request *requ
                         .client = client,
                         .output = output,
                         .changed = PTHREAD_COND_INITIALIZER};
-    (request->kind == SERVER_TASK_DECISION ? decide : generate)(job);
+    (request->kind == SERVER_TASK_DECISION ? decide : request->kind == SERVER_TASK_EMBEDDING ? embed : generate)(job);
     return job; // NOLINT(clang-analyzer-unix.Malloc): only a job that has been released is freed when it ends.
 }
 

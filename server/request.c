@@ -2,6 +2,7 @@
 
 #include "base/bytes.h"
 #include "conversation.h"
+#include "embeddings.h"
 
 enum { DEFAULT_COMPLETION_TOKENS = 16 }; /* OpenAI's. */
 enum { MAX_VALUES = 1 << 19 };           /* Besides a context's worth of token ids. */
@@ -15,17 +16,24 @@ static bool choose_model(const server_catalog *catalog, const pippin_json *root,
     const char *name = pippin_json_string(model);
     if (pippin_json_is_set(model) && !name)
         return server_refuse(refusal, 400, "invalid_value", "model", "model must be a string");
-    request->served = server_catalog_find(catalog, name, request->kind == SERVER_TASK_DECISION);
-    if (!request->served && !strcmp(name, TYPESAFE_DEFAULT_MODEL) && request->kind == SERVER_TASK_DECISION)
-        request->served = server_catalog_find(catalog, NULL, true);
+    bool decides = request->kind == SERVER_TASK_DECISION, embeds = request->kind == SERVER_TASK_EMBEDDING;
+    request->served = server_catalog_find(catalog, name,
+                                          embeds    ? SERVER_ENCODER
+                                          : decides ? SERVER_DECISION
+                                                    : SERVER_CHAT);
+    if (!request->served && !strcmp(name, TYPESAFE_DEFAULT_MODEL) && decides)
+        request->served = server_catalog_find(catalog, NULL, SERVER_DECISION);
     if (!request->served)
         return server_refuse(refusal, 404, "model_not_found", "model", "there is no model '%.200s'; see /v1/models",
                              name);
-    if (request->served->is_decision && request->kind != SERVER_TASK_DECISION)
+    if (decides || embeds) return true;
+    if (request->served->is_decision)
         return server_refuse(refusal, 400, "unsupported_value", "model",
                              "%s is a decision model, and cannot write text; ask it at /v1/systemone",
                              request->served->name);
-    return true;
+    return !request->served->is_encoder ||
+           server_refuse(refusal, 400, "unsupported_value", "model",
+                         "%s is an encoder, and cannot write text; ask it at /v1/embeddings", request->served->name);
 }
 
 /* A value of two bytes takes dozens once it is parsed, so they are counted first. */
@@ -93,6 +101,7 @@ static bool read_object(const server_catalog *catalog, pippin_arena *scratch, co
         return server_refuse(refusal, 400, "invalid_json", NULL, "the body must be a JSON object");
     if (!choose_model(catalog, root, request, refusal) || !server_task_request_read_fields(root, request, refusal))
         return false;
+    if (request->kind == SERVER_TASK_EMBEDDING) return server_embeddings_read(root, request, refusal);
     if (request->kind != SERVER_TASK_DECISION) return read_generation(root, request, refusal);
     request->body = pippin_arena_copy(&request->arena, body, size);
     request->body_size = size;

@@ -15,7 +15,8 @@ typedef enum {
     SERVER_TASK_DECISION = 4,
     SERVER_TASK_RESPONSE = 8, /* OpenAI's Responses API. */
     SERVER_TASK_MESSAGE = 16, /* Anthropic's Messages API. */
-    SERVER_TASK_TOKEN_COUNT = 32
+    SERVER_TASK_TOKEN_COUNT = 32,
+    SERVER_TASK_EMBEDDING = 64
 } server_task_kind;
 
 enum { SERVER_MAX_CHOICES = 256 };
@@ -58,6 +59,13 @@ typedef struct {
     const char *body; /* Of a decision. */
     size_t body_size; /* Its size, or that of what else may be large: a list of prompts, or settings. */
     double temperature;
+
+    struct {
+        const pippin_embed_text *texts;
+        size_t count, dimensions;
+        const char *prompt_name;
+        bool truncate, base64;
+    } embed;
 } server_task_request;
 
 /* Free `out`, whatever the result. */

@@ -89,7 +89,6 @@ static pippin_status write_all(job *j) {
         pippin_buffer_truncate(&j->out, 0);
         j->written += count;
     }
-    may_go_on(j, 0);
     return pippin_outfile_commit(&j->file, cli->err);
 }
 

@@ -89,7 +89,8 @@ static pippin_status open_model(pippin_cli *cli, const char *name, const pippin_
     plain.draft_block = 0;
     plain.kv_cache = PIPPIN_KV_CACHE_DEFAULT;
     PIPPIN_TRY(pippin_cli_open_text_model(cli, name, &plain, out));
-    if ((!options->draft && !options->draft_block && !options->kv_cache) || pippin_model_is_decision(*out))
+    if ((!options->draft && !options->draft_block && !options->kv_cache) || pippin_model_is_encoder(*out) ||
+        pippin_model_is_decision(*out))
         return PIPPIN_OK;
     pippin_model_close(*out);
     pippin_cli_model_options given = *options;

@@ -30,7 +30,7 @@ typedef struct {
     size_t size;
 } pippin_embed_text;
 
-/* Called on the caller's thread, before and many times during each pass, with the number of texts that are done.
+/* Called on the caller's thread, before, many times during and after each pass, with the number of texts that are done.
  * Returning false cancels. */
 typedef bool pippin_embed_callback(void *context, size_t done);
 

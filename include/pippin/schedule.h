@@ -7,6 +7,7 @@
 #define PIPPIN_SCHEDULE_H
 
 #include "pippin/decide.h"
+#include "pippin/embed.h"
 #include "pippin/generate.h"
 
 typedef struct pippin_scheduler pippin_scheduler; /* Threads and models may share one. */
@@ -42,6 +43,12 @@ PIPPIN_API pippin_status pippin_scheduler_submit(pippin_scheduler *scheduler, co
 PIPPIN_API pippin_status pippin_scheduler_decide(pippin_scheduler *scheduler, pippin_decider *decider,
                                                  const char *request, size_t size, const pippin_decide_options *options,
                                                  char **reply, pippin_error *err);
+
+/* pippin_embed likewise. It counts as a decision. */
+PIPPIN_API pippin_status pippin_scheduler_embed(pippin_scheduler *scheduler, pippin_embedder *embedder,
+                                                const pippin_embed_text *texts, size_t count,
+                                                const pippin_embed_options *options, float *embeddings,
+                                                pippin_error *err);
 
 typedef struct {
     uint64_t sessions, bytes; /* Now. The bytes are those that `cache_bytes` bounds. */

@@ -127,7 +127,8 @@ static pippin_status run_pass(pippin_embedder *e, size_t count, float *embedding
         PIPPIN_TRY(collect(e, i, e->logits, false, options->logits, err));
         if (options->tokens) options->tokens[e->done + i] = length_of(&e->slots[i]);
     }
-    return PIPPIN_OK;
+    e->done += count;
+    return poll_callback(e, NULL, 0);
 }
 
 pippin_status pippin_embed(pippin_embedder *embedder, const pippin_embed_text *texts, size_t count,
@@ -147,7 +148,6 @@ pippin_status pippin_embed(pippin_embedder *embedder, const pippin_embed_text *t
         if (status == PIPPIN_ERR_CANCELLED) return pippin_fail(err, status, "cancelled");
         /* The inputs are ours, so a model that refuses them is at fault, not the text. */
         PIPPIN_TRY(pippin_model_blame(e->model, status == PIPPIN_ERR_ARGUMENT ? PIPPIN_ERR_FORMAT : status, err));
-        e->done += taken;
     }
     return PIPPIN_OK;
 }

@@ -91,3 +91,41 @@ pippin_status pippin_scheduler_decide(pippin_scheduler *scheduler, pippin_decide
     while (left < needed) pippin_gate_leave(gates[left++]);
     return status;
 }
+
+typedef struct {
+    decision turn;
+    pippin_embed_options given;
+    size_t done, max_tokens;
+} embedding;
+
+static bool embedding_is_wanted(void *context) {
+    const embedding *e = context;
+    return !e->given.callback || e->given.callback(e->given.context, e->done);
+}
+
+/* The texts of the next pass are tokenised after the call that counts the last, and so outside any turn. */
+static bool around_passes(void *context, size_t done) {
+    embedding *e = context;
+    if (done == e->done) return e->turn.has_turn ? between_ops(&e->turn) : before_pass(&e->turn, e->max_tokens);
+    e->done = done;
+    stand_aside(&e->turn);
+    return true;
+}
+
+pippin_status pippin_scheduler_embed(pippin_scheduler *scheduler, pippin_embedder *embedder,
+                                     const pippin_embed_text *texts, size_t count, const pippin_embed_options *options,
+                                     float *embeddings, pippin_error *err) {
+    embedding e = {.turn = {.turns = &scheduler->turns, .given = {.callback = embedding_is_wanted, .context = &e}},
+                   .given = PIPPIN_EMBED_OPTIONS_INIT,
+                   .max_tokens = pippin_embedder_describe(embedder)->max_tokens};
+    PIPPIN_TRY(pippin_options_merge(&e.given, sizeof e.given, options, err));
+    pippin_embed_options own = e.given;
+    own.callback = around_passes;
+    own.context = &e;
+    if (!pippin_gate_enter(&scheduler->turns.decisions, is_wanted, &e.turn))
+        return pippin_fail(err, PIPPIN_ERR_CANCELLED, "cancelled");
+    pippin_status status = pippin_embed(embedder, texts, count, &own, embeddings, err);
+    stand_aside(&e.turn);
+    pippin_gate_leave(&scheduler->turns.decisions);
+    return status;
+}
