@@ -122,7 +122,6 @@ def measure(args: argparse.Namespace) -> dict[str, Any]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--pippin", type=Path, default=ROOT / "build" / "pippin")
-    parser.add_argument("--cache", help="unused: the files are in Hugging Face's cache")
     parser.add_argument("--table", type=Path, default=SHARED / "data" / "banking77" / "test.csv")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3)

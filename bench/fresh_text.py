@@ -3,22 +3,19 @@
 Each way of decoding is a server on 127.0.0.1. They take turns on every prompt, and time their own decoding.
 """
 
-import argparse
 import http.client
 import json
-import os
-import sys
 import tempfile
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from llama_cpp import LlamaCpp
-from paired import Ratio, in_turn
-from processes import BenchError, note, run
-from script_cases import markdown
+from paired import in_turn
+from processes import BenchError, note
+from report import table
+from results import Record
 from server import HOST, PATIENCE, Server, serving
+from setting import Setting
 from shapes import SHAPES
 
 PROMPTS = [
@@ -35,9 +32,10 @@ PROMPTS = [
     "Compare renting and buying a home.",
     "Write a Go program that counts the words in its standard input.",
 ]
-REPOSITORIES = {size: f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")}
-SHAPE_NAMES = {"135M": "smol135", "360M": "smol360", "1.7B": "smol1700"}
-PEER_FORMS = {"int4": "Q4_0", "int8": "Q8_0"}
+NEW_TOKENS = 80
+TEMPERATURES = (0, 0.7)
+TARGET, DRAFTER = "smol1700", "smol135"
+PEER_FORMS = {"int8": "Q8_0", "int4": "Q4_0"}
 
 
 @dataclass(frozen=True)
@@ -48,9 +46,9 @@ class Timed:
     passes: int
 
 
-def ask(server: Server, prompt: str, seed: int, given: argparse.Namespace) -> Timed:
-    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": given.new_tokens, "seed": seed}
-    body |= {"temperature": given.temperature, "top_k": 0, "top_p": 1, "min_p": 0}
+def ask(server: Server, prompt: str, seed: int, temperature: float, most: int) -> Timed:
+    body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": most, "seed": seed}
+    body |= {"temperature": temperature, "top_k": 0, "top_p": 1, "min_p": 0}
     connection = http.client.HTTPConnection(HOST, server.port, timeout=PATIENCE)
     connection.request("POST", "/v1/chat/completions", json.dumps(body), {"Content-Type": "application/json"})
     reply = json.load(connection.getresponse())
@@ -63,81 +61,55 @@ def ask(server: Server, prompt: str, seed: int, given: argparse.Namespace) -> Ti
     return Timed(reply["choices"][0]["message"]["content"], tokens, seconds, passes)
 
 
-def start_peer(stack: ExitStack, given: argparse.Namespace, checkpoints: dict[str, Path]) -> Server:
+def start_peer(stack: ExitStack, setting: Setting, program: Path, weights: str) -> Server:
     """Its drafter is in Q8_0, as pippin's is in int8. The files go again afterwards."""
     import gguf_files  # Only here, since it needs the `gguf` package.
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    for size, kind in (given.model, PEER_FORMS[given.weights]), (given.draft, "Q8_0"):
-        note(f"Making SmolLM2-{size} in {kind}")
-        gguf_files.write_smollm(folder / f"{size}.gguf", SHAPES[SHAPE_NAMES[size]], checkpoints[size], kind)
-    command = [given.llama_bin / "llama-server", "-m", folder / f"{given.model}.gguf", "-t", given.threads, "--offline"]
-    command += ["-md", folder / f"{given.draft}.gguf", "--spec-type", "draft-simple", "-np", 1, "-c", 2048]
-    peer = LlamaCpp(folder, may_install=False, built=[given.llama_bin])
-    return stack.enter_context(serving(*command, *given.peer_options.split(), variables=peer.variables()))
+    for name, model, kind in ("target", setting.model(TARGET), PEER_FORMS[weights]), ("drafter", DRAFTER, "Q8_0"):
+        note(f"Making {SHAPES[model].title} in {kind}")
+        gguf_files.write_smollm(folder / name, SHAPES[model], setting.files.checkpoint(model), kind)
+    command = [program, "-m", folder / "target", "-t", setting.threads, "--offline", "-np", 1, "-c", 2048]
+    command += ["-md", folder / "drafter", "--spec-type", "draft-simple"]
+    return stack.enter_context(serving(*command, variables=setting.peer.variables()))
 
 
 def speed(answers: list[Timed]) -> float:
     return sum(answer.tokens for answer in answers) / sum(answer.seconds for answer in answers)
 
 
-def measure(given: argparse.Namespace) -> dict[str, Any]:
-    checkpoints = {
-        size: Path(run(given.pippin, "pull", name).output.strip())
-        for size, name in REPOSITORIES.items()
-        if size in (given.model, given.draft)
-    }
-    ours = [given.pippin, "serve", checkpoints[given.model], "--quantize", given.weights, "--threads", given.threads]
-    drafts = {"plain": "none", "drafting": checkpoints.get(given.draft, given.draft)}
-    with ExitStack() as stack:
-        servers = {name: stack.enter_context(serving(*ours, "--draft", draft)) for name, draft in drafts.items()}
-        if given.llama_bin:
-            servers["llama.cpp"] = start_peer(stack, given, checkpoints)
-        answers: dict[str, list[Timed]] = {name: [] for name in servers}
-        for turn, prompt in enumerate(PROMPTS[: given.prompts] * given.rounds):
-            for name in in_turn(list(servers), turn + turn // given.prompts):
-                answers[name].append(ask(servers[name], prompt, turn, given))
-    if [answer.text for answer in answers["drafting"]] != [answer.text for answer in answers["plain"]]:
-        raise BenchError("drafting changed an answer")
-    return {
-        "model": f"SmolLM2-{given.model} in {given.weights}, drafted by {given.draft}",
-        "temperature": given.temperature,
-        "ways": [
-            {
-                "way": name,
-                "tokens_per_second": speed(own),
-                "tokens_a_pass": sum(answer.tokens for answer in own) / sum(answer.passes for answer in own),
-                "times_plain": speed(own) / speed(answers["plain"]),
-                "by_prompt": str(Ratio([speed([a]) / speed([b]) for a, b in zip(own, answers["plain"], strict=True)])),
-            }
-            for name, own in answers.items()
-        ],
-    }
+def race(setting: Setting, servers: dict[str, Server], temperature: float) -> dict[str, list[Timed]]:
+    answers: dict[str, list[Timed]] = {name: [] for name in servers}
+    for turn, prompt in enumerate(PROMPTS[: 1 if setting.trial else None] * len(setting.rounds(1))):
+        for name in in_turn(list(servers), turn + turn // len(PROMPTS)):
+            answers[name].append(ask(servers[name], prompt, turn, temperature, setting.tokens(NEW_TOKENS)))
+    for name in "auto", "135M":
+        if [answer.text for answer in answers[name]] != [answer.text for answer in answers["none"]]:
+            raise BenchError(f"the drafter {name} changed an answer")
+    return answers
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pippin", type=Path, default=Path("build/pippin"))
-    parser.add_argument("--model", choices=REPOSITORIES, default="1.7B")
-    parser.add_argument("--draft", choices=[*REPOSITORIES, "auto"], default="135M")
-    parser.add_argument("--weights", choices=PEER_FORMS, default="int8")
-    parser.add_argument("--temperature", type=float, default=0)
-    parser.add_argument("--llama-bin", type=Path, help="the folder of llama-server; without it the peer is skipped")
-    parser.add_argument("--peer-options", default="", help="more for llama-server, such as --spec-draft-n-max 5")
-    parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--new-tokens", type=int, default=80)
-    parser.add_argument("--prompts", type=int, default=len(PROMPTS), help="fewer try the script out")
-    parser.add_argument("--rounds", type=int, default=1)
-    parser.add_argument("--json", action="store_true")
-    given = parser.parse_args()
-    if given.llama_bin and given.draft in ("auto", given.model):
-        parser.error("the peer needs another model as its drafter")
-    try:
-        report = measure(given)
-    except BenchError as error:
-        sys.exit(str(error))
-    print(json.dumps(report) if given.json else markdown(report))
-
-
-if __name__ == "__main__":
-    main()
+def fresh_text(setting: Setting, record: Record) -> None:
+    target, drafter = (setting.files.checkpoint(model) for model in (setting.model(TARGET), DRAFTER))
+    rows = []
+    for weights in PEER_FORMS:
+        with ExitStack() as stack:
+            ours = [setting.pippin, "serve", target, "--quantize", weights, "--threads", setting.threads]
+            drafts = {"none": "none", "auto": "auto", "135M": drafter}
+            servers = {name: stack.enter_context(serving(*ours, "--draft", draft)) for name, draft in drafts.items()}
+            if program := setting.peer.find("llama-server"):
+                servers["135M, llama.cpp"] = start_peer(stack, setting, program, weights)
+                record.peer = setting.peer.name
+            for temperature in TEMPERATURES:
+                for name, answers in race(setting, servers, temperature).items():
+                    figure = f"{weights} at {temperature}"
+                    record.samples.setdefault(name, {})[figure] = [speed([answer]) for answer in answers]
+                    a_pass = sum(answer.tokens for answer in answers) / sum(answer.passes for answer in answers)
+                    ratio = "" if name == "none" else str(record.ratio(figure, name, "none"))
+                    rows.append([weights, str(temperature), name, f"{speed(answers):.1f}", f"{a_pass:.2f}", ratio])
+    head = ["Weights", "Temperature", "Drafter", "Tokens a second", "Tokens a pass", "Against plain decoding"]
+    record.text = (
+        f"SmolLM2-1.7B writes up to {NEW_TOKENS} tokens for each of {len(PROMPTS)} prompts; a prompt is a round."
+        + " llama-server was skipped, since it had not been built." * (not record.peer)
+        + f"\n\n{table(head, rows)}"
+    )

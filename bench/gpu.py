@@ -47,5 +47,6 @@ def lines(setting: Setting) -> Iterator[str]:
         share: Ratio = roofline.shares({"dolphin": record}, "dolphin", "int4", phase)[limit]
         figures = " | ".join(f"{rate:,.1f}" for rate in rates)
         yield f"| {title} | {figures} | {record.ratio(phase, 'int4', 'q4_0')} | {share.median:.0%} of {limit} |"
-    options = ["--device", setting.device, *(["--requests", setting.requests] if setting.requests else [])]
+    options = ["--cache", setting.files.cache, "--device", setting.device]
+    options += ["--requests", setting.requests] if setting.requests else []
     yield "\n" + run_script(setting, "decisions.py", *options, *(["--tiny", "--samples", 1] if setting.trial else []))

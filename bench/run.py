@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cost_cases
+import fresh_text
 import gpu
 import grammar_cases
 import paired_cases
@@ -44,6 +45,7 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "fit": script_cases.fit,
     "networks": script_cases.networks,
     "speculation": script_cases.speculation,
+    "fresh-text": fresh_text.fresh_text,
     "speculation-9b": script_cases.speculation_at_full_size,
     "server": script_cases.server,
     "tools": script_cases.tools,
@@ -60,6 +62,7 @@ SLOW_CASES = (
     "fit",
     "networks",
     "speculation",
+    "fresh-text",
     "speculation-9b",
     "server",
     "tools",

@@ -44,14 +44,14 @@ def markdown(report: dict[str, Any]) -> str:
 
 
 def run_script(setting: Setting, name: str, *arguments: object, variables: dict[str, str] | None = None) -> str:
-    common = ["--pippin", setting.pippin, "--cache", setting.files.cache, "--threads", setting.threads]
+    common = ["--pippin", setting.pippin, "--threads", setting.threads]
     return run(sys.executable, Path(__file__).with_name(name), *common, *arguments, variables=variables).output
 
 
 def decisions(setting: Setting, record: Record) -> None:
     requests = ["--requests", setting.requests] if setting.requests else []
     options = ["--samples", len(setting.rounds(6)), "--json", *["--tiny"] * setting.trial]
-    report = json.loads(run_script(setting, "decisions.py", *requests, *options))
+    report = json.loads(run_script(setting, "decisions.py", "--cache", setting.files.cache, *requests, *options))
     record.text, errors = report["text"], []
     for name, workload in report["workloads"].items():
         record.samples.setdefault("peer", {})[name] = workload["pytorch_seconds"]
@@ -61,7 +61,8 @@ def decisions(setting: Setting, record: Record) -> None:
 
 
 def networks(setting: Setting, record: Record) -> None:
-    record.text = run_script(setting, "networks.py", *["--only", "resnet18"] * setting.trial)
+    options = ["--cache", setting.files.cache, *["--only", "resnet18"] * setting.trial]
+    record.text = run_script(setting, "networks.py", *options)
 
 
 def embeddings(setting: Setting, record: Record) -> None:
@@ -80,8 +81,8 @@ def tools(setting: Setting, record: Record) -> None:
 
 
 def speculation(setting: Setting, record: Record, *options: str) -> None:
-    report = run_script(setting, "speculation.py", "--json", *options, *["--tiny"] * setting.trial)
-    record.text = markdown(json.loads(report))
+    common = ["--cache", setting.files.cache, "--json", *["--tiny"] * setting.trial]
+    record.text = markdown(json.loads(run_script(setting, "speculation.py", *common, *options)))
 
 
 def speculation_at_full_size(setting: Setting, record: Record) -> None:
@@ -89,7 +90,7 @@ def speculation_at_full_size(setting: Setting, record: Record) -> None:
 
 
 def server(setting: Setting, record: Record) -> None:
-    options: list[object] = ["--rounds", len(setting.rounds(3)), "--json"]
+    options: list[object] = ["--cache", setting.files.cache, "--rounds", len(setting.rounds(3)), "--json"]
     if setting.trial:
         options += ["--model", setting.files.package(setting.model("smol360"), "int4"), "--new-tokens", 4]
     if program := setting.peer.find("llama-server"):

@@ -67,7 +67,9 @@ SHAPES = {
     "smol360": Shape(
         "SmolLM2-360M", "llama", 32, 960, 2560, 15, 5, 64, 49152, 1e5, "HuggingFaceTB/SmolLM2-360M-Instruct"
     ),
-    "smol1700": Shape("SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5),
+    "smol1700": Shape(
+        "SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5, "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+    ),
 }
 
 # pippin's formats, then llama.cpp's. Scales count, except those of a whole channel, which are negligible.

@@ -139,6 +139,17 @@ def service_verdicts(results: Results) -> Iterator[Verdict]:
     )
 
 
+def drafting_verdicts(results: Results) -> Iterator[Verdict]:
+    for weights, least in [("int8", 2), ("int4", 1.5)]:
+        subject, figure = f"SmolLM2-1.7B in {weights}, fresh text", f"{weights} at 0"
+        for title, drafter, other, bound, of in [
+            ("the 135M drafting", "135M", "none", least, "plain decoding"),
+            ("the 135M drafting", "135M", "135M, llama.cpp", 1, "llama.cpp"),
+            ("`--draft auto`", "auto", "none", 0.98, "plain decoding"),
+        ]:
+            yield at_least(f"{subject}, {title}", ratio(results, "fresh-text", figure, drafter, other), bound, of)
+
+
 def memory_verdict(subject: str, wanted: str, peak: float | None, most: float) -> Verdict:
     if peak is None:
         return Verdict(subject, wanted)
@@ -169,4 +180,5 @@ def cost_verdicts(results: Results) -> Iterator[Verdict]:
 
 
 def verdicts(results: Results) -> list[Verdict]:
-    return [*speed_verdicts(results), *many_core_verdicts(results), *service_verdicts(results), *cost_verdicts(results)]
+    kinds = speed_verdicts, many_core_verdicts, service_verdicts, drafting_verdicts, cost_verdicts
+    return [verdict for kind in kinds for verdict in kind(results)]

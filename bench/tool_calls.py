@@ -118,7 +118,6 @@ def mistake(client: openai.OpenAI, request: str) -> str | None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pippin", type=Path, default=Path("build/pippin"))
-    parser.add_argument("--cache", type=Path, help="not used")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--first", type=int, help="only so many requests")
