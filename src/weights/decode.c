@@ -115,7 +115,14 @@ void pippin_decode_panel(const pippin_matrix_tiles *tiles, const pippin_matrix_s
         return;
     }
     _Alignas(64) float rows[PIPPIN_PANEL][PIPPIN_DECODE_DEPTH];
-    for (size_t i = 0; i < channels; i++) decode_stored(tiles, source, row + i, first, n, rows[i]);
+    size_t ahead = pippin_dtype_bytes(source->data.dtype, pippin_min(source->columns - first - n, n));
+    for (size_t i = 0; i < channels; i++) {
+        /* The processor does not follow 32 short runs, so each asks for its row's next. */
+        const uint8_t *next = (const uint8_t *)source->data.data +
+                              pippin_dtype_bytes(source->data.dtype, (row + i) * source->columns + first + n);
+        for (size_t at = 0; at < ahead; at += PIPPIN_CACHE_LINE) __builtin_prefetch(next + at);
+        decode_stored(tiles, source, row + i, first, n, rows[i]);
+    }
     for (size_t i = channels; i < PIPPIN_PANEL; i++) memset(rows[i], 0, n * sizeof *out);
     tiles->interleave(&(pippin_interleaving){.rows = rows, .row_bytes = sizeof rows[0], .words = n, .steps = out});
 }

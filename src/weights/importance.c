@@ -4,7 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { SIDE = PIPPIN_PANEL, WAITING_ROWS = 256 };
+enum { SIDE = PIPPIN_PANEL, BLOCKS = 8, SCALE_BYTES = SIDE * 2, BLOCK_BYTES = SCALE_BYTES + SIDE * SIDE };
+_Static_assert((int)SIDE == (int)PIPPIN_INT8_BLOCK, "a square of inputs is a block of a panel");
+
+/* Lifts the scales of blocks well inside the range of fp16. */
+#define LIFT 64.0f
 
 /* Other text will differ from this, the more so the fewer rows there were for each column. So each input counts for a
  * share of itself, and of the median one, more than was measured. */
@@ -27,8 +31,11 @@ pippin_importance *pippin_importance_create(pippin_arena *arena, pippin_arena *s
                               .span_count = count,
                               .spans = pippin_arena_new(arena, pippin_span, count),
                               .costs = pippin_arena_new(arena, float, width),
-                              .waiting = aligned_floats(scratch, width * WAITING_ROWS)};
-    if (!made.spans || !made.costs || !made.waiting) return NULL;
+                              .waiting = aligned_floats(scratch, width * SIDE),
+                              .panels =
+                                  (uint8_t *)aligned_floats(scratch, panels * BLOCKS * BLOCK_BYTES / sizeof(float)),
+                              .inputs = pippin_arena_new(scratch, pippin_int8_block, width * BLOCKS)};
+    if (!made.spans || !made.costs || !made.waiting || !made.panels || !made.inputs) return NULL;
     for (size_t i = 0; i < count; i++) {
         pippin_span *span = &made.spans[i];
         span->first = panels * i / count * SIDE;
@@ -40,39 +47,83 @@ pippin_importance *pippin_importance_create(pippin_arena *arena, pippin_arena *s
     return pippin_arena_copy(arena, &made, sizeof made);
 }
 
-/* Of 32 columns: [row][32]. */
-static float *waiting_panel(const pippin_importance *importance, size_t column) {
-    return importance->waiting + column * WAITING_ROWS;
+static void add_scaled(float *restrict sums, const float *restrict x, float factor) {
+    for (size_t i = 0; i < SIDE; i++) sums[i] += factor * x[i];
 }
 
 typedef struct {
     const pippin_matrix_tiles *tiles;
     const pippin_importance *importance;
-    size_t rows;
+    size_t blocks; /* That are not in H, with the one that is waiting. */
 } summing;
+
+static const pippin_span *span_of(const pippin_importance *importance, size_t column) {
+    const pippin_span *span = importance->spans;
+    while (column >= span->first + span->width) span++;
+    return span;
+}
+
+/* A span's columns are the rows of the product, in tiles of [block][row]. */
+static size_t tile_rows_at(const summing *job, const pippin_span *span, size_t first) {
+    return pippin_min(span->first + span->width - first, job->tiles->tile_rows);
+}
+
+static void round_square(void *context, size_t task, int thread) {
+    (void)thread;
+    const summing *job = context;
+    const pippin_importance *importance = job->importance;
+    const pippin_span *span = span_of(importance, task * SIDE);
+    _Alignas(64) float columns[SIDE * SIDE];
+    pippin_int8_block rounded[SIDE];
+    uint8_t *block = importance->panels + (task * BLOCKS + job->blocks - 1) * BLOCK_BYTES;
+    job->tiles->interleave(&(pippin_interleaving){.rows = importance->waiting + task * SIDE,
+                                                  .row_bytes = importance->width * sizeof(float),
+                                                  .words = SIDE,
+                                                  .steps = columns});
+    job->tiles->round_int8(columns, PIPPIN_COUNT(columns), rounded, 1);
+    job->tiles->interleave(&(pippin_interleaving){
+        .rows = rounded, .row_bytes = sizeof *rounded, .words = SIDE / 4, .steps = block + SCALE_BYTES});
+    for (size_t i = 0, column = task * SIDE; i < SIDE; i++, column++) {
+        uint16_t scale = pippin_float_to_fp16(fminf(rounded[i].scale, PIPPIN_FP16_MAX));
+        memcpy(block + i * sizeof scale, &scale, sizeof scale);
+        rounded[i].scale = pippin_fp16_to_float(scale);
+        size_t row = (column - span->first) % job->tiles->tile_rows, first = column - row;
+        importance->inputs[first * BLOCKS + (job->blocks - 1) * tile_rows_at(job, span, first) + row] = rounded[i];
+    }
+}
 
 static void sum_panel(void *context, size_t task, int thread) {
     (void)thread;
     const summing *job = context;
     size_t column = task * SIDE;
-    const pippin_span *span = job->importance->spans;
-    while (column >= span->first + span->width) span++;
-    for (size_t row = span->first; row <= column; row += SIDE) {
-        const float *x[SIDE];
-        for (size_t i = 0; i < SIDE; i++) x[i] = waiting_panel(job->importance, row) + i;
-        float *sums = pippin_span_panel(span, column - span->first) + (row - span->first) * SIDE;
-        job->tiles->float_tile(
-            &(pippin_float_tile){x, SIDE, 0, SIDE, job->rows, waiting_panel(job->importance, column), sums});
+    const pippin_span *span = span_of(job->importance, column);
+    const pippin_panel_layout layout = {.format = PIPPIN_PANEL_INT8,
+                                        .columns = job->blocks * SIDE,
+                                        .scale_bytes = SCALE_BYTES,
+                                        .block_bytes = BLOCK_BYTES};
+    float *sums = pippin_span_panel(span, column - span->first);
+    for (size_t first = span->first; first < column + SIDE; first += job->tiles->tile_rows) {
+        _Alignas(64) float part[PIPPIN_MAX_TILE_ROWS][SIDE];
+        pippin_packed_tile tile = {.layout = &layout,
+                                   .panel = job->importance->panels + task * BLOCKS * BLOCK_BYTES,
+                                   .streams = 1,
+                                   .x = job->importance->inputs + first * BLOCKS,
+                                   .rows = tile_rows_at(job, span, first),
+                                   .sums = *part};
+        job->tiles->packed_tile[PIPPIN_PANEL_INT8](&tile);
+        for (size_t i = 0; i < pippin_min(tile.rows, column + SIDE - first); i++, sums += SIDE)
+            add_scaled(sums, part[i], 1 / (LIFT * LIFT));
     }
 }
 
-static void sum_waiting(const pippin_matrix_tiles *tiles, pippin_pool *pool, const pippin_importance *importance,
-                        size_t rows) {
-    if (rows) pippin_pool_run(pool, sum_panel, &(summing){tiles, importance, rows}, importance->width / SIDE);
-}
-
-static void add_scaled(float *restrict sums, const float *restrict x, float factor) {
-    for (size_t i = 0; i < SIDE; i++) sums[i] += factor * x[i];
+/* Rounds the waiting rows, and adds all blocks to H if there is no room for another, or if none will `follow`. */
+static void take_waiting(const pippin_matrix_tiles *tiles, pippin_pool *pool, const pippin_importance *importance,
+                         bool follow) {
+    size_t width = importance->width, rows = importance->rows % SIDE;
+    summing job = {.tiles = tiles, .importance = importance, .blocks = (importance->rows - 1) / SIDE % BLOCKS + 1};
+    if (rows) memset(importance->waiting + rows * width, 0, (SIDE - rows) * width * sizeof(float));
+    if (rows || follow) pippin_pool_run(pool, round_square, &job, width / SIDE);
+    if (job.blocks == BLOCKS || !follow) pippin_pool_run(pool, sum_panel, &job, width / SIDE);
 }
 
 /* A row counts by its length, not by the square of that. A text's first token has some inputs thousands of times the
@@ -83,13 +134,11 @@ bool pippin_importance_add(const pippin_compute *compute, pippin_importance *imp
         for (size_t i = 0; i < SIDE; i++) lanes[i] += part[i] * part[i];
     for (size_t i = 0; i < SIDE; i++) squares += lanes[i];
     if (!(squares < INFINITY)) return false;
-    float factor = squares > 0 ? 1 / sqrtf(sqrtf(squares)) : 0;
-    for (size_t column = 0; column < importance->width; column += SIDE) {
-        float *row = waiting_panel(importance, column) + importance->rows % WAITING_ROWS * SIDE;
-        add_scaled(memset(row, 0, SIDE * sizeof *row), x + column, factor);
-    }
-    if (++importance->rows % WAITING_ROWS == 0)
-        sum_waiting(&compute->kernels.matrix, compute->pool, importance, WAITING_ROWS);
+    float factor = squares > 0 ? LIFT / sqrtf(sqrtf(squares)) : 0;
+    float *row =
+        memset(importance->waiting + importance->rows % SIDE * importance->width, 0, importance->width * sizeof *row);
+    for (size_t column = 0; column < importance->width; column += SIDE) add_scaled(row + column, x + column, factor);
+    if (++importance->rows % SIDE == 0) take_waiting(&compute->kernels.matrix, compute->pool, importance, true);
     return true;
 }
 
@@ -183,8 +232,7 @@ static bool finish_span(const pippin_matrix_tiles *tiles, const pippin_importanc
 }
 
 bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importance *importance, bool looked_up) {
-    sum_waiting(tiles, NULL, importance, importance->rows % WAITING_ROWS);
-    importance->waiting = NULL;
+    if (importance->rows % ((size_t)BLOCKS * SIDE)) take_waiting(tiles, NULL, importance, false);
     for (size_t i = 0; i < importance->span_count; i++)
         if (!finish_span(tiles, importance, &importance->spans[i], looked_up)) return false;
     return true;

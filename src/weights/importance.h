@@ -5,7 +5,7 @@
  *
  *   D[j] (e[j] + the sum over k < j of U[k][j] e[k])^2
  *
- * So each column can make up for the errors of those before it, as in GPTQ. A wide input is cut into spans that count
+ * So each column can make up for the errors of those before it. A wide input is cut into spans that count
  * as independent, which keeps time and memory linear in the width. */
 #ifndef PIPPIN_WEIGHTS_IMPORTANCE_H
 #define PIPPIN_WEIGHTS_IMPORTANCE_H
@@ -27,7 +27,11 @@ typedef struct {
     float *costs; /* D, by the matrix's column. */
 
     size_t rows;    /* That were added. */
-    float *waiting; /* The last of those, which are not in H yet. */
+    float *waiting; /* The last of those, until they fill a block of 32. */
+    /* Blocks that are not in H yet. Each column of one is rounded to int8, which errs far less than H is damped, and is
+     * kept in both of the forms that a product takes. */
+    uint8_t *panels;
+    pippin_int8_block *inputs;
 } pippin_importance;
 
 /* The 32 columns from `column`, as [row][32], down to the end of their square on the diagonal. */

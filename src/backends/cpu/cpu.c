@@ -62,7 +62,7 @@ static pippin_status run(pippin_frame *const *frames, size_t count, pippin_error
         while (s.end < program->step_count && !pippin_step_is_shared(&program->steps[s.end])) s.end++;
         /* Large steps keep the threads busy alone, and take memory from the workspace, which tasks cannot share. */
         for (size_t i = 0; i < count && s.begin < s.end; i++)
-            if (frames[i]->large_steps || frames[i]->observer)
+            if (frames[i]->large_steps)
                 PIPPIN_TRY(run_stretch(&s, frames[i], err));
             else
                 s.frames[s.count++] = frames[i];

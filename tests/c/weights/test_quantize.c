@@ -124,38 +124,75 @@ static float *related_inputs(bench *b, size_t rows, size_t columns) {
     return x;
 }
 
-static pippin_importance *learn(bench *b, pippin_arena *arena, const float *x, size_t rows, size_t columns) {
+static pippin_importance *watch(bench *b, pippin_arena *arena, const float *x, size_t rows, size_t columns) {
     pippin_importance *importance = pippin_importance_create(arena, arena, columns);
     require(importance);
     for (size_t row = 0; row < rows; row++) require(pippin_importance_add(&b->compute, importance, x + row * columns));
+    return importance;
+}
+
+static pippin_importance *learn(bench *b, pippin_arena *arena, const float *x, size_t rows, size_t columns) {
+    pippin_importance *importance = watch(b, arena, x, rows, columns);
     require(pippin_importance_finish(&b->compute.kernels.matrix, importance, false));
     return importance;
 }
 
-static void the_factors_give_back_the_second_moment(void **state) {
+static double moment(const pippin_span *span, size_t j, size_t k) {
+    size_t column = pippin_max(j, k);
+    return pippin_span_panel(span, column / 32 * 32)[pippin_min(j, k) * 32 + column % 32];
+}
+
+/* Rounding to int8 moves an input by at most a 254th of the largest in its column. */
+static void the_second_moment_is_right_within_its_rounding(void **state) {
     (void)state;
-    enum { ROWS = 300, COLUMNS = 96 };
+    enum { ROWS = 512, COLUMNS = 96 };
     EACH_LEVEL(level) {
         bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
         pippin_arena arena = {0};
         float *x = related_inputs(b, ROWS, COLUMNS);
-        const pippin_importance *importance = learn(b, &arena, x, ROWS, COLUMNS);
-        const pippin_span *span = importance->spans;
-        double squares[ROWS] = {0};
-        for (size_t i = 0; i < ROWS * COLUMNS; i++) squares[i / COLUMNS] += (double)x[i] * x[i];
+        pippin_importance *importance = watch(b, &arena, x, ROWS, COLUMNS);
+        double steps[COLUMNS] = {0};
+        for (float *row = x; row < x + ROWS * COLUMNS; row += COLUMNS) {
+            double squares = 0;
+            for (size_t j = 0; j < COLUMNS; j++) squares += (double)row[j] * row[j];
+            for (size_t j = 0; j < COLUMNS; j++) row[j] /= (float)pow(squares, 0.25);
+            for (size_t j = 0; j < COLUMNS; j++) steps[j] = fmax(steps[j], fabsf(row[j]) / 254);
+        }
         for (size_t j = 0; j < COLUMNS; j++)
-            for (size_t k = 0; k < j; k++) { /* The diagonal is damped. */
-                double want = 0, found = 0;
-                for (size_t row = 0; row < ROWS; row++)
-                    want += x[row * COLUMNS + span->order[j]] * x[row * COLUMNS + span->order[k]] / sqrt(squares[row]);
-                for (size_t m = j; m < COLUMNS; m++) {
-                    const float *column = pippin_span_panel(span, m / 32 * 32) + m % 32;
-                    found += (double)column[k * 32] * importance->costs[span->order[m]] * (m == j ? 1 : column[j * 32]);
+            for (size_t k = 0; k <= j; k++) {
+                double want = 0, variance = 0; /* Of errors that are uniform within those steps. */
+                for (const float *row = x; row < x + ROWS * COLUMNS; row += COLUMNS) {
+                    want += (double)row[j] * row[k];
+                    variance += pow(fabsf(row[j]) * steps[k] + fabsf(row[k]) * steps[j], 2) / 3;
                 }
-                assert_true(fabs(found - want) < 1e-3);
+                assert_true(fabs(moment(importance->spans, j, k) - want) < 5 * sqrt(variance));
             }
         x[5] = NAN;
-        assert_false(pippin_importance_add(&b->compute, pippin_importance_create(&arena, &arena, COLUMNS), x));
+        assert_false(pippin_importance_add(&b->compute, importance, x));
+        pippin_arena_free(&arena);
+        bench_close(b);
+    }
+}
+
+/* Rows of zeros change no moment, and make the last blocks whole. */
+static void the_factors_give_back_the_second_moment(void **state) {
+    (void)state;
+    enum { PADDED = 512, COLUMNS = 96 };
+    static const size_t counts[] = {300, 320, 500};
+    EACH_LEVEL(level) for (size_t i = 0; i < PIPPIN_COUNT(counts); i++) {
+        bench *b = bench_open(level, PIPPIN_MATH_EXACT, 2, 1);
+        pippin_arena arena = {0};
+        float *x = related_inputs(b, PADDED, COLUMNS);
+        memset(x + counts[i] * COLUMNS, 0, (PADDED - counts[i]) * COLUMNS * sizeof *x);
+        const pippin_importance *importance = learn(b, &arena, x, counts[i], COLUMNS);
+        const pippin_span *span = importance->spans, *summed = watch(b, &arena, x, PADDED, COLUMNS)->spans;
+        for (size_t j = 0; j < COLUMNS; j++)
+            for (size_t k = 0; k < j; k++) { /* The diagonal is damped. */
+                double found = 0;
+                for (size_t m = j; m < COLUMNS; m++)
+                    found += moment(span, m, k) * importance->costs[span->order[m]] * (m == j ? 1 : moment(span, m, j));
+                assert_true(fabs(found - moment(summed, span->order[j], span->order[k])) < 1e-3);
+            }
         pippin_arena_free(&arena);
         bench_close(b);
     }
@@ -271,6 +308,7 @@ int main(void) {
         cmocka_unit_test(errors_are_small_and_the_same_everywhere),
         cmocka_unit_test(a_checkpoint_equals_its_package),
         cmocka_unit_test(wide_palettes_are_packed),
+        cmocka_unit_test(the_second_moment_is_right_within_its_rounding),
         cmocka_unit_test(the_factors_give_back_the_second_moment),
         cmocka_unit_test(calibration_lowers_the_error_on_other_inputs),
         cmocka_unit_test(zeros_and_both_ends_survive_int4),
