@@ -63,7 +63,7 @@ def convert(
     watcher = Watcher(progress)
     settings = options(
         _structs.ConvertOptions,
-        quantize=choose("quantize", quantize, (*QUANTIZATIONS, "lut6", "lut8")),
+        quantize=choose("quantize", quantize, QUANTIZATIONS),
         target=choose("target", target, TARGETS),
         max_part_bytes=count("max_part_bytes", max_part_bytes),
         bits=0 if bits is None else bits or -1,  # In C, 0 means no budget.

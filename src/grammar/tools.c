@@ -133,7 +133,7 @@ static pippin_status keyed_arguments(builder *b, pippin_phrase *out) {
 
 static pippin_status arguments(builder *b, const pippin_tool *tool, pippin_phrase *out) {
     pippin_buffer_truncate(&b->schema, 0);
-    /* Gemma's templates sort keys. */
+    /* The templates of these formats sort keys. */
     pippin_json_writer json = {.out = &b->schema, .sort_keys = b->format->quote};
     if (tool->parameters)
         pippin_json_put_value(&json, NULL, tool->parameters);

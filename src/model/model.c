@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "backends/backends.h"
-#include "backends/cpu/cpu.h"
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "base/file.h"
@@ -77,7 +76,9 @@ pippin_status pippin_model_read_graph(const pippin_model *model, pippin_graph **
 }
 
 pippin_status pippin_engine_open(int threads, pippin_math math, pippin_engine **out, pippin_error *err) {
-    return pippin_engine_create(&pippin_cpu_backend, threads, math, out, err);
+    const pippin_backend *backend;
+    PIPPIN_TRY(pippin_backend_open(NULL, math, &backend, err));
+    return pippin_engine_create(backend, threads, math, out, err);
 }
 
 static pippin_status open_engine(pippin_model *model, pippin_error *err) {
@@ -104,8 +105,7 @@ static pippin_status check_options(const pippin_model_options *options, pippin_e
     if ((unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of math, %d", (int)options->math);
     if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT4)
-        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation for loading, %d",
-                           (int)options->quantize);
+        return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "the quantisation for loading is not fp16, int8, int4 or lut4");
     if ((unsigned)options->kv_cache > PIPPIN_KV_CACHE_INT8)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of KV cache, %d", (int)options->kv_cache);
     if (options->kv_cache == PIPPIN_KV_CACHE_INT8 && options->math == PIPPIN_MATH_FP16)

@@ -1,4 +1,4 @@
-/* Reading text that may be unfinished: fixed words, and values as JSON, Python or Gemma spell them. */
+/* Reading text that may be unfinished: fixed words, and values as JSON, Python or a tool format spells them. */
 #ifndef PIPPIN_TEXT_LITERAL_H
 #define PIPPIN_TEXT_LITERAL_H
 

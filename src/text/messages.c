@@ -4,7 +4,7 @@
 
 #include "base/bytes.h"
 
-/* For templates without tools. Without the examples SmolLM2-1.7B calls a tool for any question, and without the last
+/* For templates without tools. Without the examples a small model calls a tool for any question, and without the last
  * sentence it often answers a result with the same call. bench/tool_calls.py measures a change. */
 static const char BEFORE_TOOLS[] = "You are a helpful assistant. You have access to the following tools:\n<tools>";
 static const char AFTER_TOOLS[] =

@@ -5,7 +5,6 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
-#include "backends/backends.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "drafters/shortlist.h"
@@ -183,7 +182,7 @@ static pippin_status set_up(bench *work, pippin_model *model, pippin_error *err)
     const pippin_bench_options *options = &work->options;
     if (!options->repeats || options->repeats > MAX_REPEATS)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "repeats must be from 1 to %d", MAX_REPEATS);
-    if ((options->profile || options->limits) && !pippin_device_is_cpu(model->info.device))
+    if ((options->profile || options->limits) && strcmp(model->info.device, "cpu") != 0)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "profiles and limits are measured on the CPU only");
     PIPPIN_TRY(pippin_model_decoder(model, &work->decoder, err));
     size_t context = work->decoder->context, longest = pippin_max(options->prompt_tokens, options->new_tokens);

@@ -77,6 +77,7 @@ static void add_options(pippin_buffer *out, const pippin_convert_options *option
     add_word(out, "encoding", options->calibration_encoding);
     add_size(out, "calibration-tokens", options->calibration_tokens);
     add_word(out, "math", maths[options->math]);
+    if (options->mtp) pippin_buffer_add_text(out, " --mtp");
     if (options->stateless) pippin_buffer_add_text(out, " --stateless");
     add_size(out, "max-context-length", options->max_context_length);
     add_size(out, "max-query-length", options->max_query_length);

@@ -209,9 +209,14 @@ def test_drafters_change_no_token(pippin, gpu, cached):
     model = models.checkpoint(cached, "llama")
     command = ["run", model, "one two one two one two", *ON_VULKAN, "--max-new-tokens", 12, "--seed", 3]
     plain = gpu(pippin.json, *command, "--draft", "none")
-    for draft in ["lookup", drafter_models.checkpoint(cached, "llama"), models.checkpoint(cached, "qwen2")]:
+    for draft in ["lookup", drafter_models.checkpoint(cached, model), models.checkpoint(cached, "qwen2")]:
         drafted = gpu(pippin.json, *command, "--draft", draft, "--draft-block", 4)
         assert drafted["tokens"] == plain["tokens"]
+
+
+def test_an_answer_keeps_to_a_pattern(pippin, gpu, cached):
+    command = ["run", models.checkpoint(cached, "llama"), "Hi", *ON_VULKAN, "--regex", r"yes, it is \d{3}", "--seed", 3]
+    assert re.fullmatch(r"yes, it is \d{3}", gpu(pippin.json, *command)["text"])
 
 
 def test_a_decoding_step_is_one_submission_of_six_dispatches_a_layer(pippin, gpu, spy, tmp_path):

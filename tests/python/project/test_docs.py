@@ -55,7 +55,7 @@ def desk(pippin, tmp_path_factory):
     files = {"request.json": REQUEST, "requests.jsonl": REQUEST, "labelled.jsonl": labelled}
     for name, value in (files | {"questions.json": serving.QUESTIONS, "chat.json": serving.user("Hi")}).items():
         small.write_json(folder / name, value)
-    (folder / "tickets.csv").write_text("id,state\n1,I was charged twice.\n")
+    (folder / "tickets.csv").write_text("id,state,team\n1,I was charged twice.,billing\n")
     (folder / "question.txt").write_text("Why?")
     shutil.copy(ROOT / "tests/data/prose.txt", folder / "book.txt")
     for name, seen in [("prompt", 1), ("next", 2)]:

@@ -1,7 +1,8 @@
 """The guide's commands run as they are written, and print what its pages show.
 
 A page is one sitting: its `console` blocks run in order in one folder, which gets each block that has a `title=` as a
-file. SmolLM2-135M-Instruct and all-MiniLM-L6-v2 are real. The other models are tiny, with random weights.
+file. SmolLM2-135M-Instruct and all-MiniLM-L6-v2 are real, and the former stands in for the 1.7B. The other models are
+tiny, with random weights.
 """
 
 import os
@@ -61,8 +62,8 @@ def shell(pippin, build_dir, smollm, hub, tmp_path):
     """Runs a command, and returns what it printed. A server gets a free port, and runs until the page ends."""
     folder = tmp_path / "desk"
     small.decision_model(folder / "Decision-2.0-Kai-0.6B")
-    real = folder / "HuggingFaceTB/SmolLM2-135M-Instruct"  # A path wins over a name.
-    shutil.copytree(smollm, real, copy_function=os.symlink)
+    for size in "135M", "1.7B":  # A path wins over a name.
+        shutil.copytree(smollm, folder / f"HuggingFaceTB/SmolLM2-{size}-Instruct", copy_function=os.symlink)
     shutil.copytree(
         encoder_models.published(encoder_models.MINILM), folder / encoder_models.MINILM, copy_function=os.symlink
     )

@@ -181,7 +181,7 @@ def test_what_cannot_be_validated_is_an_error(pippin, release, llama, tmp_path):
 
 def test_a_package_that_is_no_language_model(pippin):
     report = validate(pippin, TINY)
-    assert report["ok"] and set(RUN_CHECKS) <= report.skipped
+    assert report["ok"] and set(RUN_CHECKS) - report.skipped == {"chat"}  # It is listed for language models only.
     assert not {"package", "specification", "interface", "quantization", "graph", "rules"} & report.skipped
 
 
