@@ -128,13 +128,13 @@ static void take_waiting(const pippin_matrix_tiles *tiles, pippin_pool *pool, co
 
 /* A row counts by its length, not by the square of that. A text's first token has some inputs thousands of times the
  * usual size: they matter, but must not drown all others. */
-bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x) {
+bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x, float times) {
     float lanes[SIDE] = {0}, squares = 0;
     for (const float *part = x; part < x + importance->width; part += SIDE)
         for (size_t i = 0; i < SIDE; i++) lanes[i] += part[i] * part[i];
     for (size_t i = 0; i < SIDE; i++) squares += lanes[i];
     if (!(squares < INFINITY)) return false;
-    float factor = squares > 0 ? LIFT / sqrtf(sqrtf(squares)) : 0;
+    float factor = squares > 0 ? LIFT * sqrtf(times / sqrtf(squares)) : 0;
     float *row =
         memset(importance->waiting + importance->rows % SIDE * importance->width, 0, importance->width * sizeof *row);
     for (size_t column = 0; column < importance->width; column += SIDE) add_scaled(row + column, x + column, factor);

@@ -41,8 +41,8 @@ static inline float *pippin_span_panel(const pippin_span *span, size_t column) {
 
 /* 32 divides `width`. `scratch` may be freed once it is finished. NULL when out of memory. */
 pippin_importance *pippin_importance_create(pippin_arena *arena, pippin_arena *scratch, size_t width);
-/* One row of inputs. Uses the pool. False when it is not finite. */
-bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x);
+/* One row of inputs, which counts `times`. Uses the pool. False when it is not finite. */
+bool pippin_importance_add(const pippin_compute *compute, pippin_importance *importance, const float *x, float times);
 /* Factors H, on the caller's thread. The rows of a matrix that is `looked_up` are also used as they are, as a tied
  * table's are. False when out of memory. */
 bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importance *importance, bool looked_up);

@@ -11,6 +11,9 @@
 enum {
     RUN_LENGTH = 128,
     BATCH = 32, /* Runs that share a pass over the weights. */
+    /* Early layers give a text's first token huge activations, and late ones must cancel them almost exactly. Its
+     * inputs are much the same in every text, so it costs the others little to count it so many times. */
+    FIRST_TOKEN_TIMES = 64,
     SEED = 20240229
 };
 
@@ -29,7 +32,7 @@ typedef struct {
     pippin_sequence *sequences[BATCH];
     pippin_sampler sampler;
     input *inputs, **by_value;
-    size_t input_count, finished;
+    size_t input_count, finished, position;
     atomic_bool out_of_memory;
 } watcher;
 
@@ -150,7 +153,8 @@ static pippin_status observe(void *context, const pippin_op_call *call, double s
     const input *seen = is_linear(call->node) ? w->by_value[pippin_node_arg(call->node, "x")->id] : NULL;
     if (!seen || seen->first_reader != call->node) return PIPPIN_OK;
     for (size_t at = 0; at < pippin_count(call->in[0]); at += seen->importance->width)
-        if (!pippin_importance_add(call->compute, seen->importance, pippin_floats(call->in[0]) + at))
+        if (!pippin_importance_add(call->compute, seen->importance, pippin_floats(call->in[0]) + at,
+                                   w->position ? 1 : FIRST_TOKEN_TIMES))
             return pippin_fail(w->conversion->err, PIPPIN_ERR_NUMERIC,
                                "%s: an input of %s is not finite on the calibration text", w->conversion->source,
                                pippin_node_label(call->node));
@@ -171,6 +175,7 @@ static pippin_status run_batch(watcher *w, size_t first_run, size_t *done, pippi
                 (pippin_feed){.sequence = w->sequences[count], .tokens = text->tokens + at, .count = 1, .wanted = 1};
         }
         if (!count) break;
+        w->position = position;
         PIPPIN_TRY(pippin_decoder_feed(feeds, count, err));
         for (size_t i = 0, next = first + 1; i < count && position + 1 < text->length; i++, next += text->length)
             if (text->tokens[next] == PIPPIN_TOKEN_TO_SAMPLE)

@@ -127,7 +127,8 @@ static float *related_inputs(bench *b, size_t rows, size_t columns) {
 static pippin_importance *watch(bench *b, pippin_arena *arena, const float *x, size_t rows, size_t columns) {
     pippin_importance *importance = pippin_importance_create(arena, arena, columns);
     require(importance);
-    for (size_t row = 0; row < rows; row++) require(pippin_importance_add(&b->compute, importance, x + row * columns));
+    for (size_t row = 0; row < rows; row++)
+        require(pippin_importance_add(&b->compute, importance, x + row * columns, 1));
     return importance;
 }
 
@@ -168,7 +169,7 @@ static void the_second_moment_is_right_within_its_rounding(void **state) {
                 assert_true(fabs(moment(importance->spans, j, k) - want) < 5 * sqrt(variance));
             }
         x[5] = NAN;
-        assert_false(pippin_importance_add(&b->compute, importance, x));
+        assert_false(pippin_importance_add(&b->compute, importance, x, 1));
         pippin_arena_free(&arena);
         bench_close(b);
     }
