@@ -249,10 +249,11 @@ static bool on_embedding(void *context, size_t done) {
 }
 
 static void embed(server_job *job) {
-    server_embeddings_answer(job->jobs->scheduler, &job->request, on_embedding, job, &job->output);
-    lock(job->jobs);
+    server_jobs *jobs = job->jobs;
+    server_embeddings_answer(jobs->scheduler, &job->request, on_embedding, job, &job->output);
+    lock(jobs);
     end_job(job);
-    unlock(job->jobs);
+    unlock(jobs);
 }
 
 static bool enqueue(server_jobs *jobs, const server_task_request *request, server_refusal *refusal) {
