@@ -52,6 +52,7 @@ struct pippin_frame {
     bool records;
     pippin_observer *observer;
     void *observer_context;
+    bool in_task; /* Its steps are running beside other frames', where the observer cannot be told. */
     const pippin_node *overflow;
 
     pippin_frame **blocks;   /* One for each of the program's, made when it first runs. */

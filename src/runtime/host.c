@@ -15,7 +15,9 @@ bool pippin_step_is_wanted(const pippin_frame *frame, size_t at) {
     return want_at(frame, at)->extent != PIPPIN_WANT_NOTHING;
 }
 
-double pippin_host_clock(const pippin_frame *frame) { return frame->observer ? pippin_seconds() : 0; }
+double pippin_host_clock(const pippin_frame *frame) {
+    return frame->observer && !frame->in_task ? pippin_seconds() : 0;
+}
 
 static pippin_buffers *buffers_for(pippin_frame *frame, size_t slot, size_t elements) {
     const pippin_program *program = frame->program;
@@ -212,7 +214,7 @@ pippin_status pippin_host_finish(pippin_frame *frame, size_t at, double seconds)
     const pippin_op_call *call = &frame->calls[at];
     if (pippin_step_is_wanted(frame, at) && !(step->def->flags & PIPPIN_OP_VIEW)) {
         if (call->compute->math == PIPPIN_MATH_FP16) round_results(frame, at);
-        if (frame->observer) PIPPIN_TRY(frame->observer(frame->observer_context, call, seconds));
+        if (frame->observer && !frame->in_task) PIPPIN_TRY(frame->observer(frame->observer_context, call, seconds));
         /* A buffer that no slot holds is not reused before the next call. */
         for (size_t i = 0; frame->records && step->def->replay && i < step->operand_count; i++)
             frame->held[frame->program->slots[step->operands[i].slot].root] = NULL;

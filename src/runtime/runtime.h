@@ -93,8 +93,8 @@ void pippin_frame_record(pippin_frame *frame, bool record);
  * first `rows` rows would have left them. Nothing else is computed. */
 pippin_status pippin_frame_replay(pippin_frame *frame, size_t rows, pippin_error *err);
 
-/* Called after each op that computed, for profiles and statistics. A status other than PIPPIN_OK ends the call. The
- * frames of a batch call it in turn after a product with weights, and perhaps at once after other ops. */
+/* Called on the caller's thread after each op that computed, but for the small ones that the frames of a batch run side
+ * by side. A status other than PIPPIN_OK ends the call. */
 typedef pippin_status pippin_observer(void *context, const pippin_op_call *call, double seconds);
 void pippin_frame_observe(pippin_frame *frame, pippin_observer *observer, void *context);
 void pippin_frame_observe_like(pippin_frame *frame, const pippin_frame *other); /* Takes its observer. */

@@ -213,7 +213,7 @@ static bool finish_span(const pippin_matrix_tiles *tiles, const pippin_importanc
     memcpy(measured.triangle, span->triangle, size);
     float share = LEAST_DAMPING + DAMPING_PER_COLUMN * (float)span->width / (float)pippin_max(importance->rows, 1);
     float even = fmaxf(choose_order(span), 1e-20f) * (share + (looked_up ? LOOK_UP_DAMPING : 0));
-    float pivots[PIPPIN_MAX_SPAN];
+    float pivots[PIPPIN_MAX_SPAN] = {0};
     for (size_t j = 0; j < span->width; j++) {
         for (size_t k = 0; k <= j; k++)
             *entry(span, k, j) = *entry(&measured, span->order[k] - span->first, span->order[j] - span->first);

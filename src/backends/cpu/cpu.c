@@ -52,7 +52,10 @@ static pippin_status run_stretch(const stretch *s, pippin_frame *frame, pippin_e
 static void stretch_task(void *context, size_t task, int thread) {
     (void)thread;
     stretch *s = context;
-    s->statuses[task] = run_stretch(s, s->frames[task], &s->frames[task]->error);
+    pippin_frame *frame = s->frames[task];
+    frame->in_task = s->count > 1;
+    s->statuses[task] = run_stretch(s, frame, &frame->error);
+    frame->in_task = false;
 }
 
 static pippin_status run(pippin_frame *const *frames, size_t count, pippin_error *err) {
