@@ -87,7 +87,8 @@ def largest_error(reference: Result, result: Result) -> float:
 
 
 def measure(args: argparse.Namespace) -> dict[str, Any]:
-    samples = [json.loads(line) for line in args.requests.read_text().splitlines() if line.strip()]
+    rows = [json.loads(line) for line in args.requests.read_text().splitlines() if line.strip()]
+    samples = [{"state": row["state"], "questions": row["questions"]} for row in rows]
     workloads = {
         "5 questions": [each for each in samples if len(each["questions"]) == 5][: args.samples],
         "64 questions": [dm.many_questions()],

@@ -15,7 +15,7 @@ from typing import Any
 
 from llama_cpp import LlamaCpp
 from model_files import ModelFiles
-from paired import median_interval
+from paired import Ratio, median_interval
 from processes import BenchError, note, run
 from speculation_models import BLOCK, DRAFTER_9B, QWEN_9B, SMALL_DRAFTER, TAPS_9B, TINY, drafter_config, random_drafter
 from support import ROOT
@@ -146,26 +146,35 @@ def full_size(bench: Bench, tiny: bool, depth: int, vocabulary: int | None) -> J
     changes = TINY if tiny else {}
     config, rows = QWEN_9B | changes, []
     options: list[object] = ["--random-weights", "--quantize", "int4", "--context", 2048, "--depth", depth]
-    options += ["--prompt-tokens", 0, "--new-tokens", 8, *["--draft-vocabulary", vocabulary] * bool(vocabulary)]
+    options += [
+        "--prompt-tokens",
+        0,
+        "--new-tokens",
+        8,
+        "--repeats",
+        5,
+        *["--draft-vocabulary", vocabulary] * bool(vocabulary),
+    ]
     with tempfile.TemporaryDirectory() as name:
         target, drafter = Path(name) / "target.json", Path(name) / "config.json"
         target.write_text(json.dumps(config))
         drafter.write_text(json.dumps(drafter_config(config, DRAFTER_9B | changes, TAPS_9B)))
         for title, draft in {"DFlash": name, "MTP": "mtp"}.items():
             note(f"Timing {title}")
-            times = bench.json("bench", target, "--draft", draft, *options)
-            one_row = 1 / times["decode_tokens_per_second"]
-            gain = (times["block_seconds"] + times["draft_seconds"]) / one_row
+            runs = [bench.json("bench", target, "--draft", draft, *options) for _ in range(1 if tiny else 3)]
+            steps = [1 / times["decode_tokens_per_second"] for times in runs]
+            drafts, blocks = ([times[f"{part}_seconds"] for times in runs] for part in ("draft", "block"))
+            gain = Ratio([(block + own) / step for block, own, step in zip(blocks, drafts, steps, strict=True)])
             rows.append(
                 {
                     "drafter": title,
-                    "peak memory, GB": times["peak_rss_bytes"] / 1e9,
-                    "one row, ms": 1e3 * one_row,
-                    "eight rows, ms": 1e3 * times["block_seconds"],
-                    "seven drafts, ms": 1e3 * times["draft_seconds"],
-                    "drafts over one row": times["draft_seconds"] / one_row,
-                    "break-even tokens a pass": gain,
-                    "break-even acceptance": acceptance_for(gain),
+                    "peak megabytes": round(runs[0]["peak_rss_bytes"] / 1e6),
+                    "one row, ms": 1e3 * statistics.median(steps),
+                    "eight rows, ms": 1e3 * statistics.median(blocks),
+                    "seven drafts, ms": 1e3 * statistics.median(drafts),
+                    "drafts over one row": str(Ratio([own / step for own, step in zip(drafts, steps, strict=True)])),
+                    "break-even tokens a pass": str(gain),
+                    "break-even acceptance": acceptance_for(gain.median),
                 }
             )
     shapes = "tiny shapes" if tiny else "the shapes of Qwen3.5-9B"

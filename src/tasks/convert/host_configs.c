@@ -1,5 +1,6 @@
 #include "tasks/convert/host_configs.h"
 
+#include "base/file.h"
 #include "text/chat.h"
 #include "text/side_files.h"
 
@@ -75,8 +76,8 @@ pippin_status pippin_adapt_configs(pippin_release *release, const pippin_stop_id
     PIPPIN_TRY(pippin_side_file_read(arena, release->stage.fresh, model.name, &model.old, err));
     PIPPIN_TRY(pippin_chat_templates_visit(arena, release->tokenizer, keep_template, &search, err));
     const char *kind = pippin_json_string(pippin_json_get(tokenizer.old, CLASS_KEY));
-    /* transformers 4 and swift-transformers know that class only by its earlier name. */
-    if (kind && !strcmp(kind, "TokenizersBackend")) kind = "PreTrainedTokenizerFast";
+    /* The Python host asks for the slow class, whose files a release lacks. Every library knows this one. */
+    if (pippin_folder_has(release->tokenizer, "tokenizer.json")) kind = "PreTrainedTokenizerFast";
     set_text(&tokenizer, CLASS_KEY, kind);
     set_text(&tokenizer, "chat_template", search.source);
     set_text(&model, CLASS_KEY, kind);

@@ -145,9 +145,10 @@ def test_coremltools_takes_the_python_hosts_extra_input_or_none(pippin, llama, t
     assert first.any() and all(np.array_equal(first, other) for other in others)
 
 
-def test_the_configs_say_what_the_hosts_look_for(pippin, tmp_path):
+@pytest.mark.parametrize("kind", ["TokenizersBackend", "GPT2Tokenizer"])
+def test_the_configs_say_what_the_hosts_look_for(pippin, tmp_path, kind):
     source = small_checkpoints.language_model(tmp_path / "source", eos_token_id=3)
-    settings = {"eos_token": "<|im_end|>", "tokenizer_class": "TokenizersBackend", "model_max_length": 10**30}
+    settings = {"eos_token": "<|im_end|>", "tokenizer_class": kind, "model_max_length": 10**30}
     small_checkpoints.write_json(source / "tokenizer_config.json", settings)
     (source / "chat_template.jinja").write_text(small_checkpoints.TEMPLATE)
     pippin("convert", source, "--output", tmp_path / "out", *TARGET, *SMALL, "--quantize", "int8")
