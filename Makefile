@@ -1,7 +1,7 @@
 # A thin front for CMake and the scripts.
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 QUESTION ?= What is the capital of France?
-# docs/reference/performance.md says what each format loses.
+# docs/reference/accuracy.md says what each format loses.
 QUANTIZE ?= int8
 PACKAGE ?= build/releases/$(lastword $(subst /, ,$(MODEL)))/$(QUANTIZE).mlpackage
 PREFIX ?= /usr/local

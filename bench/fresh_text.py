@@ -34,7 +34,7 @@ PROMPTS = [
 ]
 NEW_TOKENS = 80
 TEMPERATURES = (0, 0.7)
-TARGET, DRAFTER = "smol1700", "smol135"
+TARGET, DRAFTER = "smol1700-real", "smol135"
 PEER_FORMS = {"int8": "Q8_0", "int4": "Q4_0"}
 
 

@@ -1,6 +1,6 @@
 """The models that are timed, and the least work that a pass through each must do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -67,10 +67,9 @@ SHAPES = {
     "smol360": Shape(
         "SmolLM2-360M", "llama", 32, 960, 2560, 15, 5, 64, 49152, 1e5, "HuggingFaceTB/SmolLM2-360M-Instruct"
     ),
-    "smol1700": Shape(
-        "SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5, "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-    ),
+    "smol1700": Shape("SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5),
 }
+SHAPES["smol1700-real"] = replace(SHAPES["smol1700"], repository="HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 # pippin's formats, then llama.cpp's. Scales count, except those of a whole channel, which are negligible.
 BITS_PER_WEIGHT = {"int4": 4.5, "lut4": 4, "int8": 8, "fp16": 16, "q4_0": 4.5, "q8_0": 8.5, "f16": 16}

@@ -542,11 +542,11 @@ LABELLED = {
 
 
 def test_a_real_chat_model_matches_transformers(ask):
-    repository = "HuggingFaceTB/SmolLM2-360M-Instruct"
+    repository = "HuggingFaceTB/SmolLM2-135M-Instruct"
     folder = published_checkpoint(repository)
     [result] = ask(folder, [LABELLED], threads=0)
     worst = dm.largest_difference(label_oracle(folder)(LABELLED), dm.probabilities(result["reply"]))
-    print(f"SmolLM2-360M, exact: {worst:.2g}")
+    print(f"SmolLM2-135M, exact: {worst:.2g}")
     assert worst <= TOLERANCE["exact"] and result["reply"]["model"] == repository
 
 
