@@ -14,6 +14,21 @@ def llama(cached):
     return models.checkpoint(cached, "llama")
 
 
+@pytest.fixture(scope="module")
+def uneven(llama, tmp_path_factory):
+    """A few inputs of a matrix carry most of the signal, as in a trained model. Else there is nothing to learn."""
+    from safetensors import torch
+
+    source = shutil.copytree(llama, tmp_path_factory.mktemp("uneven") / "source")
+    tensors = torch.load_file(source / "model.safetensors")
+    for name, gains in tensors.items():
+        if name.endswith("norm.weight"):
+            gains /= 4
+            gains[::16] *= 12
+    torch.save_file(tensors, source / "model.safetensors")
+    return source
+
+
 @pytest.fixture
 def convert(pippin, tmp_path_factory):
     def run(source, *options):
@@ -23,12 +38,12 @@ def convert(pippin, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", ["int4", "lut4", "lut6"])
-def test_narrow_formats_calibrate_unasked_and_lose_less(convert, llama, name):
-    usual = convert(llama, "--quantize", name, "--calibration-tokens", 2048, "--threads", 1)
-    plain = convert(llama, "--quantize", name, "--calibrate", "none", "--threads", 1)
+def test_narrow_formats_calibrate_unasked_and_lose_less(convert, uneven, name):
+    usual = convert(uneven, "--quantize", name, "--calibration-tokens", 2048, "--threads", 1)
+    plain = convert(uneven, "--quantize", name, "--calibrate", "none", "--threads", 1)
     assert usual["calibration"] == {"text": "self", "chats": 8, "tokens": 2048} and plain["calibration"] is None
     assert usual["weights"] == plain["weights"] and list(usual["weights"]["formats"]) == [name]
-    assert usual["loss"]["mean_kl"] < plain["loss"]["mean_kl"]
+    assert usual["loss"]["mean_kl"] < 0.7 * plain["loss"]["mean_kl"]
 
 
 def test_eight_bits_calibrate_only_on_request(convert, llama):
