@@ -85,13 +85,14 @@ def test_a_prefix_is_taken_from_a_busy_session(pippin, model, server):
 
 def test_sessions_stay_within_the_memory_bound(pippin, model):
     assert "raise --cache-memory" in pippin.fails("serve", model, "--port", 0, "--cache-memory", 1)
-    with Server(pippin, model, "--cache-memory", 3) as server:
+    # One that is alone runs whatever it takes, and with the mask of its last slice that is just over 3 MB.
+    with Server(pippin, model, "--cache-memory", 4) as server:
         server.json(COMPLETE, {"prompt": tokens(2000, 99)})
         one = server.metrics()["cache_bytes"]
         connections = [server.begin(COMPLETE, {"prompt": tokens(2000, seed)}) for seed in range(16)]
         for connection in connections:
             metrics = server.metrics()
-            assert metrics["cache_bytes"] <= metrics["cache_limit_bytes"] == 3e6 < 8 * one
+            assert metrics["cache_bytes"] <= metrics["cache_limit_bytes"] == 4e6 < 8 * one
             assert read_reply(connection)[0] == 200
 
 
