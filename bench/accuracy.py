@@ -22,7 +22,7 @@ from shapes import SHAPES
 
 ROOT = Path(__file__).resolve().parent.parent
 MODELS = ["smol135", "smol360", "smol1700-real"]
-FORMATS = ["lut4", "int4", "4.5", "5.25", "6", "lut6"]  # A number is a budget of bits.
+FORMATS = ["lut4", "int4", "nl4", "4.5", "5.25", "6", "lut6"]  # A number is a budget of bits.
 PEER_FORMATS = ["IQ4_NL pure", "IQ4_XS", "Q4_K_M", "Q5_0 pure", "Q5_K_M", "Q6_K"]
 COLOURS = {"pippin": FILL, "llama.cpp": "#bc4c00"}
 CALIBRATION_TOKENS, WINDOW = 8192, 512

@@ -110,7 +110,7 @@ pippin_status pippin_command_convert(pippin_cli *cli) {
     int quantize = PIPPIN_QUANTIZE_NONE, math = PIPPIN_MATH_FAST, target = PIPPIN_TARGET_DEFAULT;
     const pippin_cli_option options[] = {
         {"output", "PATH", "The package to write, X.mlpackage; its folder becomes the release", .text = &output},
-        {"quantize", "fp16|int8|int4|lut4|lut6|lut8",
+        {"quantize", "fp16|int8|int4|lut4|lut6|lut8|nl4",
          "The weights' format (default: int8; a decision model or drafter: fp16)", .choice = &quantize,
          .min = PIPPIN_QUANTIZE_FP16},
         PIPPIN_CLI_TARGET_OPTION("For neural-engine, --output is a folder of parts (default: gpu, but for a drafter)",

@@ -42,8 +42,9 @@ typedef enum {
     PIPPIN_QUANTIZE_INT8 = 2, /* One scale per output channel. */
     PIPPIN_QUANTIZE_INT4 = 3, /* One scale per block of 32. */
     PIPPIN_QUANTIZE_LUT4 = 4, /* Palettes of 16 values, and one scale per output channel. */
-    PIPPIN_QUANTIZE_LUT6 = 5, /* Of 64. This and the next are for pippin_convert only. */
-    PIPPIN_QUANTIZE_LUT8 = 6  /* Of 256. */
+    PIPPIN_QUANTIZE_LUT6 = 5, /* Of 64. From here on, for pippin_convert only. */
+    PIPPIN_QUANTIZE_LUT8 = 6, /* Of 256. */
+    PIPPIN_QUANTIZE_NL4 = 7   /* Like INT4, but its 16 levels lie closer together near zero. */
 } pippin_quantize;
 
 /* "major.minor.patch" of the library in use. */

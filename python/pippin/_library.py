@@ -24,7 +24,7 @@ MATHS = ("fast", "exact", "fp16")  # These two are in the order of their enums.
 DRAFT_QUANTIZATIONS = ("auto", "int4", "int8", "none")
 KV_CACHES = (None, "int8")
 TARGETS = (None, "gpu", "neural-engine")
-QUANTIZATIONS = (None, "fp16", "int8", "int4", "lut4", "lut6", "lut8")
+QUANTIZATIONS = (None, "fp16", "int8", "int4", "lut4", "lut6", "lut8", "nl4")
 
 _Struct = TypeVar("_Struct", bound=ctypes.Structure)
 

@@ -32,7 +32,7 @@ def convert(
     output: PathLike,
     *,
     base: PathLike | None = None,
-    quantize: Quantize | Literal["lut6", "lut8"] | None = None,
+    quantize: Quantize | Literal["lut6", "lut8", "nl4"] | None = None,
     target: Target | None = None,
     max_part_bytes: int | None = None,
     bits: float | None = None,

@@ -132,7 +132,7 @@ static bool describe_stored(const pippin_value *value, pippin_matrix_source *out
 
     int64_t format;
     if (!read_ints(pippin_node_arg(value->producer, "format"), 1, &format) || format < 0 ||
-        format > PIPPIN_QUANTIZE_LUT8)
+        format > PIPPIN_QUANTIZE_NL4)
         return false;
     out->quantize = (pippin_quantize)format;
     return describe_floats(value, pippin_node_arg(value->producer, "x"), out);

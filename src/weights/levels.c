@@ -15,15 +15,21 @@ enum {
 #define FIRST_SCALE 0.8f /* Of the row's largest weight. */
 #define SCALE_STEP 0.05f
 
+/* Between the best for blocks of normal weights and for Student's t with 6 degrees of freedom, by Lloyd's iteration.
+ * They are symmetric so that scales can be positive, and 128ths so that fast math looks them up exactly. */
+const float pippin_uneven_levels[16] = {
+    -127 / 128.0f, -96 / 128.0f, -74 / 128.0f, -57 / 128.0f, -42 / 128.0f, -29 / 128.0f, -17 / 128.0f, -6 / 128.0f,
+    6 / 128.0f,    17 / 128.0f,  29 / 128.0f,  42 / 128.0f,  57 / 128.0f,  74 / 128.0f,  96 / 128.0f,  127 / 128.0f};
+
 static float cost_of(const pippin_rounded_panel *panel, size_t column) {
     return panel->importance ? panel->importance->costs[column] : 1;
 }
 
 static float as_scale(float value) { return fmaxf(pippin_round_to_fp16(fminf(value, PIPPIN_FP16_MAX)), 0x1p-24f); }
 
-static void find_largest(const pippin_rounded_panel *panel, float *restrict out) {
+static void find_largest(const float *weights, size_t columns, float *restrict out) {
     for (size_t i = 0; i < LANES; i++) out[i] = 0x1p-24f;
-    for (const float *restrict w = panel->weights; w < panel->weights + panel->columns * LANES; w += LANES)
+    for (const float *restrict w = weights; w < weights + columns * LANES; w += LANES)
         for (size_t i = 0; i < LANES; i++) out[i] = fabsf(w[i]) > out[i] ? fabsf(w[i]) : out[i];
 }
 
@@ -59,7 +65,7 @@ static void fit_entries(pippin_histogram *histogram, size_t weights, unsigned bi
 void pippin_panel_fit_palettes(const pippin_rounded_panel *panel, pippin_panel_palettes *palettes) {
     pippin_histogram histograms[PIPPIN_MAX_PANEL_PALETTES] = {0};
     float largest[LANES], inverses[LANES], *masses[LANES];
-    find_largest(panel, largest);
+    find_largest(panel->weights, panel->columns, largest);
     for (size_t i = 0; i < LANES; i++) inverses[i] = 1 / largest[i], masses[i] = histograms[i / palettes->group].mass;
     for (size_t column = 0; column < panel->columns; column++) {
         int32_t bins[LANES];
@@ -86,7 +92,7 @@ void pippin_panel_fit_scales(const pippin_rounded_panel *panel, pippin_panel_pal
         }
     }
     for (size_t i = 0; i < LANES; i++) tables[i] = nearest[i / palettes->group], least[i] = INFINITY;
-    find_largest(panel, largest);
+    find_largest(panel->weights, panel->columns, largest);
     for (int attempt = 0; attempt < SCALE_TRIES; attempt++) {
         float scales[LANES], inverses[LANES], sums[LANES] = {0};
         for (size_t i = 0; i < LANES; i++) {
@@ -109,9 +115,9 @@ void pippin_panel_fit_scales(const pippin_rounded_panel *panel, pippin_panel_pal
     }
 }
 
-/* The levels of the columns that are being rounded: palettes, or else the integers from -8 to 7. */
+/* The levels of the columns that are being rounded: palettes of so many bits, or with 0 the integers from -8 to 7. */
 typedef struct {
-    const pippin_panel_palettes *palettes;
+    unsigned bits;
     const float *entries[LANES];
     float scales[LANES];
 } levels;
@@ -121,7 +127,7 @@ static void nearest_entries(const levels *l, const float *restrict targets, uint
     float doubled[LANES];
     uint32_t indices[LANES] = {0};
     for (size_t i = 0; i < LANES; i++) doubled[i] = 2 * targets[i] / l->scales[i];
-    for (uint32_t step = 1u << (l->palettes->bits - 1); step; step /= 2)
+    for (uint32_t step = 1u << (l->bits - 1); step; step /= 2)
         for (size_t i = 0; i < LANES; i++) {
             const float *above = l->entries[i] + indices[i] + step;
             indices[i] += step * (doubled[i] > above[-1] + above[0]);
@@ -155,51 +161,91 @@ static void feed_back(const pippin_rounded_panel *panel, const pippin_span *span
                                                       panel->errors + first * LANES, targets});
 }
 
-static void choose_int4_scales(const pippin_rounded_panel *panel, const uint32_t *columns, const float *targets,
-                               float *scales) {
-    float costs[BLOCK];
-    uint32_t unused[BLOCK / 8 * LANES];
-    for (size_t j = 0; j < BLOCK; j++) costs[j] = cost_of(panel, columns[j]);
-    float top = panel->tiles->largest(costs, BLOCK);
-    for (size_t j = 0; j < BLOCK; j++) costs[j] /= top;
-    panel->tiles->quantize_int4(targets, costs, scales, unused);
+/* Of a few stretches of the levels over a block, each with its least-squares scale, the one that costs least. */
+static void fit_uneven_scales(const float *targets, const float *costs, float *scales) {
+    const float *positive = pippin_uneven_levels + 8;
+    float largest[LANES], most[LANES] = {0};
+    find_largest(targets, BLOCK, largest);
+    memcpy(scales, largest, sizeof largest);
+    for (int attempt = 0; attempt < SCALE_TRIES; attempt++) {
+        float inverses[LANES], products[LANES] = {0}, squares[LANES] = {0};
+        for (size_t i = 0; i < LANES; i++) inverses[i] = 1 / (largest[i] * (FIRST_SCALE + SCALE_STEP * (float)attempt));
+        for (size_t j = 0; j < BLOCK; j++)
+            for (size_t i = 0; i < LANES; i++) {
+                float size = fabsf(targets[j * LANES + i]), level = positive[0];
+#pragma GCC unroll 8
+                for (size_t k = 1; k < 8; k++)
+                    level +=
+                        size * inverses[i] > (positive[k - 1] + positive[k]) / 2 ? positive[k] - positive[k - 1] : 0;
+                products[i] += costs[j] * level * size, squares[i] += costs[j] * level * level;
+            }
+        for (size_t i = 0; i < LANES; i++) {
+            float scale = products[i] / squares[i];
+            if (scale * products[i] > most[i]) most[i] = scale * products[i], scales[i] = scale;
+        }
+    }
+    for (size_t i = 0; i < LANES; i++) scales[i] = as_scale(scales[i]);
 }
 
-/* A block's int4 scales are chosen when its turn comes, for its weights as the earlier errors have moved them. */
-static void round_span(const pippin_rounded_panel *panel, const pippin_span *span, levels *l, float *int4_scales) {
+/* `columns` may be NULL without an importance. */
+static void choose_block_scales(const pippin_rounded_panel *panel, const uint32_t *columns, const float *targets,
+                                levels *l) {
+    float costs[BLOCK];
+    uint32_t unused[BLOCK / 8 * LANES];
+    for (size_t j = 0; j < BLOCK; j++) costs[j] = columns ? cost_of(panel, columns[j]) : 1;
+    float top = panel->tiles->largest(costs, BLOCK);
+    for (size_t j = 0; j < BLOCK; j++) costs[j] /= top;
+    if (l->bits)
+        fit_uneven_scales(targets, costs, l->scales);
+    else
+        panel->tiles->quantize_int4(targets, costs, l->scales, unused);
+}
+
+/* A block's scales are chosen when its turn comes, for its weights as the earlier errors have moved them. */
+static void round_span(const pippin_rounded_panel *panel, const pippin_span *span, levels *l, float *block_scales) {
     for (size_t first = 0; first < span->width; first += BLOCK) {
         const uint32_t *columns = span->order + first;
         _Alignas(64) float targets[BLOCK][LANES];
         for (size_t j = 0; j < BLOCK; j++) memcpy(targets[j], panel->weights + columns[j] * LANES, sizeof targets[j]);
         feed_back(panel, span, first, BLOCK, 0, first, *targets);
-        if (int4_scales) {
-            choose_int4_scales(panel, columns, *targets, l->scales);
-            memcpy(int4_scales + *columns / BLOCK * LANES, l->scales, sizeof l->scales);
+        if (block_scales) {
+            choose_block_scales(panel, columns, *targets, l);
+            memcpy(block_scales + *columns / BLOCK * LANES, l->scales, sizeof l->scales);
         }
         for (size_t j = 0; j < BLOCK; j++) {
             float values[LANES];
             const float *weights = panel->weights + columns[j] * LANES;
             feed_back(panel, span, first + j, 1, first, first + j, targets[j]);
-            (int4_scales ? nearest_integers : nearest_entries)(l, targets[j], panel->codes + columns[j] * LANES,
-                                                               values);
+            (l->bits ? nearest_entries : nearest_integers)(l, targets[j], panel->codes + columns[j] * LANES, values);
             for (size_t i = 0; i < LANES; i++) values[i] = weights[i] - values[i] * l->scales[i];
             memcpy(panel->errors + (first + j) * LANES, values, sizeof values);
         }
     }
 }
 
-void pippin_panel_round_to_palettes(const pippin_rounded_panel *panel, const pippin_panel_palettes *palettes) {
-    levels l = {.palettes = palettes};
-    for (size_t i = 0; i < LANES; i++)
-        l.scales[i] = palettes->scales[i], l.entries[i] = palettes->entries[i / palettes->group];
+static void round_panel(const pippin_rounded_panel *panel, levels *l, float *block_scales) {
     for (size_t i = 0; panel->importance && i < panel->importance->span_count; i++)
-        round_span(panel, &panel->importance->spans[i], &l, NULL);
-    float values[LANES];
-    for (size_t at = 0; !panel->importance && at < panel->columns * LANES; at += LANES)
-        nearest_entries(&l, panel->weights + at, panel->codes + at, values);
+        round_span(panel, &panel->importance->spans[i], l, block_scales);
+    for (size_t column = 0; !panel->importance && column < panel->columns; column++) {
+        const float *weights = panel->weights + column * LANES;
+        if (block_scales && column % BLOCK == 0) {
+            choose_block_scales(panel, NULL, weights, l);
+            memcpy(block_scales + column / BLOCK * LANES, l->scales, sizeof l->scales);
+        }
+        float values[LANES];
+        (l->bits ? nearest_entries : nearest_integers)(l, weights, panel->codes + column * LANES, values);
+    }
 }
 
-void pippin_panel_round_to_int4(const pippin_rounded_panel *panel, float *scales) {
-    for (size_t i = 0; i < panel->importance->span_count; i++)
-        round_span(panel, &panel->importance->spans[i], &(levels){0}, scales);
+void pippin_panel_round_to_palettes(const pippin_rounded_panel *panel, const pippin_panel_palettes *palettes) {
+    levels l = {.bits = palettes->bits};
+    for (size_t i = 0; i < LANES; i++)
+        l.scales[i] = palettes->scales[i], l.entries[i] = palettes->entries[i / palettes->group];
+    round_panel(panel, &l, NULL);
+}
+
+void pippin_panel_round_blocks(const pippin_rounded_panel *panel, bool uneven, float *scales) {
+    levels l = {.bits = uneven ? 4 : 0};
+    for (size_t i = 0; i < LANES; i++) l.entries[i] = pippin_uneven_levels;
+    round_panel(panel, &l, scales);
 }

@@ -28,7 +28,10 @@ void pippin_panel_fit_palettes(const pippin_rounded_panel *panel, pippin_panel_p
 /* For palettes that were fitted to this panel, or to another. */
 void pippin_panel_fit_scales(const pippin_rounded_panel *panel, pippin_panel_palettes *palettes);
 void pippin_panel_round_to_palettes(const pippin_rounded_panel *panel, const pippin_panel_palettes *palettes);
-/* Needs an importance. `scales` receives [block][row]. */
-void pippin_panel_round_to_int4(const pippin_rounded_panel *panel, float *scales);
+
+extern const float pippin_uneven_levels[16];
+
+/* To those levels or else to int4, with a scale per block. `scales` receives [block][row]. */
+void pippin_panel_round_blocks(const pippin_rounded_panel *panel, bool uneven, float *scales);
 
 #endif

@@ -17,14 +17,16 @@ enum {
 static const struct {
     const char *name;
     pippin_dtype codes;
-    size_t palette_rows;
+    size_t palette_rows; /* SIZE_MAX for all. */
+    bool block_scales;
 } formats[PIPPIN_QUANTIZE_FORMATS] = {{"none"},
                                       {"fp16", PIPPIN_FP16},
                                       {"int8", PIPPIN_INT8},
-                                      {"int4", PIPPIN_INT4},
+                                      {"int4", PIPPIN_INT4, .block_scales = true},
                                       {"lut4", PIPPIN_UINT4, 8},
                                       {"lut6", PIPPIN_UINT6, 32},
-                                      {"lut8", PIPPIN_UINT8, 32}};
+                                      {"lut8", PIPPIN_UINT8, 32},
+                                      {"nl4", PIPPIN_UINT4, SIZE_MAX, .block_scales = true}};
 
 typedef struct {
     const pippin_matrix_tiles *tiles;
@@ -43,6 +45,8 @@ unsigned pippin_palette_bits(pippin_quantize format) {
     return formats[format].palette_rows ? pippin_dtype_bits(formats[format].codes) : 0;
 }
 
+bool pippin_has_block_scales(pippin_quantize format) { return formats[format].block_scales; }
+
 static size_t palette_rows(const pippin_matrix_source *source) {
     size_t rows = formats[source->quantize].palette_rows;
     return source->rows % rows ? source->rows : rows;
@@ -56,7 +60,7 @@ pippin_quantize_plan pippin_quantize_plan_for(const pippin_matrix_source *source
     if (plan.format == PIPPIN_QUANTIZE_FP16) return plan;
     unsigned bits = pippin_palette_bits(plan.format);
     if (bits) plan.palette_bytes = source->rows / palette_rows(source) * half << bits;
-    size_t scales = plan.format == PIPPIN_QUANTIZE_INT4 ? count / PIPPIN_INT8_BLOCK : source->rows;
+    size_t scales = formats[plan.format].block_scales ? count / PIPPIN_INT8_BLOCK : source->rows;
     plan.table_bytes = plan.palette_bytes + scales * half;
     return plan;
 }
@@ -67,7 +71,7 @@ pippin_matrix_source pippin_quantized_source(const pippin_matrix_source *source,
         .rows = source->rows, .columns = source->columns, .data = {formats[plan.format].codes, data}};
     if (plan.format == PIPPIN_QUANTIZE_FP16) return out;
     pippin_array scales = {PIPPIN_FP16, table ? (const uint8_t *)table + plan.palette_bytes : NULL};
-    out.scale = (pippin_blocks){scales, 1, plan.format == PIPPIN_QUANTIZE_INT4 ? PIPPIN_INT8_BLOCK : source->columns};
+    out.scale = (pippin_blocks){scales, 1, formats[plan.format].block_scales ? PIPPIN_INT8_BLOCK : source->columns};
     if (pippin_palette_bits(plan.format))
         out.palette = (pippin_blocks){{PIPPIN_FP16, table}, palette_rows(source), source->columns};
     return out;
@@ -161,7 +165,7 @@ static bool int4_rows(const quantizing *job, size_t row, size_t rows) {
 /* For the formats that need a whole panel at once. */
 typedef struct {
     pippin_rounded_panel panel;
-    float *weights, *int4_scales;
+    float *weights, *block_scales;
     pippin_panel_palettes palettes;
     bool shares_palette;
 } workspace;
@@ -188,16 +192,18 @@ static void put_codes(const quantizing *job, const pippin_rounded_panel *panel, 
     }
 }
 
-static bool calibrated_int4_rows(const quantizing *job, workspace *work, size_t row) {
-    size_t blocks = job->source->columns / PIPPIN_INT8_BLOCK;
+static bool block_panel(const quantizing *job, workspace *work, size_t row) {
+    size_t blocks = job->source->columns / PIPPIN_INT8_BLOCK, first = job->plan.palette_bytes / sizeof(uint16_t);
+    bool uneven = job->plan.format == PIPPIN_QUANTIZE_NL4;
     if (!read_panel(job, work, row)) return false;
-    pippin_panel_round_to_int4(&work->panel, work->int4_scales);
+    pippin_panel_round_blocks(&work->panel, uneven, work->block_scales);
+    for (size_t k = 0; !row && k < first; k++) put_table(job, k, pippin_float_to_fp16(pippin_uneven_levels[k]));
     put_codes(job, &work->panel, row);
     for (size_t i = 0; i < work->panel.rows; i++)
         for (size_t block = 0; block < blocks; block++)
-            put_table(job, (row + i) * blocks + block,
-                      pippin_float_to_fp16(work->int4_scales[block * PIPPIN_PANEL + i]));
-    return fits_fp16(job->tiles->largest(work->int4_scales, blocks * PIPPIN_PANEL) * 8);
+            put_table(job, first + (row + i) * blocks + block,
+                      pippin_float_to_fp16(work->block_scales[block * PIPPIN_PANEL + i]));
+    return fits_fp16(job->tiles->largest(work->block_scales, blocks * PIPPIN_PANEL) * (uneven ? 1 : 8));
 }
 
 static bool palette_panel(const quantizing *job, workspace *work, size_t row) {
@@ -242,10 +248,10 @@ static pippin_status quantize_whole_panels(const quantizing *job, size_t first, 
                                 .errors = weights + count,
                                 .codes = (uint8_t *)(weights + 2 * count + columns)},
                       .weights = weights,
-                      .int4_scales = weights + 2 * count};
-    bool integers = job->plan.format == PIPPIN_QUANTIZE_INT4, fits = integers || prepare_palettes(job, &work);
+                      .block_scales = weights + 2 * count};
+    bool in_blocks = formats[job->plan.format].block_scales, fits = in_blocks || prepare_palettes(job, &work);
     for (size_t row = first; fits && row < end; row += PIPPIN_PANEL)
-        fits = (integers ? calibrated_int4_rows : palette_panel)(job, &work, row);
+        fits = (in_blocks ? block_panel : palette_panel)(job, &work, row);
     free(memory);
     return fits ? PIPPIN_OK : PIPPIN_ERR_NUMERIC;
 }

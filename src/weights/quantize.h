@@ -6,10 +6,11 @@
 
 #include "weights/importance.h"
 
-enum { PIPPIN_QUANTIZE_FORMATS = PIPPIN_QUANTIZE_LUT8 + 1 };
+enum { PIPPIN_QUANTIZE_FORMATS = PIPPIN_QUANTIZE_NL4 + 1 };
 
 const char *pippin_quantize_name(pippin_quantize format); /* As `--quantize` spells it. */
 unsigned pippin_palette_bits(pippin_quantize format);     /* 0 for a format that is no palette. */
+bool pippin_has_block_scales(pippin_quantize format);
 
 typedef struct {
     /* What `source->quantize` comes to: int8 in place of int4 or palettes when 32 does not divide the width. */
@@ -24,6 +25,7 @@ pippin_quantize_plan pippin_quantize_plan_for(const pippin_matrix_source *source
 /* The matrix that `data` and `table` hold once filled; it is never transposed.
  *   int8  a scale per row
  *   int4  -8 to 7, with a positive scale per 32 columns
+ *   nl4   the same scales, and one fixed palette
  *   lutN  a scale per row, and a palette per 8 rows (lut4) or 32, or one for all when that does not divide the rows */
 pippin_matrix_source pippin_quantized_source(const pippin_matrix_source *source, const void *data, const void *table);
 

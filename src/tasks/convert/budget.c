@@ -7,13 +7,13 @@
 #include "tasks/convert/sensitivity.h"
 
 /* The first is the one that is measured. */
-static const pippin_quantize ANY[] = {PIPPIN_QUANTIZE_INT4, PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6,
+static const pippin_quantize ANY[] = {PIPPIN_QUANTIZE_NL4, PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6,
                                       PIPPIN_QUANTIZE_INT8, PIPPIN_QUANTIZE_NONE};
 static const pippin_quantize PALETTES[] = {PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6, PIPPIN_QUANTIZE_LUT8,
                                            PIPPIN_QUANTIZE_NONE};
 
 static const pippin_quantize *formats_for(pippin_quantize marked) {
-    return pippin_palette_bits(marked) ? PALETTES : ANY;
+    return pippin_has_block_scales(marked) ? ANY : PALETTES;
 }
 
 static double bits_in(pippin_matrix_source source, pippin_quantize format) {

@@ -46,7 +46,7 @@ static void put_weights(pippin_json_writer *json, const pippin_export_result *re
     size_t quantized = 0;
     pippin_json_begin_object(json, "weights");
     pippin_json_begin_object(json, "formats");
-    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; format <= PIPPIN_QUANTIZE_NL4; format++) {
         if (result->matrices[format])
             pippin_json_put_int(json, pippin_quantize_name(format), (int64_t)result->matrices[format]);
         if (format != PIPPIN_QUANTIZE_FP16) quantized += result->matrices[format];
@@ -108,7 +108,7 @@ static pippin_status choose_kind(pippin_conversion *conversion, const pippin_sou
 /* A drafter's manifest prefers the Neural Engine, on which scales per block cannot stay. */
 static pippin_status choose_target(pippin_conversion *conversion, const pippin_source_kind *kind) {
     pippin_convert_options *options = &conversion->options;
-    bool blocks = options->quantize == PIPPIN_QUANTIZE_INT4, drafter = kind == &pippin_drafter_source;
+    bool blocks = pippin_has_block_scales(options->quantize), drafter = kind == &pippin_drafter_source;
     pippin_target chosen = options->target || !drafter || blocks ? options->target : PIPPIN_TARGET_NEURAL_ENGINE;
     conversion->target = pippin_export_targets[chosen];
     conversion->export.lower = conversion->target->lower;
@@ -124,7 +124,8 @@ static pippin_status choose_target(pippin_conversion *conversion, const pippin_s
                            conversion->source, kind->name);
     if (blocks)
         return pippin_fail(conversion->err, PIPPIN_ERR_ARGUMENT,
-                           "int4 has a scale per block, which keeps a model off the Neural Engine; use lut4 or lut6");
+                           "%s has a scale per block, which keeps a model off the Neural Engine; use lut4 or lut6",
+                           pippin_quantize_name(options->quantize));
     if (!drafter && !options->quantize) options->quantize = PIPPIN_QUANTIZE_LUT6;
     return PIPPIN_OK;
 }
@@ -187,7 +188,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
 }
 
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
-    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_LUT8 || (unsigned)options->math > PIPPIN_MATH_FP16)
+    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_NL4 || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
     if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);

@@ -38,7 +38,7 @@ static pippin_status choose_weights(const pippin_convert_options *options, pippi
     *quantize = options->quantize ? options->quantize : PIPPIN_QUANTIZE_FP16;
     for (pippin_quantize format = PIPPIN_QUANTIZE_LUT4; format <= PIPPIN_QUANTIZE_LUT8; format++)
         if (options->lut_bits == pippin_palette_bits(format)) *quantize = format;
-    *lut_bits = pippin_palette_bits(*quantize);
+    *lut_bits = pippin_has_block_scales(*quantize) ? 0 : pippin_palette_bits(*quantize);
     return PIPPIN_OK;
 }
 

@@ -33,9 +33,10 @@ static bool is_calibrated(const pippin_convert_options *options) {
 /* Also settles whether to calibrate. */
 static pippin_status choose_format(pippin_convert_options *options, pippin_quantize *out, pippin_error *err) {
     bool narrow = is_calibrated(options) || options->int8_table || options->bits != 0;
-    pippin_quantize format = *out = options->quantize ? options->quantize
-                                    : narrow          ? PIPPIN_QUANTIZE_INT4
-                                                      : PIPPIN_QUANTIZE_INT8;
+    pippin_quantize format = *out = options->quantize    ? options->quantize
+                                    : options->bits != 0 ? PIPPIN_QUANTIZE_NL4
+                                    : narrow             ? PIPPIN_QUANTIZE_INT4
+                                                         : PIPPIN_QUANTIZE_INT8;
     if (options->bits != 0 && options->quantize && !pippin_palette_bits(format))
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "a budget of bits chooses the formats itself, so it excludes %s",
                            pippin_quantize_name(format));

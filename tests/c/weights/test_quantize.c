@@ -6,7 +6,7 @@
 #include "weights/quantize.h"
 
 #define EACH_FORMAT(format)                                                                                            \
-    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_LUT8;                              \
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_NL4;                               \
          (format)++) // NOLINT(bugprone-macro-parentheses): a name
 
 /* Nearly normal, with a variance of 1. */
@@ -47,7 +47,7 @@ static double mean_square_error(bench *b, const float *w, pippin_matrix_source s
  * 0.00064 and 0.000041. */
 static void errors_are_small_and_the_same_everywhere(void **state) {
     (void)state;
-    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097, 7e-4, 5e-5};
+    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097, 7e-4, 5e-5, 0.0062};
     enum { COLUMNS = 1056 };
     EACH_FORMAT(format) for (size_t rows = 37; rows <= 64; rows += 27) {
         bench *scalar = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, format);
@@ -87,14 +87,15 @@ static void a_checkpoint_equals_its_package(void **state) {
     }
 }
 
-static void wide_palettes_are_packed(void **state) {
+static void palettes_for_packages_only_are_packed(void **state) {
     (void)state;
     enum { ROWS = 101, COLUMNS = 672 };
-    EACH_LEVEL(level) for (pippin_quantize format = PIPPIN_QUANTIZE_LUT6; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+    EACH_LEVEL(level) for (pippin_quantize format = PIPPIN_QUANTIZE_LUT6; format <= PIPPIN_QUANTIZE_NL4; format++) {
         bench *b = bench_open(level, PIPPIN_MATH_FAST, 2, format);
         pippin_matrix_source package = quantize(b, plain(bench_random(b, ROWS * COLUMNS), ROWS, COLUMNS, format), NULL);
         const pippin_matrix *packed = bench_pack(b, &package);
         assert_int_equal(pippin_matrix_footprint(packed).product_bits, 8);
+        assert_false(packed->packed.refined);
         float *x = bench_random(b, COLUMNS), row[COLUMNS];
         const float *w = decode(b, package), *products = bench_multiply(b, packed, NULL, x, 1);
         double error = 0, size = 0;
@@ -222,7 +223,7 @@ static void calibration_lowers_the_error_on_other_inputs(void **state) {
     const float *x = related_inputs(b, SEEN + UNSEEN, COLUMNS), *w = normal_weights(b, ROWS * COLUMNS);
     const pippin_importance *importance = learn(b, &arena, x + UNSEEN * COLUMNS, SEEN, COLUMNS);
     assert_int_equal(importance->span_count, 2);
-    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_NL4; format++) {
         pippin_matrix_source source = plain(w, ROWS, COLUMNS, format);
         double share = product_error(b, w, quantize(b, source, importance), x, UNSEEN) /
                        product_error(b, w, quantize(b, source, NULL), x, UNSEEN);
@@ -260,7 +261,7 @@ static void zeros_and_tiny_weights_stay_close(void **state) {
 static void odd_widths_fall_back_to_int8(void **state) {
     (void)state;
     bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, 1);
-    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_LUT8; format++) {
+    for (pippin_quantize format = PIPPIN_QUANTIZE_INT4; format <= PIPPIN_QUANTIZE_NL4; format++) {
         const float *w = normal_weights(b, 5 * 48);
         pippin_matrix_source source = plain(w, 5, 48, format);
         assert_int_equal(pippin_quantize_plan_for(&source).format, PIPPIN_QUANTIZE_INT8);
@@ -308,7 +309,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(errors_are_small_and_the_same_everywhere),
         cmocka_unit_test(a_checkpoint_equals_its_package),
-        cmocka_unit_test(wide_palettes_are_packed),
+        cmocka_unit_test(palettes_for_packages_only_are_packed),
         cmocka_unit_test(the_second_moment_is_right_within_its_rounding),
         cmocka_unit_test(the_factors_give_back_the_second_moment),
         cmocka_unit_test(calibration_lowers_the_error_on_other_inputs),

@@ -127,6 +127,13 @@ def test_a_family_gives_transformers_logits(drive, cached, name):
     assert_close(family_models.expected_logits(cached, name), actual, "fast")
 
 
+def test_a_package_of_mixed_formats_is_near_the_cpu(pippin, drive, cached, tmp_path):
+    package, options = tmp_path / "model.mlpackage", ["--bits", 5.5, "--calibration-tokens", 256]
+    report = pippin.json("convert", models.checkpoint(cached, "llama"), "--output", package, *options)
+    assert {"nl4", "lut6"} <= set(report["weights"]["formats"])
+    assert_close(drive(package, in_chunks(), driver=None), drive(package, in_chunks()), "fast")
+
+
 @pytest.mark.parametrize(("family", "quantize"), [*zip(itertools.cycle(models.CONFIGS), QUANTIZATIONS)])
 def test_a_format_is_near_the_cpu_and_has_the_same_bits_in_any_company(drive, cached, family, quantize):
     model, count = models.checkpoint(cached, family), len(TOKENS)

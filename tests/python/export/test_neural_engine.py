@@ -193,6 +193,7 @@ def test_parts_do_not_join_another_models_folder(pippin, llama, tmp_path):
     [
         (["--output", "x.mlpackage"], "whose name does not end in .mlpackage"),
         (["--quantize", "int4"], "int4 has a scale per block"),
+        (["--quantize", "nl4"], "nl4 has a scale per block"),
         (["--stateless"], "never stateless"),
         (["--max-context-length", 100], "must be a multiple of that, not 100"),
         (["--max-part-bytes", 1000], "past the limit of 1000 for a part"),

@@ -37,7 +37,7 @@ def convert(pippin, tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", ["int4", "lut4", "lut6"])
+@pytest.mark.parametrize("name", ["int4", "nl4", "lut4", "lut6"])
 def test_narrow_formats_calibrate_unasked_and_lose_less(convert, uneven, name):
     usual = convert(uneven, "--quantize", name, "--calibration-tokens", 2048, "--threads", 1)
     plain = convert(uneven, "--quantize", name, "--calibrate", "none", "--threads", 1)

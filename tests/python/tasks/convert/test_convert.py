@@ -21,6 +21,7 @@ KINDS = {
     **{f"qwen3-stateless-{name}": ["--quantize", name, *PLAIN, *STATELESS] for name in FORMATS},
     "qwen2-biases": [],
     "qwen3-calibrated": ["--quantize", "int4", "--calibrate", PROSE, "--calibration-tokens", 600],
+    "llama-nl4": ["--quantize", "nl4", *PLAIN],
     "llama-int8-table": ["--int8-table", *PLAIN],
     "llama-mixed": ["--bits", 6, "--calibration-tokens", 600],
 }
