@@ -27,6 +27,10 @@ uvec2 offset_by(uvec2 address, uint bytes) {
     return uvec2(low, address.y + carry);
 }
 
+// Where all threads read the same entry of a table that may be absent. Lavapipe makes such a read even in a branch that
+// no thread takes, so the arguments stand in for the table.
+#define ENTRY(table, bytes) (is_set(table) ? offset_by(table, bytes) : uvec2(arguments))
+
 float sigmoid(float x) {
     precise float y = 1 / (1 + exp(-max(x, -80)));
     return y;

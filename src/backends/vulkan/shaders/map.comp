@@ -16,7 +16,8 @@ float element(pippin_vk_operand x, uint row, uint column) {
 float compute(uint row, uint column) {
     uint function = GIVEN.function;
     if (function == PIPPIN_VK_JOIN && column % GIVEN.x.span >= GIVEN.x.stride) return element(GIVEN.y, row, column);
-    float x = element(GIVEN.x, is_set(GIVEN.sources) ? Words(GIVEN.sources).at[row] : row, column);
+    uint source = Words(ENTRY(GIVEN.sources, 4 * row)).at[0];
+    float x = element(GIVEN.x, is_set(GIVEN.sources) ? source : row, column);
     if (function < PIPPIN_VK_ADD || function == PIPPIN_VK_JOIN) return activate(function, x);
     float y = element(GIVEN.y, row, column);
     precise float z = x + y;
