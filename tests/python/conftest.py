@@ -16,6 +16,9 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The user's weight cache is not the tests' to fill or to clear.
 os.environ |= {"PIPPIN_CACHE_DIR": str(cache.TEST_CACHE / "pippin"), "PIPPIN_CACHE_BYTES": "0"}
 
+# Each worker has one core, on which a second thread of PyTorch's would mostly spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # A shell starts background jobs with Ctrl-C ignored, and the programs that the tests interrupt would inherit that.
 if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)
