@@ -235,7 +235,7 @@ pippin_status pippin_rows_check(pippin_batch *batch, pippin_row_plan *plan) {
         return pippin_fail(cli->err, PIPPIN_ERR_ARGUMENT, "%s: there are only ids and labels: %s; give --state-column",
                            batch->name, list_names(cli, columns));
     if (columns->count && !plan->state.count)
-        pippin_note_printable("%s: state: %s; id: %s; unused: %s (see --state-column)", batch->name,
+        pippin_note_printable("%s: state: %s; id: %s; not shown to the model: %s (see --state-column)", batch->name,
                               list_names(cli, &state), list_names(cli, &ids), list_names(cli, &unused));
     return PIPPIN_OK;
 }
