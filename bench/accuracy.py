@@ -124,7 +124,7 @@ def panel(points: list[Point], top: int) -> Iterator[str]:
         for a, b in pairwise(frontier(own)):
             ends = f"M{x(a.bytes):.1f} {y(a.mean_kl):.1f}L{x(b.bytes):.1f} {y(b.mean_kl):.1f}"
             yield f'<path d="{ends}" stroke="{colour}" stroke-width="2"/>'
-        shift, anchor = ((-6, 14), "end") if engine == "pippin" else ((6, -6), "start")
+        shift, anchor = ((-8, 8), "end") if engine == "pippin" else ((6, -6), "start")
         for point in own:
             yield f'<circle cx="{x(point.bytes):.1f}" cy="{y(point.mean_kl):.1f}" r="4" fill="{colour}"/>'
             yield text(x(point.bytes) + shift[0], y(point.mean_kl) + shift[1], point.format, colour, anchor)
