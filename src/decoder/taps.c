@@ -62,7 +62,7 @@ static pippin_value *head_input(const pippin_function *function, size_t width) {
 
 pippin_status pippin_taps_add(pippin_decoder *decoder, pippin_graph *graph, pippin_function *function,
                               const int32_t *layers, size_t count, pippin_error *err) {
-    pippin_matrix_source table;
+    pippin_matrix_source table = {0};
     const pippin_node *embedding = find_embedding(function, &table);
     pippin_builder builder = {graph, function};
     for (size_t i = 0; i < count; i++) {
