@@ -1,5 +1,7 @@
 #include "ops/compressed.h"
 
+#include "weights/quantize.h"
+
 static bool is_matrix(const pippin_shape *shape) {
     if (shape->rank < 2 || !pippin_shape_is_concrete(shape)) return false;
     return shape->dims[0] && shape->dims[1] && pippin_shape_product(shape, 2, shape->rank) == 1;
@@ -132,7 +134,7 @@ static bool describe_stored(const pippin_value *value, pippin_matrix_source *out
 
     int64_t format;
     if (!read_ints(pippin_node_arg(value->producer, "format"), 1, &format) || format < 0 ||
-        format > PIPPIN_QUANTIZE_NL4)
+        format >= PIPPIN_QUANTIZE_FORMATS)
         return false;
     out->quantize = (pippin_quantize)format;
     return describe_floats(value, pippin_node_arg(value->producer, "x"), out);

@@ -46,7 +46,7 @@ static void put_weights(pippin_json_writer *json, const pippin_export_result *re
     size_t quantized = 0;
     pippin_json_begin_object(json, "weights");
     pippin_json_begin_object(json, "formats");
-    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; format <= PIPPIN_QUANTIZE_NL4; format++) {
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (int)format < PIPPIN_QUANTIZE_FORMATS; format++) {
         if (result->matrices[format])
             pippin_json_put_int(json, pippin_quantize_name(format), (int64_t)result->matrices[format]);
         if (format != PIPPIN_QUANTIZE_FP16) quantized += result->matrices[format];
@@ -188,7 +188,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
 }
 
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
-    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_NL4 || (unsigned)options->math > PIPPIN_MATH_FP16)
+    if ((unsigned)options->quantize >= PIPPIN_QUANTIZE_FORMATS || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
     if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);
