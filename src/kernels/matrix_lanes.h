@@ -8,16 +8,16 @@
 
 /* A tile has `vectors` of channels, making 16 or 32, and `rows` rows, or `float_rows` for floats. Up to `held` rows,
  * the float sums fit the registers beside the integer ones. `biased`: dot_bytes takes its weights plus 128.
- * `narrow`: dot_nibbles keeps two 16-bit sums in a lane. `streams`: see pippin_matrix_tiles. */
-#define TILE(vectors, rows, held, float_rows, biased, narrow, streams)                                                 \
+ * `narrow`: dot_nibbles keeps two 16-bit sums in a lane. `streams` and `ahead`: see pippin_matrix_tiles. */
+#define TILE(vectors, rows, held, float_rows, biased, narrow, streams, ahead)                                          \
     TILE_VECTORS = (vectors), TILE_ROWS = (rows), HELD_ROWS = (held), FLOAT_ROWS = (float_rows),                       \
-    UNSIGNED_WEIGHTS = (biased), NARROW_NIBBLE_SUMS = (narrow), STREAMS = (streams)
+    UNSIGNED_WEIGHTS = (biased), NARROW_NIBBLE_SUMS = (narrow), STREAMS = (streams), PREFETCH_BYTES = (ahead)
 /* clang-format off */
-#define SCALAR_TILE  TILE(4, 2, 2, 2, false, false, 1)
-#define AVX2_TILE    TILE(2, 4, 2, 6, false, true,  1)
-#define AVXVNNI_TILE TILE(2, 4, 2, 6, true,  false, 1)
-#define AVX512_TILE  TILE(2, 6, 6, 8, true,  false, 1)
-#define NEON_TILE    TILE(4, 4, 2, 5, false, false, 2)
+#define SCALAR_TILE  TILE(4, 2, 2, 2, false, false, 1, 8192)
+#define AVX2_TILE    TILE(2, 4, 2, 6, false, true,  2, 1024)
+#define AVXVNNI_TILE TILE(2, 4, 2, 6, true,  false, 1, 8192)
+#define AVX512_TILE  TILE(2, 6, 6, 8, true,  false, 1, 8192)
+#define NEON_TILE    TILE(4, 4, 2, 5, false, false, 2, 8192)
 /* clang-format on */
 
 /* Each adds to a lane the dot product of that lane's four bytes, or two 16-bit numbers. `x` is never -128. */

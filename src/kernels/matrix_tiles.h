@@ -85,8 +85,13 @@ typedef struct {
 
 typedef struct {
     size_t tile_rows; /* Divides PIPPIN_MAX_TILE_ROWS. */
-    size_t streams;   /* Runs of memory that a thread reads side by side for few rows: 1 or 2. */
+    /* For few rows: the runs of memory that a thread reads side by side, 1 or 2, and how far down each it prefetches.
+     */
+    size_t streams, prefetch_bytes;
     void (*packed_tile[PIPPIN_PANEL_FORMATS])(const pippin_packed_tile *tile);
+    /* May be NULL. Gives the bits of `packed_tile` for one stream and many whole tiles, which follow each other in `x`.
+     * It does its own prefetching. */
+    void (*packed_span[PIPPIN_PANEL_FORMATS])(const pippin_packed_tile *span);
     void (*float_tile)(const pippin_float_tile *tile);
     /* out[row][column + channel] = sums[row][channel] + bias[channel], for a whole panel; `bias` may be NULL. */
     void (*store_sums)(const float *sums, size_t rows, const float *bias, float *const *out, size_t column);

@@ -3,7 +3,8 @@
  *
  * Rows that fit one tile are bound by memory: a thread reads its range as one or two streams, prefetching a
  * fixed distance down each, and its next slice goes on down the same streams. More rows take one panel at a time, which
- * stays in the cache while tile after tile passes over it, and between them prefetch the next. */
+ * stays in the cache while tile after tile passes over it, and between them prefetch the next. A level may take
+ * many tiles in one call, as a span. */
 #include "weights/multiply.h"
 
 #include <assert.h>
@@ -13,16 +14,16 @@
 
 /* Tuning. None of these changes a result. */
 enum {
-    PREFETCH_BYTES = 8192,       /* Down each stream. */
     ROW_BLOCK_BYTES = 512 << 10, /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
-    DECODED_ROWS = 192,          /* Rows that share the decoding of a matrix that is not packed. */
-    SLICE_WORK = 1 << 20,        /* A range is cut into slices of at least this much work, */
+    SPAN_ROWS = 192,             /* Rows that share the decoding or unpacking of a panel, */
+    LEAST_SPAN_ROWS = 16,        /* and the fewest for which unpacking pays. */
+    SLICE_WORK = 1 << 17,        /* A range is cut into slices of at least this much work, */
     MAX_SLICES = 8,              /* which a thread that is done can take over. */
     ROWS_PER_READ = 8,           /* Multiplying this many rows takes about as long as reading the weights. */
 };
 
-enum { LINE = 64, MAX_STREAMS = 2, MAX_SUMS = DECODED_ROWS * PIPPIN_PANEL };
-_Static_assert(DECODED_ROWS % PIPPIN_MAX_TILE_ROWS == 0 && MAX_STREAMS * PIPPIN_MAX_TILE_ROWS <= DECODED_ROWS,
+enum { LINE = 64, MAX_STREAMS = 2, MAX_SUMS = SPAN_ROWS * PIPPIN_PANEL };
+_Static_assert(SPAN_ROWS % PIPPIN_MAX_TILE_ROWS == 0 && MAX_STREAMS * PIPPIN_MAX_TILE_ROWS <= SPAN_ROWS,
                "a span is whole tiles, and fits MAX_SUMS");
 
 typedef enum { INPUT_INT8, INPUT_INT16, INPUT_FLOAT, INPUT_FORMS } input_form;
@@ -105,38 +106,50 @@ static void round_inputs(pippin_pool *pool, inputs *x) {
 }
 
 /* Each tile that passes over a panel prefetches as large a share of the next as it has of the block's `rows`. */
-static void aim_prefetch(pippin_packed_tile *tile, size_t first_row, size_t rows) {
+static void aim_prefetch(const product *job, pippin_packed_tile *tile, size_t row) {
     const pippin_panel_layout *layout = tile->layout;
+    size_t before = row % job->block_rows, rows = pippin_min(job->x->rows - (row - before), job->block_rows);
     tile->prefetch_step = layout->block_bytes * tile->rows / rows;
-    tile->ahead = tile->rows == rows ? PREFETCH_BYTES : layout->panel_bytes + layout->panel_bytes * first_row / rows;
+    tile->ahead = tile->rows == rows ? job->x->kernels->matrix.prefetch_bytes
+                                     : layout->panel_bytes + layout->panel_bytes * before / rows;
+}
+
+static bool takes_spans(const pippin_matrix_tiles *tiles, const pippin_matrix *matrix, size_t rows) {
+    return rows >= LEAST_SPAN_ROWS && tiles->packed_span[matrix->packed.layout.format];
+}
+
+static void multiply_packed(const product *job, const pippin_matrix *matrix, span at, size_t header, float *sums) {
+    const inputs *x = job->x;
+    const pippin_matrix_tiles *tiles = &x->kernels->matrix;
+    const pippin_panel_layout *layout = &matrix->packed.layout;
+    for (size_t row = at.row, end = at.row + at.rows; row < end;) {
+        bool many = takes_spans(tiles, matrix, end - row);
+        pippin_packed_tile tile = {.layout = layout,
+                                   .panel = matrix->packed.panels + at.panel * layout->panel_bytes,
+                                   .streams = at.streams,
+                                   .stream_bytes = at.stride * layout->panel_bytes,
+                                   .header = header,
+                                   .x = tile_at(x, form_for(matrix), row),
+                                   .rows = many ? end - row - (end - row) % tiles->tile_rows : tile_rows_at(x, row),
+                                   .sums = sums + (row - at.row) * PIPPIN_PANEL};
+        aim_prefetch(job, &tile, row);
+        (many ? tiles->packed_span : tiles->packed_tile)[layout->format](&tile);
+        row += tile.rows;
+    }
 }
 
 static void compute_sums(const product *job, const pippin_matrix *matrix, span at, float *sums) {
     const inputs *x = job->x;
-    const pippin_matrix_tiles *tiles = &x->kernels->matrix;
-    const pippin_packed *packed = &matrix->packed;
-    if (!packed->panels) {
-        pippin_multiply_decoded(tiles, &matrix->source, at.panel * PIPPIN_PANEL, x->floats + at.row, at.rows, 1, sums);
+    if (!matrix->packed.panels) {
+        pippin_multiply_decoded(&x->kernels->matrix, &matrix->source, at.panel * PIPPIN_PANEL, x->floats + at.row,
+                                at.rows, 1, sums);
         return;
     }
-    size_t block_first = at.row - at.row % job->block_rows;
-    for (size_t row = at.row; row < at.row + at.rows; row += tiles->tile_rows) {
-        float *tile_sums = sums + (row - at.row) * PIPPIN_PANEL;
-        pippin_packed_tile tile = {.layout = &packed->layout,
-                                   .panel = packed->panels + at.panel * packed->layout.panel_bytes,
-                                   .streams = at.streams,
-                                   .stream_bytes = at.stride * packed->layout.panel_bytes,
-                                   .x = tile_at(x, form_for(matrix), row),
-                                   .rows = tile_rows_at(x, row),
-                                   .sums = tile_sums};
-        aim_prefetch(&tile, row - block_first, pippin_min(x->rows - block_first, job->block_rows));
-        tiles->packed_tile[packed->layout.format](&tile);
-        if (!packed->refined) continue;
-        _Alignas(LINE) float fine[MAX_STREAMS * PIPPIN_MAX_TILE_ROWS * PIPPIN_PANEL];
-        tile.header = 1, tile.sums = fine;
-        tiles->packed_tile[packed->layout.format](&tile);
-        x->kernels->vector.add(tile_sums, fine, tile_sums, tile.streams * tile.rows * PIPPIN_PANEL);
-    }
+    multiply_packed(job, matrix, at, 0, sums);
+    if (!matrix->packed.refined) return;
+    _Alignas(LINE) float fine[MAX_SUMS];
+    multiply_packed(job, matrix, at, 1, fine);
+    x->kernels->vector.add(sums, fine, sums, at.streams * at.rows * PIPPIN_PANEL);
 }
 
 static void store_span(const inputs *x, const float *sums, span at, const pippin_projection *to) {
@@ -187,7 +200,7 @@ static void round_span(const inputs *hidden, const float *sums, span at) {
 static void add_gate_bias(const product *job, span at, float *sums) {
     assert(at.streams == 1);
     size_t first = at.panel * PIPPIN_PANEL;
-    float bias[PIPPIN_PANEL] = {0}, *rows[DECODED_ROWS];
+    float bias[PIPPIN_PANEL] = {0}, *rows[SPAN_ROWS];
     memcpy(bias, job->mlp->gate_bias + first,
            pippin_min(job->mlp->gate->source.rows - first, PIPPIN_PANEL) * sizeof *bias);
     for (size_t row = 0; row < at.rows; row++) rows[row] = sums + row * PIPPIN_PANEL;
@@ -212,26 +225,33 @@ static void gate_span(const product *job, size_t part, span at) {
 
 /* A tile prefetches what lies ahead of it, so the start of each stream is asked for here, all at once. It is inlined
  * because GCC drops a call to a function that only prefetches. */
-static inline __attribute__((always_inline)) void start_streams(const pippin_matrix *matrix, size_t first,
-                                                                size_t streams, size_t stride) {
+static inline __attribute__((always_inline)) void start_streams(const product *job, const pippin_matrix *matrix,
+                                                                size_t first, size_t streams, size_t stride) {
     size_t panel_bytes = matrix->packed.layout.panel_bytes;
-    for (size_t at = 0; at < pippin_min(PREFETCH_BYTES, panel_bytes); at += LINE)
+    for (size_t at = 0; at < pippin_min(job->x->kernels->matrix.prefetch_bytes, panel_bytes); at += LINE)
         for (size_t stream = 0; stream < streams; stream++)
             __builtin_prefetch(matrix->packed.panels + (first + stream * stride) * panel_bytes + at);
 }
 
+/* Whole tiles that cut `rows` into parts of about `most` at the most, as equal as may be. */
+static size_t even_rows(const pippin_matrix_tiles *tiles, size_t rows, size_t most) {
+    return pippin_round_up(pippin_divide_up(rows, pippin_divide_up(rows, most)), tiles->tile_rows);
+}
+
 static void compute_slice(const product *job, size_t part, size_t first, size_t end, size_t slice, size_t row) {
     bool decoded = job->x->needed[INPUT_FLOAT];
-    size_t span_rows = decoded ? DECODED_ROWS : job->x->kernels->matrix.tile_rows;
+    const pippin_matrix_tiles *tiles = &job->x->kernels->matrix;
     size_t rows = pippin_min(job->x->rows - row, job->block_rows);
-    bool streaming = !decoded && rows <= span_rows;
+    bool many = decoded || takes_spans(tiles, job->projections[part].matrix, rows);
+    size_t span_rows = many ? even_rows(tiles, rows, SPAN_ROWS) : tiles->tile_rows;
+    bool streaming = !decoded && rows <= tiles->tile_rows;
     /* Streams of equal length, each a run of panels; then what is left over, side by side too. */
-    size_t streams = !streaming || job->mlp ? 1 : job->x->kernels->matrix.streams;
+    size_t streams = streaming && !(job->mlp && job->mlp->gate_bias) ? tiles->streams : 1;
     size_t length = (end - first) / streams, rest = (end - first) % streams;
     if (streaming && !slice) {
-        start_streams(job->projections[part].matrix, first, length ? streams : rest, pippin_max(length, 1));
+        start_streams(job, job->projections[part].matrix, first, length ? streams : rest, pippin_max(length, 1));
         if (job->mlp && job->mlp->up)
-            start_streams(job->mlp->up, first, length ? streams : rest, pippin_max(length, 1));
+            start_streams(job, job->mlp->up, first, length ? streams : rest, pippin_max(length, 1));
     }
     span at = {.streams = streams, .stride = length};
     for (at.panel = first + length * slice / job->slices; at.panel < first + length * (slice + 1) / job->slices;
@@ -258,13 +278,12 @@ static void product_task(void *context, size_t task, int thread) {
     }
 }
 
-/* Blocks of whole tiles, as equal as may be. */
 static size_t choose_block_rows(const inputs *x) {
-    size_t tile_rows = x->kernels->matrix.tile_rows, most = DECODED_ROWS;
+    size_t tile_rows = x->kernels->matrix.tile_rows, most = SPAN_ROWS;
     if (x->rows <= tile_rows) return tile_rows;
     if (!x->needed[INPUT_FLOAT])
         most = pippin_max(ROW_BLOCK_BYTES / row_bytes(x, x->needed[INPUT_INT16] ? INPUT_INT16 : INPUT_INT8), tile_rows);
-    return pippin_round_up(pippin_divide_up(x->rows, pippin_divide_up(x->rows, most)), tile_rows);
+    return even_rows(&x->kernels->matrix, x->rows, most);
 }
 
 static void run_product(pippin_pool *pool, product *job) {

@@ -24,6 +24,8 @@ INLINE ints dot_bytes(ints sum, ints weights, ints x) {
     return dot_shorts(sum, (ints)pairs, all_ints(0x00010001));
 }
 
+#include "kernels/avx2/spans.h"
 #include "kernels/matrix_template.h"
 
-const pippin_matrix_tiles pippin_matrix_tiles_avx2 = MATRIX_TILES;
+const pippin_matrix_tiles pippin_matrix_tiles_avx2 =
+    MATRIX_TILES(.packed_span = {[PIPPIN_PANEL_INT4] = int4_span, [PIPPIN_PANEL_INT16] = int16_span});

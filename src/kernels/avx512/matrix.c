@@ -31,4 +31,4 @@ INLINE void store_int16(void *to, ints x) { _mm256_storeu_si256(to, _mm512_cvtep
 
 #include "kernels/matrix_template.h"
 
-const pippin_matrix_tiles pippin_matrix_tiles_avx512 = MATRIX_TILES;
+const pippin_matrix_tiles pippin_matrix_tiles_avx512 = MATRIX_TILES();

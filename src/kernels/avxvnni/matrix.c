@@ -5,4 +5,4 @@ enum { AVXVNNI_TILE };
 
 #include "kernels/matrix_template.h"
 
-const pippin_matrix_tiles pippin_matrix_tiles_avxvnni = MATRIX_TILES;
+const pippin_matrix_tiles pippin_matrix_tiles_avxvnni = MATRIX_TILES();

@@ -9,4 +9,4 @@ INLINE ints dot_bytes(ints sum, ints weights, ints x) {
 
 #include "kernels/matrix_template.h"
 
-const pippin_matrix_tiles pippin_matrix_tiles_neon = MATRIX_TILES;
+const pippin_matrix_tiles pippin_matrix_tiles_neon = MATRIX_TILES();

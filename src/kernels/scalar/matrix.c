@@ -75,4 +75,4 @@ INLINE void store_int16(void *to, ints x) {
 
 #include "kernels/matrix_template.h"
 
-const pippin_matrix_tiles pippin_matrix_tiles_scalar = MATRIX_TILES;
+const pippin_matrix_tiles pippin_matrix_tiles_scalar = MATRIX_TILES();

@@ -20,8 +20,8 @@ static const matrix_case CASES[] = {
     {{"palette per 4 rows", PIPPIN_UINT4, .palette = true, .palette_rows = 4}, PIPPIN_PANEL_PALETTE4, 172, 96},
     {{"palette with an outlier", PIPPIN_UINT4, .palette = true, .outlier = true}, PIPPIN_PANEL_PALETTE4, 172, 96},
     {{"int4 with offsets", PIPPIN_INT4, PIPPIN_FP16, 32, MANY_OFFSETS, 0}, IN_PLACE, 70, 160},
+    {{"int4 per channel", PIPPIN_INT4, PIPPIN_FP16}, PIPPIN_PANEL_INT4, 64, 96},
     {{"int4 per 64", PIPPIN_INT4, PIPPIN_FP16, 64}, PIPPIN_PANEL_INT4, 33, 576},
-    {{"int4 per channel", PIPPIN_INT4, PIPPIN_FP16}, PIPPIN_PANEL_INT4, 64, 64},
     {{"int4, fp32 scales", PIPPIN_INT4, PIPPIN_FP32, 32}, PIPPIN_PANEL_INT4, 40, 64},
     {{"int4 transposed", PIPPIN_INT4, PIPPIN_FP16, 32, .transposed = true}, PIPPIN_PANEL_INT4, 37, 96},
     {{"uint4 around 8", PIPPIN_UINT4, PIPPIN_FP16, 32, ONE_OFFSET, 8}, PIPPIN_PANEL_INT4, 40, 64},
@@ -42,7 +42,7 @@ static const matrix_case CASES[] = {
     {{"6-bit palette", PIPPIN_UINT6, .palette = true, .palette_rows = 7, .transposed = true}, IN_PLACE, 35, 64},
     {{"8-bit palette", PIPPIN_UINT8, .palette = true}, IN_PLACE, 35, 160},
 };
-enum { INT4_CASE, INT8_CASE, FP16_CASE, PALETTE_CASE, OUTLIER_CASE, OFFSETS_CASE, MAIN_CASES };
+enum { INT4_CASE, INT8_CASE, FP16_CASE, PALETTE_CASE, OUTLIER_CASE, OFFSETS_CASE, CHANNELS_CASE, MAIN_CASES };
 
 static random_matrix make_case(bench *b, size_t index) {
     return bench_matrix(b, &CASES[index].form, CASES[index].rows, CASES[index].columns);
@@ -245,10 +245,10 @@ static pippin_cpu_level best_level(void) {
 
 static void blocks_of_rows_change_no_bit(void **state) {
     (void)state;
-    enum { ROWS = 205, OUTPUTS = 36, COLUMNS = 4096 };
-    static const size_t indices[] = {INT4_CASE, FP16_CASE, OFFSETS_CASE};
-    for (size_t i = 0; i < PIPPIN_COUNT(indices); i++) {
-        bench *b = bench_open(best_level(), PIPPIN_MATH_FAST, 3, i);
+    enum { ROWS = 205, OUTPUTS = 36, COLUMNS = 4096 + 32 };
+    static const size_t indices[] = {INT4_CASE, FP16_CASE, OFFSETS_CASE, CHANNELS_CASE};
+    EACH_LEVEL(level) for (size_t i = 0; level != PIPPIN_CPU_SCALAR && i < PIPPIN_COUNT(indices); i++) {
+        bench *b = bench_open(level, PIPPIN_MATH_FAST, 3, i);
         pippin_matrix_source source = bench_matrix(b, &CASES[indices[i]].form, OUTPUTS, COLUMNS).source;
         const pippin_matrix *matrix = bench_pack(b, &source);
         float *x = bench_random(b, ROWS * COLUMNS);
@@ -300,7 +300,7 @@ static void gated_mlp_equals_its_parts(void **state) {
         pippin_matrix_source up = bench_matrix(b, &CASES[mixes[mix][1]].form, HIDDEN, WIDTH).source;
         pippin_matrix_source down = bench_matrix(b, &CASES[mixes[mix][2]].form, WIDTH, HIDDEN).source;
         pippin_gated_mlp mlp = {bench_pack(b, &gate), bench_pack(b, &up), bench_pack(b, &down)};
-        for (size_t rows = 2; rows < 20; rows += 12) {
+        for (size_t rows = 2; rows < 30; rows += 12) {
             float *x = bench_random(b, rows * WIDTH), *out = bench_random(b, rows * WIDTH);
             pippin_gated_mlp_run(&b->compute, (const float *const *)bench_rows(b, x, rows, WIDTH), rows, &mlp,
                                  bench_rows(b, out, rows, WIDTH),
