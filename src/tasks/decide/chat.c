@@ -3,12 +3,14 @@
  * passes. */
 #include <stdlib.h>
 
+#include "base/map.h"
 #include "cache/prefixes.h"
 #include "tasks/decide/backend.h"
 #include "tasks/decide/listing.h"
 
 enum { LANES = 16 };
 typedef enum { ALL, REQUEST, PROMPT, BRANCH, LEVELS } level;
+enum { ASKED, BLANK }; /* The roots. */
 
 typedef struct {
     pippin_sequence *sequence; /* Made when first used. */
@@ -18,7 +20,8 @@ typedef struct {
 typedef struct {
     const pippin_decide_setup *setup;
     const pippin_decoder *decoder;
-    lane lanes[LEVELS][LANES]; /* The very first keeps its tokens for the next request. */
+    lane lanes[LEVELS][LANES]; /* The roots keep their tokens for the next request. */
+    lane *root;                /* Of the tree under way. */
 } reader;
 
 /* The first `length` tokens of a listing, which are followed by those that the branch's names share. */
@@ -39,7 +42,7 @@ static pippin_status open_reader(pippin_decide_setup *setup, void **state, pippi
     PIPPIN_TRY(pippin_listings_check(setup->chat, err)); /* Before the weights are packed. */
     PIPPIN_TRY(pippin_model_decoder(setup->model, &self->decoder, err));
     setup->max_tokens = pippin_min(setup->max_tokens, self->decoder->context);
-    return pippin_sequence_create(self->decoder, &self->lanes[ALL]->sequence, err);
+    return pippin_sequence_create(self->decoder, &self->lanes[ALL][ASKED].sequence, err);
 }
 
 static void close_reader(void *state) {
@@ -103,7 +106,7 @@ static bool next_child(level depth, const node *parent, size_t *cursor, node *ou
 /* Gives the node a sequence that stands where its parent ends. Without pages a fork would copy the whole cache, so
  * there one sequence goes back and forth. */
 static pippin_status start_node(const reader *self, lane *own, node *at, pippin_error *err) {
-    at->sequence = self->lanes[ALL]->sequence;
+    at->sequence = self->root->sequence;
     if (at->parent && self->decoder->layout.paged) {
         if (!own->sequence) PIPPIN_TRY(pippin_sequence_create(self->decoder, &own->sequence, err));
         pippin_sequence_fork(at->sequence = own->sequence, at->parent->sequence);
@@ -126,7 +129,7 @@ static pippin_status run_pass(reader *self, level depth, node *nodes, size_t cou
     pippin_frame *frames[LANES];
     size_t rows = 0, held = 0;
     for (size_t i = 0; i < count; i++) {
-        lane *own = &self->lanes[depth][i];
+        lane *own = depth == ALL ? self->root : &self->lanes[depth][i];
         PIPPIN_TRY(start_node(self, own, &nodes[i], err));
         feeds[i] = (pippin_feed){.sequence = nodes[i].sequence,
                                  .tokens = (const void *)own->tokens.data,
@@ -170,9 +173,14 @@ static pippin_status descend(reader *self, level depth, const node *parents, siz
     return PIPPIN_OK;
 }
 
-static pippin_status score_all(reader *self, pippin_question *const *questions, size_t count, pippin_error *err) {
+static pippin_status score_tree(reader *self, int which, pippin_question *const *questions, size_t count,
+                                pippin_error *err) {
+    self->root = &self->lanes[ALL][self->decoder->layout.paged ? which : ASKED];
+    if (!self->root->sequence) PIPPIN_TRY(pippin_sequence_create(self->decoder, &self->root->sequence, err));
+    pippin_sequence *first = self->root->sequence;
+    const pippin_decide_options *options = &self->setup->options;
+    PIPPIN_TRY(pippin_model_share(self->setup->model, first, options->cache, options->client, err));
     node root = shared_node(questions, count);
-    pippin_sequence *first = self->lanes[ALL]->sequence;
     pippin_page *draft = NULL;
     pippin_sequence_start_prompt(first, root.listing->tokens, root.length + 1);
     pippin_sequence_adopt(first, root.listing->tokens, root.length + 1, &draft);
@@ -186,13 +194,36 @@ static pippin_status score_all(reader *self, pippin_question *const *questions, 
     return PIPPIN_OK;
 }
 
+/* The rows of a table ask the same questions, so each kind of blank is scored once. */
+static pippin_status score_blanks(reader *self, pippin_question *const *questions, size_t count, pippin_error *err) {
+    pippin_question **kinds = (pippin_question **)calloc(count, sizeof *kinds);
+    pippin_map by_tokens = {0};
+    size_t found = 0;
+    bool fits = kinds;
+    for (size_t i = 0; fits && i < count; i++) {
+        pippin_listings *own = questions[i]->prompt;
+        if (!own->blank) continue;
+        const pippin_listing *listing = listings_of(own->blank)->items;
+        size_t size = listing->count * sizeof *listing->tokens;
+        pippin_question *known = pippin_map_get(&by_tokens, listing->tokens, size);
+        if (known && pippin_names_equal(known, own->blank))
+            own->blank = known;
+        else
+            fits = pippin_map_put(&by_tokens, listing->tokens, size, kinds[found++] = own->blank);
+    }
+    pippin_status status = !fits   ? pippin_fail_nomem(err)
+                           : found ? score_tree(self, BLANK, kinds, found, err)
+                                   : PIPPIN_OK;
+    pippin_map_free(&by_tokens);
+    free((void *)kinds);
+    return status;
+}
+
 static pippin_status score(void *state, pippin_question *const *questions, size_t count, pippin_error *err) {
     reader *self = state;
-    const pippin_decide_options *options = &self->setup->options;
-    PIPPIN_TRY(
-        pippin_model_share(self->setup->model, self->lanes[ALL]->sequence, options->cache, options->client, err));
-    pippin_status status = score_all(self, questions, count, err);
-    for (level depth = options->cache ? ALL : REQUEST; depth < LEVELS; depth++)
+    pippin_status status = score_blanks(self, questions, count, err);
+    if (status == PIPPIN_OK) status = score_tree(self, ASKED, questions, count, err);
+    for (level depth = self->setup->options.cache ? ALL : REQUEST; depth < LEVELS; depth++)
         for (size_t i = 0; i < LANES && self->lanes[depth][i].sequence; i++)
             pippin_sequence_rewind(self->lanes[depth][i].sequence, 0);
     return status;

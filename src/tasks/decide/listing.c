@@ -1,5 +1,6 @@
 #include "tasks/decide/listing.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +14,9 @@ static const char system_prompt[] =
     "Reply with the name of the chosen option only.";
 /* Left to itself, a small model starts with some word of its own, and the name that is nearest to that word wins. */
 static const char answer_start[] = "The correct option is \"";
+/* This much of a blank's probability is spread evenly. A capable model answers a blank with any option such as
+ * "unknown", which would else never win. */
+#define EVEN_SHARE 0.1
 
 static void write_name(pippin_buffer *text, const pippin_question *question, const pippin_option *option) {
     if (question->type == PIPPIN_NOUL)
@@ -84,7 +88,7 @@ static pippin_status encode_listing(const pippin_chat *chat, const pippin_questi
                                     pippin_error *err) {
     pippin_buffer text = {0};
     pippin_prompt *prompt = NULL;
-    write_question(&text, question, names, out->index * (question->option_count / 2));
+    write_question(&text, question, names, out->index);
     pippin_status status = make_prompt(chat, question->request, &text, &prompt, err);
     if (status == PIPPIN_OK) {
         out->count = prompt->count;
@@ -116,11 +120,14 @@ static pippin_status encode_name(const pippin_chat *chat, const pippin_question 
     return status == PIPPIN_OK && !name->tokens ? pippin_fail_nomem(err) : status;
 }
 
-static int by_key(const void *left, const void *right) {
-    const pippin_option *a = ((const pippin_option_name *)left)->option,
-                        *b = ((const pippin_option_name *)right)->option;
+static int compare_keys(const void *left, const void *right) {
+    const pippin_option *a = left, *b = right;
     int order = memcmp(a->key, b->key, pippin_min(a->key_size, b->key_size));
     return order ? order : (a->key_size > b->key_size) - (a->key_size < b->key_size);
+}
+
+static int by_key(const void *left, const void *right) {
+    return compare_keys(((const pippin_option_name *)left)->option, ((const pippin_option_name *)right)->option);
 }
 
 /* -1 past the name's end. */
@@ -167,7 +174,7 @@ static size_t find_branches(pippin_branch *branches, pippin_option_name *names, 
     return found;
 }
 
-pippin_status pippin_listings_encode(const pippin_chat *chat, pippin_question *question, pippin_arena *arena,
+static pippin_status encode_question(const pippin_chat *chat, pippin_question *question, pippin_arena *arena,
                                      pippin_error *err) {
     size_t count = question->option_count;
     pippin_listings *listings = question->prompt = pippin_arena_new(arena, pippin_listings, 1);
@@ -175,11 +182,8 @@ pippin_status pippin_listings_encode(const pippin_chat *chat, pippin_question *q
     pippin_branch *branches = pippin_arena_new(arena, pippin_branch, count);
     if (!listings || !names || !branches) return pippin_fail_nomem(err);
     for (size_t i = 0; i < count; i++) names[i].option = &question->options[i];
-    /* Levels have an order of their own. Other options are sorted, and then turned by half, which takes those at the
-     * ends to the middle. */
-    bool ordered = question->type == PIPPIN_SCORE;
-    if (!ordered) qsort(names, count, sizeof *names, by_key);
-    listings->count = ordered ? 1 : PIPPIN_MAX_LISTINGS;
+    if (question->type != PIPPIN_SCORE) qsort(names, count, sizeof *names, by_key); /* Levels have their own order. */
+    listings->count = question->type == PIPPIN_NOUL ? PIPPIN_MAX_LISTINGS : 1;
     for (size_t i = 0; i < listings->count; i++) {
         listings->items[i].index = i;
         PIPPIN_TRY(encode_listing(chat, question, names, arena, &listings->items[i], err));
@@ -193,6 +197,31 @@ pippin_status pippin_listings_encode(const pippin_chat *chat, pippin_question *q
         question->token_count = pippin_max(question->token_count, at->count + deepest);
     }
     return PIPPIN_OK;
+}
+
+pippin_status pippin_listings_encode(const pippin_chat *chat, pippin_question *question, pippin_arena *arena,
+                                     pippin_error *err) {
+    PIPPIN_TRY(encode_question(chat, question, arena, err));
+    size_t count = question->option_count;
+    if (question->type != PIPPIN_CHOICE || count < 2) return PIPPIN_OK;
+    pippin_request request = {.parse_special = question->request->parse_special};
+    pippin_question blank = {.request = pippin_arena_copy(arena, &request, sizeof request),
+                             .type = PIPPIN_CHOICE,
+                             .options = pippin_arena_copy(arena, question->options, count * sizeof *question->options),
+                             .option_count = count};
+    pippin_listings *listings = question->prompt;
+    listings->blank = pippin_arena_copy(arena, &blank, sizeof blank);
+    if (!blank.request || !blank.options || !listings->blank) return pippin_fail_nomem(err);
+    qsort(blank.options, count, sizeof *blank.options, compare_keys);
+    PIPPIN_TRY(encode_question(chat, listings->blank, arena, err));
+    question->token_count = pippin_max(question->token_count, listings->blank->token_count);
+    return PIPPIN_OK;
+}
+
+bool pippin_names_equal(const pippin_question *a, const pippin_question *b) {
+    bool equal = a->option_count == b->option_count && a->request->parse_special == b->request->parse_special;
+    for (size_t i = 0; equal && i < a->option_count; i++) equal = !compare_keys(&a->options[i], &b->options[i]);
+    return equal;
 }
 
 static double add_logs(double a, double b) { return a > b ? a + log1p(exp(b - a)) : b + log1p(exp(a - b)); }
@@ -223,5 +252,10 @@ void pippin_listings_settle(pippin_question *question) {
         double sum = 0;
         for (size_t i = 0; i < listings->count; i++) sum += name->log_probability[i];
         name->option->logit = sum / (double)listings->count;
+        if (!listings->blank) continue;
+        const pippin_option *blank =
+            bsearch(name->option, listings->blank->options, all->count, sizeof *blank, compare_keys);
+        assert(blank);
+        name->option->logit -= log(exp(blank->logit) + EVEN_SHARE / (double)all->count);
     }
 }

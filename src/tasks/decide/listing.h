@@ -1,6 +1,7 @@
 /* How a chat model is asked: it sees a list of the options, and answers with one's name. No letters stand for them,
- * since small models favour a letter whatever it stands for. They favour places too, so the options are listed twice,
- * in orders that do not depend on the request's. */
+ * since small models favour a letter whatever it stands for. They favour places and names too. So options are listed in
+ * an order that does not depend on the request's, yes and no in both orders, and a choice is also put blank, without
+ * its state and instructions, to learn what the model would pick for no reason. */
 #ifndef PIPPIN_TASKS_DECIDE_LISTING_H
 #define PIPPIN_TASKS_DECIDE_LISTING_H
 
@@ -33,6 +34,7 @@ typedef struct {
 typedef struct {
     pippin_listing items[PIPPIN_MAX_LISTINGS];
     size_t count;
+    pippin_question *blank; /* An encoded question with the same options, sorted; or NULL. */
 } pippin_listings;
 
 /* Fails unless the template takes such messages. */
@@ -43,7 +45,10 @@ pippin_status pippin_listings_encode(const pippin_chat *chat, pippin_question *q
 /* Takes the model's logits at a branch of a listing. Each listing's branches come in order, the first one first. */
 void pippin_listing_read(const pippin_listing *listing, const pippin_branch *branch, const float *logits,
                          size_t vocab_size);
-/* Once all branches are read: an option's logit is the mean over the listings. */
+/* Of two blanks. Equal prompts do not show that, since a key may spell a description or another option. */
+bool pippin_names_equal(const pippin_question *a, const pippin_question *b);
+/* Once all branches are read and any blank is settled: an option's logit is the mean over the listings, less the
+ * blank's. */
 void pippin_listings_settle(pippin_question *question);
 
 #endif

@@ -517,15 +517,21 @@ def label_oracle(folder):
             f"- {names[key]}" + ("" if criteria.get(key) is None else f": {text(criteria[key])}") + "\n" for key in keys
         ]
         tokens = [tokenizer.encode(f'The correct option is "{names[key]}".', add_special_tokens=False) for key in keys]
-        logits = []
-        for first in [0] if kind == "score" else [0, len(keys) // 2]:
-            user = f"State:\n{text(state)}\n\nQuestion: {text(question['instructions'])}\nOptions:\n"
-            user += "".join(lines[first:] + lines[:first])
+
+        def read(opening, listed):
+            user = f"{opening}\nOptions:\n{''.join(listed)}"
             user += f"Answer with the {'number' if kind == 'score' else 'name'} of the correct option only."
             messages = [{"role": "system", "content": SYSTEM}, {"role": "user", "content": user}]
             prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-            logits.append([log_probability(prompt, name, tokens) for name in tokens])
-        return dict(zip(keys, torch.tensor(logits).double().mean(0).softmax(0).tolist(), strict=True))
+            return torch.tensor([log_probability(prompt, name, tokens) for name in tokens]).double()
+
+        asked = f"State:\n{text(state)}\n\nQuestion: {text(question['instructions'])}"
+        logits = read(asked, lines)
+        if kind == "noul":
+            logits = (logits + read(asked, lines[::-1])) / 2
+        if kind == "choice":
+            logits -= (read("State:\n\n", lines).exp() + 0.1 / len(keys)).log()
+        return dict(zip(keys, logits.softmax(0).tolist(), strict=True))
 
     return lambda request: {name: answer(request["state"], each) for name, each in request["questions"].items()}
 
@@ -560,6 +566,15 @@ def test_a_tiny_chat_model(ask, answers, cached):
 
     long, most = ask(llama, [one(NOUL, "word " * 1100), one(choice(40))])
     assert long["reply"]["answers"]["q"]["error"] == "max_length_exceeded" and most["problems"] == []
+
+
+def test_choices_with_one_prompt_and_other_names_keep_their_own_blanks(answers, cached):
+    llama = models.checkpoint(cached, "llama")
+    criteria = [{"a": "b", "c": None}, {"a: b": None, "c": None}, {"c": None, "a": "b"}]
+    questions = {str(i): {"type": "choice", "instructions": "Which?", "criteria": c} for i, c in enumerate(criteria)}
+    request = {"state": "x", "questions": questions}
+    [found] = answers(llama, [request])
+    assert dm.largest_difference(label_oracle(llama)(request), dm.probabilities({"answers": found})) < 1e-3
 
 
 def test_names_that_start_alike_in_any_order(answers, cached):
