@@ -55,8 +55,13 @@ static void project_keys_and_values(pippin_backbone *backbone, pippin_value *x, 
     const pippin_layer *layer = backbone->layer;
     int32_t heads = layer->kv_heads, size = layer->head_size;
     view->value = view->key = project_heads(backbone, layer->modules.key, x, layer->heads, heads, size);
+    /* All of an encoder's tokens read the values of its special ones, whose inputs have huge outliers. In int8 these
+     * few weights would cause a third of the loss. */
+    pippin_quantize usual = backbone->quantize;
+    if (backbone->config->encodes && usual == PIPPIN_QUANTIZE_INT8) backbone->quantize = PIPPIN_QUANTIZE_FP16;
     if (layer->modules.value)
         view->value = project_heads(backbone, layer->modules.value, x, layer->heads + heads, heads, size);
+    backbone->quantize = usual;
     if (layer->value_norm)
         view->value = pippin_build_rms_norm(backbone->builder, view->value, NULL, backbone->config->epsilon);
 }
