@@ -4,7 +4,8 @@
 #include "text/tokenizer/model.h"
 
 /* The rule that ByteLevel stands for. */
-static const char gpt2_pattern[] = "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+static const char byte_level_pattern[] =
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 /* Digits asks Rust's standard library, which also knows the numbers of Unicode 17. */
 static const char digit_pattern[] = "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]";
 /* Whitespace's rule, for Rust's engine, whose \w has the two joiners. */
@@ -56,7 +57,7 @@ static pippin_status read_byte_level(pippin_splitter *splitter, const pippin_jso
     if (pippin_step_flag(json, "add_prefix_space", false))
         PIPPIN_TRY(add_step(splitter, (pippin_split_step){.behavior = PIPPIN_SPLIT_PREFIX_SPACE}, err));
     if (!pippin_step_flag(json, "use_regex", true)) return PIPPIN_OK;
-    return add_builtin(splitter, PIPPIN_SPLIT_ISOLATED, gpt2_pattern, err);
+    return add_builtin(splitter, PIPPIN_SPLIT_ISOLATED, byte_level_pattern, err);
 }
 
 static pippin_status read_step(void *context, const pippin_json *json, pippin_error *err) {

@@ -12,8 +12,6 @@ FAMILIES = Path("src/checkpoint/families")
 # ANEMLL's files start with this word, whatever their family, where meta.yaml gives no prefix.
 ANEMLL_STEM = ' : "llama"'
 TOKENIZERS = Path("src/text/tokenizer")  # Their parts are named after the models that brought them.
-# A template shows which of these it writes, whatever its family. Comments say who publishes each.
-TOOL_FORMATS = Path("src/text/tool_formats.c")
 
 
 def family_names(root):
@@ -29,7 +27,7 @@ def mentions(root):
         if name.is_relative_to("src/conventions"):
             text = text.replace(ANEMLL_STEM, "")
         text = re.sub("#define DEFAULT_MODEL .*", "", text)
-        if not any(name.is_relative_to(exempt) for exempt in (FAMILIES, TOKENIZERS, TOOL_FORMATS)):
+        if not any(name.is_relative_to(exempt) for exempt in (FAMILIES, TOKENIZERS)):
             yield from (f"{name}: {word}" for word in pattern.findall(text))
 
 
