@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import convention_case
 import cost_cases
 import fresh_text
 import gpu
@@ -35,6 +36,7 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "crowded": paired_cases.crowded,
     "mapped": paired_cases.mapped,
     "scaling": scaling,
+    "conventions": convention_case.conventions,
     "memory": cost_cases.memory,
     "first-token": cost_cases.first_token,
     "tokenizer": tokenizer,
@@ -55,6 +57,7 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
 SLOW_CASES = (
     "kai-16k",
     "scaling",
+    "conventions",
     "masks",
     "constrained",
     "decisions",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import roofline
+from convention_case import LAYOUTS
 from paired import Ratio, median_interval
 from paired_cases import CROWDING
 from results import Results
@@ -108,6 +109,10 @@ def speed_verdicts(results: Results) -> Iterator[Verdict]:
     for phase, name in PHASES.items():
         value = ratio(results, "smol135", phase, "int4 coremltools", "int4 checkpoint")
         yield at_least(f"SmolLM2-135M from coremltools, {name}", value, 0.9, "its checkpoint in INT4")
+    for layout, title in LAYOUTS.items():
+        for phase, name in PHASES.items():
+            value = ratio(results, "conventions", phase, layout, "own")
+            yield at_least(f"{title}, {name}", value, 0.75, "pippin's package")
 
 
 def many_core_verdicts(results: Results) -> Iterator[Verdict]:

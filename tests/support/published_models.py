@@ -13,16 +13,16 @@ WHOLE_META = "model_info:\n  model_type: monolithic\n  parameters:\n    monolith
 
 
 class Exporter:
-    def __init__(self, checkpoint):
+    def __init__(self, checkpoint, context=CONTEXT):
         import torch
 
-        self.torch = torch
+        self.torch, self.context = torch, context
         self.lm = models.load_oracle(checkpoint).requires_grad_(False)
         config = self.lm.config
         self.hidden, self.size = config.hidden_size, config.head_dim
         self.heads, self.groups = config.num_attention_heads, config.num_key_value_heads
         self.layers = list(self.lm.model.layers)
-        self.cos, self.sin = (x[0] for x in self.lm.model.rotary_emb(torch.zeros(1), torch.arange(CONTEXT)[None]))
+        self.cos, self.sin = (x[0] for x in self.lm.model.rotary_emb(torch.zeros(1), torch.arange(self.context)[None]))
         self.slices = [part.clone() for part in self.lm.lm_head.weight.tensor_split(SLICES)]
 
     def convert(self, path, forward, inputs, outputs, states=None, floats=np.float16):
@@ -86,27 +86,29 @@ class Exporter:
             token = logits.argmax(-1)
             return token, logits.gather(-1, token[:, None])[:, 0]
 
-        inputs = {"input_ids": (1, 1), "position_ids": (1,), "causal_mask": (1, 1, 1, CONTEXT)}
-        inputs["update_mask"] = (1, 1, CONTEXT, 1)
-        states = {"kv_cache_0": (2 * count, self.groups, CONTEXT, self.size)}
+        inputs = {"input_ids": (1, 1), "position_ids": (1,), "causal_mask": (1, 1, 1, self.context)}
+        inputs["update_mask"] = (1, 1, self.context, 1)
+        states = {"kv_cache_0": (2 * count, self.groups, self.context, self.size)}
         self.convert(folder / "model", forward, inputs, ["token_id", "token_logit"], states)
         (folder / "model_config.json").write_text(json.dumps({"eos_token_id": 2, "tokenizer_repo": "owner/source"}))
 
-    def chunks(self, folder):
-        """Each chunk counts its calls in a recurrent state, and spoils its result unless that equals the position."""
+    def chunks(self, folder, counted=True):
+        """A `counted` chunk keeps its calls in a recurrent state, and spoils its result unless they are the position."""
         for number, (layer, names) in enumerate(zip(self.layers, [("n", "new_n"), ("n_in", "n_out")], strict=True)):
 
-            def forward(module, x, cos, sin, mask, at, calls, layer=layer):
+            def forward(module, x, cos, sin, mask, at, calls=None, layer=layer):
                 def remember(which, row):
                     module.kv_cache[which : which + 1, :, at : at + 1] = row
                     return module.kv_cache[which : which + 1]
 
-                return self.layer(layer, x, cos, sin, mask, remember) + (calls - at), calls + 1
+                x = self.layer(layer, x, cos, sin, mask, remember)
+                return (x + (calls - at), calls + 1) if counted else x
 
             inputs = {"hidden_in": (1, 1, self.hidden), "cos": (1, 1, self.size), "sin": (1, 1, self.size)}
-            inputs |= {"causal_mask": (1, 1, 1, CONTEXT), "current_pos": (1,), names[0]: (1,)}
-            states = {"kv_cache": (2, self.groups, CONTEXT, self.size)}
-            self.convert(folder / f"chunk_{number}", forward, inputs, ["hidden", names[1]], states)
+            inputs |= {"causal_mask": (1, 1, 1, self.context), "current_pos": (1,)}
+            inputs |= {names[0]: (1,)} if counted else {}
+            states = {"kv_cache": (2, self.groups, self.context, self.size)}
+            self.convert(folder / f"chunk_{number}", forward, inputs, ["hidden", *[names[1]] * counted], states)
         inputs = {"hidden_in": (1, 1, self.hidden)}
         self.convert(folder / "chunk_head", lambda _, x: self.logits(x).argmax(-1).int(), inputs, ["next_token"])
         self.lm.model.embed_tokens.weight.half().numpy().tofile(folder / "embed_weight.bin")
@@ -148,8 +150,8 @@ class Exporter:
                 return x + project(y, mlp.down_proj.weight)
 
             inputs = {"hiddenStates": column} | dict.fromkeys(["ropeCos", "ropeSin"], (1, size, 1, 1))
-            inputs |= dict.fromkeys(["writeMask", "causalMask"], (1, 1, 1, CONTEXT))
-            states = dict.fromkeys(["keyCache", "valueCache"], (1, self.groups * size, 1, CONTEXT))
+            inputs |= dict.fromkeys(["writeMask", "causalMask"], (1, 1, 1, self.context))
+            states = dict.fromkeys(["keyCache", "valueCache"], (1, self.groups * size, 1, self.context))
             self.convert(folder / name, forward, inputs, ["outputHiddenStates"], states)
 
         def head(_, x):
@@ -177,11 +179,11 @@ class Exporter:
                 x = self.layer(layer, x, cos.unsqueeze(1), sin.unsqueeze(1), mask, remember)
             return self.logits(x[:, -1:])
 
-        rows, end = ct.RangeDim(1, CONTEXT, 1), ct.RangeDim(1, CONTEXT, 1)
+        rows, end = ct.RangeDim(1, self.context, 1), ct.RangeDim(1, self.context, 1)
         inputs = {"hidden_states": (1, rows, self.hidden), "position_cos": (1, rows, self.size)}
         inputs |= {"position_sin": (1, rows, self.size), "attention_mask": (1, 1, rows, end)}
         names = [f"{kind}_cache_{number}" for number in range(len(self.layers)) for kind in "kv"]
-        states = dict.fromkeys(names, (1, self.groups, CONTEXT, self.size))
+        states = dict.fromkeys(names, (1, self.groups, self.context, self.size))
         self.convert(folder / "decoder", forward, inputs, ["logits"], states, np.float32)
 
     def pick(self, x):
@@ -209,9 +211,9 @@ class Exporter:
                     x = self.layer(layer, x, self.cos[positions], self.sin[positions], mask, remember)
                 return self.pick(self.lm.model.norm(x)) if rows == 1 else self.logits(x)
 
-            inputs = {"input_ids": (1, rows), "position_ids": (rows,), "causal_mask": (1, 1, rows, CONTEXT)}
+            inputs = {"input_ids": (1, rows), "position_ids": (rows,), "causal_mask": (1, 1, rows, self.context)}
             outputs = ["argmax_idx", "argmax_val"] if rows == 1 else ["logits"]
-            states = {"kv_cache_0": (2 * count, self.groups, CONTEXT, self.size)}
+            states = {"kv_cache_0": (2 * count, self.groups, self.context, self.size)}
             self.convert(folder / name, forward, inputs | {"current_pos": (1,)}, outputs, states)
             functions.add_function(str(folder / f"{name}.mlpackage"), "main", name)
         functions.default_function_name = "infer"
@@ -228,7 +230,7 @@ class Exporter:
     def last_row(self, folder):
         import coremltools as ct
 
-        future = self.torch.full((CONTEXT, CONTEXT), -65504.0).triu(1)
+        future = self.torch.full((self.context, self.context), -65504.0).triu(1)
 
         def forward(_, ids):
             x, rows = self.lm.model.embed_tokens(ids), ids.shape[1]
@@ -236,7 +238,7 @@ class Exporter:
                 x = self.layer(layer, x, self.cos[:rows], self.sin[:rows], future[:rows, :rows], lambda _, new: new)
             return self.logits(x[:, -1])
 
-        self.convert(folder / "model", forward, {"input_ids": (1, ct.RangeDim(1, CONTEXT, 4))}, ["logits"])
+        self.convert(folder / "model", forward, {"input_ids": (1, ct.RangeDim(1, self.context, 4))}, ["logits"])
 
 
 LAYOUTS = ["whole", "chunks", "blocks", "fluid", "monolith", "argmax", "last_row"]
