@@ -19,6 +19,7 @@ import paired_cases
 import report
 import results
 import script_cases
+from auto_draft import auto_draft
 from llama_cpp import LlamaCpp
 from model_files import DEFAULT_CACHE, ModelFiles
 from processes import BenchError, note, run
@@ -48,6 +49,7 @@ CASES: dict[str, Callable[[Setting, Record], None]] = {
     "networks": script_cases.networks,
     "speculation": script_cases.speculation,
     "fresh-text": fresh_text.fresh_text,
+    "auto-draft": auto_draft,
     "speculation-9b": script_cases.speculation_at_full_size,
     "server": script_cases.server,
     "tools": script_cases.tools,
@@ -66,6 +68,7 @@ SLOW_CASES = (
     "networks",
     "speculation",
     "fresh-text",
+    "auto-draft",
     "speculation-9b",
     "server",
     "tools",

@@ -69,6 +69,8 @@ SHAPES = {
     ),
     "smol1700": Shape("SmolLM2-1.7B", "llama", 24, 2048, 8192, 32, 32, 64, 49152, 1.3e5),
 }
+# Filling llama.cpp's cache to a depth of 16,000 takes a quarter of an hour with all the layers.
+SHAPES["kai-seventh"] = replace(SHAPES["kai"], title="A seventh of Kai 0.6B", layers=4, vocabulary=21696)
 SHAPES["smol1700-real"] = replace(SHAPES["smol1700"], repository="HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 # pippin's formats, then llama.cpp's. Scales count, except those of a whole channel, which are negligible.

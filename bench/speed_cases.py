@@ -99,7 +99,7 @@ SPEED_CASES = {
     "dolphin": SpeedCase("dolphin", ("int4",), "q4_0", ("prefill", "block", "decode")),
     "kai": SpeedCase("kai", ("int4", "lut4"), "q4_0", rounds=2),
     "kai-depth": SpeedCase("kai", ("int4",), "q4_0", ("decode",), depth=1900, rounds=4, repeats=3),
-    "kai-16k": SpeedCase("kai", ("int4",), "q4_0", ("decode",), depth=16000, rounds=1, repeats=3),
+    "kai-16k": SpeedCase("kai-seventh", ("int4",), "q4_0", ("decode",), depth=16000, rounds=3, repeats=3),
     "kai-int8": SpeedCase("kai", ("int8",), "q8_0", rounds=2),
     "kai-fp16": SpeedCase("kai", ("fp16",), "f16", rounds=2),
     "smol135": SpeedCase("smol135", ("int4", "int4 checkpoint", "int4 coremltools"), "q4_0", repeats=3, rounds=5),

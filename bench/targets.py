@@ -42,7 +42,7 @@ RACES = [
     Race("Dolphin 3B, 8 rows", "dolphin", "block", 1.8),
     Race("Dolphin 3B, decoding", "dolphin", "decode", 1),
     Race("Kai 0.6B, decoding at depth 1,900", "kai-depth", "decode", 1.5),
-    Race("Kai 0.6B, decoding at depth 16,000", "kai-16k", "decode", 2.5),
+    Race("A seventh of Kai 0.6B, decoding at depth 16,000", "kai-16k", "decode", 2.5),
     Race("Kai 0.6B in int8, prefill", "kai-int8", "prefill", 1.3),
     Race("Kai 0.6B in int8, decoding", "kai-int8", "decode", 1),
     Race("Kai 0.6B in fp16, prefill", "kai-fp16", "prefill", 1.3),
@@ -150,9 +150,10 @@ def drafting_verdicts(results: Results) -> Iterator[Verdict]:
         for title, drafter, other, bound, of in [
             ("the 135M drafting", "135M", "none", least, "plain decoding"),
             ("the 135M drafting", "135M", "135M, llama.cpp", 1, "llama.cpp"),
-            ("`--draft auto`", "auto", "none", 0.98, "plain decoding"),
         ]:
             yield at_least(f"{subject}, {title}", ratio(results, "fresh-text", figure, drafter, other), bound, of)
+        value = ratio(results, "auto-draft", weights, "auto", "none")
+        yield at_least(f"{subject}, `--draft auto`", value, 0.98, "plain decoding")
 
 
 def memory_verdict(subject: str, wanted: str, peak: float | None, most: float) -> Verdict:

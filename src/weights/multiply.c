@@ -16,7 +16,7 @@
 enum {
     ROW_BLOCK_BYTES = 512 << 10, /* Of rounded inputs, which stay in the L2 cache while the weights pass. */
     SPAN_ROWS = 192,             /* Rows that share the decoding or unpacking of a panel, */
-    LEAST_SPAN_ROWS = 16,        /* and the fewest for which unpacking pays. */
+    LEAST_SPAN_ROWS = 24,        /* and the fewest for which unpacking pays. */
     SLICE_WORK = 1 << 17,        /* A range is cut into slices of at least this much work, */
     MAX_SLICES = 8,              /* which a thread that is done can take over. */
     ROWS_PER_READ = 8,           /* Multiplying this many rows takes about as long as reading the weights. */

@@ -93,7 +93,7 @@ class Exporter:
         (folder / "model_config.json").write_text(json.dumps({"eos_token_id": 2, "tokenizer_repo": "owner/source"}))
 
     def chunks(self, folder, counted=True):
-        """A `counted` chunk keeps its calls in a recurrent state, and spoils its result unless they are the position."""
+        """A `counted` chunk has its calls in a recurrent state, and spoils its result unless that is the position."""
         for number, (layer, names) in enumerate(zip(self.layers, [("n", "new_n"), ("n_in", "n_out")], strict=True)):
 
             def forward(module, x, cos, sin, mask, at, calls=None, layer=layer):
