@@ -22,8 +22,9 @@ static const double MEMORY = 0.92, LONG_MEMORY = 0.98, PROBE_MEMORY = 0.75; /* W
 static const double MARGIN = 1.04;       /* Drafting has to promise this much, since the estimates are noisy. */
 static const double CLEAR_GAIN = 1.4;    /* From here on, the time of a plain pass hardly matters. */
 static const double PROBE_SHARE = 0.006; /* Of the time. */
-/* What each pass takes off the cost of a row, so that a size that one slow pass made look dear is tried again. */
-static const double FORGIVENESS = 0.001;
+/* The share that each pass takes off the cost of further rows, so that a size that one slow pass made look dear is
+ * tried again. Where rows really are dear that try loses several passes, which only a clear gain can often pay for. */
+static const double FORGIVENESS = 0.001, RICH_FORGIVENESS = 0.01;
 
 void pippin_controller_init(pippin_controller *controller, bool stepwise) {
     *controller = (pippin_controller){.stepwise = stepwise, .costs = {1}, .plain_interval = FIRST_PLAIN_INTERVAL};
@@ -148,6 +149,12 @@ static void set_bars(const pippin_controller *controller, double next_chance, si
         draft->chances[grade] = (float)chance_of_grade(&controller->network, grade);
 }
 
+static void forgive(pippin_controller *controller, double gain) {
+    double share = gain > CLEAR_GAIN ? RICH_FORGIVENESS : FORGIVENESS;
+    for (size_t at = 1; at < PIPPIN_CONTROLLER_KNOTS; at++)
+        if (controller->costs[at]) controller->costs[at] -= share * (controller->costs[at] - 1);
+}
+
 /* Only a plain pass now and then shows what the others are to be compared with. */
 static bool plain_pass_is_due(pippin_controller *controller, double gain) {
     if (controller->until_plain) {
@@ -184,7 +191,9 @@ size_t pippin_controller_choose(pippin_controller *controller, const pippin_draf
     offer drafted = best_offer(controller, chances, most, false, sessions, looked_up.speed);
 
     draft->most = 0;
-    if (plain_pass_is_due(controller, drafted.count || looked_up.count ? drafted.speed / plain : 1)) return 0;
+    double gain = drafted.count || looked_up.count ? drafted.speed / plain : 1;
+    forgive(controller, gain);
+    if (plain_pass_is_due(controller, gain)) return 0;
     if (drafted.count) {
         controller->probing = false;
         controller->speed = drafted.speed;
@@ -257,7 +266,4 @@ void pippin_controller_passed(pippin_controller *controller, size_t rows, double
     }
     controller->unit_seconds +=
         0.4 * (fmin(seconds / cost_of(controller, rows), 2 * controller->unit_seconds) - controller->unit_seconds);
-    for (size_t at = 1; at < PIPPIN_CONTROLLER_KNOTS; at++)
-        if (controller->costs[at])
-            controller->costs[at] = fmax(controller->costs[at] - FORGIVENESS * (double)(knots[at] - 1), 1);
 }

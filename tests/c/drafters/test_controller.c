@@ -14,6 +14,7 @@ typedef struct {
     bool stepwise;
     double spread;    /* A token's chance is so much more or less, and the network knows which. 0: it is always sure. */
     double lookup[2]; /* As `chances`, with a long match; 0 for none. */
+    size_t gap;       /* Tokens between matches. */
 } world;
 
 static const int32_t TEXT[MAX_TOKENS + PIPPIN_MAX_DRAFT_BLOCK]; /* The true text is all zeros. */
@@ -39,7 +40,7 @@ static double simulate(const world *w, pippin_controller *controller, uint64_t s
         pippin_draft found = {.tokens = TEXT, .length = length, .most = PIPPIN_MAX_DRAFT_BLOCK - 1, .reach = 1};
         pippin_draft draft = found, *verified = &found;
         draft.most = w->most;
-        if (w->lookup[half]) fill(&found, w->lookup[half], 0, &seed);
+        if (w->lookup[half] && length % (w->gap + 1) == 0) fill(&found, w->lookup[half], 0, &seed);
         size_t count = pippin_controller_choose(controller, &found, &draft, w->sessions);
         require(draft.most <= w->most && !(count && draft.most));
         if (draft.most) {
@@ -84,6 +85,12 @@ static void useless_lookup_and_mtp_cost_less_than_2_percent(void **state) {
     (void)state;
     expect_speed((world){0.06, .tokens = 256, .sessions = 1, .lookup = {1e-9, 1e-9}}, 0.98);
     expect_speed((world){0.06, 0.07, {0, 0}, 256, 15, 1, .stepwise = true}, 0.98);
+}
+
+/* As without a dot-product instruction. A long session must not forget between matches what a large pass costs. */
+static void rare_matches_gain_where_rows_are_dear(void **state) {
+    (void)state;
+    expect_speed((world){0.3, .tokens = MAX_TOKENS, .sessions = 1, .lookup = {0.7, 0.7}, .gap = 60}, 1);
 }
 
 static void a_good_drafter_is_dropped_where_rows_are_dear(void **state) {
@@ -134,6 +141,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_useless_drafter_costs_little),
         cmocka_unit_test(useless_lookup_and_mtp_cost_less_than_2_percent),
+        cmocka_unit_test(rare_matches_gain_where_rows_are_dear),
         cmocka_unit_test(a_good_drafter_is_dropped_where_rows_are_dear),
         cmocka_unit_test(a_good_drafter_gains_nearly_all_it_can),
         cmocka_unit_test(a_small_model_stops_where_it_is_unsure),
