@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shutil
 
 import numpy as np
@@ -238,22 +239,50 @@ def test_shards_give_the_same_weights(pippin, cached, converted, tmp_path):
     assert (tmp_path / "one.mlpackage" / weights).read_bytes() == (package / weights).read_bytes()
 
 
-@pytest.mark.parametrize(("options", "limit"), [(PLAIN, 0.358), ([], 0.15)], ids=["plain", "self"])
-def test_int4_loses_less_than_coremltools(pippin, cached, smollm, shared, tmp_path, options, limit):
-    """coremltools' INT4 has a KL of 0.358 on this text."""
+@pytest.fixture
+def wikitext_kl(pippin, smollm, shared):
+    """Of a package of SmolLM2-135M."""
     from tokenizers import Tokenizer
 
     text = (shared / "data" / "wikitext" / "valid-opening.txt").read_text()
-    runs = np.array(Tokenizer.from_file(str(smollm / "tokenizer.json")).encode(text).ids[:2048], np.int32).reshape(
-        4, -1
-    )
+    ids = Tokenizer.from_file(str(smollm / "tokenizer.json")).encode(text).ids
+    runs, lm = np.array(ids[:2048], np.int32).reshape(4, -1), models.load_oracle(smollm)
+
+    def measure(package):
+        actual = (predict(pippin, package, stateful_calls(run, [512]), "--math", "exact") for run in runs)
+        kl = np.mean([models.mean_kl(models.oracle_logits(lm, run), q) for run, q in zip(runs, actual, strict=True)])
+        print(f"{package.parent.name}: KL {kl:.3f}")
+        return kl
+
+    return measure
+
+
+@pytest.mark.skipif(not os.environ.get("PIPPIN_SLOW_TESTS"), reason="needs PIPPIN_SLOW_TESTS=1")
+def test_lut4_loses_less_than_coremltools(pippin, smollm, wikitext_kl, tmp_path):
+    """Its k-means also gets a palette for 8 rows. Its option of scales would make the file nine times as large."""
+    import coremltools.optimize.coreml as cto
+
+    ours, plain, theirs = (tmp_path / name / "model.mlpackage" for name in ["lut4", "fp16", "coremltools"])
+    for package in ours, plain:
+        pippin("convert", smollm, "--output", package, "--quantize", package.parent.name)
+    model = load_model(plain)
+    palettes = cto.OpPalettizerConfig(nbits=4, granularity="per_grouped_channel", group_size=8)
+    rotations = {name: None for name in cto.get_weights_metadata(model) if "rotary" in name}
+    assert len(rotations) >= 2
+    cto.palettize_weights(model, cto.OptimizationConfig(palettes, op_name_configs=rotations)).save(str(theirs))
+    sizes = [sum(file.stat().st_size for file in package.rglob("*.bin")) for package in (ours, theirs)]
+    print(sizes)
+    assert sizes[0] == pytest.approx(sizes[1], rel=0.01)
+    assert wikitext_kl(ours) <= min(0.4, wikitext_kl(theirs))
+
+
+@pytest.mark.parametrize(("options", "limit"), [(PLAIN, 0.358), ([], 0.15)], ids=["plain", "self"])
+def test_int4_loses_less_than_coremltools(pippin, smollm, wikitext_kl, tmp_path, options, limit):
+    """coremltools' INT4 has a KL of 0.358 on this text."""
     package = tmp_path / "model.mlpackage"
     report = pippin.json("convert", smollm, "--output", package, "--quantize", "int4", *options)
     assert report["weights"]["formats"] == {"int4": 211}
-    lm = models.load_oracle(smollm)
-    actual = (predict(pippin, package, stateful_calls(ids, [512]), "--math", "exact") for ids in runs)
-    kl = np.mean([models.mean_kl(models.oracle_logits(lm, ids), q) for ids, q in zip(runs, actual, strict=True)])
-    print(f"KL {kl:.3f}")
+    kl = wikitext_kl(package)
     if not options and limit < kl < 0.171 and pippin.json("bench", package, "--phases", "decode")["kernels"] == "avx2":
         pytest.xfail(f"{kl:.3f} misses the target, as docs/reference/accuracy.md says")
     assert kl <= limit
