@@ -105,6 +105,22 @@ static pippin_status separate_outputs(pippin_graph *graph, pippin_function *func
     return pippin_builder_status(&builder, err);
 }
 
+/* coremltools knows that a read sees a write only if it comes next. When it compresses a package it merges all other
+ * reads of a state, which then give the old value. So one read follows the write, and serves until the next. */
+static void read_once_after(pippin_function *function, const pippin_node *write) {
+    pippin_node *first = NULL;
+    for (pippin_node *node = write->next, *next; node; node = next) {
+        next = node->next;
+        if (pippin_node_arg(node, "input") != pippin_node_arg(write, "input")) continue;
+        if (strcmp(node->op, "read_state") != 0) return;
+        pippin_node_remove(function, node);
+        if (first)
+            pippin_replace(*node->outputs, *first->outputs);
+        else
+            pippin_node_insert(function, first = node, write->next);
+    }
+}
+
 pippin_status pippin_check_constant_fits(const pippin_value *constant, pippin_dtype dtype, pippin_error *err) {
     for (size_t i = 0, count = pippin_shape_count(&constant->type.shape); i < count; i++) {
         float value = (float)pippin_array_float(pippin_value_array(constant), i);
@@ -134,6 +150,8 @@ pippin_status pippin_make_plain(pippin_graph *graph, pippin_function *function, 
     for (const pippin_node *node = function->first; node; node = node->next)
         PIPPIN_TRY(pippin_op_check(node, &def, err));
     PIPPIN_TRY(pippin_lower(graph, function, err));
+    for (const pippin_node *node = function->first; node; node = node->next)
+        if (!strcmp(node->op, "write_state")) read_once_after(function, node);
     PIPPIN_TRY(separate_outputs(graph, function, err));
     PIPPIN_TRY(pippin_rewrite(graph, function, complete, NULL, err));
     for (const pippin_node *node = function->first; node; node = node->next) PIPPIN_TRY(check_written(node, err));

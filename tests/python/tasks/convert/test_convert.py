@@ -64,6 +64,18 @@ def oracle_with_weights_of(program, source):
     return lm
 
 
+def test_coremltools_can_compress_a_stateful_package(pippin, converted, tmp_path):
+    """Its passes merge the reads of a state that do not come straight after a write."""
+    import coremltools.optimize.coreml as cto
+
+    source, package, _ = converted("llama-fp16")
+    config = cto.OptimizationConfig(cto.OpLinearQuantizerConfig())
+    cto.linear_quantize_weights(load_model(package), config).save(str(tmp_path / "int8.mlpackage"))
+    found = predict(pippin, tmp_path / "int8.mlpackage", calls_for("llama-fp16"), "--math", "exact")
+    assert models.mean_kl(models.oracle_logits(models.load_oracle(source), TOKENS), found) <= 0.01
+    assert "not fused" not in pippin("inspect", tmp_path / "int8.mlpackage").stdout
+
+
 @each_kind
 def test_an_independent_evaluator_gets_pytorchs_logits(converted, kind):
     source, _, program = converted(kind)
@@ -273,7 +285,7 @@ def test_lut4_loses_less_than_coremltools(pippin, smollm, wikitext_kl, tmp_path)
     sizes = [sum(file.stat().st_size for file in package.rglob("*.bin")) for package in (ours, theirs)]
     print(sizes)
     assert sizes[0] == pytest.approx(sizes[1], rel=0.01)
-    assert wikitext_kl(ours) <= min(0.4, wikitext_kl(theirs))
+    assert wikitext_kl(ours) <= 0.4 < wikitext_kl(theirs) < 5  # Past that it would be broken, not coarse.
 
 
 @pytest.mark.parametrize(("options", "limit"), [(PLAIN, 0.358), ([], 0.15)], ids=["plain", "self"])
