@@ -12,8 +12,8 @@
 enum { INT4_STRETCHES = 16 };
 #define INT4_FIRST_STRETCH 0.85f
 #define INT4_STRETCH_STEP 0.025f
-/* An error counts by the square of its weight, in steps, plus this: models suffer most when large weights are clipped.
- */
+/* Without an importance, an error counts by the square of its weight, in steps, plus this: models suffer most when
+ * large weights are clipped. With one, other columns make up for that. */
 #define INT4_EVEN_WEIGHT 8.0f
 
 INLINE float largest_in_vectors(const float *x, size_t n) {
@@ -161,7 +161,7 @@ INLINE floats search_int4_scale(const float *panel, const float *importance) {
     floats x[PIPPIN_INT8_BLOCK], weight[PIPPIN_INT8_BLOCK];
     for (int k = 0; k < PIPPIN_INT8_BLOCK; k++) {
         x[k] = load_floats(panel + k * PIPPIN_PANEL) * inverse;
-        weight[k] = (x[k] * x[k] + INT4_EVEN_WEIGHT) * importance[k];
+        weight[k] = importance ? all_floats(importance[k]) : x[k] * x[k] + INT4_EVEN_WEIGHT;
     }
     floats best_gain = all_floats(0), best_scale = all_floats(1);
     for (int stretch = 0; stretch < INT4_STRETCHES; stretch++) {

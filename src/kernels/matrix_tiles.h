@@ -109,8 +109,8 @@ typedef struct {
     /* The results of these three are the same at every level. */
     float (*largest)(const float *x, size_t n); /* In magnitude; not finite if any element is not. */
     void (*quantize_int8)(const float *x, size_t n, float inverse_scale, int8_t *out); /* Does not clamp. */
-    /* Of one block of a float panel, with a positive importance per input: each channel's scale, which is an fp16
-     * number or not finite, and its 32 values as four words of a file, [word][channel]. */
+    /* Of one block of a float panel, with a positive importance per input or NULL: each channel's scale, which is an
+     * fp16 number or not finite, and its 32 values as four words of a file, [word][channel]. */
     void (*quantize_int4)(const float *panel, const float *importance, float *scales, uint32_t *words);
 } pippin_matrix_tiles;
 

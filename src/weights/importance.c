@@ -15,7 +15,7 @@ _Static_assert((int)SIDE == (int)PIPPIN_INT8_BLOCK, "a square of inputs is a blo
 #define LEAST_DAMPING 0.05f
 #define DAMPING_PER_COLUMN 0.4f
 /* An embedding's errors count alike in all directions. This many medians stand for that. */
-#define LOOK_UP_DAMPING 1.0f
+#define LOOK_UP_DAMPING 0.3f
 
 static float *aligned_floats(pippin_arena *arena, size_t count) {
     uint8_t *memory = pippin_arena_alloc(arena, count * sizeof(float) + PIPPIN_CACHE_LINE, 1);
@@ -161,12 +161,12 @@ static int largest_first(const void *left, const void *right) {
 
 /* The largest inputs come first, when the most columns are left to make up for them. Returns the median of H's
  * diagonal. */
-static float choose_order(const pippin_span *span) {
+static float choose_order(const pippin_span *span, bool any_order) {
     ranked ranks[PIPPIN_MAX_SPAN];
     for (uint32_t j = 0; j < span->width; j++) ranks[j] = (ranked){.block_size = *entry(span, j, j), .column = j};
     qsort(ranks, span->width, sizeof *ranks, largest_first);
     float median = ranks[span->width / 2].block_size;
-    for (uint32_t first = 0; first < span->width; first += SIDE) {
+    for (uint32_t first = 0; !any_order && first < span->width; first += SIDE) {
         float sum = 0;
         for (uint32_t j = first; j < first + SIDE; j++) sum += *entry(span, j, j);
         for (uint32_t j = first; j < first + SIDE; j++) ranks[j] = (ranked){sum, *entry(span, j, j), j};
@@ -212,7 +212,7 @@ static bool finish_span(const pippin_matrix_tiles *tiles, const pippin_importanc
     if (!(measured.triangle = malloc(size))) return false;
     memcpy(measured.triangle, span->triangle, size);
     float share = LEAST_DAMPING + DAMPING_PER_COLUMN * (float)span->width / (float)pippin_max(importance->rows, 1);
-    float even = fmaxf(choose_order(span), 1e-20f) * (share + (looked_up ? LOOK_UP_DAMPING : 0));
+    float even = fmaxf(choose_order(span, importance->any_order), 1e-20f) * (share + (looked_up ? LOOK_UP_DAMPING : 0));
     float pivots[PIPPIN_MAX_SPAN] = {0};
     for (size_t j = 0; j < span->width; j++) {
         for (size_t k = 0; k <= j; k++)

@@ -18,13 +18,14 @@ enum { PIPPIN_MAX_SPAN = 2048 };
 typedef struct {
     size_t first, width; /* Multiples of 32. */
     float *triangle;     /* H, and once finished U, as panels of 32 columns: see pippin_span_panel. */
-    uint32_t *order;     /* Columns of the matrix. Those of a block of 32 stay together, since they share a scale. */
+    uint32_t *order;     /* Columns of the matrix. */
 } pippin_span;
 
 typedef struct {
     size_t width, span_count;
     pippin_span *spans;
-    float *costs; /* D, by the matrix's column. */
+    float *costs;   /* D, by the matrix's column. */
+    bool any_order; /* Set before it is finished. Otherwise the 32 columns of a block stay together, to share a scale. */
 
     size_t rows;    /* That were added. */
     float *waiting; /* The last of those, until they fill a block of 32. */

@@ -1,5 +1,6 @@
 #include "weights/levels.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "weights/palette.h"
@@ -8,12 +9,14 @@ enum {
     LANES = PIPPIN_PANEL,
     BLOCK = PIPPIN_INT8_BLOCK,
     BINS = PIPPIN_HISTOGRAM_BINS,
-    SCALE_TRIES = 8,
     WEIGHTS_PER_BIN = 32,
     FEEDBACK_DEPTH = 128 /* Errors that stay in the cache while a block's columns pass over them. */
 };
-#define FIRST_SCALE 0.8f /* Of the row's largest weight. */
-#define SCALE_STEP 0.05f
+
+/* The scales that are tried, as shares of the largest weight. Rows that share a palette differ in their outliers. */
+static const float BLOCK_SHARES[] = {0.8f, 0.85f, 0.9f, 0.95f, 1, 1.05f, 1.1f, 1.15f};
+static const float ROW_SHARES[] = {0.6f, 0.64f, 0.68f, 0.72f, 0.76f, 0.8f,  0.85f, 0.9f,
+                                   0.95f, 1,    1.07f, 1.14f, 1.21f, 1.28f, 1.36f, 1.44f};
 
 /* Between the best for blocks of normal weights and for Student's t with 6 degrees of freedom, by Lloyd's iteration.
  * They are symmetric so that scales can be positive, and 128ths so that fast math looks them up exactly. */
@@ -93,10 +96,10 @@ void pippin_panel_fit_scales(const pippin_rounded_panel *panel, pippin_panel_pal
     }
     for (size_t i = 0; i < LANES; i++) tables[i] = nearest[i / palettes->group], least[i] = INFINITY;
     find_largest(panel->weights, panel->columns, largest);
-    for (int attempt = 0; attempt < SCALE_TRIES; attempt++) {
+    for (size_t attempt = 0; attempt < PIPPIN_COUNT(ROW_SHARES); attempt++) {
         float scales[LANES], inverses[LANES], sums[LANES] = {0};
         for (size_t i = 0; i < LANES; i++) {
-            scales[i] = as_scale(largest[i] * (FIRST_SCALE + SCALE_STEP * (float)attempt));
+            scales[i] = as_scale(largest[i] * ROW_SHARES[attempt]);
             inverses[i] = 1 / scales[i];
         }
         for (size_t column = 0; column < panel->columns; column++) {
@@ -167,9 +170,9 @@ static void fit_uneven_scales(const float *targets, const float *costs, float *s
     float largest[LANES], most[LANES] = {0};
     find_largest(targets, BLOCK, largest);
     memcpy(scales, largest, sizeof largest);
-    for (int attempt = 0; attempt < SCALE_TRIES; attempt++) {
+    for (size_t attempt = 0; attempt < PIPPIN_COUNT(BLOCK_SHARES); attempt++) {
         float inverses[LANES], products[LANES] = {0}, squares[LANES] = {0};
-        for (size_t i = 0; i < LANES; i++) inverses[i] = 1 / (largest[i] * (FIRST_SCALE + SCALE_STEP * (float)attempt));
+        for (size_t i = 0; i < LANES; i++) inverses[i] = 1 / (largest[i] * BLOCK_SHARES[attempt]);
         for (size_t j = 0; j < BLOCK; j++)
             for (size_t i = 0; i < LANES; i++) {
                 float size = fabsf(targets[j * LANES + i]), level = positive[0];
@@ -245,6 +248,7 @@ void pippin_panel_round_to_palettes(const pippin_rounded_panel *panel, const pip
 }
 
 void pippin_panel_round_blocks(const pippin_rounded_panel *panel, bool uneven, float *scales) {
+    assert(!panel->importance || !panel->importance->any_order);
     levels l = {.bits = uneven ? 4 : 0};
     for (size_t i = 0; i < LANES; i++) l.entries[i] = pippin_uneven_levels;
     round_panel(panel, &l, scales);

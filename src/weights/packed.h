@@ -6,7 +6,7 @@
 #include "weights/matrix.h"
 
 /* Of the weight cache's keys. Raise it when quantising or packing the same source gives other bytes. */
-enum { PIPPIN_PACKED_VERSION = 2 };
+enum { PIPPIN_PACKED_VERSION = 3 };
 
 typedef struct {
     pippin_panel_layout layout;

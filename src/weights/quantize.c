@@ -137,11 +137,10 @@ static bool int8_row(const quantizing *job, size_t row) {
 
 static bool int4_block(const quantizing *job, const float *panel, size_t row, size_t rows, size_t column) {
     enum { WORDS = PIPPIN_INT8_BLOCK / 8 };
-    float importance[PIPPIN_INT8_BLOCK], scales[PIPPIN_PANEL];
+    float scales[PIPPIN_PANEL];
     uint32_t words[WORDS][PIPPIN_PANEL];
     uint16_t halves[PIPPIN_PANEL];
-    for (size_t i = 0; i < PIPPIN_INT8_BLOCK; i++) importance[i] = 1;
-    job->tiles->quantize_int4(panel, importance, scales, (uint32_t *)words);
+    job->tiles->quantize_int4(panel, NULL, scales, (uint32_t *)words);
     job->to_fp16(scales, halves, PIPPIN_PANEL);
     for (size_t i = 0; i < rows; i++) {
         put_table(job, ((row + i) * job->source->columns + column) / PIPPIN_INT8_BLOCK, halves[i]);

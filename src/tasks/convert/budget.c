@@ -6,14 +6,13 @@
 #include "ops/compressed.h"
 #include "tasks/convert/sensitivity.h"
 
-/* The first is the one that is measured. */
-static const pippin_quantize ANY[] = {PIPPIN_QUANTIZE_NL4, PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6,
-                                      PIPPIN_QUANTIZE_INT8, PIPPIN_QUANTIZE_NONE};
-static const pippin_quantize PALETTES[] = {PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6, PIPPIN_QUANTIZE_LUT8,
-                                           PIPPIN_QUANTIZE_NONE};
+/* The first that is allowed is the one that is measured. int8 is not among them: it is not calibrated, and so can lose
+ * more than lut6 where it matters most. */
+static const pippin_quantize FORMATS[] = {PIPPIN_QUANTIZE_NL4, PIPPIN_QUANTIZE_LUT4, PIPPIN_QUANTIZE_LUT6,
+                                          PIPPIN_QUANTIZE_LUT8, PIPPIN_QUANTIZE_NONE};
 
 static const pippin_quantize *formats_for(pippin_quantize marked) {
-    return pippin_has_block_scales(marked) ? ANY : PALETTES;
+    return pippin_has_block_scales(marked) ? FORMATS : FORMATS + 1;
 }
 
 static double bits_in(pippin_matrix_source source, pippin_quantize format) {

@@ -21,7 +21,7 @@ enum {
 typedef struct {
     pippin_importance *importance;
     const pippin_node *first_reader;
-    bool tied; /* One of them is also looked up. */
+    bool tied, in_blocks; /* One of them is also looked up; may get a scale for each block. */
 } input;
 
 typedef struct {
@@ -143,6 +143,7 @@ static pippin_status find_inputs(watcher *w, pippin_error *err) {
         }
         if (!(matrix->importance = (*found)->importance)) return pippin_fail_nomem(err);
         (*found)->tied |= is_looked_up(w, matrix);
+        (*found)->in_blocks |= pippin_has_block_scales(matrix->source.quantize);
     }
     return PIPPIN_OK;
 }
@@ -205,6 +206,7 @@ static void finish_input(void *context, size_t task, int thread) {
     (void)thread;
     watcher *w = context;
     const input *next = &w->inputs[w->finished + task];
+    next->importance->any_order = !next->in_blocks;
     if (!pippin_importance_finish(&w->conversion->export.compute->kernels.matrix, next->importance, next->tied))
         w->out_of_memory = true;
 }
