@@ -25,7 +25,7 @@ static inline int32_t pippin_arbitrary_id(size_t position, size_t vocab_size) {
     return (int32_t)(pippin_hash(PIPPIN_HASH_START, &position, sizeof position) % vocab_size);
 }
 
-enum { PIPPIN_LANE_ROWS = 64 };
+enum { PIPPIN_LANE_ROWS = 192 }; /* Exact math decodes the weights once for so many. */
 
 /* A model that is run beside others, a block of rows at a time. The caller sets `model`, and zeroes the rest. */
 typedef struct {
