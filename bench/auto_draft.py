@@ -4,17 +4,15 @@ A shared host's speed moves by more than that from one answer to the next, so tw
 by token.
 """
 
-import importlib
 import os
-import sys
 from typing import Any
 from unittest import mock
 
+from bindings import open_model
 from fresh_text import NEW_TOKENS, PEER_FORMS, PROMPTS, TARGET
 from processes import BenchError
 from results import Record
 from setting import Setting
-from support import ROOT
 
 WAYS = ("none", "auto")
 
@@ -34,11 +32,9 @@ def open_models(setting: Setting, weights: str) -> dict[str, Any]:
     """With the weight cache, both read the same memory."""
     target = setting.files.checkpoint(setting.model(TARGET))
     setting.bench(target, "--quantize", weights, "--phases", "block", "--repeats", 1, cached=True)
-    library = {"PIPPIN_LIBRARY": str(next(setting.pippin.parent.glob("libpippin.[sd][oy]*")))}
-    sys.path.insert(0, str(ROOT / "python"))
-    with mock.patch.dict(os.environ, library | setting.weight_cache()):
-        opening = importlib.import_module("pippin").Model
-        models = {way: opening(target, quantize=weights, threads=setting.threads, draft=way) for way in WAYS}
+    with mock.patch.dict(os.environ, setting.weight_cache()):
+        options = {"quantize": weights, "threads": setting.threads}
+        models = {way: open_model(setting.pippin, target, draft=way, **options) for way in WAYS}
         for model in models.values():
             model.prepare()
     return models

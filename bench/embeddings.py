@@ -13,7 +13,6 @@ import importlib
 import json
 import os
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -22,6 +21,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bindings import open_model
 from paired import Ratio, in_turn
 from support import ROOT, SHARED
 
@@ -42,9 +42,7 @@ def checkpoint() -> Path:
 
 
 def ours(args: argparse.Namespace, **opening: str) -> Embed:
-    os.environ["PIPPIN_LIBRARY"] = str(next(args.pippin.parent.glob("libpippin.[sd][oy]*")))
-    sys.path.insert(0, str(ROOT / "python"))
-    model = importlib.import_module("pippin").Model(checkpoint(), threads=args.threads, **opening)
+    model = open_model(args.pippin, checkpoint(), threads=args.threads, **opening)
     return lambda texts: model.embed(texts, truncate=True)
 
 

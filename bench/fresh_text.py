@@ -83,9 +83,8 @@ def race(setting: Setting, servers: dict[str, Server], temperature: float) -> di
     for turn, prompt in enumerate(PROMPTS[: 1 if setting.trial else None] * len(setting.rounds(1))):
         for name in in_turn(list(servers), turn + turn // len(PROMPTS)):
             answers[name].append(ask(servers[name], prompt, turn, temperature, setting.tokens(NEW_TOKENS)))
-    for name in "auto", "135M":
-        if [answer.text for answer in answers[name]] != [answer.text for answer in answers["none"]]:
-            raise BenchError(f"the drafter {name} changed an answer")
+    if [answer.text for answer in answers["135M"]] != [answer.text for answer in answers["none"]]:
+        raise BenchError("the drafter changed an answer")
     return answers
 
 
@@ -95,7 +94,7 @@ def fresh_text(setting: Setting, record: Record) -> None:
     for weights in PEER_FORMS:
         with ExitStack() as stack:
             ours = [setting.pippin, "serve", target, "--quantize", weights, "--threads", setting.threads]
-            drafts = {"none": "none", "auto": "auto", "135M": drafter}
+            drafts = {"none": "none", "135M": drafter}
             servers = {name: stack.enter_context(serving(*ours, "--draft", draft)) for name, draft in drafts.items()}
             if program := setting.peer.find("llama-server"):
                 servers["135M, llama.cpp"] = start_peer(stack, setting, program, weights)

@@ -4,18 +4,17 @@ import json
 import os
 import random
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from bindings import library, open_model
 from paired import in_turn
 from processes import BenchError
 from results import Record
 from setting import Setting
-from support import ROOT
 from tokenizer_case import vocabulary_folder
 
 SAMPLE, REPLIES = 1000, 100
@@ -35,14 +34,10 @@ Step = Callable[[int], bool]  # Computes a mask, and takes the token if that all
 Start = Callable[[], tuple[Step, Callable[[], bool]]]  # Gives a new matcher's step, and its test for a complete text.
 
 
-def library(setting: Setting) -> Path:
-    return setting.pippin.with_name("libpippin.dylib" if sys.platform == "darwin" else "libpippin.so")
-
-
 def our_compiler(setting: Setting, tokenizer: Path) -> Callable[[Any], Start | None]:
     from support.matchers import Engine, Matcher, RefusedError
 
-    engine = Engine(library(setting), tokenizer)
+    engine = Engine(library(setting.pippin), tokenizer)
 
     def compile_schema(schema: Any) -> Start | None:
         try:
@@ -151,11 +146,8 @@ def masks(setting: Setting, record: Record) -> None:
 def constrained(setting: Setting, record: Record) -> None:
     import jsonschema
 
-    sys.path.insert(0, str(ROOT / "python"))
-    os.environ["PIPPIN_LIBRARY"] = str(library(setting))
-    import pippin
-
-    model = pippin.Model(setting.files.checkpoint(setting.model("smol360")), quantize="int8", threads=setting.threads)
+    checkpoint = setting.files.checkpoint(setting.model("smol360"))
+    model = open_model(setting.pippin, checkpoint, quantize="int8", threads=setting.threads)
     prompt = f"Invent a person. Answer with JSON that fits this schema: {json.dumps(PERSON)}"
     replies, finished, valid = 2 if setting.trial else REPLIES, 0, 0
     for seed in range(replies):
