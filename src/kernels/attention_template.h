@@ -1,5 +1,6 @@
 /* The attention tiles, for any level: include its floats.h and define TILE_ROWS, TILE_VECTORS and load_int8 first.
- * A lane holds one sum from start to end, so the shape of a tile never shows in a result. */
+ * A level may also define transpose_halves, and then TRANSPOSES_HALVES. A lane holds one sum from start to end, so the
+ * shape of a tile never shows in a result. */
 #include "kernels/attention_tiles.h"
 
 enum {
@@ -204,11 +205,42 @@ INLINE void score_direct_rows(const float *queries, size_t slice_stride, int row
     }
 }
 
+/* Keys of fp16 are transposed as they are stored, a slice at a time, and widened only on their way into the sums. Those
+ * then cover the whole block, so that their multiply-adds do not wait for each other. */
+INLINE void score_halves(const float *queries, size_t slice_stride, int rows, const pippin_key_block *keys,
+                         float *scores, pippin_upcoming upcoming) {
+#ifdef TRANSPOSES_HALVES
+    const char *key_rows[BLOCK];
+    list_rows(keys, 0, BLOCK, key_rows);
+    prefetcher ahead = prefetch_over(upcoming, keys->size);
+    tile sums = {0};
+    for (size_t start = 0; start < keys->size; start += BLOCK, queries += slice_stride) {
+        _Alignas(PIPPIN_CACHE_LINE) uint16_t panel[BLOCK][BLOCK];
+        size_t count = pippin_min(keys->size - start, BLOCK);
+        for (size_t i = 0; i < count; i += LANES)
+            for (size_t key = 0; key < BLOCK; key += 2 * LANES) {
+                prefetch(&ahead), prefetch(&ahead);
+                transpose_halves(key_rows + key, (start + i) * sizeof **panel, &panel[i][key], BLOCK);
+            }
+        for (size_t pair = 0; pair < count; pair += 2) {
+            prefetch(&ahead);
+            UNROLLED for (size_t i = 0; i < 2; i++) {
+                floats columns[BLOCK_VECTORS];
+                UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) columns[v] = load_fp16(&panel[pair + i][v * LANES]);
+                add_products(sums, rows, BLOCK_VECTORS, queries + pair + i, columns);
+            }
+        }
+    }
+    store_tile(scores, BLOCK, sums, rows, BLOCK_VECTORS);
+#else
+    score_direct_rows(queries, slice_stride, rows, keys, PIPPIN_FP16, scores, upcoming);
+#endif
+}
+
 static void score_direct(const float *queries, size_t slice_stride, size_t rows, const pippin_key_block *keys,
                          float *scores, pippin_upcoming upcoming) {
     if (keys->dtype == PIPPIN_FP16)
-        WITH_CONSTANT_ROWS(rows, FEW_ROWS,
-                           score_direct_rows(queries, slice_stride, ROWS, keys, PIPPIN_FP16, scores, upcoming));
+        WITH_CONSTANT_ROWS(rows, FEW_ROWS, score_halves(queries, slice_stride, ROWS, keys, scores, upcoming));
     else
         WITH_CONSTANT_ROWS(rows, FEW_ROWS,
                            score_direct_rows(queries, slice_stride, ROWS, keys, PIPPIN_INT8, scores, upcoming));
