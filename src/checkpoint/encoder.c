@@ -6,6 +6,7 @@
 #include "checkpoint/backbone.h"
 #include "checkpoint/pooling.h"
 #include "conventions/encoder.h"
+#include "weights/quantize.h"
 
 bool pippin_is_encoder_checkpoint(const char *folder) {
     pippin_arena arena = {0};
@@ -79,7 +80,8 @@ static pippin_value *build_rows(pippin_backbone *backbone, const pippin_encoder_
     pippin_value *type = pippin_build_gather(builder, table, PIPPIN_INTS(builder, 0), 0);
     if (type) type->type.dtype = PIPPIN_FP16;
     x = pippin_backbone_norm(backbone, config->encoder.norm, pippin_build_binary(builder, "add", x, type));
-    backbone->quantize = options->quantize;
+    /* Special tokens have huge activations, which meet a few huge weights. One scale for a row would be too coarse. */
+    backbone->quantize = options->quantize == PIPPIN_QUANTIZE_INT8 ? PIPPIN_QUANTIZE_INT8_BLOCKS : options->quantize;
     return pippin_backbone_layers(backbone, x);
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "checkpoint/backbone.h"
+#include "weights/quantize.h"
 
 static pippin_rotation rotation_of(pippin_backbone *backbone, const pippin_rope_config *rope, int32_t context,
                                    int32_t limit) {
@@ -58,7 +59,7 @@ static void project_keys_and_values(pippin_backbone *backbone, pippin_value *x, 
     /* All of an encoder's tokens read the values of its special ones, whose inputs have huge outliers. In int8 these
      * few weights would cause a third of the loss. */
     pippin_quantize usual = backbone->quantize;
-    if (backbone->config->encodes && usual == PIPPIN_QUANTIZE_INT8) backbone->quantize = PIPPIN_QUANTIZE_FP16;
+    if (usual == PIPPIN_QUANTIZE_INT8_BLOCKS) backbone->quantize = PIPPIN_QUANTIZE_FP16;
     if (layer->modules.value)
         view->value = project_heads(backbone, layer->modules.value, x, layer->heads + heads, heads, size);
     backbone->quantize = usual;

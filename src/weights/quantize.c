@@ -26,7 +26,8 @@ static const struct {
                                       {"lut4", PIPPIN_UINT4, 8},
                                       {"lut6", PIPPIN_UINT6, 32},
                                       {"lut8", PIPPIN_UINT8, 32},
-                                      {"nl4", PIPPIN_UINT4, SIZE_MAX, .block_scales = true}};
+                                      {"nl4", PIPPIN_UINT4, SIZE_MAX, .block_scales = true},
+                                      {"int8_blocks", PIPPIN_INT8, .block_scales = true}};
 
 typedef struct {
     const pippin_matrix_tiles *tiles;
@@ -132,6 +133,19 @@ static bool int8_row(const quantizing *job, size_t row) {
     for (size_t column = 0; column < job->source->columns; column += BUFFERED)
         job->tiles->quantize_int8(x, read_columns(job, row, column, x), 1 / scale,
                                   (int8_t *)codes_of(job, row) + column);
+    return true;
+}
+
+static bool int8_blocks_row(const quantizing *job, size_t row) {
+    for (size_t column = 0; column < job->source->columns; column += PIPPIN_INT8_BLOCK) {
+        float x[PIPPIN_INT8_BLOCK];
+        pippin_decode_row(job->tiles, job->source, row, column, PIPPIN_INT8_BLOCK, x);
+        uint16_t bits = pippin_int8_scale(job->tiles->largest(x, PIPPIN_INT8_BLOCK));
+        float scale = pippin_fp16_to_float(bits);
+        if (!fits_fp16(scale * INT8_MAX)) return false;
+        put_table(job, (row * job->source->columns + column) / PIPPIN_INT8_BLOCK, bits);
+        job->tiles->quantize_int8(x, PIPPIN_INT8_BLOCK, 1 / scale, (int8_t *)codes_of(job, row) + column);
+    }
     return true;
 }
 
@@ -263,7 +277,8 @@ static pippin_status quantize_range(const quantizing *job, size_t first, size_t 
     for (size_t row = first; fits && row < end; row += format == PIPPIN_QUANTIZE_INT4 ? PIPPIN_PANEL : 1)
         fits = format == PIPPIN_QUANTIZE_INT4   ? int4_rows(job, row, pippin_min(end - row, PIPPIN_PANEL))
                : format == PIPPIN_QUANTIZE_INT8 ? int8_row(job, row)
-                                                : fp16_row(job, row);
+               : format == PIPPIN_QUANTIZE_FP16 ? fp16_row(job, row)
+                                                : int8_blocks_row(job, row);
     return fits ? PIPPIN_OK : PIPPIN_ERR_NUMERIC;
 }
 

@@ -6,7 +6,9 @@
 
 #include "weights/importance.h"
 
-enum { PIPPIN_QUANTIZE_FORMATS = PIPPIN_QUANTIZE_NL4 + 1 };
+/* int8 with a scale per 32 columns. No option names it. */
+#define PIPPIN_QUANTIZE_INT8_BLOCKS ((pippin_quantize)(PIPPIN_QUANTIZE_NL4 + 1))
+enum { PIPPIN_QUANTIZE_FORMATS = PIPPIN_QUANTIZE_INT8_BLOCKS + 1 };
 
 const char *pippin_quantize_name(pippin_quantize format); /* As `--quantize` spells it. */
 unsigned pippin_palette_bits(pippin_quantize format);     /* 0 for a format that is no palette. */

@@ -188,7 +188,7 @@ static pippin_status follow_output(pippin_conversion *conversion, const char **o
 }
 
 static pippin_status check_options(const pippin_convert_options *options, pippin_error *err) {
-    if ((unsigned)options->quantize >= PIPPIN_QUANTIZE_FORMATS || (unsigned)options->math > PIPPIN_MATH_FP16)
+    if ((unsigned)options->quantize > PIPPIN_QUANTIZE_NL4 || (unsigned)options->math > PIPPIN_MATH_FP16)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown kind of quantisation or of math");
     if ((unsigned)options->target > PIPPIN_TARGET_NEURAL_ENGINE)
         return pippin_fail(err, PIPPIN_ERR_ARGUMENT, "unknown target, %d", (int)options->target);

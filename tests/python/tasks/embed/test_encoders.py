@@ -279,13 +279,15 @@ def test_published_encoders(pippin, tmp_path, repository):
         "checkpoint": embed(source),
         "fp16": embed(tmp_path / "fp16"),
         "true fp16": embed(tmp_path / "fp16", math="fp16"),
-        "int8": embed(tmp_path / "int8"),
+        "int8": embed(tmp_path / "int8", math="exact"),
+        "int8 inputs": embed(tmp_path / "int8"),
     }
     least = {name: cosines(rows, wanted).min() for name, rows in found.items()}
-    sentences = cosines(found["int8"], wanted)[[len(text) > 1 for text in TEXTS]].min()
+    sentences = cosines(found["int8 inputs"], wanted)[[len(text) > 1 for text in TEXTS]].min()
     print(repository, least, sentences)
     assert min(least["checkpoint"], least["fp16"], least["true fp16"]) >= 0.9999
-    assert sentences >= 0.999 and least["int8"] >= 0.99  # The special tokens' outliers rule an empty text.
+    assert min(least["int8"], sentences) >= 0.999
+    assert least["int8 inputs"] >= 0.998  # The special tokens' outliers rule an empty text.
     assert_near(found["checkpoint"], wanted, 5e-3)
 
 
