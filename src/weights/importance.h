@@ -24,8 +24,9 @@ typedef struct {
 typedef struct {
     size_t width, span_count;
     pippin_span *spans;
-    float *costs;   /* D, by the matrix's column. */
-    bool any_order; /* Set before it is finished. Otherwise the 32 columns of a block stay together, to share a scale. */
+    float *costs; /* D, by the matrix's column. */
+    bool
+        any_order; /* Set before it is finished. Otherwise the 32 columns of a block stay together, to share a scale. */
 
     size_t rows;    /* That were added. */
     float *waiting; /* The last of those, until they fill a block of 32. */

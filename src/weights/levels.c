@@ -15,8 +15,8 @@ enum {
 
 /* The scales that are tried, as shares of the largest weight. Rows that share a palette differ in their outliers. */
 static const float BLOCK_SHARES[] = {0.8f, 0.85f, 0.9f, 0.95f, 1, 1.05f, 1.1f, 1.15f};
-static const float ROW_SHARES[] = {0.6f, 0.64f, 0.68f, 0.72f, 0.76f, 0.8f,  0.85f, 0.9f,
-                                   0.95f, 1,    1.07f, 1.14f, 1.21f, 1.28f, 1.36f, 1.44f};
+static const float ROW_SHARES[] = {0.6f,  0.64f, 0.68f, 0.72f, 0.76f, 0.8f,  0.85f, 0.9f,
+                                   0.95f, 1,     1.07f, 1.14f, 1.21f, 1.28f, 1.36f, 1.44f};
 
 /* Between the best for blocks of normal weights and for Student's t with 6 degrees of freedom, by Lloyd's iteration.
  * They are symmetric so that scales can be positive, and 128ths so that fast math looks them up exactly. */

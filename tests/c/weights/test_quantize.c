@@ -6,7 +6,7 @@
 #include "weights/quantize.h"
 
 #define EACH_FORMAT(format)                                                                                            \
-    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (format) <= PIPPIN_QUANTIZE_NL4;                               \
+    for (pippin_quantize format = PIPPIN_QUANTIZE_FP16; (int)(format) < PIPPIN_QUANTIZE_FORMATS;                       \
          (format)++) // NOLINT(bugprone-macro-parentheses): a name
 
 /* Nearly normal, with a variance of 1. */
@@ -47,7 +47,7 @@ static double mean_square_error(bench *b, const float *w, pippin_matrix_source s
  * 0.00064 and 0.000041. */
 static void errors_are_small_and_the_same_everywhere(void **state) {
     (void)state;
-    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097, 7e-4, 5e-5, 0.0062};
+    static const double limits[] = {0, 5e-8, 7e-5, 0.0076, 0.0097, 7e-4, 5e-5, 0.0062, 3e-5};
     enum { COLUMNS = 1056 };
     EACH_FORMAT(format) for (size_t rows = 37; rows <= 64; rows += 27) {
         bench *scalar = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, format);
@@ -68,7 +68,7 @@ static void a_checkpoint_equals_its_package(void **state) {
     (void)state;
     enum { ROWS = 288, COLUMNS = 256 };
     EACH_FORMAT(format) for (pippin_math math = PIPPIN_MATH_FAST; math <= PIPPIN_MATH_EXACT; math++) {
-        if (format > PIPPIN_QUANTIZE_LUT4) continue;
+        if (format > PIPPIN_QUANTIZE_LUT4 && format <= PIPPIN_QUANTIZE_NL4) continue;
         bench *b = bench_open(PIPPIN_CPU_SCALAR, math, 2, format);
         pippin_matrix_source source = plain(normal_weights(b, ROWS * COLUMNS), ROWS, COLUMNS, format);
         pippin_matrix_source package = quantize(b, source, NULL);
@@ -233,6 +233,29 @@ static void calibration_lowers_the_error_on_other_inputs(void **state) {
     bench_close(b);
 }
 
+/* Each block has one large input. In the last block, few columns would be left to make up for it. */
+static void palettes_take_the_largest_inputs_of_all_blocks_first(void **state) {
+    (void)state;
+    enum { ROWS = 64, SEEN = 512, COLUMNS = 128 };
+    bench *b = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_EXACT, 1, 1);
+    pippin_arena arena = {0};
+    float *x = related_inputs(b, SEEN, COLUMNS);
+    for (size_t i = 5; i < SEEN * COLUMNS; i += 32) x[i] *= 20;
+    const float *w = normal_weights(b, ROWS * COLUMNS);
+    double errors[2];
+    for (int any = 0; any < 2; any++) {
+        pippin_importance *importance = watch(b, &arena, x, SEEN, COLUMNS);
+        importance->any_order = any;
+        require(pippin_importance_finish(&b->compute.kernels.matrix, importance, false));
+        for (size_t j = 0; any && j < COLUMNS / 32; j++) assert_int_equal(importance->spans->order[j] % 32, 5);
+        errors[any] =
+            product_error(b, w, quantize(b, plain(w, ROWS, COLUMNS, PIPPIN_QUANTIZE_LUT4), importance), x, SEEN);
+    }
+    if (!(errors[1] < 0.9 * errors[0])) fail_msg("%g against %g", errors[1], errors[0]);
+    pippin_arena_free(&arena);
+    bench_close(b);
+}
+
 static void zeros_and_both_ends_survive_int4(void **state) {
     (void)state;
     EACH_LEVEL(level) {
@@ -313,6 +336,7 @@ int main(void) {
         cmocka_unit_test(the_second_moment_is_right_within_its_rounding),
         cmocka_unit_test(the_factors_give_back_the_second_moment),
         cmocka_unit_test(calibration_lowers_the_error_on_other_inputs),
+        cmocka_unit_test(palettes_take_the_largest_inputs_of_all_blocks_first),
         cmocka_unit_test(zeros_and_both_ends_survive_int4),
         cmocka_unit_test(zeros_and_tiny_weights_stay_close),
         cmocka_unit_test(odd_widths_fall_back_to_int8),

@@ -67,6 +67,11 @@ def test_a_larger_budget_loses_less_and_is_kept(convert, llama):
     assert len(palettes) > 1 and all(name.startswith("lut") for name in palettes)
 
 
+def test_a_budget_spends_eight_bits_on_calibrated_palettes(convert, llama):
+    formats = convert(llama, "--bits", 8, *QUICK)["weights"]["formats"]
+    assert "lut8" in formats and "int8" not in formats
+
+
 def test_bits_go_to_the_matrices_that_matter(pippin, llama, tmp_path):
     from safetensors import torch
 
