@@ -112,6 +112,7 @@ PIPPIN_VK_STRUCT(pippin_vk_slot) {
     pippin_vk_address page;
     uint32_t slot, unused;
 };
+#define PIPPIN_VK_SLOT_BYTES 16u /* GLSL has no sizeof. */
 
 PIPPIN_VK_STRUCT(pippin_vk_grouping) {
     pippin_vk_address x, gain, bias, cosines, sines;

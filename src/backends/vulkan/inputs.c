@@ -257,6 +257,8 @@ static pippin_status locate(pippin_vk_pass *pass, size_t step, const char *state
     return PIPPIN_OK;
 }
 
+_Static_assert(sizeof(pippin_vk_slot) == PIPPIN_VK_SLOT_BYTES, "the shaders step through slots by this size");
+
 static pippin_status describe_cache_write(pippin_vk_pass *pass, const pippin_vk_part *part, pippin_vk_grouping *out) {
     pippin_cache_layout layout;
     bool fresh;

@@ -41,10 +41,6 @@ INLINE void add_strip(const strip *part, const pippin_int8_block *x, float *sums
     }
 }
 
-INLINE void prefetch_lines(const void *from, size_t bytes) {
-    for (size_t at = 0; at < bytes; at += LINE) __builtin_prefetch((const uint8_t *)from + at);
-}
-
 /* Each tile asks for its share of the weights that follow a run. */
 INLINE void prefetch_share(const pippin_packed_tile *span, size_t first, size_t end, size_t row) {
     const pippin_panel_layout *layout = span->layout;
@@ -82,7 +78,8 @@ static void int16_span(const pippin_packed_tile *span) {
         for (size_t row = 0; row < span->rows; row += TILE_ROWS) {
             prefetch_share(span, first, end, row);
             const pippin_int16_block *x = (const pippin_int16_block *)span->x + row * blocks;
-            prefetch_lines(x + (blocks + first) * TILE_ROWS, (end - first) * TILE_ROWS * sizeof *x);
+            for (size_t line = 0; line < (end - first) * TILE_ROWS * sizeof *x; line += LINE)
+                __builtin_prefetch((const uint8_t *)(x + (blocks + first) * TILE_ROWS) + line);
             pippin_packed_tile tile = {
                 .layout = span->layout, .panel = span->panel, .x = x, .sums = span->sums + row * PIPPIN_PANEL};
             for (size_t channel = 0; channel < PIPPIN_PANEL; channel += TILE_CHANNELS)

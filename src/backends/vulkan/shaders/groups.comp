@@ -3,7 +3,7 @@
 #extension GL_GOOGLE_include_directive : require
 #include "common.glsl"
 
-const uint THREADS = PIPPIN_VK_ROW_THREADS, SLOT_BYTES = 16;
+const uint THREADS = PIPPIN_VK_ROW_THREADS;
 layout(local_size_x = THREADS) in;
 ARGUMENTS(pippin_vk_groups);
 POINTER(8) readonly buffer Slots { pippin_vk_slot at[]; };
@@ -64,7 +64,7 @@ void main() {
     }
     uvec2 to = offset_by(part.result.floats, 4 * start);
     if (is_set(part.slots)) {
-        pippin_vk_slot slot = Slots(ENTRY(part.slots, SLOT_BYTES * row)).at[0];
+        pippin_vk_slot slot = Slots(ENTRY(part.slots, PIPPIN_VK_SLOT_BYTES * row)).at[0];
         to = offset_by(slot.page, part.result.offset + group * part.result.head_stride + slot.slot * part.result.key_stride);
     }
     for (uint i = 2 * THREAD; i < part.size; i += 2 * THREADS) {
