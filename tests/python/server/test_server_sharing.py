@@ -132,3 +132,31 @@ def test_a_refused_request_leaves_no_way_in(server):
     ask(server, ids(200), user="ann")
     server.json(COMPLETE, {"prompt": ids(200), "logit_bias": {"9999": 1}, "user": "bob"}, status=400)
     assert cached(server, ids(200), user="bob") == 0
+
+
+@pytest.fixture(scope="module")
+def wide_cache(tmp_path_factory):
+    """Two of the 28 layers of Dolphin's KV cache."""
+    shape = {"num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128}
+    return small.language_model(tmp_path_factory.mktemp("wide"), layers=2, **shape)
+
+
+def test_48_conversations_stay_resident_whatever_the_threads(pippin, wide_cache):
+    def held(threads):
+        prompts = [[first, *ids(299)] for first in range(48)]
+        with Server(pippin, wide_cache, "--cache-memory", 4000 * 2 // 28, threads=threads) as server:
+            assert [cached(server, prompt) for prompt in prompts] == [0] * 48
+            size = server.metrics()["cache_bytes"]
+            assert [cached(server, prompt) for prompt in prompts] == [299] * 48
+            return size
+
+    assert held(1) == held(8)
+
+
+def test_a_common_system_prompt_is_held_once(pippin, wide_cache):
+    once = 1500 * 2 * 2 * 8 * 128 * 2  # Tokens, layers, keys and values, heads, their size, bytes.
+    with Server(pippin, wide_cache) as server:
+        system = {"role": "system", "content": "\x01" * 1500}
+        found = [cached(server, [system, *user(f"Question {i}")]) for i in range(8)]
+        assert found[0] == 0 and min(found[1:]) >= 1500
+        assert once < server.metrics()["cache_bytes"] < 2 * once
