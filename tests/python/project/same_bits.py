@@ -22,10 +22,7 @@ SOURCES = {family: lambda cached, family=family: models.checkpoint(cached, famil
     "drafter": lambda cached: drafter_models.checkpoint(cached, models.checkpoint(cached, "llama")),
 }
 LOSSY = ["--max-kl", 100]
-CONVERSIONS = {
-    f"llama-{form}": ["llama", "--quantize", form, "--calibrate", "none", *LOSSY]
-    for form in ["fp16", "int8", "int4", "lut4"]
-} | {
+CONVERSIONS = {f"llama-{form}": ["llama", "--quantize", form, *LOSSY] for form in ["fp16", "int8", "int4", "lut4"]} | {
     "llama-calibrated": ["llama", "--quantize", "int4", "--calibrate", "self", "--calibration-tokens", 128, *LOSSY],
     "llama-stateless": ["llama", "--stateless"],
     "qwen2-int8": ["qwen2"],
@@ -48,7 +45,8 @@ def builds(build_dir):
 @pytest.fixture(scope="session", params=LEVELS)
 def level(request, pippin, cached):
     env = {"PIPPIN_CPU": request.param}
-    if pippin.run("inspect", models.checkpoint(cached, "llama"), env=env).returncode:
+    report = pippin.json("bench", models.checkpoint(cached, "llama"), "--phases", "block", env=env)
+    if report["kernels"] != request.param:  # The variable is only a cap.
         pytest.skip(f"this processor lacks {request.param}")
     return env
 
@@ -56,7 +54,11 @@ def level(request, pippin, cached):
 def convert(build, cached, name, folder):
     source, *options = CONVERSIONS[name]
     output = folder / ("bundle" if source == "drafter" else "model.mlpackage")
-    Program(build / "pippin")("convert", SOURCES[source](cached), "--output", output, *options)
+    pippin = Program(build / "pippin")
+    # Older commits calibrate on request only, and would take `none` for a file.
+    if "--quantize" in options and "--calibrate" not in options and "self|none" in pippin("convert", "--help").stdout:
+        options += ["--calibrate", "none"]
+    pippin("convert", SOURCES[source](cached), "--output", output, *options)
     return output
 
 
