@@ -53,11 +53,11 @@ static void add_array(pippin_cache_key *key, const pippin_blocks *part, size_t c
                   : pippin_checksum(data, pippin_dtype_bytes(part->array.dtype, count)));
 }
 
-void pippin_cache_key_add(pippin_cache_key *key, pippin_cpu_level level, const pippin_matrix_source *source,
+void pippin_cache_key_add(pippin_cache_key *key, const pippin_matrix_source *source,
                           const pippin_mapping *const files[PIPPIN_SOURCE_ARRAYS], const pippin_packed *plan) {
     if (!key->bytes.size)
-        pippin_buffer_format(&key->bytes, PIPPIN_WEIGHTS_MAGIC "%s%c%s %d %s\n", files[0]->real_path, 0,
-                             pippin_version(), PIPPIN_PACKED_VERSION, pippin_cpu_level_name(level));
+        pippin_buffer_format(&key->bytes, PIPPIN_WEIGHTS_MAGIC "%s%c%s %d\n", files[0]->real_path, 0, pippin_version(),
+                             PIPPIN_PACKED_VERSION);
     ADD(key, source->rows, source->columns, source->transposed, source->quantize, plan != NULL);
     if (plan)
         ADD(key, plan->layout.format, plan->layout.header_bytes, plan->layout.scale_bytes, plan->layout.block_bytes,

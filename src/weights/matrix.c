@@ -273,8 +273,7 @@ static pippin_cache_key cache_key_of(const pippin_matrix_store *store, const ent
         const pippin_matrix_source *source = &item->matrix.described;
         const pippin_mapping *files[] = {file_of(store, source->data), file_of(store, source->palette.array),
                                          file_of(store, source->scale.array), file_of(store, source->offset.array)};
-        pippin_cache_key_add(&key, store->compute->kernels.level, source, files,
-                             item->to_pack ? &item->matrix.packed : NULL);
+        pippin_cache_key_add(&key, source, files, item->to_pack ? &item->matrix.packed : NULL);
     }
     return key;
 }

@@ -157,6 +157,24 @@ static void levels_agree_with_scalar(void **state) {
     }
 }
 
+/* The weight cache relies on this. */
+static void every_level_packs_the_same_bytes(void **state) {
+    (void)state;
+    for (size_t index = 0; index < PIPPIN_COUNT(CASES); index++) {
+        if (CASES[index].format == IN_PLACE) continue;
+        bench *scalar = bench_open(PIPPIN_CPU_SCALAR, PIPPIN_MATH_FAST, 1, index);
+        random_matrix w = make_case(scalar, index);
+        const pippin_packed *want = &bench_pack(scalar, &w.source)->packed;
+        EACH_LEVEL(level) {
+            bench *b = bench_open(level, PIPPIN_MATH_FAST, 2, 1);
+            assert_memory_equal(bench_pack(b, &w.source)->packed.panels, want->panels,
+                                pippin_panel_count(&w.source) * want->layout.panel_bytes);
+            bench_close(b);
+        }
+        bench_close(scalar);
+    }
+}
+
 /* One block is shorter than AMX's pipeline. Up to a tile of rows reads two panels side by side. */
 static void tall_tiles_give_the_bits_of_the_level_below(void **state) {
     (void)state;
@@ -369,6 +387,7 @@ int main(void) {
         cmocka_unit_test(every_form_stays_within_its_bound),
         cmocka_unit_test(float_offsets_round_twice),
         cmocka_unit_test(levels_agree_with_scalar),
+        cmocka_unit_test(every_level_packs_the_same_bytes),
         cmocka_unit_test(tall_tiles_give_the_bits_of_the_level_below),
         cmocka_unit_test(extremes_do_not_overflow),
         cmocka_unit_test(non_finite_inputs_spoil_their_own_row_only),

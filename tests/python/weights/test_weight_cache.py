@@ -79,6 +79,17 @@ def test_mapped_and_fresh_weights_give_the_same_bits(source, folder, logits, opt
         assert logits(source, *options.split(), "--threads", 3) == fresh and files(folder) == written
 
 
+@pytest.mark.parametrize("options", ["", "--quantize int8"])
+def test_one_file_serves_every_kernel_level(source, folder, logits, options, monkeypatch):
+    """The trial of AMX and i8mm may choose another level in each process."""
+    logits(source, *options.split())
+    (path,) = written = files(folder)
+    monkeypatch.setenv("PIPPIN_CPU", "scalar")
+    with path.open("rb"):
+        assert logits(source, *options.split()) == logits(source, *options.split(), fresh=True)
+        assert files(folder) == written
+
+
 def test_a_package_is_cached_but_not_by_convert(pippin, source, folder, logits, tmp_path):
     package = tmp_path / "release/model.mlpackage"
     pippin("convert", source, "--output", package, "--quantize", "int8", "--max-kl", 100)
