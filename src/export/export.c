@@ -37,21 +37,25 @@ static pippin_type table_type(pippin_shape shape, const pippin_blocks *blocks) {
     return (pippin_type){PIPPIN_FP16, shape};
 }
 
-static const pippin_importance *importance_of(const pippin_export_options *options, const pippin_matrix_source *part) {
+static void apply_calibration(const pippin_export_options *options, pippin_stream_matrix *matrix) {
+    pippin_matrix_source *part = &matrix->source;
     for (size_t i = 0; i < options->calibrated_count; i++) {
         const pippin_matrix_source *whole = &options->calibrated[i].source;
-        size_t size = pippin_dtype_bytes(whole->data.dtype, whole->rows * whole->columns);
-        if ((uintptr_t)part->data.data - (uintptr_t)whole->data.data < size && part->columns == whole->columns)
-            return options->calibrated[i].importance;
+        size_t row_bytes = pippin_dtype_bytes(whole->data.dtype, whole->columns);
+        size_t skipped = (uintptr_t)part->data.data - (uintptr_t)whole->data.data;
+        if (skipped >= whole->rows * row_bytes || part->columns != whole->columns) continue;
+        matrix->importance = options->calibrated[i].importance;
+        part->column_factors = whole->column_factors;
+        part->row_factors = whole->row_factors ? whole->row_factors + skipped / row_bytes : NULL;
+        return;
     }
-    return NULL;
 }
 
 static void plan_weight(exporter *e, pippin_builder *builder, weight *w, const pippin_shape *shape) {
     pippin_stream_matrix *matrix = &w->matrix;
     pippin_quantize_plan plan = pippin_quantize_plan_for(&matrix->source);
     pippin_matrix_source stored = pippin_quantized_source(&matrix->source, NULL, NULL);
-    matrix->importance = importance_of(e->stream.options, &matrix->source);
+    apply_calibration(e->stream.options, matrix);
     w->codes = add_pending(e, builder, w, (pippin_type){stored.data.dtype, *shape});
     if (stored.palette.rows) {
         pippin_type type = table_type(*shape, &stored.palette);

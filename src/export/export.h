@@ -21,7 +21,7 @@ static inline pippin_status pippin_report_progress(pippin_reporter progress, pip
 /* Rewrites composites as MIL's own ops. Every lowering ends with pippin_make_plain. */
 typedef pippin_status pippin_lowering(pippin_graph *graph, pippin_function *function, pippin_error *err);
 
-/* A marked matrix of the graph. Its importance also serves any run of its rows. */
+/* A marked matrix of the graph. Its importance and its source's factors also serve any run of its rows. */
 typedef struct {
     const char *name;
     pippin_matrix_source source;

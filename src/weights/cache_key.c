@@ -1,5 +1,6 @@
 #include "weights/cache_key.h"
 
+#include <assert.h>
 #include <math.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -18,7 +19,7 @@ enum { SAMPLE_BYTES = 256 };
 static const double FINE_TICK = 0.02, COARSE_TICK = 2;
 
 _Static_assert(sizeof(pippin_matrix_source) ==
-                   2 * sizeof(size_t) + sizeof(pippin_array) + 3 * sizeof(pippin_blocks) + 8,
+                   2 * sizeof(size_t) + sizeof(pippin_array) + 3 * sizeof(pippin_blocks) + 8 + 2 * sizeof(float *),
                "a new field of a source belongs in its key");
 
 #define ADD(key, ...) pippin_buffer_add(&(key)->bytes, (uint64_t[]){__VA_ARGS__}, sizeof((uint64_t[]){__VA_ARGS__}))
@@ -58,6 +59,7 @@ void pippin_cache_key_add(pippin_cache_key *key, const pippin_matrix_source *sou
     if (!key->bytes.size)
         pippin_buffer_format(&key->bytes, PIPPIN_WEIGHTS_MAGIC "%s%c%s %d\n", files[0]->real_path, 0, pippin_version(),
                              PIPPIN_PACKED_VERSION);
+    assert(!source->row_factors && !source->column_factors);
     ADD(key, source->rows, source->columns, source->transposed, source->quantize, plan != NULL);
     if (plan)
         ADD(key, plan->layout.format, plan->layout.header_bytes, plan->layout.scale_bytes, plan->layout.block_bytes,

@@ -77,10 +77,18 @@ static void apply_scales(const pippin_matrix_tiles *tiles, const pippin_matrix_s
     }
 }
 
+static void apply_factors(const pippin_matrix_source *source, stored_run run, float *restrict values) {
+    const float *across = source->transposed ? source->column_factors : source->row_factors;
+    const float *restrict along = source->transposed ? source->row_factors : source->column_factors;
+    for (size_t i = 0; along && i < run.n; i++) values[i] *= along[run.first + i];
+    for (size_t i = 0; across && i < run.n; i++) values[i] *= across[run.row];
+}
+
 static void decode_widened(const pippin_matrix_tiles *tiles, const pippin_matrix_source *source, stored_run run,
                            float *values) {
     if (source->palette.array.data) apply_palette(tiles, source, run, values);
     if (source->scale.array.data || source->offset.array.data) apply_scales(tiles, source, run, values);
+    if (source->row_factors || source->column_factors) apply_factors(source, run, values);
     if (source->quantize == PIPPIN_QUANTIZE_FP16) tiles->rescale(values, run.n, 0, 1, true);
 }
 

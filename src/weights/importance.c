@@ -237,3 +237,16 @@ bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importanc
         if (!finish_span(tiles, importance, &importance->spans[i], looked_up)) return false;
     return true;
 }
+
+void pippin_importance_rescale(pippin_importance *importance, const float *factors) {
+    for (size_t j = 0; j < importance->width; j++) importance->costs[j] /= factors[j] * factors[j];
+    for (const pippin_span *span = importance->spans; span < importance->spans + importance->span_count; span++)
+        for (size_t column = 0; column < span->width; column += SIDE) {
+            float own[SIDE], *row = pippin_span_panel(span, column);
+            for (size_t j = 0; j < SIDE; j++) own[j] = factors[span->order[column + j]];
+            for (size_t k = 0; k < column + SIDE; k++, row += SIDE) {
+                float inverse = 1 / factors[span->order[k]];
+                for (size_t j = 0; j < SIDE; j++) row[j] *= own[j] * inverse;
+            }
+        }
+}

@@ -48,5 +48,7 @@ bool pippin_importance_add(const pippin_compute *compute, pippin_importance *imp
 /* Factors H, on the caller's thread. The rows of a matrix that is `looked_up` are also used as they are, as a tied
  * table's are. False when out of memory. */
 bool pippin_importance_finish(const pippin_matrix_tiles *tiles, pippin_importance *importance, bool looked_up);
+/* Makes a finished one fit a matrix whose columns are multiplied by `factors`, and whose inputs are divided by them. */
+void pippin_importance_rescale(pippin_importance *importance, const float *factors);
 
 #endif

@@ -21,6 +21,9 @@ typedef struct {
     bool transposed;          /* Everything is stored as inputs by outputs. */
     bool mapped;              /* `data` lies in a mapped file, whose pages may be released. */
     pippin_quantize quantize; /* Of plain floats: the matrix is what quantising them gives. */
+    /* Of plain floats that are about to be quantised or compared, never multiplied by in a model: each element is first
+     * multiplied by that of its row and of its column. Either may be NULL. */
+    const float *row_factors, *column_factors;
 } pippin_matrix_source;
 
 #endif

@@ -1,6 +1,7 @@
 """Running `pippin validate`, and reading its report."""
 
 import json
+import shutil
 
 RUN_CHECKS = ["logits", "cache", "fp16", "parity", "chat"]
 WEIGHTS = "Data/com.apple.CoreML/weights/weight.bin"
@@ -25,3 +26,13 @@ def validate(pippin, *arguments, env=None):
     assert report["ok"] == (not report.failed) == (result.returncode == 0) and result.returncode in (0, 1)
     assert all(report.details.values())
     return report
+
+
+def edited_checkpoint(source, target, edit):
+    from safetensors import torch
+
+    shutil.copytree(source, target)
+    tensors = torch.load_file(source / "model.safetensors")
+    edit(tensors)
+    torch.save_file(tensors, target / "model.safetensors")
+    return target

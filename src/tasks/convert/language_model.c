@@ -5,6 +5,7 @@
 #include "ops/composites.h"
 #include "sampling/stop_ids.h"
 #include "tasks/convert/budget.h"
+#include "tasks/convert/fold.h"
 #include "tasks/convert/host_configs.h"
 #include "tasks/convert/loss.h"
 
@@ -158,6 +159,7 @@ static pippin_status calibrate(language_model *lm, pippin_error *err) {
     PIPPIN_TRY(pippin_calibration_start(&lm->calibration, conversion, lm->graph));
     if (budget) PIPPIN_TRY(pippin_budget_check(&lm->calibration, lm->shape.quantize, err));
     PIPPIN_TRY(pippin_calibrate(&lm->calibration, (size_t)lm->config.max_positions, err));
+    PIPPIN_TRY(pippin_fold_factors(&lm->calibration, lm->graph, err));
     conversion->export.calibrated = lm->calibration.matrices;
     conversion->export.calibrated_count = lm->calibration.count;
     return budget ? pippin_budget_spend(&lm->calibration, lm->shape.quantize, lm->graph, err) : PIPPIN_OK;

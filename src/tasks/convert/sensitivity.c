@@ -23,6 +23,7 @@ typedef struct {
 
     const pippin_calibrated_matrix *matrix; /* The one that is rounded, or NULL. */
     const pippin_op_call *call;
+    float *inputs; /* The call's, as they are once the matrix has its factors. */
     double squares[SAMPLED_PANELS][PIPPIN_QUANTIZE_FORMATS]; /* Of the changes. */
     const float *moved;
     double row_losses[MAX_TOKENS];
@@ -42,6 +43,7 @@ static bool round_panel(probe *p, size_t first, pippin_quantize format, panel *o
     plain.data.data = (const uint8_t *)plain.data.data + pippin_dtype_bytes(plain.data.dtype, first * plain.columns);
     plain.quantize = format;
     plain.mapped = false;
+    plain.row_factors = NULL; /* They change only the scales. */
     pippin_quantize_plan plan = pippin_quantize_plan_for(&plain);
     *out = (panel){.plain = plain, .memory = calloc(1, plan.data_bytes + plan.table_bytes)};
     uint8_t *codes = out->memory ? out->memory + plan.table_bytes : NULL;
@@ -58,7 +60,7 @@ static double change_products(probe *p, size_t first, pippin_quantize format, bo
     const pippin_matrix_source *whole = &p->matrix->source;
     size_t rows = pippin_min(pippin_count(p->call->in[0]) / whole->columns, MAX_TOKENS);
     const float *x[MAX_TOKENS];
-    for (size_t row = 0; row < rows; row++) x[row] = pippin_floats(p->call->in[0]) + row * whole->columns;
+    for (size_t row = 0; row < rows; row++) x[row] = p->inputs + row * whole->columns;
     _Alignas(64) float before[MAX_TOKENS][PIPPIN_PANEL], after[MAX_TOKENS][PIPPIN_PANEL];
     double squares = 0;
     panel part;
@@ -91,6 +93,21 @@ static void sample_products(void *context, size_t task, int thread) {
         p->squares[task][*format] = change_products(p, first, *format, false);
 }
 
+static void change_linear(probe *p, pippin_pool *pool) {
+    const pippin_matrix_source *source = &p->matrix->source;
+    size_t count = pippin_count(p->call->in[0]);
+    if (!(p->inputs = malloc(count * sizeof *p->inputs))) {
+        p->failed = true;
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        p->inputs[i] = pippin_floats(p->call->in[0])[i] /
+                       (source->column_factors ? source->column_factors[i % source->columns] : 1);
+    pippin_pool_run(pool, sample_products, p, SAMPLED_PANELS);
+    pippin_pool_run(pool, round_products, p, pippin_divide_up(source->rows, PIPPIN_PANEL));
+    free(p->inputs);
+}
+
 /* A tied table's samples are replaced by those of its products, which come later. */
 static void round_look_up(void *context, size_t token, int thread) {
     (void)thread;
@@ -119,8 +136,7 @@ static pippin_status observe(void *context, const pippin_op_call *call, double s
     pippin_pool *pool = call->compute->pool;
     p->call = call;
     if (!strcmp(call->node->op, "linear")) {
-        pippin_pool_run(pool, sample_products, p, SAMPLED_PANELS);
-        pippin_pool_run(pool, round_products, p, pippin_divide_up(p->matrix->source.rows, PIPPIN_PANEL));
+        change_linear(p, pool);
     } else {
         pippin_pool_run(pool, round_look_up, p, pippin_count(call->in[1]));
     }

@@ -50,14 +50,18 @@ static size_t allow(const pippin_matrix_source *stored, size_t row, size_t colum
     size_t entries = pippin_min((size_t)1 << pippin_dtype_bits(stored->data.dtype), MAX_PALETTE);
     size_t first = pippin_block_index(stored, &stored->palette, row, column) * entries;
     float offset = entry_or(stored, &stored->offset, row, column, 0);
+    float least = INFINITY, greatest = -INFINITY;
     for (size_t i = 0; i < count; i++) out[i] = INFINITY;
     for (size_t entry = 0; entry < entries; entry++) {
         float value = scale * ((float)pippin_array_float(stored->palette.array, first + entry) - offset);
+        least = value < least ? value : least, greatest = value > greatest ? value : greatest;
         for (size_t i = 0; i < count; i++) {
             float distance = fabsf(wanted[i] - value);
             out[i] = distance < out[i] ? distance : out[i];
         }
     }
+    /* Or a scale of zero, which leaves one value to choose, would excuse anything. */
+    for (size_t i = 0; i < count; i++) out[i] = out[i] < greatest - least ? out[i] : greatest - least;
     return count;
 }
 

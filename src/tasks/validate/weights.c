@@ -3,12 +3,13 @@
  * A package's names mean nothing, and exporters order a layer's ops as they like. So a weight is known by its shape and
  * its depth: the number of products with weights on the longest path that leads through it. Both graphs go through the
  * passes first, which makes convolutions, casts and transposes look alike. An exporter may also split a matrix by rows,
- * pad it, or join it with others that read the same value, so what is matched are runs of rows. */
+ * pad it, or join it with others that read the same value, so what is matched are runs of rows. Factors that
+ * calibration folded are found first, and given to the source's weights. */
 #include <math.h>
 
 #include "ops/compressed.h"
 #include "pippin/embed.h"
-#include "tasks/validate/rounding.h"
+#include "tasks/validate/unfold.h"
 #include "tasks/validate/validation.h"
 #include "weights/decode.h"
 
@@ -20,9 +21,10 @@ typedef struct weight {
     uint32_t depth;
     pippin_matrix_source matrix; /* A vector is one row. */
     bool vector;
-    bool divisible;             /* A matrix or a bias, which may be split or joined. */
-    bool learned;               /* Not a constant that an exporter may have made in its own way. */
-    const struct weight *match; /* Of a source's weight, once it is compared. */
+    bool divisible;                    /* A matrix or a bias, which may be split or joined. */
+    bool learned;                      /* Not a constant that an exporter may have made in its own way. */
+    const pippin_value *makes, *reads; /* A factor may have moved from the maker of a value into its readers. */
+    const struct weight *match;        /* Of a source's weight, once it is compared. */
 } weight;
 
 typedef struct {
@@ -78,6 +80,9 @@ static uint32_t add_weights(weight_list *weights, const pippin_node *node, uint3
         found.divisible = !found.vector || strstr(arg->name, "bias");
         found.learned =
             found.divisible || !strcmp(arg->name, "gain") || !strcmp(arg->name, "gamma") || !strcmp(arg->name, "beta");
+        if (!strcmp(node->op, "rms_norm")) found.makes = node->outputs[0];
+        if (gated && !strcmp(arg->name, "up")) found.makes = arg->value;
+        if (flags & PIPPIN_PARAM_MATRIX) found.reads = pippin_node_arg(node, found.depth > depth ? "up" : "x");
         pippin_buffer_add(&weights->list, &found, sizeof found);
     }
     return depth + mlp;
@@ -128,7 +133,9 @@ typedef struct {
 static pippin_matrix_source elements_of(const weight *vector, size_t first, size_t count) {
     pippin_array data = vector->matrix.data;
     data.data = (const char *)data.data + pippin_dtype_bytes(data.dtype, first);
-    return (pippin_matrix_source){.rows = 1, .columns = count, .data = data};
+    const float *factors = vector->matrix.column_factors;
+    return (pippin_matrix_source){
+        .rows = 1, .columns = count, .data = data, .column_factors = factors ? factors + first : NULL};
 }
 
 static pippin_status measure(const comparison *work, const weight *source, piece *p, size_t most_rows,
@@ -195,6 +202,40 @@ static pippin_status find_piece(const comparison *work, const weight *source, si
     return PIPPIN_OK;
 }
 
+/* Returns the first of them, or NULL. */
+static weight *scale_readers(const comparison *work, const weight *maker, const float *factors) {
+    weight *first = NULL;
+    for (weight *w = work->source.items; w < work->source.items + work->source.count; w++) {
+        if (w->reads != maker->makes || w->matrix.columns != length_of(maker)) continue;
+        w->matrix.column_factors = factors;
+        first = first ? first : w;
+    }
+    return first;
+}
+
+/* Gives a gain or an `up`, and the matrices that read its results, the factors that both show in the package. */
+static pippin_status unfold(const comparison *work, weight *maker, pippin_error *err) {
+    const pippin_matrix_tiles *tiles = &work->compute->kernels.matrix;
+    size_t count = length_of(maker);
+    piece p;
+    PIPPIN_TRY(find_piece(work, maker, 0, &p, err));
+    if (!p.stored || p.rows.count != count) return PIPPIN_OK;
+    float *factors = pippin_arena_new(work->v->arena, float, count);
+    float *others = pippin_arena_new(work->v->arena, float, count);
+    if (!factors || !others) return pippin_fail_nomem(err);
+    pippin_guess_factors(tiles, &p.stored->matrix, &maker->matrix, p.rows, maker->vector, factors);
+    for (size_t i = 0; i < count; i++) others[i] = isnan(factors[i]) ? 1 : factors[i];
+    const weight *reader = scale_readers(work, maker, others);
+    if (reader) PIPPIN_TRY(find_piece(work, reader, 0, &p, err));
+    scale_readers(work, maker, NULL);
+    if (!reader || !p.stored) return PIPPIN_OK;
+    pippin_confirm_factors(tiles, &p.stored->matrix, &reader->matrix, p.rows, factors);
+    scale_readers(work, maker, factors);
+    for (size_t i = 0; i < count; i++) others[i] = 1 / factors[i];
+    *(maker->vector ? &maker->matrix.column_factors : &maker->matrix.row_factors) = others;
+    return PIPPIN_OK;
+}
+
 static pippin_status report_wrong(comparison *work, const weight *source, const piece *wrong, pippin_error *err) {
     const weight *stored = wrong->stored, *origin = NULL;
     double least = INFINITY;
@@ -234,6 +275,7 @@ static bool was_compared(const comparison *work, const weight *source) {
 }
 
 static pippin_status compare_weight(comparison *work, weight *source, pippin_error *err) {
+    if (source->makes) PIPPIN_TRY(unfold(work, source, err));
     piece p;
     PIPPIN_TRY(find_piece(work, source, 0, &p, err));
     source->match = p.stored;

@@ -13,7 +13,7 @@ from safetensors.numpy import load_file, save_file
 
 from support import DATA, ROOT, decision_models, models, small_checkpoints
 from support.mock_hub import NAME, MockHub, content_of
-from support.validation import RUN_CHECKS, WEIGHTS, validate
+from support.validation import RUN_CHECKS, WEIGHTS, edited_checkpoint, validate
 
 PROSE = DATA / "prose.txt"
 TINY = DATA / "tiny.mlpackage"
@@ -28,16 +28,6 @@ def llama(cached):
 def release(pippin, llama, tmp_path):
     pippin("convert", llama, "--quantize", "int8", "--output", tmp_path / "release" / "a.mlpackage")
     return tmp_path / "release"
-
-
-def edited_checkpoint(source, target, edit):
-    from safetensors import torch
-
-    shutil.copytree(source, target)
-    tensors = torch.load_file(source / "model.safetensors")
-    edit(tensors)
-    torch.save_file(tensors, target / "model.safetensors")
-    return target
 
 
 def swap(tensors, first, second):
