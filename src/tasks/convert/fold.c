@@ -2,6 +2,8 @@
  * they are, since a drafter uses the head without that norm. */
 #include "tasks/convert/fold.h"
 
+#include <assert.h>
+
 #include "graph/rewrite.h"
 #include "weights/decode.h"
 #include "weights/folding.h"
@@ -16,15 +18,15 @@ typedef struct {
 
 typedef struct {
     pippin_calibration *calibration;
-    const pippin_graph *graph;
+    const pippin_function *function;
+    size_t folded_uses;
 } folder;
 
-static size_t count_uses(const pippin_graph *graph, const char *name) {
+static size_t count_uses(const pippin_function *function, const char *name) {
     size_t uses = 0;
-    for (size_t i = 0; i < graph->function_count; i++)
-        for (const pippin_node *node = graph->functions[i].first; node; node = node->next)
-            for (const pippin_arg *arg = node->args; arg < node->args + node->arg_count; arg++)
-                uses += arg->value->producer && arg->value->name && !strcmp(arg->value->name, name);
+    for (const pippin_node *node = function->first; node; node = node->next)
+        for (const pippin_arg *arg = node->args; arg < node->args + node->arg_count; arg++)
+            uses += arg->value->producer && arg->value->name && !strcmp(arg->value->name, name);
     return uses;
 }
 
@@ -32,16 +34,17 @@ static size_t count_uses(const pippin_graph *graph, const char *name) {
 static bool add_reader(const folder *f, const pippin_node *node, const char *role, readers *list) {
     const char *name = pippin_node_arg(node, role)->name;
     pippin_calibrated_matrix *matrix = name ? pippin_map_get(&f->calibration->by_name, name, strlen(name)) : NULL;
-    if (!matrix || !matrix->importance || list->count == MAX_READERS || count_uses(f->graph, name) != 1) return false;
+    if (!matrix || !matrix->importance || list->count == MAX_READERS || count_uses(f->function, name) != 1)
+        return false;
     list->items[list->count++] = matrix;
     return matrix->importance == list->items[0]->importance;
 }
 
 /* False if anything but such matrices reads the norm's result, or if it is the last norm. */
-static bool find_readers(const folder *f, const pippin_function *function, const pippin_node *norm, readers *list) {
+static bool find_readers(const folder *f, const pippin_node *norm, readers *list) {
     bool last = true;
-    for (size_t i = 0; i < function->outputs.count; i++)
-        if (function->outputs.items[i].value == norm->outputs[0]) return false;
+    for (size_t i = 0; i < f->function->outputs.count; i++)
+        if (f->function->outputs.items[i].value == norm->outputs[0]) return false;
     for (const pippin_node *node = norm->next; node; node = node->next) {
         last &= strcmp(node->op, norm->op) != 0;
         for (const pippin_arg *arg = node->args; arg < node->args + node->arg_count; arg++) {
@@ -83,29 +86,38 @@ static void choose_factors(const float *costs, const float *sizes, size_t width,
     }
 }
 
-/* Gives the readers their factors, and returns the inverses. NULL when out of memory. */
-static float *balance(pippin_builder *builder, pippin_calibration *calibration, const readers *list) {
+/* False when out of memory. */
+static bool balance(pippin_calibration *calibration, const readers *list) {
     const pippin_matrix_tiles *tiles = &calibration->conversion->export.compute->kernels.matrix;
     pippin_importance *importance = list->items[0]->importance;
     size_t width = importance->width;
-    float *factors = pippin_arena_new(&calibration->arena, float, 3 * width);
-    builder->failed |= !factors;
-    if (!factors) return NULL;
-    float *sizes = factors + width, *inverses = sizes + width;
-    for (size_t i = 0; i < list->count; i++) add_column_sizes(tiles, &list->items[i]->source, inverses, sizes);
+    float *factors = pippin_arena_new(&calibration->arena, float, 2 * width);
+    if (!factors) return false;
+    float *sizes = factors + width;
+    for (size_t i = 0; i < list->count; i++) add_column_sizes(tiles, &list->items[i]->source, factors, sizes);
     choose_factors(importance->costs, sizes, width, factors);
     pippin_importance_rescale(importance, factors);
     for (size_t i = 0; i < list->count; i++) list->items[i]->source.column_factors = factors;
-    for (size_t j = 0; j < width; j++) inverses[j] = 1 / factors[j];
+    return true;
+}
+
+/* Of the readers' factors, which the first function that has them chooses. NULL when out of memory. */
+static float *take_inverses(pippin_builder *builder, folder *f, const readers *list) {
+    const pippin_matrix_source *source = &list->items[0]->source;
+    float *inverses = pippin_arena_new(&f->calibration->arena, float, source->columns);
+    builder->failed |= !inverses || (!source->column_factors && !balance(f->calibration, list));
+    if (builder->failed) return NULL;
+    for (size_t j = 0; j < source->columns; j++) inverses[j] = 1 / source->column_factors[j];
+    f->folded_uses += list->count;
     return inverses;
 }
 
 /* A gain that ops compute, as Gemma's is, would need one more op. */
-static void fold_into_gain(pippin_builder *builder, const folder *f, pippin_node *norm) {
+static void fold_into_gain(pippin_builder *builder, folder *f, pippin_node *norm) {
     const pippin_value *gain = pippin_node_arg(norm, "gain");
     readers list = {0};
-    if (!gain || !gain->data || !find_readers(f, builder->function, norm, &list)) return;
-    float *values = balance(builder, f->calibration, &list);
+    if (!gain || !gain->data || !find_readers(f, norm, &list)) return;
+    float *values = take_inverses(builder, f, &list);
     if (!values) return;
     for (size_t j = 0; j < list.items[0]->source.columns; j++)
         values[j] *= (float)pippin_array_float(pippin_value_array(gain), j);
@@ -117,14 +129,23 @@ static void fold_into_gain(pippin_builder *builder, const folder *f, pippin_node
 }
 
 static void fold_node(pippin_builder *builder, pippin_node *node, void *context) {
-    const folder *f = context;
+    folder *f = context;
     readers up = {0}, down = {0};
     if (!strcmp(node->op, "rms_norm"))
         fold_into_gain(builder, f, node);
     else if (!strcmp(node->op, "gated_mlp") && add_reader(f, node, "up", &up) && add_reader(f, node, "down", &down))
-        up.items[0]->source.row_factors = balance(builder, f->calibration, &down);
+        up.items[0]->source.row_factors = take_inverses(builder, f, &down);
 }
 
 pippin_status pippin_fold_factors(pippin_calibration *calibration, pippin_graph *graph, pippin_error *err) {
-    return pippin_rewrite(graph, graph->functions, fold_node, &(folder){calibration, graph}, err);
+    folder f = {.calibration = calibration};
+    for (size_t i = 0; i < graph->function_count; i++) {
+        f.function = &graph->functions[i];
+        PIPPIN_TRY(pippin_rewrite(graph, &graph->functions[i], fold_node, &f, err));
+    }
+    for (size_t i = 0; i < calibration->count; i++)
+        for (size_t k = 0; calibration->matrices[i].source.column_factors && k < graph->function_count; k++)
+            f.folded_uses -= count_uses(&graph->functions[k], calibration->matrices[i].name);
+    assert(!f.folded_uses); /* Functions that share a layer are built alike. */
+    return PIPPIN_OK;
 }

@@ -45,11 +45,15 @@ def test_loud_inputs_move_into_their_columns_but_the_last_norm_stays(pippin, une
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
 @pytest.mark.parametrize("target", ["gpu", "neural-engine"])
 def test_a_folded_model_computes_what_its_source_does(pippin, cached, tmp_path, family, target):
+    from safetensors.torch import load_file
+
     source = edited_checkpoint(models.checkpoint(cached, family), tmp_path / "source", make_uneven)
     output = tmp_path / "out" / ("m.mlpackage" if target == "gpu" else "")
     options = ["--target", target, "--quantize", "lut8", "--calibrate", "self", *QUICK]
     assert pippin.json("convert", source, "--output", output, *options)["loss"]["mean_kl"] < 0.002
     assert check_weights(pippin, tmp_path / "out", source).statuses["weights"] == "passed"
+    gain = load_file(source / "model.safetensors")[GAIN].half().numpy().tobytes()
+    assert not any(gain in path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("options", [["--quantize", "int4"], ["--quantize", "lut4"], ["--bits", 6.5]], ids=str)
