@@ -294,7 +294,4 @@ def test_int4_loses_less_than_coremltools(pippin, smollm, wikitext_kl, tmp_path,
     package = tmp_path / "model.mlpackage"
     report = pippin.json("convert", smollm, "--output", package, "--quantize", "int4", *options)
     assert report["weights"]["formats"] == {"int4": 211}
-    kl = wikitext_kl(package)
-    if not options and limit < kl < 0.165 and pippin.json("bench", package, "--phases", "decode")["kernels"] == "avx2":
-        pytest.xfail(f"{kl:.3f} misses the target, as docs/reference/accuracy.md says")
-    assert kl <= limit
+    assert wikitext_kl(package) <= limit
