@@ -9,7 +9,7 @@
 
 #include "weights/decode.h"
 
-enum { PIECES = 3, MAX_TOKENS = 96, SAMPLED_PANELS = 4 };
+enum { OPENING = 4, PIECES = 4, MAX_TOKENS = 96, SAMPLED_PANELS = 4 };
 
 typedef struct {
     const pippin_calibration *calibration;
@@ -189,7 +189,8 @@ static pippin_status measure_matrix(probe *p, double *losses, pippin_error *err)
     pippin_pool_run(p->calibration->conversion->export.compute->pool, measure_row, p, p->count);
     double loss = 0;
     pippin_losses squares = {0};
-    for (size_t row = 0; row < p->count; row++) loss += p->row_losses[row] / (double)p->count;
+    for (size_t row = 0; row < p->count; row++) loss += sqrt(p->row_losses[row]) / (double)p->count;
+    loss *= loss; /* A plain mean of so few tokens would follow one or two of them. */
     for (const pippin_quantize *format = p->formats; *format; format++) {
         for (size_t i = 0; i < SAMPLED_PANELS; i++) squares[*format] += p->squares[i][*format];
         losses[*format] = squares[*p->formats] > 0 ? loss * squares[*format] / squares[*p->formats] : 0;
@@ -197,13 +198,16 @@ static pippin_status measure_matrix(probe *p, double *losses, pippin_error *err)
     return PIPPIN_OK;
 }
 
-/* The start of the first run, and then the ends of the next two, where a chat has its answer. */
+/* It opens as the second run does, which is a chat if any is. After an arbitrary first token a model may be on the edge
+ * of another attention sink, and every early matrix then seems vital. The ends of runs follow, where a chat has its
+ * answer. */
 static void choose_tokens(probe *p) {
     const pippin_calibration_text *text = &p->calibration->text;
     p->count = pippin_min(pippin_min(text->count, text->length), MAX_TOKENS);
-    memcpy(p->tokens, text->tokens, p->count * sizeof *p->tokens);
-    for (size_t run = 1, size = p->count / PIECES; run < PIECES && (run + 1) * text->length <= text->count; run++)
-        memcpy(p->tokens + run * size, text->tokens + (run + 1) * text->length - size, size * sizeof *p->tokens);
+    size_t runs = text->count / text->length, size = p->count > OPENING ? (p->count - OPENING) / PIECES : 0;
+    memcpy(p->tokens, text->tokens + (runs > 1) * text->length, p->count * sizeof *p->tokens);
+    for (size_t run = 1; runs > 1 && run <= pippin_min(runs, PIECES); run++)
+        memcpy(p->tokens + p->count - run * size, text->tokens + run * text->length - size, size * sizeof *p->tokens);
 }
 
 pippin_status pippin_measure_sensitivity(const pippin_calibration *calibration, pippin_quantize marked,

@@ -295,3 +295,9 @@ def test_int4_loses_less_than_coremltools(pippin, smollm, wikitext_kl, tmp_path,
     report = pippin.json("convert", smollm, "--output", package, "--quantize", "int4", *options)
     assert report["weights"]["formats"] == {"int4": 211}
     assert wikitext_kl(package) <= limit
+
+
+def test_six_bits_of_budget_lose_little_more_than_lut6(pippin, smollm, wikitext_kl, tmp_path):
+    """lut6 loses 0.011 in 6.07 bits. Where one odd token sways the choice of formats, the budget loses twice that."""
+    pippin("convert", smollm, "--output", tmp_path / "model.mlpackage", "--bits", 6)
+    assert wikitext_kl(tmp_path / "model.mlpackage") <= 0.018
