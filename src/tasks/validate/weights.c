@@ -243,7 +243,9 @@ static pippin_status report_wrong(comparison *work, const weight *source, const 
     for (const weight *other = work->source.items; other < work->source.items + work->source.count; other++) {
         if (!same_shape(other, source) || other->matrix.data.data == source->matrix.data.data) continue;
         piece sample = *wrong;
-        PIPPIN_TRY(measure(work, other, &sample, SAMPLE_ROWS, err));
+        weight plain = *other; /* Its factors are those of another place. */
+        plain.matrix.row_factors = plain.matrix.column_factors = NULL;
+        PIPPIN_TRY(measure(work, &plain, &sample, SAMPLE_ROWS, err));
         if (sample.found.excess >= least || !pippin_rounding_holds(&sample.found, &stored->matrix, -1)) continue;
         least = sample.found.excess;
         origin = other;
