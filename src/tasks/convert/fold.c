@@ -112,7 +112,7 @@ static float *take_inverses(pippin_builder *builder, folder *f, const readers *l
     return inverses;
 }
 
-/* A gain that ops compute, as Gemma's is, would need one more op. */
+/* A gain that ops compute, such as 1 plus a stored weight, would need one more op. */
 static void fold_into_gain(pippin_builder *builder, folder *f, pippin_node *norm) {
     const pippin_value *gain = pippin_node_arg(norm, "gain");
     readers list = {0};
