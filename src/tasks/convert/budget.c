@@ -74,9 +74,8 @@ static pippin_status mark(const pippin_calibration *calibration, const pippin_qu
     pippin_builder builder = {.graph = graph};
     for (size_t i = 0; i < graph->function_count; i++)
         for (pippin_node *node = graph->functions[i].first; node; node = node->next) {
-            const char *name = pippin_node_is_constexpr(node) ? node->outputs[0]->name : NULL;
             const pippin_calibrated_matrix *matrix =
-                name ? pippin_map_get(&calibration->by_name, name, strlen(name)) : NULL;
+                pippin_node_is_constexpr(node) ? pippin_calibration_find(calibration, node->outputs[0]) : NULL;
             if (matrix) pippin_mark_quantized(&builder, node, chosen[matrix - calibration->matrices]);
         }
     return pippin_builder_status(&builder, err);

@@ -74,7 +74,7 @@ pippin_status pippin_calibration_start(pippin_calibration *calibration, pippin_c
         pippin_calibrated_matrix *matrix = &calibration->matrices[calibration->count];
         const char *name = matrix->name = node->outputs[0]->name;
         if (!name || !pippin_matrix_source_of(node->outputs[0], &matrix->source) || !matrix->source.quantize ||
-            pippin_map_get(&calibration->by_name, name, strlen(name)))
+            pippin_calibration_find(calibration, node->outputs[0]))
             continue;
         if (conversion->in_parts && is_only_looked_up(node)) continue; /* It is a part of its own, in fp16. */
         if (!pippin_map_put(&calibration->by_name, name, strlen(name), matrix))
@@ -89,10 +89,13 @@ void pippin_calibration_free(pippin_calibration *calibration) {
     pippin_arena_free(&calibration->arena);
 }
 
+pippin_calibrated_matrix *pippin_calibration_find(const pippin_calibration *calibration, const pippin_value *value) {
+    return value->name ? pippin_map_get(&calibration->by_name, value->name, strlen(value->name)) : NULL;
+}
+
 pippin_calibrated_matrix *pippin_calibration_matrix_of(const pippin_calibration *calibration, const pippin_node *node) {
     if (!is_linear(node) && (!is_look_up(node) || calibration->conversion->in_parts)) return NULL;
-    const char *name = pippin_node_arg(node, is_linear(node) ? "weight" : "x")->name;
-    return name ? pippin_map_get(&calibration->by_name, name, strlen(name)) : NULL;
+    return pippin_calibration_find(calibration, pippin_node_arg(node, is_linear(node) ? "weight" : "x"));
 }
 
 static void open_mlp(pippin_builder *builder, pippin_node *node, void *context) {

@@ -29,6 +29,8 @@ void pippin_calibration_free(pippin_calibration *calibration);
  * result. */
 pippin_status pippin_calibration_model_open(const pippin_conversion *conversion, size_t context,
                                             pippin_quantize quantize, pippin_model **out);
+/* NULL for a value that is none of the matrices. */
+pippin_calibrated_matrix *pippin_calibration_find(const pippin_calibration *calibration, const pippin_value *value);
 /* The matrix that a node multiplies by or looks up, in that model or in the graph; NULL for any other node. */
 pippin_calibrated_matrix *pippin_calibration_matrix_of(const pippin_calibration *calibration, const pippin_node *node);
 

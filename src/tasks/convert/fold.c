@@ -32,9 +32,8 @@ static size_t count_uses(const pippin_function *function, const char *name) {
 
 /* False unless the node's matrix is calibrated, and serves nothing else. */
 static bool add_reader(const folder *f, const pippin_node *node, const char *role, readers *list) {
-    const char *name = pippin_node_arg(node, role)->name;
-    pippin_calibrated_matrix *matrix = name ? pippin_map_get(&f->calibration->by_name, name, strlen(name)) : NULL;
-    if (!matrix || !matrix->importance || list->count == MAX_READERS || count_uses(f->function, name) != 1)
+    pippin_calibrated_matrix *matrix = pippin_calibration_find(f->calibration, pippin_node_arg(node, role));
+    if (!matrix || !matrix->importance || list->count == MAX_READERS || count_uses(f->function, matrix->name) != 1)
         return false;
     list->items[list->count++] = matrix;
     return matrix->importance == list->items[0]->importance;
